@@ -1,0 +1,1 @@
+//! The link to the resolver, watches, plans, copies and controllers.

@@ -1,0 +1,1 @@
+//! Versions, ranges, file-based catalogs, bundles and the index.

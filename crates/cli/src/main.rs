@@ -1,0 +1,3 @@
+//! Operator Lifecycle Manager for fleets of Kubernetes clusters.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The operators.coreos.com types and the CRDs generated from them.

@@ -1,0 +1,1 @@
+//! From a namespace's view to a decision: statuses, plans, copy operations.

@@ -1,0 +1,1 @@
+//! Code generated from proto/, and conversions to the model.

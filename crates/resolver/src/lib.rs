@@ -1,0 +1,1 @@
+//! Agent streams, catalog refresh and the Fleet service.

@@ -1,0 +1,1 @@
+//! Choosing bundles, and explaining why not.

@@ -1,0 +1,1 @@
+//! Fetching catalogs and bundles: OCI, directory, ConfigMap, api.Registry.

@@ -1,0 +1,1 @@
+//! Decisions and clusters behind one trait, and blobs by digest.

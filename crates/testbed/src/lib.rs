@@ -1,0 +1,1 @@
+//! Local control planes for the demo, the tests and the benchmarks.
