@@ -1,3 +1,47 @@
 //! Operator Lifecycle Manager for fleets of Kubernetes clusters.
 
-fn main() {}
+mod failure;
+mod logging;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Installs and upgrades Kubernetes operators across a fleet of clusters.
+#[derive(Parser)]
+#[command(name = "olmfleet", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {}
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logging.init();
+    // This fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => failure::report(&error),
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command.run());
+    // Dropping the runtime would wait for blocking work whose result nobody wants any more.
+    runtime.shutdown_background();
+    result
+}
