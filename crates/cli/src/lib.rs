@@ -27,7 +27,8 @@ impl Command {
     }
 }
 
-fn main() -> ExitCode {
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.logging.init();
     // This fails only if a provider is installed already.
