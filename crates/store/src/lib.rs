@@ -1,1 +1,20 @@
-//! Decisions and clusters behind one trait, and blobs by digest.
+//! Durable records behind one trait, and blobs by digest.
+//!
+//! A [`Backend`] is an ordered map with conditional transactions and a feed of changed keys.
+//! [`Store`] puts typed [`Table`]s on top, so a new kind of record needs no change to a backend.
+//!
+//! Every commit gets a [`Revision`] that is never used again, and a [`Transaction`] can demand that
+//! a record is still at the revision that was read. Edits that conflict rather than overwrite,
+//! leases and the fencing of a cluster's stream by its epoch are all that one mechanism.
+
+mod backend;
+mod embedded;
+mod error;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use backend::{Backend, BlobInfo, Changes, Entry, Order, Revision, Span, Transaction};
+pub use embedded::{Embedded, FORMAT};
+pub use error::{Error, Result};
+pub use table::{Changed, Record, Scan, Store, Table, Watch};

@@ -1,0 +1,127 @@
+//! The backend for one resolver: sled and files in one directory.
+//!
+//! ```text
+//! format     the version of this layout, as text
+//! records/   sled
+//! blobs/     one file per digest
+//! ```
+
+mod blobs;
+mod records;
+mod writer;
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use olmfleet_catalog::Digest;
+use tokio::sync::broadcast;
+
+use self::blobs::Blobs;
+use self::records::Records;
+use self::writer::Writer;
+use crate::{Backend, BlobInfo, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
+
+/// The format that this build writes, and the latest that it reads.
+pub const FORMAT: u32 = 1;
+
+/// A store in a local directory, which one process at a time can open.
+pub struct Embedded {
+    writer: Writer,
+    records: Arc<Records>,
+    blobs: Arc<Blobs>,
+    // Last, so that it is released after everything else is closed.
+    _lock: File,
+}
+
+impl Embedded {
+    /// Opens the store in `directory`, or creates it. This blocks while sled recovers.
+    pub fn open(directory: &Path) -> Result<Self> {
+        fs::create_dir_all(directory)?;
+        let lock = File::open(directory)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse(directory.to_owned()),
+            TryLockError::Error(error) => error.into(),
+        })?;
+        let existed = check_format(directory)?;
+        let records = Arc::new(Records::open(&directory.join("records"), existed)?);
+        let blobs = Arc::new(Blobs::open(directory.join("blobs"))?);
+        if !existed {
+            write_synced(&directory.join("format"), format!("{FORMAT}\n").as_bytes())?;
+        }
+        Ok(Self { writer: Writer::start(records.clone())?, records, blobs, _lock: lock })
+    }
+}
+
+/// Whether there is a store already. It is read before sled may touch anything.
+fn check_format(directory: &Path) -> Result<bool> {
+    let path = directory.join("format");
+    let text = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        read => read?,
+    };
+    match String::from_utf8_lossy(&text).trim().parse() {
+        Ok(1..=FORMAT) => Ok(true),
+        Ok(found) if found > FORMAT => Err(Error::NewerFormat { found, supported: FORMAT }),
+        _ => Err(Error::Damaged(format!("{} does not hold a format number", path.display()))),
+    }
+}
+
+/// Replaces a file so that a crash leaves the old content or the new.
+fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
+    let directory = path.parent().ok_or(ErrorKind::InvalidInput)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(directory)?.sync_all()
+}
+
+async fn blocking<S: Send + Sync + 'static, T: Send + 'static>(
+    state: &Arc<S>,
+    work: impl FnOnce(&S) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let state = state.clone();
+    tokio::task::spawn_blocking(move || work(&state)).await.map_err(Error::unavailable)?
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    async fn get(&self, key: &str) -> Result<Option<Entry>> {
+        let key = key.to_owned();
+        blocking(&self.records, move |records| records.get(&key)).await
+    }
+
+    async fn scan(&self, span: Span, order: Order, limit: usize) -> Result<Vec<Entry>> {
+        blocking(&self.records, move |records| records.scan(span, order, limit)).await
+    }
+
+    async fn commit(&self, transaction: Transaction) -> Result<Revision> {
+        self.writer.commit(transaction).await
+    }
+
+    fn changes(&self) -> broadcast::Receiver<Changes> {
+        self.writer.changes()
+    }
+
+    async fn put_blob(&self, content: Bytes) -> Result<Digest> {
+        blocking(&self.blobs, move |blobs| blobs.put(&content)).await
+    }
+
+    async fn get_blob(&self, digest: &Digest) -> Result<Option<Bytes>> {
+        let digest = *digest;
+        blocking(&self.blobs, move |blobs| blobs.get(&digest)).await
+    }
+
+    async fn blobs(&self) -> Result<Vec<BlobInfo>> {
+        blocking(&self.blobs, Blobs::list).await
+    }
+
+    async fn delete_blob(&self, digest: &Digest) -> Result<()> {
+        let digest = *digest;
+        blocking(&self.blobs, move |blobs| blobs.delete(&digest)).await
+    }
+}

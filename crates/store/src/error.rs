@@ -1,0 +1,60 @@
+//! Why the store could not do something.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The result of a store operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why the store could not do something.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// A record was not at the expected revision. Nothing was written: read it and try again.
+    #[error("{key} was changed by someone else")]
+    Conflict {
+        /// The record's table and key.
+        key: String,
+    },
+    /// A later olmfleet wrote the store.
+    #[error(
+        "the store has format {found}, and this olmfleet reads formats up to {supported}; \
+         run the newer olmfleet that wrote it"
+    )]
+    NewerFormat {
+        /// The store's format.
+        found: u32,
+        /// The latest format that this build knows.
+        supported: u32,
+    },
+    /// Another process has the store open.
+    #[error("{} is in use by another process", .0.display())]
+    InUse(PathBuf),
+    /// What was read is not what was written.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    /// The disk or the database failed. A commit may or may not have happened.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Wraps a failure of the disk or the database.
+    pub fn unavailable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Unavailable(cause.into().into())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<sled::Error> for Error {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Corruption { .. } => Self::Damaged(error.to_string()),
+            other => Self::unavailable(other),
+        }
+    }
+}
