@@ -1,1 +1,5 @@
-//! Fetching catalogs and bundles: OCI, directory, ConfigMap, api.Registry.
+//! Fetching catalogs and bundles: OCI images, directories, ConfigMaps and `api.Registry` servers.
+
+mod blobs;
+
+pub use blobs::{BlobDir, write_synced};
