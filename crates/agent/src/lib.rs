@@ -1,1 +1,60 @@
-//! The link to the resolver, watches, plans, copies and controllers.
+//! The part of olmfleet that runs in each cluster.
+//!
+//! Watches keep the mirrors of one shared [`context::Context`] current. Each controller subscribes
+//! to the mirrors it reads, queues the keys that changed, decides in a pure function and writes
+//! the difference through [`cluster::Api`], which shows every write to the mirrors at once.
+
+#![allow(dead_code, unused_imports)]
+
+mod cluster;
+mod config;
+mod context;
+mod queue;
+
+use std::sync::Arc;
+
+pub use cluster::ApiError;
+pub use config::Config;
+use context::Context;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+/// Why the agent could not start, or had to stop.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// There is no usable way to reach the cluster.
+    #[error("cannot configure the Kubernetes client")]
+    Client(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A missing CRD was refused.
+    #[error("cannot install the CustomResourceDefinition {name}")]
+    InstallCrd {
+        /// The CRD.
+        name: String,
+        /// The API server's answer.
+        source: ApiError,
+    },
+    /// A controller panicked.
+    #[error("a controller stopped unexpectedly")]
+    Controller(#[from] tokio::task::JoinError),
+}
+
+/// Runs the agent until `shutdown` is cancelled.
+pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Error> {
+    // Every write can be repeated, so work in progress is simply dropped.
+    shutdown.run_until_cancelled(serve(config)).await.unwrap_or(Ok(()))
+}
+
+async fn serve(config: Config) -> Result<(), Error> {
+    let mut tasks = JoinSet::new();
+    let ctx = Context::start(config, &mut tasks).await?;
+    tracing::info!("the agent has read the cluster");
+    start_controllers(&ctx, &mut tasks);
+    while let Some(ended) = tasks.join_next().await {
+        ended?;
+    }
+    Ok(())
+}
+
+fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
+    let _ = (ctx, tasks);
+}

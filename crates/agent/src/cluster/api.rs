@@ -1,0 +1,288 @@
+//! Requests to the API server.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode, header};
+use kube::{
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
+use tokio::{sync::Semaphore, time::Instant};
+
+use super::{ApiError, Optional, Path, watch::Sink};
+use crate::Error;
+
+const FIELD_MANAGER: &str = "olmfleet";
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const CONCURRENT_REQUESTS: usize = 24;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
+const THROTTLED_ATTEMPTS: u32 = 6;
+const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
+
+/// An answer, not yet parsed.
+#[derive(Clone, Debug)]
+pub struct Json(Bytes);
+
+impl Json {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        Ok(serde_json::from_slice(&self.0)?)
+    }
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub(super) struct Page<'a> {
+    pub metadata: PageMeta,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PageMeta {
+    pub resource_version: String,
+    #[serde(rename = "continue")]
+    pub next: String,
+}
+
+/// A client with timeouts and bounded concurrency, which waits when the server says to. The
+/// outcome of each write is in the mirrors by the time the call returns.
+#[derive(Clone)]
+pub struct Api {
+    shared: Arc<Shared>,
+    impersonate: Option<Arc<str>>,
+    metadata_only: bool,
+}
+
+struct Shared {
+    client: kube::Client,
+    slots: Semaphore,
+    throttled_until: Mutex<Instant>,
+    mirrors: RwLock<Vec<Weak<dyn Sink>>>,
+}
+
+impl Api {
+    /// Makes a client. No request is sent yet.
+    pub async fn connect(kubeconfig: Option<&std::path::Path>) -> Result<Self, Error> {
+        let mut config = client_config(kubeconfig).await.map_err(Error::Client)?;
+        config.default_retry = false;
+        let client = kube::Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
+        let shared = Shared {
+            client,
+            slots: Semaphore::new(CONCURRENT_REQUESTS),
+            throttled_until: Mutex::new(Instant::now()),
+            mirrors: RwLock::default(),
+        };
+        Ok(Self { shared: Arc::new(shared), impersonate: None, metadata_only: false })
+    }
+
+    /// The underlying client, for requests that have no [`Path`].
+    pub fn client(&self) -> &kube::Client {
+        &self.shared.client
+    }
+
+    /// A client with the rights of a ServiceAccount, and no others.
+    pub fn as_service_account(&self, namespace: &str, name: &str) -> Self {
+        let user = format!("system:serviceaccount:{namespace}:{name}");
+        Self { impersonate: Some(user.into()), ..self.clone() }
+    }
+
+    /// A client that is answered with metadata only. Not for writes to kinds mirrored whole.
+    pub fn metadata_only(&self) -> Self {
+        Self { metadata_only: true, ..self.clone() }
+    }
+
+    /// Reads an object, if it exists.
+    pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, ApiError> {
+        let answer = self.request(Method::GET, path, JSON, Bytes::new()).await.optional()?;
+        answer.map(|json| json.parse()).transpose()
+    }
+
+    /// Reads a whole collection. For a large one, see [`Self::for_each`].
+    pub async fn list<T: DeserializeOwned + Send>(&self, path: &Path) -> Result<Vec<T>, ApiError> {
+        let mut items = Vec::new();
+        self.for_each(path, 100, &mut |item| items.push(serde_json::from_str(item))).await?;
+        items.into_iter().map(|item| Ok(item?)).collect()
+    }
+
+    /// Shows `visit` the JSON of each object, holding one page at a time. Returns the revision.
+    pub async fn for_each(
+        &self,
+        path: &Path,
+        page_size: usize,
+        visit: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<String, ApiError> {
+        let first = path.clone().param("limit", &page_size.to_string());
+        let mut path = first.clone();
+        loop {
+            let answer = self.request(Method::GET, &path, JSON, Bytes::new()).await?;
+            let page: Page = serde_json::from_slice(&answer.0)?;
+            page.items.iter().flatten().for_each(|item| visit(item.get()));
+            if page.metadata.next.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            path = first.clone().param("continue", &page.metadata.next);
+        }
+    }
+
+    /// Creates an object. `path` names its collection, or the object itself.
+    pub async fn create(&self, path: &Path, object: &impl Serialize) -> Result<Json, ApiError> {
+        self.write(Method::POST, path.collection(), JSON, serde_json::to_vec(object)?).await
+    }
+
+    /// Replaces an object, which must have been read as JSON so that no field is dropped.
+    pub async fn replace(&self, path: &Path, object: &impl Serialize) -> Result<Json, ApiError> {
+        self.write(Method::PUT, path.clone(), JSON, serde_json::to_vec(object)?).await
+    }
+
+    /// Applies a JSON merge patch. A `metadata.uid` or `metadata.resourceVersion` in it is a
+    /// precondition.
+    pub async fn patch(&self, path: &Path, patch: &Value) -> Result<Json, ApiError> {
+        self.write(Method::PATCH, path.clone(), MERGE_PATCH, serde_json::to_vec(patch)?).await
+    }
+
+    /// Applies a JSON patch: a list of operations.
+    pub async fn json_patch(&self, path: &Path, operations: &Value) -> Result<Json, ApiError> {
+        let body = serde_json::to_vec(operations)?;
+        self.write(Method::PATCH, path.clone(), "application/json-patch+json", body).await
+    }
+
+    /// Applies a manifest on the server's side, taking over fields that others have set.
+    pub async fn apply(&self, path: &Path, object: &Value) -> Result<Json, ApiError> {
+        let (path, body) = (path.clone().param("force", "true"), serde_json::to_vec(object)?);
+        self.write(Method::PATCH, path, "application/apply-patch+yaml", body).await
+    }
+
+    /// Merges `status` into the status of the object, if it is still at the revision `seen`.
+    /// A UID alone would not do: the status subresource ignores it.
+    pub async fn patch_status(
+        &self,
+        path: &Path,
+        seen: &super::ObjectMeta,
+        status: Value,
+    ) -> Result<Json, ApiError> {
+        let metadata = json!({"uid": seen.uid, "resourceVersion": seen.resource_version});
+        let patch = json!({"metadata": metadata, "status": status});
+        self.patch(&path.clone().subresource("status"), &patch).await
+    }
+
+    /// Deletes an object, if it still has that UID. One that is already gone is no error.
+    pub async fn delete(&self, path: &Path, uid: Option<&str>) -> Result<(), ApiError> {
+        let key = path.key().ok_or_else(|| ApiError::Invalid(format!("no name in {path}")))?;
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        let body = serde_json::to_vec(&options)?.into();
+        let answer = match self.request(Method::DELETE, path, JSON, body).await {
+            Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => return Ok(()),
+            other => other?,
+        };
+        self.mirrors_of(path).iter().for_each(|mirror| mirror.deleted_by_us(&key, &answer.0));
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: Path,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Json, ApiError> {
+        let path = path.param("fieldManager", FIELD_MANAGER);
+        let answer = self.request(method, &path, content_type, body.into()).await?;
+        self.mirrors_of(&path).iter().for_each(|mirror| mirror.written_by_us(&answer.0));
+        Ok(answer)
+    }
+
+    pub(super) fn show_writes_to(&self, mirror: Weak<dyn Sink>) {
+        let mut mirrors = self.shared.mirrors.write();
+        mirrors.retain(|mirror| mirror.strong_count() > 0);
+        mirrors.push(mirror);
+    }
+
+    fn mirrors_of(&self, path: &Path) -> Vec<Arc<dyn Sink>> {
+        let mirrors = self.shared.mirrors.read();
+        let live = mirrors.iter().filter_map(Weak::upgrade);
+        live.filter(|mirror| path.writes_to(&mirror.source().path)).collect()
+    }
+
+    async fn request(
+        &self,
+        method: Method,
+        path: &Path,
+        content_type: &str,
+        body: Bytes,
+    ) -> Result<Json, ApiError> {
+        let _slot = self.shared.slots.acquire().await;
+        let mut attempt = 0;
+        loop {
+            let throttled_until = *self.shared.throttled_until.lock();
+            if throttled_until > Instant::now() {
+                tokio::time::sleep_until(throttled_until).await;
+            }
+            let exchange = async {
+                let (head, body) =
+                    self.send(method.clone(), path, content_type, body.clone()).await?.into_parts();
+                let body = body.collect_bytes().await.map_err(|e| ApiError::unreachable(&e))?;
+                Ok::<_, ApiError>((head, body))
+            };
+            let (head, answer) = (tokio::time::timeout(REQUEST_TIMEOUT, exchange).await)
+                .map_err(|elapsed| ApiError::unreachable(&elapsed))??;
+            tracing::debug!(%method, %path, status = head.status.as_u16(), "request");
+            attempt += 1;
+            if head.status.is_success() {
+                return Ok(Json(answer));
+            } else if head.status != StatusCode::TOO_MANY_REQUESTS || attempt == THROTTLED_ATTEMPTS
+            {
+                return Err(ApiError::from_status(head.status.as_u16(), &answer));
+            }
+            self.throttle(&head.headers, attempt);
+        }
+    }
+
+    /// Holds back every request, not only the refused one: the server is asking for less load.
+    fn throttle(&self, headers: &header::HeaderMap, attempt: u32) {
+        let asked = headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
+        let pause = Duration::from_secs(asked.unwrap_or(0)).max(crate::queue::backoff(attempt));
+        let mut until = self.shared.throttled_until.lock();
+        *until = (*until).max(Instant::now() + pause.min(LONGEST_THROTTLE));
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &Path,
+        content_type: &str,
+        body: Bytes,
+    ) -> Result<Response<Body>, ApiError> {
+        let url = path.url()?;
+        let accept = match (self.metadata_only, path.is_page()) {
+            (false, _) => JSON,
+            (true, false) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            (true, true) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+        };
+        let mut request = (http::Request::builder().method(method).uri(url))
+            .header(header::USER_AGENT, concat!("olmfleet/", env!("CARGO_PKG_VERSION")))
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, content_type);
+        if let Some(user) = &self.impersonate {
+            request = request.header("impersonate-user", &**user);
+        }
+        let request = request.body(body.into()).map_err(|e| ApiError::Invalid(e.to_string()))?;
+        self.shared.client.send(request).await.map_err(|error| ApiError::unreachable(&error))
+    }
+}
+
+async fn client_config(
+    kubeconfig: Option<&std::path::Path>,
+) -> Result<kube::Config, Box<dyn std::error::Error + Send + Sync>> {
+    let Some(path) = kubeconfig else { return Ok(kube::Config::infer().await?) };
+    let options = KubeConfigOptions::default();
+    Ok(kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?)
+}

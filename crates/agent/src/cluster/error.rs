@@ -1,0 +1,90 @@
+//! The ways a request fails.
+
+use std::error::Error;
+
+/// Why a request to the Kubernetes API failed. Each variant holds the server's own words.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApiError {
+    /// The object, its namespace or its kind does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// An object of that name exists.
+    #[error("{0}")]
+    AlreadyExists(String),
+    /// The object is no longer the one, or the revision, that the write named.
+    #[error("{0}")]
+    Conflict(String),
+    /// A right is missing, or admission refused.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Nothing can be created in the namespace, because it is being deleted.
+    #[error("{0}")]
+    Terminating(String),
+    /// The same request would be refused again.
+    #[error("{0}")]
+    Invalid(String),
+    /// The revision that a watch or a paged list started from is too old.
+    #[error("{0}")]
+    Expired(String),
+    /// A timeout, a lost connection or a server in trouble: worth trying again.
+    #[error("{0}")]
+    Passing(String),
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Status {
+    code: u16,
+    reason: String,
+    message: String,
+}
+
+impl ApiError {
+    /// Reads a `Status` object. `code` is used when the body has none.
+    pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let code = if status.code == 0 { code } else { status.code };
+        let message = match status.message {
+            message if message.is_empty() => format!("the API server answered with status {code}"),
+            message => message,
+        };
+        match code {
+            404 => Self::NotFound(message),
+            409 if status.reason == "AlreadyExists" => Self::AlreadyExists(message),
+            409 => Self::Conflict(message),
+            403 if message.contains("because it is being terminated") => Self::Terminating(message),
+            403 => Self::Forbidden(message),
+            410 => Self::Expired(message),
+            // A UID in a patch is checked as an immutable field, not as a precondition.
+            422 if message.contains("metadata.uid: Invalid value") => Self::Conflict(message),
+            400 | 405 | 406 | 413 | 415 | 422 => Self::Invalid(message),
+            _ => Self::Passing(message),
+        }
+    }
+
+    pub(super) fn unreachable(error: &(dyn Error + 'static)) -> Self {
+        let cause = std::iter::successors(Some(error), |&error| error.source()).last();
+        Self::Passing(format!("cannot reach the API server: {}", cause.unwrap_or(error)))
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Invalid(format!("malformed object: {error}"))
+    }
+}
+
+/// For requests about an object that may be gone.
+pub trait Optional<T> {
+    /// Turns [`ApiError::NotFound`] into `None`.
+    fn optional(self) -> Result<Option<T>, ApiError>;
+}
+
+impl<T> Optional<T> for Result<T, ApiError> {
+    fn optional(self) -> Result<Option<T>, ApiError> {
+        match self {
+            Err(ApiError::NotFound(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}

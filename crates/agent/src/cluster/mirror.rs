@@ -1,0 +1,366 @@
+//! A local, always current copy of a collection.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::RwLock;
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::{sync::watch, task::JoinSet};
+
+use super::{
+    Api, Key, Source,
+    watch::{Header, Sink, follow},
+};
+
+/// What a mirror keeps of each object. Fields that the type leaves out cost no memory.
+pub trait Mirrored: DeserializeOwned + Send + Sync + 'static {
+    /// Drops what nobody reads. `None` keeps the object out of the mirror.
+    fn trim(self) -> Option<Self> {
+        Some(self)
+    }
+}
+
+type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
+
+/// A collection as a watch last showed it, plus this process's own writes since.
+pub struct Mirror<T>(Arc<Shared<T>>);
+
+impl<T> Clone for Mirror<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+struct Shared<T> {
+    source: Source,
+    state: RwLock<State<T>>,
+    listeners: RwLock<Vec<Listener<T>>>,
+    synced: watch::Sender<bool>,
+}
+
+struct State<T> {
+    entries: BTreeMap<Key, Entry<T>>,
+    /// How far the watch has come. An answer to a write that is no newer is stale.
+    revision: u64,
+    /// UIDs that we deleted, and that the watch may still show.
+    buried: HashSet<String>,
+    /// Counts lists, to find what the latest did not show.
+    lists: u32,
+}
+
+struct Entry<T> {
+    content: Content<T>,
+    uid: Box<str>,
+    revision: u64,
+    list: u32,
+}
+
+enum Content<T> {
+    Object(Arc<T>),
+    Malformed(Box<str>),
+    /// Remembered only so that older revisions are not taken for news.
+    Excluded,
+}
+
+impl<T> Content<T> {
+    fn object(&self) -> Option<Arc<T>> {
+        match self {
+            Self::Object(object) => Some(object.clone()),
+            _ => None,
+        }
+    }
+}
+
+impl<T: Mirrored> Mirror<T> {
+    /// Starts following `source`, for as long as `tasks` lives.
+    pub fn start(api: &Api, source: Source, tasks: &mut JoinSet<()>) -> Self {
+        let mirror = Self::empty(source);
+        let sink: Arc<dyn Sink> = mirror.0.clone();
+        api.show_writes_to(Arc::downgrade(&sink));
+        let (api, listeners) = (api.clone(), ListenersGuard(mirror.clone()));
+        tasks.spawn(async move {
+            let _listeners = listeners;
+            follow(api, sink).await;
+        });
+        mirror
+    }
+
+    fn empty(source: Source) -> Self {
+        let state =
+            State { entries: BTreeMap::new(), revision: 0, buried: HashSet::new(), lists: 0 };
+        Self(Arc::new(Shared {
+            source,
+            state: RwLock::new(state),
+            listeners: RwLock::default(),
+            synced: watch::Sender::new(false),
+        }))
+    }
+
+    /// Waits for the first complete list.
+    pub async fn synced(&self) {
+        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// Calls `listener` with the key, the old and the new object: now for each that exists, then
+    /// on every change. Calls may overlap or be out of order, so it should only queue keys.
+    pub fn subscribe(
+        &self,
+        listener: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
+    ) {
+        let listener = Arc::new(listener);
+        let later = listener.clone();
+        self.0.listeners.write().push(Box::new(move |key, old, new| later(key, old, new)));
+        for (key, object) in self.entries() {
+            listener(&key, None, Some(&object));
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.0.state.read().entries.get(key)?.content.object()
+    }
+
+    /// A cluster-scoped object.
+    pub fn named(&self, name: &str) -> Option<Arc<T>> {
+        self.get(&Key::new("", name))
+    }
+
+    /// The objects of one namespace, by name.
+    pub fn within(&self, namespace: &str) -> Vec<Arc<T>> {
+        let state = self.0.state.read();
+        state.within(namespace).filter_map(|(_, entry)| entry.content.object()).collect()
+    }
+
+    /// Every object, by namespace and name.
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.0.state.read().entries.values().filter_map(|entry| entry.content.object()).collect()
+    }
+
+    /// Every object with its key, by namespace and name.
+    pub fn entries(&self) -> Vec<(Key, Arc<T>)> {
+        self.select(|_, _| true)
+    }
+
+    /// The objects that pass `test`, which must not use this mirror.
+    pub fn select(&self, test: impl Fn(&Key, &T) -> bool) -> Vec<(Key, Arc<T>)> {
+        let state = self.0.state.read();
+        let passing = state.entries.iter().filter_map(|(key, entry)| match &entry.content {
+            Content::Object(object) if test(key, object) => Some((key.clone(), object.clone())),
+            _ => None,
+        });
+        passing.collect()
+    }
+
+    /// The name and the fault of each object in a namespace that could not be read. Everywhere
+    /// else such an object counts as absent.
+    pub fn malformed(&self, namespace: &str) -> Vec<(String, String)> {
+        let state = self.0.state.read();
+        let faults = state.within(namespace).filter_map(|(key, entry)| match &entry.content {
+            Content::Malformed(fault) => Some((key.name.clone(), fault.to_string())),
+            _ => None,
+        });
+        faults.collect()
+    }
+}
+
+/// Listeners tend to hold their mirror, so they are dropped with the watch.
+struct ListenersGuard<T>(Mirror<T>);
+
+impl<T> Drop for ListenersGuard<T> {
+    fn drop(&mut self) {
+        let listeners = std::mem::take(&mut *self.0.0.listeners.write());
+        drop(listeners);
+    }
+}
+
+impl<T> State<T> {
+    fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a Key, &'a Entry<T>)> {
+        let rest = self.entries.range(Key::new(namespace, "")..);
+        rest.take_while(move |(key, _)| key.namespace == namespace)
+    }
+
+    /// Whether this revision of an object is news. Either way it counts as listed.
+    fn wants(&mut self, key: &Key, header: &Header) -> bool {
+        let known = self.entries.get_mut(key).is_some_and(|entry| {
+            entry.list = self.lists;
+            entry.revision >= header.revision()
+        });
+        !known && !self.buried.contains(&header.uid)
+    }
+}
+
+impl<T: Mirrored> Shared<T> {
+    fn parse(&self, key: &Key, object: &[u8]) -> Content<T> {
+        match serde_json::from_slice(object).map(T::trim) {
+            Ok(Some(object)) => Content::Object(Arc::new(object)),
+            Ok(None) => Content::Excluded,
+            Err(error) => {
+                tracing::warn!(kind = %self.source.path, %key, %error, "ignoring a malformed object");
+                Content::Malformed(error.to_string().into())
+            }
+        }
+    }
+
+    fn store(&self, header: &Header, object: &[u8], ours: bool) {
+        let (key, revision) = (header.key(), header.revision());
+        let admitted = !ours || self.source.filter.admits(object);
+        let mut state = self.state.write();
+        let irrelevant = !admitted && !state.entries.contains_key(&key);
+        if irrelevant || (ours && revision <= state.revision) || !state.wants(&key, header) {
+            return;
+        }
+        let content = if admitted { self.parse(&key, object) } else { Content::Excluded };
+        let new = content.object();
+        let entry = Entry { content, uid: header.uid.as_str().into(), revision, list: state.lists };
+        let old = state.entries.insert(key.clone(), entry).and_then(|old| old.content.object());
+        drop(state);
+        self.notify(&key, old.as_deref(), new.as_deref());
+    }
+
+    fn remove(&self, key: &Key, condition: impl FnOnce(&mut State<T>) -> bool) {
+        let mut state = self.state.write();
+        let removed = condition(&mut state).then(|| state.entries.remove(key)).flatten();
+        drop(state);
+        if let Some(entry) = removed {
+            self.notify(key, entry.content.object().as_deref(), None);
+        }
+    }
+
+    fn notify(&self, key: &Key, old: Option<&T>, new: Option<&T>) {
+        self.listeners.read_recursive().iter().for_each(|listener| listener(key, old, new));
+    }
+}
+
+impl<T: Mirrored> Sink for Shared<T> {
+    fn source(&self) -> &Source {
+        &self.source
+    }
+
+    fn list_started(&self) {
+        self.state.write().lists += 1;
+    }
+
+    fn listed(&self, object: &[u8]) {
+        self.store(&Header::of(object), object, false);
+    }
+
+    fn list_ended(&self, revision: u64) {
+        let mut state = self.state.write();
+        state.revision = revision;
+        state.buried.clear();
+        let list = state.lists;
+        let vanished =
+            |_: &Key, entry: &mut Entry<T>| entry.list != list && entry.revision <= revision;
+        let gone: Vec<_> = state.entries.extract_if(.., vanished).collect();
+        drop(state);
+        for (key, entry) in gone {
+            self.notify(&key, entry.content.object().as_deref(), None);
+        }
+        self.synced.send_replace(true);
+    }
+
+    fn changed(&self, object: &[u8]) {
+        let header = Header::of(object);
+        self.store(&header, object, false);
+        self.state.write().revision = header.revision();
+    }
+
+    fn deleted(&self, object: &[u8]) {
+        let header = Header::of(object);
+        let key = header.key();
+        self.remove(&key, |state| {
+            state.revision = header.revision();
+            state.buried.remove(&header.uid);
+            state.entries.get(&key).is_some_and(|entry| entry.revision <= header.revision())
+        });
+    }
+
+    fn written_by_us(&self, object: &[u8]) {
+        self.store(&Header::of(object), object, true);
+    }
+
+    fn deleted_by_us(&self, key: &Key, answer: &[u8]) {
+        #[derive(Deserialize)]
+        struct Status {
+            details: Header,
+        }
+        let header = serde_json::from_slice(answer)
+            .map_or_else(|_| Header::of(answer), |s: Status| s.details);
+        if header.deletion_timestamp.is_some() {
+            return self.store(&header, answer, true);
+        }
+        self.remove(key, |state| {
+            let known = state.entries.get(key).is_some_and(|entry| *entry.uid == header.uid);
+            known && state.buried.insert(header.uid)
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::Path, *};
+
+    #[derive(Deserialize)]
+    struct Thing {
+        size: u32,
+    }
+
+    impl Mirrored for Thing {}
+
+    fn thing(name: &str, revision: u32) -> Vec<u8> {
+        let metadata = json!({"name": name, "uid": name, "resourceVersion": revision.to_string()});
+        json!({"metadata": metadata, "size": revision}).to_string().into()
+    }
+
+    fn mirror() -> Mirror<Thing> {
+        Mirror::empty(Source::new(Path::new("v1", "things")))
+    }
+
+    fn sizes(mirror: &Mirror<Thing>) -> Vec<u32> {
+        mirror.all().iter().map(|thing| thing.size).collect()
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_writes() {
+        let mirror = mirror();
+        mirror.0.written_by_us(&thing("a", 5));
+        mirror.0.changed(&thing("a", 4));
+        assert_eq!(sizes(&mirror), [5]);
+        mirror.0.deleted_by_us(&Key::new("", "a"), br#"{"details": {"uid": "a"}}"#);
+        mirror.0.changed(&thing("a", 5));
+        assert!(mirror.all().is_empty());
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_back_a_deleted_object() {
+        let mirror = mirror();
+        mirror.0.changed(&thing("a", 5));
+        mirror.0.deleted(&thing("a", 6));
+        mirror.0.written_by_us(&thing("a", 5));
+        assert!(mirror.all().is_empty());
+    }
+
+    #[test]
+    fn a_new_list_drops_what_vanished_and_keeps_what_is_newer() {
+        let mirror = mirror();
+        mirror.0.changed(&thing("stays", 1));
+        mirror.0.changed(&thing("vanishes", 2));
+        mirror.0.written_by_us(&thing("written", 9));
+        mirror.0.list_started();
+        mirror.0.listed(&thing("stays", 1));
+        mirror.0.list_ended(8);
+        assert_eq!(sizes(&mirror), [1, 9]);
+    }
+
+    #[test]
+    fn a_malformed_object_hides_no_other() {
+        let mirror = mirror();
+        mirror.0.changed(br#"{"metadata": {"name": "bad", "resourceVersion": "1"}, "size": "x"}"#);
+        mirror.0.changed(&thing("good", 2));
+        assert_eq!(sizes(&mirror), [2]);
+        assert_eq!(mirror.malformed("")[0].0, "bad");
+    }
+}

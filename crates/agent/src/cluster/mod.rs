@@ -1,0 +1,31 @@
+//! Reading, watching and writing the Kubernetes API, as JSON.
+
+mod api;
+mod crds;
+mod error;
+mod events;
+mod mirror;
+mod path;
+mod watch;
+
+pub use api::{Api, Json};
+pub use crds::{CrdSummary, install_crds};
+pub use error::{ApiError, Optional};
+pub use events::{Events, reference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+pub use mirror::{Mirror, Mirrored};
+pub use path::{Key, Path};
+pub use watch::{Filter, Source};
+
+/// An object of which only the metadata is kept.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+pub struct Meta {
+    pub metadata: ObjectMeta,
+}
+
+impl Mirrored for Meta {
+    fn trim(mut self) -> Option<Self> {
+        self.metadata.managed_fields = None;
+        Some(self)
+    }
+}

@@ -1,0 +1,31 @@
+//! The agent's settings.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+/// The agent's settings.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The kubeconfig to use. Without one: `$KUBECONFIG`, `~/.kube/config` or the pod's account.
+    pub kubeconfig: Option<PathBuf>,
+    /// The namespace whose CatalogSources every namespace may use.
+    pub global_catalog_namespace: String,
+    /// Where the agent keeps objects of its own. Without one: the Kubernetes client's default.
+    pub namespace: Option<String>,
+    /// A directory for downloaded catalogs and bundles. Losing it only costs time.
+    pub data_dir: PathBuf,
+    /// Namespaces that keep their copied ClusterServiceVersions when the OLMConfig disables them.
+    pub protected_copy_namespaces: BTreeSet<String>,
+}
+
+impl Config {
+    /// The default settings.
+    pub fn new(data_dir: PathBuf) -> Self {
+        Self {
+            kubeconfig: None,
+            global_catalog_namespace: "olm".to_owned(),
+            namespace: None,
+            data_dir,
+            protected_copy_namespaces: BTreeSet::new(),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! A queue of keys to reconcile.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    fmt::Display,
+    hash::Hash,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+/// The pause after so many failures in a row: from 25 ms, doubling to 30 s, with jitter.
+pub fn backoff(failures: u32) -> Duration {
+    let pause = Duration::from_millis(25 << failures.saturating_sub(1).min(12));
+    pause.min(Duration::from_secs(30)).mul_f64(0.8 + 0.4 * fastrand::f64())
+}
+
+/// Keys waiting for work. A key waits at most once and is never worked on twice at a time; one
+/// added during its own turn gets another.
+pub struct Queue<K>(Arc<Shared<K>>);
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+struct Shared<K> {
+    name: &'static str,
+    state: Mutex<State<K>>,
+    wake: Notify,
+}
+
+struct State<K> {
+    ready: VecDeque<K>,
+    /// The ready keys, and the active ones that need another turn.
+    wanted: HashSet<K>,
+    active: HashSet<K>,
+    delayed: HashMap<K, Instant>,
+    failures: HashMap<K, u32>,
+}
+
+impl<K: Clone + Eq + Hash> State<K> {
+    fn add(&mut self, key: K) {
+        if self.wanted.insert(key.clone()) && !self.active.contains(&key) {
+            self.ready.push_back(key);
+        }
+    }
+
+    fn release_due(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        let due: Vec<_> = self.delayed.extract_if(|_, at| *at <= now).collect();
+        due.into_iter().for_each(|(key, _)| self.add(key));
+        self.delayed.values().min().copied()
+    }
+
+    fn take(&mut self) -> Option<K> {
+        let key = self.ready.pop_front()?;
+        self.wanted.remove(&key);
+        self.active.insert(key.clone());
+        Some(key)
+    }
+}
+
+impl<K: Clone + Eq + Hash + Display> Queue<K> {
+    /// `name` says in the log what the keys name.
+    pub fn new(name: &'static str) -> Self {
+        let state = State {
+            ready: VecDeque::new(),
+            wanted: HashSet::new(),
+            active: HashSet::new(),
+            delayed: HashMap::new(),
+            failures: HashMap::new(),
+        };
+        Self(Arc::new(Shared { name, state: Mutex::new(state), wake: Notify::new() }))
+    }
+
+    pub fn add(&self, key: K) {
+        self.0.state.lock().add(key);
+        self.0.wake.notify_one();
+    }
+
+    /// Adds the key later. Of several delays for one key, the earliest counts.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        let Some(at) = Instant::now().checked_add(delay) else { return };
+        let mut state = self.0.state.lock();
+        state.delayed.entry(key).and_modify(|known| *known = at.min(*known)).or_insert(at);
+        self.0.wake.notify_one();
+    }
+
+    /// Works on up to `workers` keys at a time, for ever. A failure is retried with back-off.
+    pub async fn run<F, E>(&self, workers: usize, work: impl Fn(K) -> F)
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        let mut running = FuturesUnordered::new();
+        loop {
+            let next_due = self.0.state.lock().release_due();
+            while running.len() < workers {
+                let Some(key) = self.0.state.lock().take() else { break };
+                let turn = work(key.clone());
+                running.push(async move { (key, turn.await.map_err(|error| error.to_string())) });
+            }
+            let timer = tokio::time::sleep_until(next_due.unwrap_or_else(Instant::now));
+            tokio::select! {
+                Some((key, outcome)) = running.next() => self.finish(key, outcome),
+                () = self.0.wake.notified() => {}
+                () = timer, if next_due.is_some() => {}
+            }
+            // Work that needs no request never waits, and would otherwise keep the thread.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn finish(&self, key: K, outcome: Result<(), String>) {
+        let mut state = self.0.state.lock();
+        state.active.remove(&key);
+        if state.wanted.contains(&key) {
+            state.ready.push_back(key.clone());
+        }
+        let earlier = state.failures.remove(&key).unwrap_or(0);
+        let Err(error) = outcome else { return };
+        state.failures.insert(key.clone(), earlier + 1);
+        drop(state);
+        // The first failures are mostly races with another writer.
+        if earlier < 2 {
+            tracing::debug!(queue = self.0.name, %key, error, "trying again");
+        } else {
+            tracing::warn!(queue = self.0.name, %key, error, "trying again");
+        }
+        self.add_after(key, backoff(earlier + 1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_merge_while_waiting_and_failures_are_retried() {
+        let queue = Queue::new("test");
+        ["fine", "fine", "flaky"].into_iter().for_each(|key| queue.add(key));
+        let turns = Mutex::new(Vec::new());
+        let work = |key| {
+            turns.lock().push(key);
+            std::future::ready(if turns.lock().len() == 2 { Err("no") } else { Ok(()) })
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(60), queue.run(1, work)).await;
+        assert_eq!(*turns.lock(), ["fine", "flaky", "flaky"]);
+    }
+}
