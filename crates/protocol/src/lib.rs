@@ -1,1 +1,23 @@
-//! Code generated from proto/, and conversions to the model.
+//! Code generated from `proto/`, and conversions to the model.
+//!
+//! A model value becomes its message with `From<&T>`; a message becomes its model value with
+//! `TryFrom`, which fails with [`Malformed`].
+
+pub mod blobs;
+mod decision;
+mod fields;
+mod view;
+
+pub use fields::{Malformed, from_timestamp, to_timestamp};
+
+/// The `olmfleet.v1` package.
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("olmfleet.v1");
+}
+
+/// The encoded descriptors of every file under `proto/`, comments included, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The largest message that either end of an agent's stream accepts, in bytes.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
