@@ -1,0 +1,110 @@
+//! The outside programs that the tests and the demo run, and how they are found.
+//!
+//! A program comes from `KUBEBUILDER_ASSETS`, else from `PATH`, else from a cache that is filled
+//! from conda-forge at the version pinned here.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// A program, and the conda-forge package that has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Program {
+    name: &'static str,
+    package: &'static str,
+    version: &'static str,
+}
+
+const KUBERNETES: &str = "1.34.3";
+
+/// The API server.
+pub const KUBE_APISERVER: Program = Program::new("kube-apiserver", "kubernetes-server", KUBERNETES);
+/// Garbage collection, namespace deletion and ClusterRole aggregation.
+pub const KUBE_CONTROLLER_MANAGER: Program =
+    Program::new("kube-controller-manager", "kubernetes-server", KUBERNETES);
+/// The Kubernetes client.
+pub const KUBECTL: Program = Program::new("kubectl", "kubernetes-client", KUBERNETES);
+/// The API server's database.
+pub const ETCD: Program = Program::new("etcd", "etcd", "3.4.16");
+/// A gRPC client.
+pub const GRPCURL: Program = Program::new("grpcurl", "grpcurl", "1.9.3");
+
+impl Program {
+    /// The executable `name` from that version of a conda-forge package.
+    pub const fn new(name: &'static str, package: &'static str, version: &'static str) -> Self {
+        Self { name, package, version }
+    }
+
+    /// A command that runs the program.
+    pub fn command(self) -> Result<Command> {
+        Ok(Command::new(self.path()?))
+    }
+
+    /// Where the program is. It is installed first if need be.
+    pub fn path(self) -> Result<PathBuf> {
+        let found = search("KUBEBUILDER_ASSETS", self.name).or_else(|| search("PATH", self.name));
+        found.map_or_else(|| self.cached(), Ok).with_context(|| {
+            format!("cannot get {}; put it on PATH or in KUBEBUILDER_ASSETS", self.name)
+        })
+    }
+
+    fn cached(self) -> Result<PathBuf> {
+        let cache = cache_directory()?;
+        let prefix = cache.join(format!("{}-{}", self.package, self.version));
+        let complete = prefix.join(".complete");
+        if !complete.exists() {
+            let lock = File::create(cache.join("lock"))?;
+            lock.lock()?;
+            if !complete.exists() {
+                self.install(&cache, &prefix)?;
+                fs::write(complete, "")?;
+            }
+        }
+        Ok(prefix.join("bin").join(self.name))
+    }
+
+    fn install(self, cache: &Path, prefix: &Path) -> Result<()> {
+        eprintln!("Installing {} {} into {}", self.package, self.version, prefix.display());
+        if prefix.exists() {
+            fs::remove_dir_all(prefix).context("cannot remove an interrupted installation")?;
+        }
+        let mut installer = conda_client().unwrap_or_else(|| bundled_installer(cache));
+        installer.arg(prefix).arg(format!("{}=={}", self.package, self.version));
+        let output = installer.output().with_context(|| format!("cannot run {installer:?}"))?;
+        let said = [output.stdout, output.stderr].concat();
+        ensure!(output.status.success(), "{installer:?}:\n{}", String::from_utf8_lossy(&said));
+        Ok(())
+    }
+}
+
+fn conda_client() -> Option<Command> {
+    let client = ["micromamba", "mamba", "conda"].into_iter().find_map(|c| search("PATH", c))?;
+    let mut command = Command::new(client);
+    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]);
+    command.arg("--prefix");
+    Some(command)
+}
+
+fn bundled_installer(cache: &Path) -> Command {
+    eprintln!("No conda client is on PATH, so a small one is built first. This takes minutes.");
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("installer/Cargo.toml");
+    let mut command = Command::new(env!("CARGO"));
+    command.args(["run", "--quiet", "--locked", "--manifest-path"]).arg(manifest);
+    command.arg("--target-dir").arg(cache.join("installer")).arg("--");
+    command
+}
+
+fn search(variable: &str, name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os(variable)?).map(|dir| dir.join(name)).find(|path| path.is_file())
+}
+
+fn cache_directory() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")?;
+    let cache = base.join("olmfleet/programs");
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    Ok(cache)
+}

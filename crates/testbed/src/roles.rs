@@ -1,0 +1,112 @@
+//! Running the `olmfleet` binary in its roles.
+
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::kinds::*;
+use crate::{Cluster, Process, Scratch, free_port};
+
+/// The path of an `olmfleet` binary.
+#[derive(Clone, Debug)]
+pub struct Olmfleet(pub PathBuf);
+
+/// A running `olmfleet resolver` or `olmfleet standalone`, serving plaintext on loopback.
+pub struct Resolver {
+    /// Such as `127.0.0.1:4711`.
+    pub address: String,
+    /// The process, for its log and for killing it.
+    pub process: Process,
+    data: Scratch,
+}
+
+impl Resolver {
+    /// Such as `http://127.0.0.1:4711`.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Its `--data-dir`.
+    pub fn data_dir(&self) -> &Path {
+        self.data.path()
+    }
+
+    /// Kills it if it still runs, and starts it again with the same address and data.
+    pub fn restart(&mut self) -> Result<()> {
+        self.process.restart()?;
+        self.wait_until_listening()
+    }
+
+    fn launch(mut command: Command, log: &Path) -> Result<Self> {
+        let (address, data) = (format!("127.0.0.1:{}", free_port()?), Scratch::new()?);
+        command.args(["--listen", &address, "--data-dir"]).arg(data.path());
+        let mut resolver = Self { address, process: Process::start(command, log)?, data };
+        resolver.wait_until_listening()?;
+        Ok(resolver)
+    }
+
+    fn wait_until_listening(&mut self) -> Result<()> {
+        let connect = || Ok(TcpStream::connect(&self.address).ok().map(drop));
+        self.process.until("the resolver listens", connect)
+    }
+}
+
+impl Olmfleet {
+    /// A command that can reach no cluster until it is given a `KUBECONFIG`.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.0);
+        command.args(args).env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+        command
+    }
+
+    /// A command that works on `cluster`, where its requests are recorded.
+    pub fn command_on(&self, cluster: &Cluster, args: &[&str]) -> Command {
+        let mut command = self.command(args);
+        command.env("KUBECONFIG", cluster.agent_kubeconfig());
+        command
+    }
+
+    /// Starts a resolver with further `flags`, and waits until it listens.
+    pub fn resolver(&self, log: &Path, flags: &[&str]) -> Result<Resolver> {
+        Resolver::launch(self.command(&[&["resolver", "--insecure"], flags].concat()), log)
+    }
+
+    /// Starts an agent for the cluster, and waits until the cluster is ready for operators.
+    pub fn agent(
+        &self,
+        cluster: &Cluster,
+        name: &str,
+        url: &str,
+        flags: &[&str],
+    ) -> Result<Process> {
+        let args = [&["agent", "--resolver", url, "--cluster", name], flags].concat();
+        let log = cluster.logs().join("agent.log");
+        let mut agent = Process::start(self.command_on(cluster, &args), &log)?;
+        wait_until_ready(cluster, &mut agent)?;
+        Ok(agent)
+    }
+
+    /// Starts both roles in one process, and waits until the cluster is ready for operators.
+    pub fn standalone(&self, cluster: &Cluster, flags: &[&str]) -> Result<Resolver> {
+        let command = self.command_on(cluster, &[&["standalone"], flags].concat());
+        let mut both = Resolver::launch(command, &cluster.logs().join("olmfleet.log"))?;
+        wait_until_ready(cluster, &mut both.process)?;
+        Ok(both)
+    }
+}
+
+fn wait_until_ready(cluster: &Cluster, agent: &mut Process) -> Result<()> {
+    let v1alpha1 = [SUBSCRIPTION, INSTALL_PLAN, CATALOG_SOURCE, CSV];
+    for kind in [v1alpha1, [OPERATOR_GROUP, OLM_CONFIG, OPERATOR, OPERATOR_CONDITION]].concat() {
+        agent.until(&format!("{}.operators.coreos.com is served", kind.plural), || {
+            let discovery = format!("/apis/{}", kind.api_version);
+            let served = cluster.api.call("GET", &discovery, &Value::Null)?;
+            let mut resources = crate::items(&served["resources"]).iter();
+            Ok(resources.any(|resource| resource["name"] == kind.plural).then_some(()))
+        })?;
+    }
+    cluster.start_controllers()
+}

@@ -1,0 +1,3 @@
+//! End-to-end tests on real control planes. The harness is this package's library.
+
+mod testbed;
