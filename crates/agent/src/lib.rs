@@ -9,6 +9,8 @@
 mod cluster;
 mod config;
 mod context;
+mod leader;
+mod proxy;
 mod queue;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 pub use cluster::ApiError;
 pub use config::Config;
 use context::Context;
+pub use leader::while_leading;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +36,9 @@ pub enum Error {
         /// The API server's answer.
         source: ApiError,
     },
+    /// Another replica may be acting by now.
+    #[error("this agent is no longer the leader: {0}")]
+    LostLease(String),
     /// A controller panicked.
     #[error("a controller stopped unexpectedly")]
     Controller(#[from] tokio::task::JoinError),

@@ -1,0 +1,105 @@
+//! The one place that dials out, so that the allow list covers every request.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
+use reqwest::{Certificate, Client, Method, Response, Url, redirect};
+
+use super::config::{RegistryConfig, host_of, is_loopback};
+use super::error::PullError;
+use crate::root_cause;
+
+const MAX_REDIRECTS: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) struct Http {
+    pub config: RegistryConfig,
+    authorities: Vec<Certificate>,
+    // Built on first use: many processes never pull, and a client loads the system's roots.
+    direct: OnceLock<Client>,
+    proxied: OnceLock<Client>,
+}
+
+impl Http {
+    pub fn new(config: RegistryConfig) -> Result<Self, PullError> {
+        let mut authorities = Vec::new();
+        for file in &config.ca_files {
+            let bad = |cause| PullError::CaFile { file: file.clone(), cause };
+            let pem = std::fs::read(file).map_err(|error| bad(error.to_string()))?;
+            match Certificate::from_pem_bundle(&pem) {
+                Ok(found) if !found.is_empty() => authorities.extend(found),
+                _ => return Err(bad("it holds no PEM certificate".into())),
+            }
+        }
+        Ok(Self { config, authorities, direct: OnceLock::new(), proxied: OnceLock::new() })
+    }
+
+    /// Sends a request and follows redirects. Credentials stay with the origin they were meant for.
+    pub async fn send(
+        &self,
+        method: Method,
+        mut url: Url,
+        mut headers: HeaderMap,
+    ) -> Result<Response, PullError> {
+        for _ in 0..=MAX_REDIRECTS {
+            self.check(&url)?;
+            let failed = |error| transport(&url, error);
+            let request = self.client(&url).map_err(failed)?.request(method.clone(), url.clone());
+            let response = request.headers(headers.clone()).send().await.map_err(failed)?;
+            let Some(next) = redirection(&response) else { return Ok(response) };
+            if next.origin() != url.origin() {
+                headers.remove(AUTHORIZATION);
+            }
+            url = next;
+        }
+        Err(PullError::Invalid(format!("{} redirects without end", host_of(&url))))
+    }
+
+    fn check(&self, url: &Url) -> Result<(), PullError> {
+        if !self.config.allows(url) {
+            return Err(PullError::NotAllowed(host_of(url)));
+        }
+        if url.scheme() != "https" && !self.config.allows_plain_http(url) {
+            return Err(PullError::NotEncrypted(host_of(url)));
+        }
+        Ok(())
+    }
+
+    fn client(&self, url: &Url) -> reqwest::Result<&Client> {
+        let local = is_loopback(url);
+        let slot = if local { &self.direct } else { &self.proxied };
+        if let Some(client) = slot.get() {
+            return Ok(client);
+        }
+        let builder = Client::builder()
+            .user_agent(concat!("olmfleet/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .tls_certs_merge(self.authorities.clone());
+        let client = if local { builder.no_proxy() } else { builder }.build()?;
+        Ok(slot.get_or_init(|| client))
+    }
+}
+
+fn redirection(response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+    response.url().join(location?.to_str().ok()?).ok()
+}
+
+/// Names only the host: the URL of a blob often carries a signature.
+pub(super) fn transport(url: &Url, error: reqwest::Error) -> PullError {
+    PullError::Unreachable { host: host_of(url), cause: root_cause(&error.without_url()) }
+}
+
+/// The body of a manifest, configuration, token or error.
+pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, PullError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|e| transport(response.url(), e))? {
+        body.extend_from_slice(&chunk);
+        crate::limits::REGISTRY_DOCUMENT.check(body.len() as u64)?;
+    }
+    Ok(body)
+}
