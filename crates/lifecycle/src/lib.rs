@@ -1,5 +1,8 @@
 //! From what was observed to the next phase and desired objects; CRD safety.
 
+pub mod crd_safety;
 pub mod hash;
 pub mod json;
 pub mod labels;
+pub mod permissions;
+pub mod steps;

@@ -1,0 +1,135 @@
+//! What a step does, given the object that is there.
+
+use serde_json::{Value, json};
+
+use super::{CRD, CSV, Step, kinds::Existing};
+use crate::{
+    crd_safety::converts_by_webhook,
+    hash::fnv,
+    json::{entries, items, set, text},
+    labels::{COPIED_FROM, OPERATOR_NAMESPACE},
+};
+
+const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+
+/// The write that a step needs.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Change {
+    /// The object is as it should be.
+    Keep,
+    /// It does not exist.
+    Create(Value),
+    /// It is replaced by this, which names the UID and resourceVersion that it was made from.
+    Update(Value),
+    /// What has its name must be deleted first: it is a copy, or differs in an immutable field.
+    Recreate(Value),
+}
+
+/// What a step needs to know besides its own object.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// The UID of the bundle's CSV, once that exists.
+    pub csv_uid: Option<&'a str>,
+    /// For a CRD: whether the bundle's CSV brings a conversion webhook for it.
+    pub converted: bool,
+    /// Whether an original CSV with this namespace and name exists.
+    pub csv_exists: &'a (dyn Fn(&str, &str) -> bool + Sync),
+}
+
+/// The namespace and name of each CSV that a CRD was installed with, from its annotations.
+pub fn alongside(crd: &Value) -> impl Iterator<Item = (&str, &str)> {
+    entries(&crd["metadata"]["annotations"])
+        .filter(|(key, _)| key.starts_with(ALONGSIDE))
+        .filter_map(|(_, csv)| text(csv).split_once('/'))
+}
+
+impl Step {
+    /// The write that takes the object from `live` to what this step wants.
+    pub fn change(&self, live: Option<&Value>, around: Surroundings) -> Change {
+        let Some(live) = live else { return Change::Create(self.fresh(around)) };
+        if self.must_recreate(live) {
+            return Change::Recreate(self.fresh(around));
+        }
+        if self.kind.existing == Existing::Untouched {
+            return Change::Keep;
+        }
+        let mut wanted = self.merged(live);
+        self.link(&mut wanted, around);
+        if self.kind == CRD && around.converted && converts_by_webhook(live) {
+            // The manifest knows neither the Service nor the CA, and without them reads would fail.
+            set(&mut wanted, &["spec", "conversion"], live["spec"]["conversion"].clone());
+        }
+        if wanted == *live { Change::Keep } else { Change::Update(wanted) }
+    }
+
+    fn fresh(&self, around: Surroundings) -> Value {
+        let mut object = self.manifest.clone();
+        self.link(&mut object, around);
+        object
+    }
+
+    fn must_recreate(&self, live: &Value) -> bool {
+        let differs = |pointer| self.manifest.pointer(pointer) != live.pointer(pointer);
+        match self.kind.name {
+            "ClusterServiceVersion" => {
+                let home = live["metadata"]["annotations"][OPERATOR_NAMESPACE].as_str();
+                live["metadata"]["labels"][COPIED_FROM].is_string()
+                    || home.is_some_and(|home| home != self.namespace)
+                    || live["status"]["reason"] == "Copied"
+            }
+            "PriorityClass" => differs("/value"),
+            _ => self.is_binding() && (differs("/roleRef/name") || differs("/roleRef/kind")),
+        }
+    }
+
+    /// The manifest, with all that others have added to the metadata of `live`.
+    fn merged(&self, live: &Value) -> Value {
+        let mut wanted = self.manifest.clone();
+        let overlaid = self.kind.existing == Existing::Overlaid;
+        for (field, value) in entries(live) {
+            let aggregated = field == "rules" && wanted["aggregationRule"].is_object();
+            let kept = matches!(field.as_str(), "metadata" | "status" | "secrets") || aggregated;
+            if kept || (overlaid && wanted[field].is_null()) {
+                wanted[field] = value.clone();
+            }
+        }
+        for map in ["labels", "annotations"] {
+            for (key, value) in entries(&self.manifest["metadata"][map]) {
+                set(&mut wanted, &["metadata", map, key], value.clone());
+            }
+        }
+        wanted
+    }
+
+    /// Ties `object` to the bundle's CSV.
+    fn link(&self, object: &mut Value, around: Surroundings) {
+        if self.kind == CRD {
+            self.note_alongside(object, around);
+        }
+        let Some(uid) = around.csv_uid.filter(|_| self.owned && self.kind.namespaced) else {
+            return;
+        };
+        let mut owners = items(&object["metadata"]["ownerReferences"]).to_vec();
+        if owners.iter().any(|owner| owner["uid"] == uid) {
+            return;
+        }
+        owners.retain(|owner| owner["kind"] != CSV.name || owner["name"] != self.bundle);
+        owners.push(json!({
+            "apiVersion": CSV.api_version(CSV.version), "kind": CSV.name, "name": self.bundle,
+            "uid": uid, "controller": false, "blockOwnerDeletion": false,
+        }));
+        set(object, &["metadata", "ownerReferences"], owners);
+    }
+
+    fn note_alongside(&self, crd: &mut Value, around: Surroundings) {
+        if let Some(Value::Object(annotations)) = crd.pointer_mut("/metadata/annotations") {
+            annotations.retain(|key, csv| {
+                let exists = |(namespace, name)| (around.csv_exists)(namespace, name);
+                !key.starts_with(ALONGSIDE) || text(csv).split_once('/').is_some_and(exists)
+            });
+        }
+        let csv = format!("{}/{}", self.namespace, self.bundle);
+        let key = format!("{ALONGSIDE}{}", fnv(&csv));
+        set(crd, &["metadata", "annotations", &key], csv);
+    }
+}

@@ -1,0 +1,232 @@
+//! The objects that installing a bundle writes, and what each write does to what is there.
+//!
+//! Manifests stay JSON from the bundle to the API server, so no field is dropped on the way.
+
+mod change;
+mod kinds;
+#[cfg(test)]
+mod tests;
+
+use olm_api::{ClusterServiceVersion, Subscription};
+use serde_json::{Value, json};
+
+pub use change::{Change, Surroundings, alongside};
+use kinds::Owned;
+pub use kinds::{BUNDLE_KINDS, CRD, CSV, Kind, SUBSCRIPTION};
+
+use crate::{
+    json::{entries, items, set, take, text},
+    labels::{self, Owner},
+    permissions::grants,
+};
+
+/// The annotation that a CSV carries until every step of its bundle is written.
+pub const APPLYING: &str = "olmfleet.io/applying";
+
+/// Which bundle is installed where, and what the resolver decided about it.
+#[derive(Debug, Clone, Copy)]
+pub struct Target<'a> {
+    /// The plan's namespace.
+    pub namespace: &'a str,
+    /// The name of the bundle, and of its CSV.
+    pub bundle: &'a str,
+    /// The key of the label that marks the operator's components.
+    pub operator_label: &'a str,
+    /// The installed CSV that it replaces, or empty.
+    pub replaces: &'a str,
+    /// The value of the annotation `operatorframework.io/properties`.
+    pub properties: &'a str,
+}
+
+/// One object to write.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Step {
+    /// The bundle that it belongs to.
+    pub bundle: String,
+    /// The plan's namespace, also for an object that has none.
+    pub namespace: String,
+    /// The object's kind.
+    pub kind: &'static Kind,
+    /// The API version that it is written at.
+    pub version: String,
+    /// The object's name.
+    pub name: String,
+    /// Whether it was derived from the CSV or the resolution, and is no manifest of the bundle.
+    pub generated: bool,
+    /// The object, but for its ownerReference.
+    pub manifest: Value,
+    owned: bool,
+}
+
+/// Why a bundle cannot be installed anywhere.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidBundle {
+    /// It holds an object of a kind outside [`BUNDLE_KINDS`].
+    #[error("bundles may not hold {kind} {name:?} ({api_version})")]
+    Unsupported {
+        /// The object's `apiVersion`.
+        api_version: String,
+        /// Its kind.
+        kind: String,
+        /// Its name.
+        name: String,
+    },
+    /// An object's name is missing, or could not be part of a URL.
+    #[error("{0} has no usable name: {1:?}")]
+    Name(&'static str, String),
+    /// It does not hold exactly one CSV, named as the bundle.
+    #[error("it must hold one ClusterServiceVersion of its own name, but holds {0:?}")]
+    Csv(Vec<String>),
+    /// Its CSV cannot be read.
+    #[error("its ClusterServiceVersion is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+/// The steps that install a bundle: its CSV, CRDs and other manifests, then the generated RBAC.
+pub fn bundle_steps(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, InvalidBundle> {
+    let mut steps: Vec<Step> = Vec::new();
+    for manifest in manifests {
+        let step = Step::new(target, manifest, false)?;
+        steps.retain(|earlier| !earlier.writes_same_object(&step));
+        steps.push(step);
+    }
+    steps.sort_by_key(|step| (step.kind != CSV, step.kind != CRD));
+    let csvs: Vec<_> = steps.iter().filter(|s| s.kind == CSV).map(|s| s.name.clone()).collect();
+    if csvs != [target.bundle] {
+        return Err(InvalidBundle::Csv(csvs));
+    }
+    stamp_csv(target, &mut steps[0].manifest);
+    let csv = ClusterServiceVersion::from_manifest(steps[0].manifest.clone())?;
+    for manifest in grants(target.bundle, target.namespace, &csv.spec.install.spec) {
+        let step = Step::new(target, manifest, true)?;
+        match steps.iter_mut().find(|earlier| earlier.writes_same_object(&step)) {
+            // A bundle's own ServiceAccount may carry pull secrets or cloud annotations.
+            Some(shipped) => shipped.own(),
+            None => steps.push(step),
+        }
+    }
+    Ok(steps)
+}
+
+/// The step that creates the Subscription of a dependency.
+pub fn subscription_step(
+    target: Target,
+    subscription: &Subscription,
+) -> Result<Step, InvalidBundle> {
+    Step::of_kind(target, SUBSCRIPTION, SUBSCRIPTION.version, json!(subscription), true)
+}
+
+fn stamp_csv(target: Target, csv: &mut Value) {
+    olm_api::drop_nulls(csv);
+    take(&mut csv["metadata"]["labels"], labels::COPIED_FROM);
+    for membership in
+        [labels::OPERATOR_GROUP, labels::OPERATOR_NAMESPACE, labels::TARGET_NAMESPACES]
+    {
+        take(&mut csv["metadata"]["annotations"], membership);
+    }
+    set(csv, &["metadata", "annotations", APPLYING], "true");
+    set(csv, &["metadata", "annotations", "operatorframework.io/properties"], target.properties);
+    if !target.replaces.is_empty() {
+        set(csv, &["spec", "replaces"], target.replaces);
+    }
+}
+
+impl Step {
+    fn new(target: Target, manifest: Value, generated: bool) -> Result<Self, InvalidBundle> {
+        let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
+        let Some((kind, version)) = Kind::of(api_version, kind) else {
+            return Err(InvalidBundle::Unsupported {
+                api_version: api_version.to_owned(),
+                kind: kind.to_owned(),
+                name: text(&manifest["metadata"]["name"]).to_owned(),
+            });
+        };
+        let version = version.to_owned();
+        Self::of_kind(target, kind, &version, manifest, generated)
+    }
+
+    fn of_kind(
+        target: Target,
+        kind: &'static Kind,
+        version: &str,
+        mut manifest: Value,
+        generated: bool,
+    ) -> Result<Self, InvalidBundle> {
+        let shipped = take(&mut manifest, "metadata").unwrap_or_default();
+        let name = text(&shipped["name"]).to_owned();
+        if matches!(name.as_str(), "" | "." | "..") || name.contains('/') {
+            return Err(InvalidBundle::Name(kind.name, name));
+        }
+        let mut metadata = json!({"name": name, "labels": strings(&shipped["labels"])});
+        metadata["labels"][labels::MANAGED] = json!("true");
+        metadata["labels"][target.operator_label] = json!("");
+        if entries(&shipped["annotations"]).next().is_some() {
+            metadata["annotations"] = strings(&shipped["annotations"]);
+        }
+        if kind.namespaced {
+            metadata["namespace"] = json!(target.namespace);
+        }
+        take(&mut manifest, "status");
+        set(&mut manifest, &["metadata"], metadata);
+        set(&mut manifest, &["apiVersion"], kind.api_version(version));
+        let mut step = Self {
+            bundle: target.bundle.to_owned(),
+            namespace: target.namespace.to_owned(),
+            kind,
+            version: version.to_owned(),
+            name,
+            generated,
+            manifest,
+            owned: false,
+        };
+        if kind.owned == Owned::Always || (kind.owned == Owned::IfGenerated && generated) {
+            step.own();
+        }
+        Ok(step)
+    }
+
+    /// Makes the object go with its CSV.
+    fn own(&mut self) {
+        self.owned = true;
+        let owner = Owner { kind: CSV.name, namespace: &self.namespace, name: &self.bundle };
+        for (key, value) in owner.labels() {
+            self.manifest["metadata"]["labels"][key] = value.into();
+        }
+    }
+
+    fn writes_same_object(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.name == other.name
+    }
+
+    /// Whether this step writes the CRD that defines the kind of `other`.
+    pub fn defines(&self, other: &Self) -> bool {
+        self.kind == CRD && self.name == other.kind.full_name()
+    }
+
+    /// Whether the object is a RoleBinding or a ClusterRoleBinding.
+    pub fn is_binding(&self) -> bool {
+        self.kind.name.ends_with("RoleBinding")
+    }
+
+    /// Whether this step writes a CSV whose webhook converts the objects of the CRD named `crd`.
+    pub fn converts(&self, crd: &str) -> bool {
+        let webhooks = items(&self.manifest["spec"]["webhookdefinitions"]);
+        self.kind == CSV
+            && webhooks.iter().flat_map(|hook| items(&hook["conversionCRDs"])).any(|of| of == crd)
+    }
+}
+
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind.full_name(), self.name)
+    }
+}
+
+/// Labels or annotations as the API server takes them. YAML makes `certified: false` a boolean.
+fn strings(map: &Value) -> Value {
+    let quoted = |value: &Value| match value {
+        Value::String(_) | Value::Null => text(value).to_owned(),
+        other => other.to_string(),
+    };
+    Value::Object(entries(map).map(|(key, value)| (key.clone(), quoted(value).into())).collect())
+}
