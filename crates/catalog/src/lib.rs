@@ -1,12 +1,50 @@
 //! Versions, ranges, file-based catalogs, bundles and the index.
+//!
+//! Every source of operators is fed to a [`CatalogBuilder`], which writes blobs to a [`BlobSink`]:
+//!
+//! ```text
+//! index (Catalog) ──> summaries (PackageSummary), for PackageManifests
+//!        └──────────> one BundleContent for each bundle that has no image
+//! ```
+//!
+//! The index names the others by [`Digest`], so its own digest identifies the whole catalog.
 
+mod blobs;
+mod builder;
+mod cel;
+mod channel;
+mod content;
+mod declared;
 mod digest;
+mod documents;
+mod file_based;
+pub mod fixture;
+mod index;
+pub mod limits;
 mod names;
+mod problem;
+mod properties;
 mod range;
+mod requirement;
+mod stored;
+mod summary;
 mod text;
 mod version;
 
+pub use blobs::{BlobSink, DiscardBlobs, MemoryBlobs};
+pub use builder::{CatalogBuilder, LoadError, Loaded};
+pub use cel::CelRule;
+pub use channel::{Channel, Entry};
+pub use content::{BundleContent, InvalidBundle};
+pub use declared::{DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated};
 pub use digest::{Digest, InvalidDigest};
+pub use documents::{InvalidDocument, documents};
+pub use index::{Bundle, BundleSource, Catalog, Package};
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
+pub use problem::{Effect, Problem};
+pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties, Property};
 pub use range::{InvalidRange, VersionRange};
+pub use requirement::Requirement;
+pub use stored::InvalidBlob;
+pub use summary::{ChannelSummary, EntrySummary, Icon, PackageSummary};
 pub use version::{InvalidVersion, Version};

@@ -1,0 +1,269 @@
+//! Turns what a source declares into an index and its blobs.
+
+mod draft;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    io,
+    sync::Arc,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use self::draft::{Draft, DraftBundle, DraftChannel};
+use crate::{
+    BlobSink, Bundle, BundleContent, BundleSource, Catalog, ChannelName, DeclaredBundle,
+    DeclaredEntry, DeclaredPackage, Deprecated, Digest, Effect, Gvk, InvalidBundle, PackageName,
+    Problem, Properties, Property, Requirement, content::is_csv, documents, limits, stored,
+    summary,
+};
+
+/// Collects packages, channels and bundles in any order. A fault in one package becomes a
+/// [`Problem`] of the catalog and leaves the others alone.
+pub struct CatalogBuilder<'a> {
+    sink: &'a dyn BlobSink,
+    drafts: BTreeMap<PackageName, Draft>,
+    problems: Vec<Problem>,
+    apis: HashSet<Gvk>,
+    file: Arc<str>,
+    bytes: usize,
+    bundles: usize,
+}
+
+/// A catalog whose blobs, the index included, are all in the sink.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    /// The index.
+    pub catalog: Catalog,
+    /// The digest of the index blob.
+    pub digest: Digest,
+}
+
+/// A failure of a whole catalog.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// The sink failed.
+    #[error("cannot store the catalog: {0}")]
+    Store(#[from] io::Error),
+    /// The catalog is past one of the [`limits`].
+    #[error("the catalog has more than the limit of {0}")]
+    TooLarge(String),
+    /// There are problems, listed worst first, and no package without one.
+    #[error("no package can be served: {}", first_of(.0))]
+    NothingServes(Vec<Problem>),
+}
+
+fn first_of(problems: &[Problem]) -> String {
+    match problems {
+        [] => "the catalog is empty".into(),
+        [only] => only.to_string(),
+        [first, others @ ..] => format!("{first} (and {} more)", others.len()),
+    }
+}
+
+impl<'a> CatalogBuilder<'a> {
+    /// Starts an empty catalog whose blobs go to `sink`.
+    pub fn new(sink: &'a dyn BlobSink) -> Self {
+        Self {
+            sink,
+            drafts: BTreeMap::new(),
+            problems: Vec::new(),
+            apis: HashSet::new(),
+            file: Arc::default(),
+            bytes: 0,
+            bundles: 0,
+        }
+    }
+
+    /// Declares a package, once.
+    pub fn add_package(&mut self, package: DeclaredPackage) {
+        let name = package.name.clone();
+        let declared = (self.file.clone(), package);
+        if let Some((first, _)) = self.draft(&name).declared.replace(declared) {
+            self.withhold(&name, format!("it is declared twice{}", also_in(&first)));
+        }
+    }
+
+    /// Adds entries to a channel, which this creates if need be.
+    pub fn add_entries(
+        &mut self,
+        package: &PackageName,
+        channel: &ChannelName,
+        entries: impl IntoIterator<Item = DeclaredEntry>,
+    ) {
+        let file = self.file.clone();
+        let channel = self.draft(package).channels.entry(channel.clone());
+        channel.or_insert(DraftChannel { file, entries: Vec::new() }).entries.extend(entries);
+    }
+
+    /// Whether this bundle was added already.
+    pub fn has_bundle(&self, package: &str, name: &str) -> bool {
+        self.drafts.get(package).is_some_and(|draft| draft.bundles.contains_key(name))
+    }
+
+    /// Declares a bundle, once. Its manifests go to the sink now, and are not kept in memory.
+    pub fn add_bundle(&mut self, declared: DeclaredBundle) -> Result<(), LoadError> {
+        self.bundles += 1;
+        if self.bundles > limits::CATALOG_BUNDLES {
+            return Err(LoadError::TooLarge(format!("{} bundles", limits::CATALOG_BUNDLES)));
+        }
+        let (package, name) = (declared.package.clone(), declared.name.clone());
+        match self.check_bundle(declared) {
+            Ok((bundle, content)) => {
+                if let Some(blob) = content {
+                    self.sink.put(&blob)?;
+                }
+                self.keep_bundle(bundle);
+            }
+            Err(cause) => self.withhold(&package, format!("bundle {name}: {cause}")),
+        }
+        self.check_limits()
+    }
+
+    /// Marks a package, or a part of it, as deprecated.
+    pub fn deprecate(&mut self, package: &PackageName, part: Deprecated, message: &str) {
+        let deprecation = (self.file.clone(), message.to_owned());
+        self.draft(package).deprecations.insert(part, deprecation);
+    }
+
+    /// Keeps a package from being served, for a fault that the caller found.
+    pub fn withhold(&mut self, package: &PackageName, cause: impl ToString) {
+        self.draft(package).withheld = true;
+        self.report(Effect::PackageWithheld, Some(package), cause);
+    }
+
+    /// Records a file that the caller could not read.
+    pub fn skip_file(&mut self, file: &str, cause: impl ToString) -> Result<(), LoadError> {
+        self.enter_file(file, 0)?;
+        self.report(Effect::Ignored, None, cause);
+        Ok(())
+    }
+
+    /// Checks every package, and writes the summaries and the index.
+    pub fn finish(self) -> Result<Loaded, LoadError> {
+        let Self { sink, drafts, mut problems, .. } = self;
+        let mut packages = Vec::new();
+        let served = drafts.into_iter().filter_map(|(name, draft)| {
+            let (package, summary) = draft.finish(name, &mut problems)?;
+            packages.push(package);
+            Some(summary)
+        });
+        let summaries = stored::SUMMARIES.write(served);
+        problems.sort();
+        problems.truncate(limits::PROBLEMS);
+        if packages.is_empty() && !problems.is_empty() {
+            return Err(LoadError::NothingServes(problems));
+        }
+        let catalog = Catalog::new(packages, problems, sink.put(&summaries)?);
+        let digest = sink.put(&catalog.to_bytes())?;
+        Ok(Loaded { catalog, digest })
+    }
+
+    /// Attributes what follows to `file`, and counts its size against the limit.
+    pub(crate) fn enter_file(&mut self, file: &str, size: usize) -> Result<(), LoadError> {
+        self.file = file.into();
+        self.bytes += size;
+        self.check_limits()
+    }
+
+    pub(crate) fn check_limits(&self) -> Result<(), LoadError> {
+        if self.bytes > limits::CATALOG_BYTES {
+            return Err(LoadError::TooLarge(limits::mebibytes(limits::CATALOG_BYTES)));
+        }
+        if self.problems.len() > limits::PROBLEMS {
+            let (limit, first) = (limits::PROBLEMS, &self.problems[0]);
+            return Err(LoadError::TooLarge(format!("{limit} problems; the first is {first}")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn report(
+        &mut self,
+        effect: Effect,
+        package: Option<&PackageName>,
+        cause: impl ToString,
+    ) {
+        let (package, file) = (package.cloned(), self.file.to_string());
+        self.problems.push(Problem { effect, package, file, cause: cause.to_string() });
+    }
+
+    /// The file that first declared this channel.
+    pub(crate) fn channel_file(&self, package: &str, channel: &str) -> Option<Arc<str>> {
+        Some(self.drafts.get(package)?.channels.get(channel)?.file.clone())
+    }
+
+    fn draft(&mut self, package: &PackageName) -> &mut Draft {
+        self.drafts.entry(package.clone()).or_insert_with(|| Draft::new(self.file.clone()))
+    }
+
+    /// The bundle, and its content blob if it has no image.
+    fn check_bundle(
+        &mut self,
+        declared: DeclaredBundle,
+    ) -> Result<(DraftBundle, Option<Vec<u8>>), String> {
+        let DeclaredBundle { package, name, image, mut properties, mut manifests, related_images } =
+            declared;
+        if name.is_empty() {
+            return Err("it has no name".into());
+        }
+        let metadata = take(&mut properties, "olm.csv.metadata").pop();
+        for object in take(&mut properties, "olm.bundle.object") {
+            manifests.push(inline_manifest(&object)?);
+        }
+        let csv = manifests.iter().find(|manifest| is_csv(manifest));
+        let description = summary::describe(csv, metadata.as_ref(), &related_images);
+        let icon = csv.and_then(|csv| serde_json::from_value(csv["spec"]["icon"][0].clone()).ok());
+        let mut properties = Properties::new(properties).map_err(|error| error.to_string())?;
+        properties.intern(&mut self.apis);
+        let content = image.is_empty().then(|| content_blob(manifests)).transpose()?;
+        let source = match &content {
+            Some(blob) => BundleSource::Content(Digest::of(blob)),
+            None => BundleSource::Image(image),
+        };
+        let bundle = Bundle::new(&package, &name, properties, source)?;
+        Ok((DraftBundle { file: self.file.clone(), bundle, description, icon }, content))
+    }
+
+    fn keep_bundle(&mut self, draft: DraftBundle) {
+        let (package, name) = (draft.bundle.package.clone(), draft.bundle.name.clone());
+        for requirement in draft.bundle.properties.requires() {
+            if let Requirement::Invalid(_) = requirement {
+                let cause = format!("bundle {name} cannot be installed: it has {requirement}");
+                self.report(Effect::Ignored, Some(&package), cause);
+            }
+        }
+        if let Some(first) = self.draft(&package).bundles.insert(name.clone(), draft) {
+            let cause = format!("bundle {name} is declared twice{}", also_in(&first.file));
+            self.withhold(&package, cause);
+        }
+    }
+}
+
+pub(crate) fn also_in(file: &str) -> String {
+    if file.is_empty() { String::new() } else { format!(", first in {file}") }
+}
+
+fn take(properties: &mut Vec<Property>, kind: &str) -> Vec<Value> {
+    let taken = properties.extract_if(.., |property| property.kind == kind);
+    taken.map(|property| property.value).collect()
+}
+
+fn inline_manifest(object: &Value) -> Result<Value, String> {
+    let invalid = |cause: &dyn std::fmt::Display| format!("invalid olm.bundle.object: {cause}");
+    let data = object["data"].as_str().ok_or_else(|| invalid(&"it has no data"))?;
+    let bytes = BASE64_STANDARD.decode(data.replace('\n', "")).map_err(|error| invalid(&error))?;
+    let first = documents(&bytes).next().ok_or_else(|| invalid(&"it is empty"))?;
+    first.map_err(|error| invalid(&error))
+}
+
+fn content_blob(manifests: Vec<Value>) -> Result<Vec<u8>, String> {
+    if manifests.is_empty() {
+        return Err("it has neither an image nor manifests".into());
+    }
+    let blob = BundleContent::new(manifests).map_err(|error| error.to_string())?.to_bytes();
+    if blob.len() > limits::BUNDLE_BYTES {
+        return Err(InvalidBundle::TooLarge.to_string());
+    }
+    Ok(blob)
+}

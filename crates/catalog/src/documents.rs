@@ -1,0 +1,196 @@
+//! Streams of JSON or YAML documents, as people save them.
+
+use std::borrow::Cow;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+
+use crate::limits;
+
+/// A document that cannot be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct InvalidDocument {
+    line: usize,
+    cause: String,
+}
+
+/// The non-empty documents of a JSON or YAML stream.
+///
+/// Byte order marks, UTF-16 and line endings make no difference. After a bad document, reading
+/// goes on at the next `---`.
+pub fn documents(bytes: &[u8]) -> impl Iterator<Item = Result<Value, InvalidDocument>> + '_ {
+    let (text, failure) = match decode(bytes) {
+        Ok(text) => (text, None),
+        Err(error) => (Cow::default(), Some(Err(error))),
+    };
+    let mut stream = Stream { text, position: 0, section_end: 0, line: 1, in_json: false };
+    let documents = std::iter::from_fn(move || stream.next_document());
+    failure.into_iter().chain(documents).filter(|document| !matches!(document, Ok(Value::Null)))
+}
+
+/// Reads the first YAML document into `T`. A `String` keeps a scalar's spelling, as in `4.10`.
+#[expect(dead_code)]
+pub(crate) fn first_document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InvalidDocument> {
+    let text = decode(bytes)?;
+    let start = blank_prefix(&text);
+    let section = &text[start..start + section_length(&text[start..])];
+    yaml(section).map_err(|error| error.counted_from(1 + newlines(&text.as_bytes()[..start])))
+}
+
+impl InvalidDocument {
+    fn new(line: usize, cause: impl ToString) -> Self {
+        let mut cause = cause.to_string();
+        // The parsers count from the start of the document, which would mislead.
+        cause.truncate(cause.rfind(" at line ").unwrap_or(cause.len()));
+        Self { line: line.max(1), cause }
+    }
+
+    fn too_large() -> Self {
+        let limit = limits::mebibytes(limits::DOCUMENT_BYTES);
+        Self::new(1, format!("the document is larger than the limit of {limit}"))
+    }
+
+    fn counted_from(self, first_line: usize) -> Self {
+        Self { line: self.line + first_line - 1, ..self }
+    }
+}
+
+/// A position in a stream. A section reaches to the next `---` and holds one YAML document or any
+/// number of JSON ones.
+struct Stream<'a> {
+    text: Cow<'a, str>,
+    position: usize,
+    section_end: usize,
+    line: usize,
+    in_json: bool,
+}
+
+impl Stream<'_> {
+    fn next_document(&mut self) -> Option<Result<Value, InvalidDocument>> {
+        self.advance(blank_prefix(&self.text[self.position..]));
+        let rest = self.text.get(self.position..).filter(|rest| !rest.is_empty())?;
+        if self.position >= self.section_end {
+            self.section_end = self.position + section_length(rest);
+            self.in_json = false;
+        }
+        let section = &self.text[self.position..self.section_end];
+        let (document, length) = if self.in_json || section.trim_start().starts_with('{') {
+            match json(section) {
+                Ok((document, length)) => {
+                    self.in_json = true;
+                    (Ok(document), length)
+                }
+                Err(error) if self.in_json => (Err(error), section.len()),
+                // YAML's flow style begins with a brace too.
+                Err(error) => (yaml(section).map_err(|_| error), section.len()),
+            }
+        } else {
+            (yaml(section), section.len())
+        };
+        let document = document.map_err(|error| error.counted_from(self.line));
+        self.advance(length);
+        Some(document)
+    }
+
+    fn advance(&mut self, length: usize) {
+        self.line += newlines(&self.text.as_bytes()[self.position..self.position + length]);
+        self.position += length;
+    }
+}
+
+fn newlines(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|&&byte| byte == b'\n').count()
+}
+
+/// The length of the leading lines without content: blanks, comments, directives and markers.
+fn blank_prefix(text: &str) -> usize {
+    let mut rest = text;
+    loop {
+        let marker = rest.strip_prefix("---").or_else(|| rest.strip_prefix("..."));
+        let content = marker.unwrap_or(rest).trim_start_matches([' ', '\t']);
+        if !(content.is_empty() || content.starts_with(['\n', '#']) || rest.starts_with('%')) {
+            return text.len() - rest.len();
+        }
+        match rest.split_once('\n') {
+            Some((_, next)) => rest = next,
+            None => return text.len(),
+        }
+    }
+}
+
+fn section_length(text: &str) -> usize {
+    let is_marker = |at: &usize| text[at + 4..].chars().next().is_none_or(char::is_whitespace);
+    text.match_indices("\n---").map(|(at, _)| at).find(is_marker).map_or(text.len(), |at| at + 1)
+}
+
+fn json(text: &str) -> Result<(Value, usize), InvalidDocument> {
+    let allowed = &text.as_bytes()[..text.len().min(limits::DOCUMENT_BYTES)];
+    let mut stream = serde_json::Deserializer::from_slice(allowed).into_iter::<Value>();
+    match stream.next() {
+        Some(Ok(document)) if nests_deeper(&document, limits::NESTING) => {
+            let cause = format!("the document nests deeper than the limit of {}", limits::NESTING);
+            Err(InvalidDocument::new(1, cause))
+        }
+        Some(Ok(document)) => Ok((document, stream.byte_offset())),
+        Some(Err(error)) if !error.is_eof() || allowed.len() == text.len() => {
+            Err(InvalidDocument::new(error.line(), error))
+        }
+        _ => Err(InvalidDocument::too_large()),
+    }
+}
+
+fn nests_deeper(value: &Value, levels: usize) -> bool {
+    let deeper = |child| nests_deeper(child, levels - 1);
+    match value {
+        Value::Array(items) => levels == 0 || items.iter().any(deeper),
+        Value::Object(fields) => levels == 0 || fields.values().any(deeper),
+        _ => false,
+    }
+}
+
+fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, InvalidDocument> {
+    if text.len() > limits::DOCUMENT_BYTES {
+        return Err(InvalidDocument::too_large());
+    }
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: limits::NESTING,
+            max_events: 8_000_000,
+            max_nodes: 4_000_000,
+            enforce_alias_anchor_ratio: false,
+        },
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        legacy_octal_numbers: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        InvalidDocument::new(error.location().map_or(1, |at| at.line() as usize), error)
+    })
+}
+
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InvalidDocument> {
+    let not_text = |line| InvalidDocument::new(line, "the file is not UTF-8 text");
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map(Cow::Owned).map_err(|_| not_text(1))
+    };
+    let mut text = match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => Cow::Borrowed(
+            str::from_utf8(bytes)
+                .map_err(|error| not_text(1 + newlines(&bytes[..error.valid_up_to()])))?,
+        ),
+    };
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    if text.contains('\u{feff}') {
+        // Files joined with `cat` keep their marks.
+        text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n").into();
+    }
+    Ok(text)
+}

@@ -1,0 +1,35 @@
+//! The largest input that is accepted. `docs/catalogs.md` lists the same figures.
+
+const MIB: usize = 1 << 20;
+
+/// All the files of one catalog together.
+pub const CATALOG_BYTES: usize = 1024 * MIB;
+/// One file of a catalog.
+pub const FILE_BYTES: usize = 256 * MIB;
+/// The number of files and directories in one catalog.
+pub const CATALOG_FILES: usize = 500_000;
+/// The number of bundles in one catalog.
+pub const CATALOG_BUNDLES: usize = 250_000;
+/// The number of problems at which loading gives up.
+pub const PROBLEMS: usize = 10_000;
+/// One JSON or YAML document.
+pub const DOCUMENT_BYTES: usize = 64 * MIB;
+/// Levels of maps and lists in one document.
+pub const NESTING: usize = 100;
+/// The manifests of one bundle.
+pub const BUNDLE_BYTES: usize = 48 * MIB;
+/// One `olm.constraint` property, as JSON.
+pub const CONSTRAINT_BYTES: usize = 128 * 1024;
+/// The text of one CEL rule.
+pub const CEL_BYTES: usize = 2048;
+/// Operators and opening brackets in one CEL rule.
+pub const CEL_OPERATORS: usize = 128;
+/// Levels of brackets in one CEL rule.
+pub const CEL_NESTING: usize = 12;
+/// Macros such as `exists` inside, or chained to, one another.
+pub const CEL_LOOPS: usize = 2;
+
+/// A limit in bytes, as messages write it.
+pub fn mebibytes(limit: usize) -> String {
+    format!("{} MiB", limit / MIB)
+}
