@@ -9,6 +9,8 @@
 mod cluster;
 mod config;
 mod context;
+mod copies;
+mod groups;
 mod leader;
 mod proxy;
 mod queue;

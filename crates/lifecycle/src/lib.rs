@@ -1,6 +1,8 @@
 //! From what was observed to the next phase and desired objects; CRD safety.
 
+pub mod copy;
 pub mod crd_safety;
+pub mod group;
 pub mod hash;
 pub mod json;
 pub mod labels;

@@ -1,0 +1,14 @@
+//! OperatorGroups: which namespaces they target, which CSVs may be members, and their roles.
+
+mod apis;
+mod membership;
+pub mod roles;
+mod status;
+mod targets;
+#[cfg(test)]
+mod tests;
+
+pub use apis::{Apis, PROVIDED_APIS, claimed_apis, provided_apis};
+pub use membership::{Installation, Reach, Tenancy, Verdict};
+pub use status::{Observed, Problem, next_status};
+pub use targets::{Targets, namespace_label_changes};
