@@ -5,6 +5,8 @@ use std::{collections::BTreeSet, path::PathBuf};
 /// The agent's settings.
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// Where the resolver is, and who this agent is to it.
+    pub resolver: crate::link::Config,
     /// The kubeconfig to use. Without one: `$KUBECONFIG`, `~/.kube/config` or the pod's account.
     pub kubeconfig: Option<PathBuf>,
     /// The namespace whose CatalogSources every namespace may use.
@@ -21,6 +23,7 @@ impl Config {
     /// The default settings.
     pub fn new(data_dir: PathBuf) -> Self {
         Self {
+            resolver: crate::link::Config::default(),
             kubeconfig: None,
             global_catalog_namespace: "olm".to_owned(),
             namespace: None,

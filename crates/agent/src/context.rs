@@ -28,6 +28,7 @@ pub struct Context {
     pub config: Config,
     pub api: Api,
     pub events: Events,
+    pub link: crate::link::Link,
     pub subscriptions: Mirror<Subscription>,
     /// Originals only, without their icon, description and descriptors: patch, never replace.
     pub csvs: Mirror<ClusterServiceVersion>,
@@ -54,6 +55,7 @@ impl Context {
             .filter(Filter::WithoutLabel(labels::COPIED_FROM));
         let accounts = Source::all::<ServiceAccount>().metadata_only();
         let ctx = Self {
+            link: crate::link::Link::default(),
             events: Events::start(&api, tasks),
             subscriptions: Mirror::start(&api, Source::all::<Subscription>(), tasks),
             csvs: Mirror::start(&api, originals.large(), tasks),

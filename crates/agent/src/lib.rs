@@ -12,6 +12,7 @@ mod context;
 mod copies;
 mod groups;
 mod leader;
+pub mod link;
 mod proxy;
 mod queue;
 

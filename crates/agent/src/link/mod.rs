@@ -1,0 +1,230 @@
+//! The stream to the resolver. It knows nothing of Kubernetes: views go in, decisions come out.
+//!
+//! Only the latest view of each namespace is kept, so an outage queues nothing, and every new
+//! stream starts from a snapshot.
+
+mod dial;
+mod downloads;
+mod session;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+pub use dial::{Config, DialError, channel};
+use downloads::Downloads;
+pub use downloads::FetchError;
+use olmfleet_catalog::Digest;
+use olmfleet_plan::{CatalogRef, CatalogState, CopyOperation, Decision, NamespaceView};
+use olmfleet_protocol::v1::{self, agent_message::Kind};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+use tonic::transport::Channel;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What a link needs from the agent that it speaks for.
+pub trait Peer: Sync {
+    /// Opens a connection to the resolver.
+    fn dial(&self) -> impl Future<Output = Result<Channel, DialError>> + Send;
+    /// How the agent introduces itself.
+    fn hello(&self) -> v1::Hello;
+    /// Content that the resolver asks for.
+    fn blob(&self, digest: Digest) -> impl Future<Output = Option<Bytes>> + Send;
+}
+
+/// A decision that answers a namespace's latest view.
+#[derive(Debug, PartialEq)]
+pub struct Answer {
+    /// What the resolver stored it as.
+    pub id: u64,
+    /// What it says.
+    pub decision: Decision,
+}
+
+/// Where a namespace's question stands.
+#[derive(Clone, Debug)]
+pub enum Standing {
+    /// There has been no current answer since then.
+    Asked(Instant),
+    /// This is the answer.
+    Answered(Arc<Answer>),
+}
+
+struct Namespace {
+    view: Arc<NamespaceView>,
+    standing: Standing,
+    /// The last result sent on this stream.
+    acknowledged: Option<(u64, String)>,
+}
+
+#[derive(Default)]
+struct State {
+    namespaces: BTreeMap<String, Namespace>,
+    /// Namespaces whose views the resolver has yet to be sent.
+    unsent: BTreeSet<String>,
+    /// Results and requests that wait for the stream.
+    outbox: Vec<Kind>,
+    downloads: Downloads,
+    connected: bool,
+    last_failure: Option<String>,
+}
+
+type Listener = Box<dyn Fn(&str) + Send + Sync>;
+
+/// One cluster's end of the stream.
+#[derive(Default)]
+pub struct Link {
+    state: Mutex<State>,
+    has_news: Notify,
+    on_answer: OnceLock<Listener>,
+    copies: watch::Sender<BTreeMap<String, Vec<CopyOperation>>>,
+    catalogs: watch::Sender<BTreeMap<CatalogRef, CatalogState>>,
+    allowed_registries: watch::Sender<Option<Vec<String>>>,
+}
+
+impl Link {
+    /// Keeps a stream open for ever. Report every namespace first: the first snapshot says that
+    /// there are no others.
+    pub async fn run(&self, peer: &impl Peer) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let started = Instant::now();
+            let failure = session::run(self, peer).await.to_string();
+            let was_connected = self.disconnected(failure);
+            // A stream that is accepted and at once cut must not be dialled at full speed.
+            if was_connected && started.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + 0.5 * fastrand::f64())).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn disconnected(&self, failure: String) -> bool {
+        let mut state = self.state.lock();
+        state.downloads.abandon();
+        state.outbox.clear();
+        if state.last_failure.as_ref() != Some(&failure) {
+            tracing::warn!(error = failure, "no stream to the resolver; trying again");
+        }
+        state.last_failure = Some(failure);
+        std::mem::take(&mut state.connected)
+    }
+
+    /// Names the function to call with each namespace that gets an answer. The first one stays.
+    pub fn on_answer(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        self.on_answer.get_or_init(|| Box::new(listener));
+    }
+
+    /// Makes `view` the namespace's latest, and says whether it has an answer yet.
+    pub fn report(&self, namespace: &str, view: NamespaceView) -> Standing {
+        let mut state = self.state.lock();
+        let (standing, acknowledged) = match state.namespaces.get_mut(namespace) {
+            Some(known) if *known.view == view => return known.standing.clone(),
+            None if view.is_empty() => return Standing::Asked(Instant::now()),
+            Some(Namespace { standing: asked @ Standing::Asked(_), acknowledged, .. }) => {
+                (asked.clone(), acknowledged.take())
+            }
+            known => (Standing::Asked(Instant::now()), known.and_then(|ns| ns.acknowledged.take())),
+        };
+        let latest = Namespace { view: Arc::new(view), standing: standing.clone(), acknowledged };
+        state.namespaces.insert(namespace.to_owned(), latest);
+        state.unsent.insert(namespace.to_owned());
+        self.has_news.notify_one();
+        standing
+    }
+
+    /// Tells the resolver how applying a decision went, unless it has been told. `error` is empty
+    /// for success.
+    pub fn acknowledge(&self, namespace: &str, id: u64, error: String) {
+        let mut state = self.state.lock();
+        let result = Some((id, error.clone()));
+        let connected = state.connected;
+        let Some(known) = state.namespaces.get_mut(namespace) else { return };
+        if connected && std::mem::replace(&mut known.acknowledged, result.clone()) != result {
+            let namespace = namespace.to_owned();
+            state.outbox.push(Kind::Result(v1::DecisionResult { id, namespace, error }));
+            self.has_news.notify_one();
+        }
+    }
+
+    /// Downloads content from the resolver.
+    pub async fn fetch(&self, digest: Digest) -> Result<Bytes, FetchError> {
+        let arrival = {
+            let mut state = self.state.lock();
+            if !state.connected {
+                return Err(FetchError::ResolverAway);
+            }
+            let (arrival, first) = state.downloads.expect(digest);
+            if first {
+                state
+                    .outbox
+                    .push(Kind::BlobRequest(v1::BlobRequest { digest: digest.to_string() }));
+                self.has_news.notify_one();
+            }
+            arrival
+        };
+        let Ok(outcome) = tokio::time::timeout(FETCH_TIMEOUT, arrival).await else {
+            self.state.lock().downloads.finish(digest, &Err(FetchError::TimedOut));
+            return Err(FetchError::TimedOut);
+        };
+        outcome.unwrap_or(Err(FetchError::ResolverAway))
+    }
+
+    /// Whether a stream is open and the resolver has welcomed it.
+    pub fn is_connected(&self) -> bool {
+        self.state.lock().connected
+    }
+
+    /// Why there is no stream, if there is none.
+    pub fn failure(&self) -> Option<String> {
+        self.state.lock().last_failure.clone()
+    }
+
+    /// The copy operations of each namespace. One that is absent has had no decision yet, or holds
+    /// nothing any more.
+    pub fn copies(&self) -> watch::Receiver<BTreeMap<String, Vec<CopyOperation>>> {
+        self.copies.subscribe()
+    }
+
+    /// The catalogs that the resolver loads for this cluster.
+    pub fn catalogs(&self) -> watch::Receiver<BTreeMap<CatalogRef, CatalogState>> {
+        self.catalogs.subscribe()
+    }
+
+    /// The registries that the resolver fetches from, once it has said.
+    pub fn allowed_registries(&self) -> watch::Receiver<Option<Vec<String>>> {
+        self.allowed_registries.subscribe()
+    }
+
+    /// Takes an answer to `view`, unless the namespace has changed since.
+    fn answered(&self, name: &str, view: &Arc<NamespaceView>, answer: Answer) {
+        let mut state = self.state.lock();
+        let Some(known) = state.namespaces.get_mut(name) else { return };
+        if !Arc::ptr_eq(&known.view, view) {
+            return;
+        }
+        let copies = answer.decision.copies.clone();
+        known.standing = Standing::Answered(Arc::new(answer));
+        if view.is_empty() {
+            state.namespaces.remove(name);
+        }
+        drop(state);
+        self.copies.send_if_modified(|all| match view.is_empty() {
+            true => all.remove(name).is_some(),
+            false => all.insert(name.to_owned(), copies.clone()) != Some(copies),
+        });
+        if let Some(listener) = self.on_answer.get() {
+            listener(name);
+        }
+    }
+}
