@@ -16,7 +16,7 @@ use crate::{
     BlobSink, Bundle, BundleContent, BundleSource, Catalog, ChannelName, DeclaredBundle,
     DeclaredEntry, DeclaredPackage, Deprecated, Digest, Effect, Gvk, InvalidBundle, PackageName,
     Problem, Properties, Property, Requirement, content::is_csv, documents, limits, stored,
-    summary,
+    summary, tree::Tree,
 };
 
 /// Collects packages, channels and bundles in any order. A fault in one package becomes a
@@ -29,6 +29,7 @@ pub struct CatalogBuilder<'a> {
     file: Arc<str>,
     bytes: usize,
     bundles: usize,
+    pub(crate) tree: Tree,
 }
 
 /// A catalog whose blobs, the index included, are all in the sink.
@@ -73,6 +74,7 @@ impl<'a> CatalogBuilder<'a> {
             file: Arc::default(),
             bytes: 0,
             bundles: 0,
+            tree: Tree::new(),
         }
     }
 
@@ -141,7 +143,8 @@ impl<'a> CatalogBuilder<'a> {
     }
 
     /// Checks every package, and writes the summaries and the index.
-    pub fn finish(self) -> Result<Loaded, LoadError> {
+    pub fn finish(mut self) -> Result<Loaded, LoadError> {
+        self.declare_tree()?;
         let Self { sink, drafts, mut problems, .. } = self;
         let mut packages = Vec::new();
         let served = drafts.into_iter().filter_map(|(name, draft)| {

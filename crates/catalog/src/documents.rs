@@ -31,7 +31,6 @@ pub fn documents(bytes: &[u8]) -> impl Iterator<Item = Result<Value, InvalidDocu
 }
 
 /// Reads the first YAML document into `T`. A `String` keeps a scalar's spelling, as in `4.10`.
-#[expect(dead_code)]
 pub(crate) fn first_document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InvalidDocument> {
     let text = decode(bytes)?;
     let start = blank_prefix(&text);

@@ -143,7 +143,7 @@ impl BundleDocument {
     }
 }
 
-fn read<T: DeserializeOwned>(document: Value) -> Result<T, String> {
+pub(crate) fn read<T: DeserializeOwned>(document: Value) -> Result<T, String> {
     serde_json::from_value(document).map_err(|error| match error.to_string() {
         cause if cause.ends_with("expected a string") => cause + "; put the value in quotes",
         cause => cause,

@@ -11,9 +11,12 @@
 
 mod blobs;
 mod builder;
+mod bundle_directory;
 mod cel;
 mod channel;
+mod config_map;
 mod content;
+mod csv;
 mod declared;
 mod digest;
 mod documents;
@@ -29,10 +32,12 @@ mod requirement;
 mod stored;
 mod summary;
 mod text;
+mod tree;
 mod version;
 
 pub use blobs::{BlobSink, DiscardBlobs, MemoryBlobs};
 pub use builder::{CatalogBuilder, LoadError, Loaded};
+pub use bundle_directory::BundleDirectory;
 pub use cel::CelRule;
 pub use channel::{Channel, Entry};
 pub use content::{BundleContent, InvalidBundle};

@@ -1,6 +1,7 @@
 //! Fetching catalogs and bundles: OCI images, directories, ConfigMaps and `api.Registry` servers.
 
 mod blobs;
+pub mod directory;
 #[allow(dead_code)]
 mod limits;
 #[expect(dead_code, reason = "catalog images are read next")]

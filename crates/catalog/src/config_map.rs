@@ -1,0 +1,132 @@
+//! Catalogs kept in a ConfigMap, as three YAML lists.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    CatalogBuilder, ChannelName, DeclaredBundle, DeclaredPackage, Effect, LoadError, PackageName,
+    csv, documents, file_based::read, summary::items,
+};
+
+const CRDS: &str = "customResourceDefinitions";
+const CSVS: &str = "clusterServiceVersions";
+const PACKAGES: &str = "packages";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PackageItem {
+    default_channel: Option<ChannelName>,
+    channels: Vec<ChannelItem>,
+}
+
+#[derive(Deserialize)]
+struct ChannelItem {
+    name: ChannelName,
+    #[serde(rename = "currentCSV")]
+    head: String,
+}
+
+/// The listed manifests by name. A CRD is looked at only if some CSV owns it.
+struct Manifests {
+    csvs: HashMap<String, Value>,
+    crds: HashMap<String, Value>,
+}
+
+impl CatalogBuilder<'_> {
+    /// Adds the `data` of a ConfigMap catalog. Problems name the key in place of a file.
+    pub fn add_config_map(&mut self, data: &BTreeMap<String, String>) -> Result<(), LoadError> {
+        let by_name = |list: Vec<Value>| list.into_iter().map(|it| (csv::name(&it).into(), it));
+        let manifests = Manifests {
+            crds: by_name(self.list(data, CRDS)?).collect(),
+            csvs: by_name(self.list(data, CSVS)?).collect(),
+        };
+        for item in self.list(data, PACKAGES)? {
+            let Some(name) = item["packageName"].as_str().map(PackageName::from) else {
+                self.report(Effect::Ignored, None, "an item has no packageName");
+                continue;
+            };
+            match read(item) {
+                Ok(package) => self.add_listed_package(name, package, &manifests)?,
+                Err(cause) => self.withhold(&name, cause),
+            }
+        }
+        Ok(())
+    }
+
+    fn list(
+        &mut self,
+        data: &BTreeMap<String, String>,
+        key: &str,
+    ) -> Result<Vec<Value>, LoadError> {
+        let text = data.get(key).map_or("", String::as_str);
+        self.enter_file(key, text.len())?;
+        if !data.contains_key(key) && key != CRDS {
+            self.report(Effect::Ignored, None, "the ConfigMap has no such key");
+        }
+        let mut list = Vec::new();
+        for document in documents(text.as_bytes()) {
+            match document {
+                Ok(Value::Array(items)) => list.extend(items),
+                Ok(_) => self.report(Effect::Ignored, None, "it must be a YAML list"),
+                Err(error) => self.report(Effect::Ignored, None, error),
+            }
+        }
+        Ok(list)
+    }
+
+    /// A channel is the walk along `spec.replaces` from its head.
+    fn add_listed_package(
+        &mut self,
+        name: PackageName,
+        package: PackageItem,
+        manifests: &Manifests,
+    ) -> Result<(), LoadError> {
+        for ChannelItem { name: channel, head } in package.channels {
+            let mut next = manifests.csvs.get(&head);
+            if next.is_none() {
+                self.withhold(&name, format!("the currentCSV {head} is not in {CSVS}"));
+            }
+            let mut seen = HashSet::new();
+            while let Some(csv) = next.filter(|csv| seen.insert(csv::name(csv))) {
+                let entry = csv::entry(csv);
+                if !self.has_bundle(name.as_str(), entry.name.as_str()) {
+                    match manifests.bundle(&name, csv) {
+                        Ok(bundle) => self.add_bundle(bundle)?,
+                        Err(cause) => {
+                            self.withhold(&name, format!("bundle {}: {cause}", entry.name))
+                        }
+                    }
+                }
+                next = manifests.csvs.get(entry.replaces.as_str());
+                self.add_entries(&name, &channel, [entry]);
+            }
+        }
+        let default_channel = package.default_channel.unwrap_or_default();
+        self.add_package(DeclaredPackage { name, default_channel, icon: None });
+        self.check_limits()
+    }
+}
+
+impl Manifests {
+    fn bundle(&self, package: &PackageName, csv: &Value) -> Result<DeclaredBundle, String> {
+        let mut manifests =
+            vec![typed(csv, "operators.coreos.com/v1alpha1", "ClusterServiceVersion")];
+        for owned in items(&csv["spec"]["customresourcedefinitions"]["owned"]) {
+            let name = csv::text(&owned["name"]);
+            let crd =
+                self.crds.get(name).ok_or_else(|| format!("it owns {name}, not in {CRDS}"))?;
+            manifests.push(typed(crd, "apiextensions.k8s.io/v1", "CustomResourceDefinition"));
+        }
+        csv::bundle(package, manifests)
+    }
+}
+
+/// The list that a manifest is in tells its kind, so authors and generators leave that out.
+fn typed(manifest: &Value, api_version: &str, kind: &str) -> Value {
+    let mut fields = manifest.as_object().cloned().unwrap_or_default();
+    fields.entry("apiVersion").or_insert(api_version.into());
+    fields.entry("kind").or_insert(kind.into());
+    fields.into()
+}

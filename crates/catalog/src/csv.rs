@@ -1,0 +1,77 @@
+//! What a ClusterServiceVersion and its manifests say about their bundle.
+
+use serde_json::Value;
+
+use crate::{
+    BundleName, DeclaredBundle, DeclaredEntry, Gvk, PackageName, Property, Version, summary::items,
+};
+
+/// The text of a JSON value; empty if it is anything else.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn name(manifest: &Value) -> &str {
+    text(&manifest["metadata"]["name"])
+}
+
+pub(crate) fn version(csv: &Value) -> Result<Version, String> {
+    match &csv["spec"]["version"] {
+        Value::String(version) => Version::parse_tolerant(version).map_err(|it| it.to_string()),
+        Value::Null => Err("its ClusterServiceVersion has no spec.version".into()),
+        other => Err(format!("spec.version is {other}, not text; put the value in quotes")),
+    }
+}
+
+/// The edges that the CSV declares.
+pub(crate) fn entry(csv: &Value) -> DeclaredEntry {
+    DeclaredEntry {
+        name: name(csv).into(),
+        replaces: text(&csv["spec"]["replaces"]).into(),
+        skips: items(&csv["spec"]["skips"]).iter().map(text).map(BundleName::from).collect(),
+        skip_range: text(&csv["metadata"]["annotations"]["olm.skipRange"]).into(),
+    }
+}
+
+/// An inline bundle with the properties that its manifests imply. The CSV comes first.
+pub(crate) fn bundle(
+    package: &PackageName,
+    manifests: Vec<Value>,
+) -> Result<DeclaredBundle, String> {
+    let csv = manifests.first().unwrap_or(&Value::Null);
+    let (crds, services) =
+        (&csv["spec"]["customresourcedefinitions"], &csv["spec"]["apiservicedefinitions"]);
+    let shipped = manifests.iter().filter(|it| it["kind"] == "CustomResourceDefinition");
+    let provided = shipped.flat_map(crd_apis).chain(items(&services["owned"]).iter().map(api));
+    let required = items(&crds["required"]).iter().chain(items(&services["required"])).map(api);
+
+    let mut properties = vec![Property::package(package.as_str(), &version(csv)?)];
+    properties.extend(provided.map(|gvk| Property::gvk(&gvk)));
+    properties.extend(required.map(|gvk| Property::required_gvk(&gvk)));
+    properties.extend(annotated_properties(csv)?);
+    let (package, name) = (package.clone(), name(csv).into());
+    Ok(DeclaredBundle { package, name, properties, manifests, ..DeclaredBundle::default() })
+}
+
+fn annotated_properties(csv: &Value) -> Result<Vec<Property>, String> {
+    match text(&csv["metadata"]["annotations"]["olm.properties"]).trim() {
+        "" => Ok(Vec::new()),
+        list => serde_json::from_str(list)
+            .map_err(|error| format!("invalid olm.properties annotation: {error}")),
+    }
+}
+
+/// Every version of a CRD, including the lone `spec.version` of `v1beta1` ones.
+fn crd_apis(crd: &Value) -> impl Iterator<Item = Gvk> {
+    let spec = &crd["spec"];
+    let versions = items(&spec["versions"]).iter().map(|it| &it["name"]).chain([&spec["version"]]);
+    let gvk = |version| Gvk::new(text(&spec["group"]), version, text(&spec["names"]["kind"]));
+    versions.filter_map(Value::as_str).map(gvk)
+}
+
+/// An APIService description has a group; a CRD description has it in its name.
+fn api(description: &Value) -> Gvk {
+    let in_name = text(&description["name"]).split_once('.').unwrap_or_default().1;
+    let group = description["group"].as_str().unwrap_or(in_name);
+    Gvk::new(group, text(&description["version"]), text(&description["kind"]))
+}
