@@ -1,1 +1,41 @@
 //! Choosing bundles, and explaining why not.
+//!
+//! [`solve`] answers one namespace's [`Problem`]. It does no I/O, and equal problems get equal
+//! answers whatever the order of their lists.
+//!
+//! ```text
+//! offer, pin   a request to the bundles that could serve it, best first
+//! goal         what each request and installed CSV demands of the selection
+//! graph        bundles to their requirements, and those to their candidates, on demand
+//! search       breadth first, the first candidate that fits
+//! rules, sat   only if that meets a dead end: what fits is then decided exactly
+//! explain      a minimal set of rules as facts
+//! answer       the selection as picks and outcomes
+//! wording      failures and held-back upgrades as text
+//! ```
+
+mod answer;
+mod conflict;
+mod explain;
+mod failure;
+mod goal;
+mod graph;
+mod offer;
+mod pin;
+mod problem;
+mod rules;
+mod sat;
+mod search;
+mod solution;
+mod solver;
+#[cfg(test)]
+mod tests;
+mod wording;
+
+pub use conflict::{BundleRef, Conflict, Fact};
+pub use failure::{Cause, Failure, Held, HeldBack};
+pub use offer::upgrade_path;
+pub use pin::PIN_ANNOTATION;
+pub use problem::{CatalogId, Installed, Problem, Request, Source, Want};
+pub use solution::{Outcome, Pick, Reason, Solution};
+pub use solver::{TIME_LIMIT, solve};

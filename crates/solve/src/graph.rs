@@ -1,0 +1,282 @@
+//! The part of the catalogs that a problem touches, built as the search asks for it.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::Index;
+use std::ptr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use olmfleet_catalog::{
+    BundleName, Catalog, Entry, Gvk, Package, PackageName, Properties, Requirement, Version,
+};
+
+use crate::offer::Listed;
+use crate::problem::sorted_by;
+use crate::search::Stop;
+use crate::{BundleRef, CatalogId, Problem, Request, Source, Want};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NeedId(usize);
+
+/// An installed CSV or a channel entry.
+pub struct Node<'a> {
+    pub name: &'a BundleName,
+    pub version: &'a Version,
+    pub package: Option<&'a PackageName>,
+    /// `None` if it is installed.
+    pub listed: Option<Listed<'a>>,
+    properties: &'a Properties,
+    /// The Subscription that stands on it, if it is installed.
+    subscription: Option<&'a Request>,
+}
+
+/// A requirement, as the bundles of one catalog have it.
+pub struct Need<'a> {
+    pub requirement: &'a Requirement,
+    /// The installed CSVs that meet it.
+    pub installed: Vec<NodeId>,
+    home: Option<&'a CatalogId>,
+    candidates: Option<Rc<[NodeId]>>,
+}
+
+/// What only one operator in a namespace can have.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Claim<'a> {
+    Package(&'a PackageName),
+    Api(&'a Gvk),
+}
+
+pub struct Graph<'a> {
+    pub problem: &'a Problem,
+    pub deadline: Instant,
+    /// The installed CSVs come first, by name.
+    nodes: Vec<Node<'a>>,
+    needs: Vec<Need<'a>>,
+    /// Two catalogs may share their content, so an entry alone does not identify a node.
+    node_ids: HashMap<(*const Source, *const Entry), NodeId>,
+    need_ids: HashMap<(&'a Requirement, Option<&'a CatalogId>), NeedId>,
+    /// What pins and rollbacks ask for meets requirements even if its channel skips it.
+    insisted: Vec<NodeId>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(problem: &'a Problem, deadline: Instant) -> Self {
+        let installed =
+            sorted_by(&problem.installed, |csv| &csv.name).into_iter().map(|csv| Node {
+                name: &csv.name,
+                version: &csv.version,
+                package: csv.properties.package(),
+                listed: None,
+                properties: &csv.properties,
+                subscription: None,
+            });
+        Self {
+            problem,
+            deadline,
+            nodes: installed.collect(),
+            needs: Vec::new(),
+            node_ids: HashMap::new(),
+            need_ids: HashMap::new(),
+            insisted: Vec::new(),
+        }
+    }
+
+    pub fn installed(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.problem.installed.len()).map(NodeId)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
+    pub fn node(&self, index: usize) -> Option<NodeId> {
+        (index < self.nodes.len()).then_some(NodeId(index))
+    }
+
+    /// Ties a request to the installed CSV that it stands on.
+    pub fn adopt(&mut self, request: &'a Request) -> Option<NodeId> {
+        let name = request.want.installed()?;
+        let id = self.installed().find(|&id| self[id].name == name)?;
+        let node = &mut self.nodes[id.0];
+        node.subscription.get_or_insert(request);
+        node.package.get_or_insert(&request.package);
+        Some(id)
+    }
+
+    /// The nodes of the entries that a request may take.
+    pub fn options(&mut self, request: &Request, entries: Vec<Listed<'a>>) -> Vec<NodeId> {
+        let options: Vec<_> = entries.into_iter().map(|listed| self.add(listed)).collect();
+        if request.pin.is_some() || matches!(request.want, Want::Exactly { .. }) {
+            self.insisted.extend(&options);
+        }
+        options
+    }
+
+    /// A node's requirements, without those that are met from outside the namespace.
+    pub fn needs(&mut self, id: NodeId) -> Vec<NeedId> {
+        let (node, external) = (&self[id], &self.problem.external);
+        let home = node.listed.map(|l| &l.source.id).or(node.subscription.map(|r| &r.catalog));
+        let open = |r: &&Requirement| !external.iter().any(|csv| r.matches(&csv.properties));
+        node.requirements().filter(open).map(|requirement| self.need(requirement, home)).collect()
+    }
+
+    /// All that meets a need, best first.
+    pub fn candidates(&mut self, id: NeedId) -> Result<Rc<[NodeId]>, Stop> {
+        let Need { requirement, home, ref installed, ref candidates } = self[id];
+        if let Some(known) = candidates {
+            return Ok(known.clone());
+        }
+        let mut candidates = installed.clone();
+        let namespace = &self.problem.namespace;
+        let preference = |s: &'a Source| {
+            (
+                Some(&s.id) != home,
+                Reverse(s.priority),
+                s.id.namespace != *namespace,
+                &s.id.name,
+                &s.id,
+            )
+        };
+        for source in sorted_by(&self.problem.catalogs, preference) {
+            let matches = self.matches(source, requirement)?;
+            candidates.extend(matches.into_iter().map(|listed| self.add(listed)));
+        }
+        for &node in &self.insisted {
+            if self[node].meets(requirement) && !candidates.contains(&node) {
+                candidates.push(node);
+            }
+        }
+        Ok(self.needs[id.0].candidates.insert(candidates.into()).clone())
+    }
+
+    /// Default channels first, then by package, channel and the channel's own order.
+    fn matches(&self, source: &'a Source, test: &Requirement) -> Result<Vec<Listed<'a>>, Stop> {
+        let packages = suspects(&source.catalog, test);
+        let defaults = packages.iter().map(|package| package.default_channel());
+        let others = packages.iter().flat_map(|package| &package.channels()[1..]);
+        let mut matches = Vec::new();
+        for channel in defaults.chain(others) {
+            for entry in channel.ordered() {
+                // One CEL rule over a large catalog can take longer than all the rest.
+                if Instant::now() >= self.deadline {
+                    return Err(Stop::TimedOut);
+                }
+                if test.matches(&entry.bundle.properties) {
+                    matches.push(Listed { source, channel, entry });
+                }
+            }
+        }
+        Ok(matches)
+    }
+
+    fn need(&mut self, requirement: &'a Requirement, home: Option<&'a CatalogId>) -> NeedId {
+        let new = NeedId(self.needs.len());
+        let id = *self.need_ids.entry((requirement, home)).or_insert(new);
+        if id == new {
+            let installed = self.installed().filter(|&csv| self[csv].meets(requirement)).collect();
+            self.needs.push(Need { requirement, installed, home, candidates: None });
+        }
+        id
+    }
+
+    fn add(&mut self, listed: Listed<'a>) -> NodeId {
+        let identity = (ptr::from_ref(listed.source), ptr::from_ref(listed.entry));
+        *self.node_ids.entry(identity).or_insert_with(|| {
+            let bundle = &listed.entry.bundle;
+            self.nodes.push(Node {
+                name: &bundle.name,
+                version: &bundle.version,
+                package: Some(&bundle.package),
+                listed: Some(listed),
+                properties: &bundle.properties,
+                subscription: None,
+            });
+            NodeId(self.nodes.len() - 1)
+        })
+    }
+}
+
+/// The packages, by name, outside which nothing passes the test.
+fn suspects<'a>(catalog: &'a Catalog, test: &Requirement) -> Vec<&'a Package> {
+    let everything = || catalog.packages().collect();
+    match test {
+        Requirement::Package { name, .. } => catalog.package(name.as_str()).into_iter().collect(),
+        Requirement::Gvk(api) => catalog.providers(api).collect(),
+        Requirement::All(tests) => {
+            let narrowest = tests.iter().map(|test| suspects(catalog, test)).min_by_key(Vec::len);
+            narrowest.unwrap_or_else(everything)
+        }
+        Requirement::Any(tests) => {
+            let mut packages: Vec<_> = tests.iter().flat_map(|t| suspects(catalog, t)).collect();
+            packages.sort_by_key(|package| &package.name);
+            packages.dedup_by_key(|package| &package.name);
+            packages
+        }
+        Requirement::Invalid(_) => Vec::new(),
+        Requirement::Label(_) | Requirement::Not(_) | Requirement::Cel(_) => everything(),
+    }
+}
+
+impl<'a> Node<'a> {
+    pub fn is_installed(&self) -> bool {
+        self.listed.is_none()
+    }
+
+    pub fn is_deprecated(&self) -> bool {
+        self.properties.is_deprecated()
+    }
+
+    pub fn requirements(&self) -> impl Iterator<Item = &'a Requirement> + use<'a> {
+        self.properties.requires().iter()
+    }
+
+    pub fn meets(&self, requirement: &Requirement) -> bool {
+        requirement.matches(self.properties)
+    }
+
+    /// An installed CSV also claims its Subscription's package, so that an upgrade excludes it.
+    pub fn claims(&self) -> impl Iterator<Item = Claim<'a>> + use<'a> {
+        let packages = self.package.into_iter().chain(self.subscription.map(|r| &r.package));
+        packages.map(Claim::Package).chain(self.properties.provides().iter().map(Claim::Api))
+    }
+
+    pub fn shares_an_api_with(&self, other: &Self) -> bool {
+        let theirs = other.properties.provides();
+        self.properties.provides().iter().any(|api| theirs.binary_search(api).is_ok())
+    }
+
+    pub fn reference(&self) -> BundleRef {
+        BundleRef {
+            name: self.name.clone(),
+            package: self.package.cloned(),
+            version: self.version.clone(),
+            entry: self.listed.map(|l| (l.source.id.clone(), l.channel.name.clone())),
+        }
+    }
+}
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+impl<'a> Index<NodeId> for Graph<'a> {
+    type Output = Node<'a>;
+
+    fn index(&self, id: NodeId) -> &Node<'a> {
+        &self.nodes[id.0]
+    }
+}
+
+impl<'a> Index<NeedId> for Graph<'a> {
+    type Output = Need<'a>;
+
+    fn index(&self, id: NeedId) -> &Need<'a> {
+        &self.needs[id.0]
+    }
+}

@@ -1,0 +1,103 @@
+//! Version pins: go to the best match along real edges, never backwards, and stay there.
+
+use std::cmp::Reverse;
+
+use olmfleet_catalog::{Channel, VersionRange};
+
+use crate::failure::ascending;
+use crate::offer::{Listed, Offer, Origin, Shelf};
+use crate::{Cause, Held};
+
+/// The annotation of a Subscription that holds its pin: a version or a range.
+pub const PIN_ANNOTATION: &str = "olmfleet.io/version";
+
+/// The entries that match, best first. Skipped ones count only if no other matches.
+pub fn matches<'a>(shelf: &Shelf<'a>, pin: &VersionRange) -> Result<Vec<Listed<'a>>, Cause> {
+    let pinned = |listed: &Listed| pin.contains(listed.version());
+    let mut matches: Vec<_> = shelf.ordered().filter(pinned).collect();
+    if matches.is_empty() {
+        matches.extend(shelf.entries().filter(pinned));
+        matches.sort_by_key(|listed| Reverse(listed.version()));
+    }
+    if !matches.is_empty() {
+        return Ok(matches);
+    }
+    let has_match = |c: &&Channel| c.entries().iter().any(|e| pin.contains(&e.bundle.version));
+    let elsewhere = shelf.package.channels().iter().filter(has_match);
+    Err(Cause::PinMatchesNothing {
+        available: ascending(shelf.entries().map(|listed| listed.version())),
+        elsewhere: elsewhere.map(|channel| channel.name.clone()).collect(),
+    })
+}
+
+/// The next hops towards the pin. It fails if `from` is outside the pin and cannot get there.
+pub fn upgrades<'a>(
+    shelf: &Shelf<'a>,
+    pin: &VersionRange,
+    from: Origin,
+) -> Result<Offer<'a>, Cause> {
+    let inside = pin.contains(from.version);
+    let mut targets = match matches(shelf, pin) {
+        Err(cause) if !inside => return Err(cause),
+        targets => targets.unwrap_or_default(),
+    };
+    targets.retain(|target| target.version() >= from.version);
+    let mut hops = first_hops(from, &targets, shelf.ordered());
+    if hops.is_empty() && !inside {
+        hops = first_hops(from, &targets, shelf.entries());
+    }
+    if !hops.is_empty() {
+        Ok(Offer::Entries(hops))
+    } else if inside {
+        let stranded = targets.iter().any(|target| target.version() > from.version);
+        Ok(shelf.held_back(from, if stranded { Held::NoEdge } else { Held::Pin }))
+    } else if targets.is_empty() {
+        Err(Cause::PinBelow { from: from.name.clone() })
+    } else {
+        let reachable = ascending(reachable(shelf, from).iter().map(Listed::version));
+        Err(Cause::PinUnreachable { from: from.name.clone(), reachable })
+    }
+}
+
+fn leads(from: Origin, to: &Listed) -> bool {
+    to.version() >= from.version && to.upgrades(from)
+}
+
+/// The upgrades of `from` that lead to a target by way of `stops`: to the best target first, and
+/// in the fewest hops.
+fn first_hops<'a>(
+    from: Origin,
+    targets: &[Listed<'a>],
+    stops: impl Iterator<Item = Listed<'a>>,
+) -> Vec<Listed<'a>> {
+    let mut unseen: Vec<_> = stops.filter(|stop| stop.version() >= from.version).collect();
+    let mut seen: Vec<Listed> = Vec::new();
+    for target in targets {
+        let is_target = |listed: &Listed| std::ptr::eq(listed.entry, target.entry);
+        if !seen.iter().any(is_target) {
+            unseen.retain(|stop| !is_target(stop));
+            seen.extend(flood(vec![*target], &mut unseen, |to, stop| leads(stop.origin(), to)));
+        }
+    }
+    seen.retain(|hop| leads(from, hop));
+    seen
+}
+
+fn reachable<'a>(shelf: &Shelf<'a>, from: Origin) -> Vec<Listed<'a>> {
+    let (next, mut unseen) = shelf.entries().partition(|to| leads(from, to));
+    flood(next, &mut unseen, |at, to| leads(at.origin(), to))
+}
+
+/// Moves to `seen`, breadth first, all of `unseen` that is linked to it.
+fn flood<'a>(
+    mut seen: Vec<Listed<'a>>,
+    unseen: &mut Vec<Listed<'a>>,
+    linked: impl Fn(&Listed, &Listed) -> bool,
+) -> Vec<Listed<'a>> {
+    let mut next = 0;
+    while let Some(&at) = seen.get(next) {
+        next += 1;
+        seen.extend(unseen.extract_if(.., |other| linked(&at, other)));
+    }
+    seen
+}

@@ -1,0 +1,154 @@
+//! The question: what one namespace has, sees and wants.
+
+use std::fmt;
+use std::sync::Arc;
+
+use olmfleet_catalog::{
+    BundleName, Catalog, ChannelName, Digest, PackageName, Properties, Version, VersionRange,
+};
+use serde::{Deserialize, Serialize};
+
+/// One namespace's Subscriptions, with all that bears on them. The order of lists is irrelevant.
+#[derive(Clone, Default)]
+pub struct Problem {
+    /// Only used to prefer the namespace's own catalogs to global ones.
+    pub namespace: String,
+    /// The catalogs that the namespace may use.
+    pub catalogs: Vec<Source>,
+    /// The namespace's CSVs, without copies and without those that are being replaced.
+    pub installed: Vec<Installed>,
+    /// Operators that serve the namespace from outside. What they satisfy is not installed again.
+    pub external: Vec<Installed>,
+    /// One per Subscription.
+    pub requests: Vec<Request>,
+}
+
+/// The name of a CatalogSource.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CatalogId {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// A visible catalog.
+#[derive(Clone)]
+pub struct Source {
+    /// The name that requests use for it.
+    pub id: CatalogId,
+    /// Dependencies come from higher priorities first.
+    pub priority: i64,
+    /// Stands for the content in [`Problem::key`].
+    pub digest: Digest,
+    /// The content.
+    pub catalog: Arc<Catalog>,
+}
+
+/// A ClusterServiceVersion that exists.
+#[derive(Debug, Clone, Serialize)]
+pub struct Installed {
+    /// Its name.
+    pub name: BundleName,
+    /// Its `spec.version`, which a `skipRange` is tested against.
+    pub version: Version,
+    /// What it provides and requires.
+    pub properties: Properties,
+}
+
+/// A Subscription.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Request {
+    /// Its name, unique in the problem.
+    pub name: String,
+    /// The only catalog that its bundle may come from.
+    pub catalog: CatalogId,
+    /// The package.
+    pub package: PackageName,
+    /// `None` means every channel, the default one first.
+    pub channel: Option<ChannelName>,
+    /// The versions to go to and stay at. [`Want::Exactly`] overrides it.
+    pub pin: Option<VersionRange>,
+    /// What should happen next.
+    pub want: Want,
+}
+
+/// What a Subscription asks of this solve.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub enum Want {
+    /// Install the best bundle.
+    Fresh {
+        /// Install this one, even if it is skipped.
+        starting_csv: Option<BundleName>,
+    },
+    /// Take one hop towards the head of the channel, if there is one.
+    Upgrade {
+        /// One of [`Problem::installed`]; if it is not among them, this is a fresh install.
+        installed: BundleName,
+    },
+    /// Do not move now. Missing dependencies are still picked.
+    Hold {
+        /// One of [`Problem::installed`].
+        installed: BundleName,
+    },
+    /// Reinstall or roll back to a bundle of the package, whatever the channel and its edges.
+    Exactly {
+        /// The bundle to install.
+        bundle: BundleName,
+        /// The installed CSV that it takes the place of.
+        replacing: Option<BundleName>,
+    },
+}
+
+impl Problem {
+    /// The visible catalog of that name.
+    pub fn source(&self, id: &CatalogId) -> Option<&Source> {
+        self.catalogs.iter().find(|source| source.id == *id)
+    }
+
+    /// A key under which to remember the solution within one process. Namespaces that ask the
+    /// same of the same global catalogs share it.
+    pub fn key(&self) -> Digest {
+        let catalogs = sorted_by(&self.catalogs, |source| &source.id).into_iter();
+        let catalogs: Vec<_> = catalogs
+            .map(|s| (&s.id, s.id.namespace == self.namespace, s.priority, s.digest))
+            .collect();
+        let canonical = (
+            catalogs,
+            sorted_by(&self.installed, |csv| &csv.name),
+            sorted_by(&self.external, |csv| &csv.name),
+            sorted_by(&self.requests, |request| &request.name),
+        );
+        Digest::of(serde_json::to_vec(&canonical).expect("every map key is a string"))
+    }
+}
+
+impl CatalogId {
+    /// Names a CatalogSource.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for CatalogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Want {
+    /// The installed CSV that the Subscription stands on.
+    pub(crate) fn installed(&self) -> Option<&BundleName> {
+        match self {
+            Self::Fresh { .. } => None,
+            Self::Upgrade { installed } | Self::Hold { installed } => Some(installed),
+            Self::Exactly { replacing, .. } => replacing.as_ref(),
+        }
+    }
+}
+
+pub(crate) fn sorted_by<'a, T, K: Ord>(items: &'a [T], key: impl Fn(&'a T) -> K) -> Vec<&'a T> {
+    let mut sorted: Vec<&T> = items.iter().collect();
+    sorted.sort_by_key(|item| key(item));
+    sorted
+}

@@ -1,0 +1,145 @@
+//! A conflict as one line per fact, and advice drawn from the facts.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+
+use olmfleet_catalog::{Requirement, Version};
+
+use super::phrases::{bundles, list, requirement, versions};
+use crate::{BundleRef, Conflict, Fact, Request};
+
+/// Further facts of one kind are only counted. The first ones concern the preferred bundles.
+const LINES_PER_KIND: usize = 3;
+
+pub fn reasons(request: &Request, conflict: &Conflict) -> Vec<String> {
+    let mut shown: Vec<&Fact> = Vec::new();
+    for fact in &conflict.facts {
+        let alike = shown.iter().filter(|other| discriminant(**other) == discriminant(fact));
+        if alike.count() < LINES_PER_KIND {
+            shown.push(fact);
+        }
+    }
+    let mut lines: Vec<String> = shown.iter().map(|fact| line(request, fact)).collect();
+    if let omitted @ 1.. = conflict.facts.len() - shown.len() {
+        lines.push(format!("and {omitted} more like these"));
+    }
+    lines
+}
+
+fn line(request: &Request, fact: &Fact) -> String {
+    match fact {
+        Fact::Requested { subscription, options } => {
+            let place = options.first().and_then(|option| option.entry.as_ref());
+            let source = place.map(|(catalog, _)| format!(" from catalog {catalog}"));
+            let pin = request.pin.as_ref().filter(|_| *subscription == request.name);
+            let pin = pin.map(|pin| format!(", for its pin {:?}", pin.as_str()));
+            let (source, pin) = (source.unwrap_or_default(), pin.unwrap_or_default());
+            format!("subscription {subscription} requires {}{source}{pin}", one_of(options))
+        }
+        Fact::Installed { csv, subscription: None, .. } => format!(
+            "clusterserviceversion {} exists and is not referenced by a subscription",
+            csv.name
+        ),
+        Fact::Installed { csv, subscription: Some(name), upgrades } => match &upgrades[..] {
+            [] => format!("subscription {name} exists and stays at {}", csv.name),
+            _ => format!(
+                "subscription {name} exists and stays at {} or moves to {}",
+                csv.name,
+                bundles(upgrades)
+            ),
+        },
+        Fact::Requires { bundles, requirement, candidates, other_versions } => {
+            requires(bundles, requirement, candidates, other_versions)
+        }
+        Fact::OnePerPackage { package, bundles: all } => {
+            format!("{} originate from package {package}; only one can be installed", bundles(all))
+        }
+        Fact::OneProvider { api, bundles: all } => {
+            format!("{} provide {api}; only one can be installed", bundles(all))
+        }
+        Fact::RuledOut { subscription, bundles: all } => {
+            format!("subscription {subscription} exists and does not allow {}", bundles(all))
+        }
+        Fact::Deprecated { bundles } => with_others(bundles, "is deprecated", "so is"),
+    }
+}
+
+fn one_of(options: &[BundleRef]) -> String {
+    match options {
+        [first, rest @ ..] if rest.iter().any(|other| other.name != first.name) => {
+            format!("at least one of {}", bundles(options))
+        }
+        _ => bundles(options),
+    }
+}
+
+fn requires(
+    requiring: &[BundleRef],
+    test: &Requirement,
+    candidates: &[BundleRef],
+    other_versions: &[Version],
+) -> String {
+    let needs = format!("requires an operator {}", requirement(test));
+    let supply = match (candidates, other_versions) {
+        ([], []) => "no visible catalog has one".to_owned(),
+        ([], others) => format!("the visible catalogs have only {}", versions(others)),
+        _ => format!("that means {}", one_of(candidates)),
+    };
+    format!("{}; {supply}", with_others(requiring, &needs, "so does"))
+}
+
+/// Says something of the first bundle by name, as OLM does, and folds the others.
+fn with_others(all: &[BundleRef], predicate: &str, likewise: &str) -> String {
+    let Some(first) = all.first() else { return String::new() };
+    let others: Vec<_> = all.iter().filter(|other| other.name != first.name).cloned().collect();
+    match &others[..] {
+        [] => format!("bundle {} {predicate}", first.name),
+        _ => format!("bundle {} {predicate} ({likewise} {})", first.name, bundles(&others)),
+    }
+}
+
+pub fn advice(request: &Request, conflict: &Conflict) -> String {
+    let mut rivals = BTreeSet::new();
+    let mut remedies = BTreeSet::new();
+    for fact in &conflict.facts {
+        match fact {
+            Fact::Requested { subscription, .. }
+            | Fact::RuledOut { subscription, .. }
+            | Fact::Installed { subscription: Some(subscription), .. } => {
+                rivals.extend((*subscription != request.name).then_some(subscription));
+            }
+            Fact::Installed { csv, .. } => drop(remedies.insert(unreferenced(request, csv))),
+            Fact::Requires { requirement: Requirement::Invalid(_), .. } => {
+                remedies.insert("have the bundle's properties corrected in the catalog".into());
+            }
+            Fact::Requires { requirement, candidates, .. } if candidates.is_empty() => {
+                remedies.insert(match requirement {
+                    Requirement::Package { name, .. } => {
+                        format!("add a catalog that has a matching version of {name}")
+                    }
+                    _ => "add a catalog that has such an operator".into(),
+                });
+            }
+            _ => {}
+        }
+    }
+    let mut remedies: Vec<String> = remedies.into_iter().take(LINES_PER_KIND).collect();
+    if !rivals.is_empty() {
+        let rivals = list(&Vec::from_iter(rivals));
+        remedies.push(format!(
+            "change the channel or version of subscription {rivals}, or uninstall it"
+        ));
+    }
+    if remedies.is_empty() {
+        remedies.push(format!("choose another channel or version of {}", request.package));
+    }
+    remedies.join(", or ")
+}
+
+fn unreferenced(request: &Request, csv: &BundleRef) -> String {
+    let consequence = match &csv.package {
+        Some(package) if *package == request.package => "install the package afresh",
+        _ => "make way",
+    };
+    format!("delete clusterserviceversions.operators.coreos.com/{} to {consequence}", csv.name)
+}
