@@ -8,15 +8,13 @@ use serde_json::{Map, Value, json};
 
 use crate::json::{entries, items, text};
 
-/// Keywords that mean the same in a CRD and in JSON Schema draft 4.
-const SHARED_KEYWORDS: [&str; 14] = [
+/// Keywords that mean the same in a CRD and in JSON Schema.
+const SHARED_KEYWORDS: [&str; 12] = [
     "type",
     "enum",
     "required",
     "minimum",
     "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
     "multipleOf",
     "minLength",
     "maxLength",
@@ -120,7 +118,7 @@ fn map_subschemas(
 
 fn compile(schema: &Value) -> Option<jsonschema::Validator> {
     jsonschema::options()
-        .with_draft(Draft::Draft4)
+        .with_draft(Draft::Draft202012)
         .with_pattern_options(PatternOptions::regex().syntax(PatternSyntax::Engine))
         .should_validate_formats(true)
         .offline()
@@ -139,6 +137,8 @@ fn translate(schema: &Value, unchecked: &mut bool) -> Value {
                 *unchecked |= !understood;
                 understood.then(|| value.clone())
             }
+            "exclusiveMinimum" if value == true => schema.get("minimum").cloned(),
+            "exclusiveMaximum" if value == true => schema.get("maximum").cloned(),
             "required" | "enum" if items(value).is_empty() => None,
             shared if SHARED_KEYWORDS.contains(&shared) => Some(value.clone()),
             _ => map_subschemas(keyword, value, &mut |inner| translate(inner, unchecked)),

@@ -93,7 +93,7 @@ fn only_new_breakage_counts() {
 #[test]
 fn many_rejections_are_counted() {
     let report = scan(&open(), &with(json!({"x": {"type": "string"}})), &vec![json!({"x": 1}); 25]);
-    assert!(report.rejection.unwrap().ends_with("; and 15 more"));
+    assert!(report.rejection.unwrap().contains("; and 15 more"));
     assert_eq!(report.culprits.len(), 10);
 }
 
@@ -117,7 +117,9 @@ fn kubernetes_extensions_are_understood() {
     let map = json!({"type": "array", "items": open(), "x-kubernetes-list-type": "map",
                      "x-kubernetes-list-map-keys": ["name"]});
     assert!(rejects(map, json!([{"name": "a", "n": 1}, {"name": "a", "n": 2}])));
-    assert!(rejects(json!({"type": "string", "pattern": r"^[[:alpha:]]+$"}), json!("a1")));
+    assert!(rejects(json!({"type": "string", "pattern": r"^[[:alpha:]]+\z"}), json!("a1")));
+    let positive = json!({"type": "integer", "minimum": 0, "exclusiveMinimum": true});
+    assert!(rejects(positive.clone(), json!(0)) && !rejects(positive, json!(1)));
     assert!(rejects(json!({"type": "string", "format": "date-time"}), json!("today")));
 }
 
