@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use crate::Monitor;
+
 /// The agent's settings.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -17,6 +19,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Namespaces that keep their copied ClusterServiceVersions when the OLMConfig disables them.
     pub protected_copy_namespaces: BTreeSet<String>,
+    /// Where the agent reports its readiness and metrics.
+    pub monitor: Monitor,
 }
 
 impl Config {
@@ -28,6 +32,7 @@ impl Config {
             global_catalog_namespace: "olm".to_owned(),
             namespace: None,
             data_dir,
+            monitor: Monitor::default(),
             protected_copy_namespaces: BTreeSet::new(),
         }
     }

@@ -46,9 +46,12 @@ pub struct Context {
 }
 
 impl Context {
-    /// Connects, installs the CRDs that are absent, and reads the cluster.
-    pub async fn start(config: Config, tasks: &mut JoinSet<()>) -> Result<Arc<Self>, Error> {
-        let api = Api::connect(config.kubeconfig.as_deref()).await?;
+    /// Installs the CRDs that are absent, and reads the cluster.
+    pub async fn start(
+        config: Config,
+        api: Api,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Arc<Self>, Error> {
         let crds = Mirror::start(&api, Source::all::<CustomResourceDefinition>().large(), tasks);
         install_crds(&api, &crds).await?;
         let originals = Source::all::<ClusterServiceVersion>()

@@ -13,15 +13,21 @@ mod copies;
 mod groups;
 mod leader;
 pub mod link;
+mod monitor;
+mod operators;
 mod proxy;
 mod queue;
+pub mod takeover;
 
 use std::sync::Arc;
 
+use cluster::Api;
 pub use cluster::ApiError;
 pub use config::Config;
 use context::Context;
 pub use leader::while_leading;
+use monitor::Activity;
+pub use monitor::Monitor;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -42,6 +48,15 @@ pub enum Error {
     /// Another replica may be acting by now.
     #[error("this agent is no longer the leader: {0}")]
     LostLease(String),
+    /// A request failed that is not tried again.
+    #[error("a request to the cluster failed")]
+    Request(#[from] ApiError),
+    /// There is nothing to take over from, or to hand back to.
+    #[error("found no Deployment olm-operator or catalog-operator in OLM's namespaces")]
+    NoOlm,
+    /// The OLM to take over from lacks this CRD.
+    #[error("the cluster lacks the CustomResourceDefinition {0}; upgrade OLM first")]
+    OlmTooOld(String),
     /// A controller panicked.
     #[error("a controller stopped unexpectedly")]
     Controller(#[from] tokio::task::JoinError),
@@ -53,9 +68,33 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     shutdown.run_until_cancelled(serve(config)).await.unwrap_or(Ok(()))
 }
 
+/// Manages the cluster whenever OLM does not.
 async fn serve(config: Config) -> Result<(), Error> {
+    config.monitor.set(Activity::Starting);
+    let api = Api::connect(config.kubeconfig.as_deref()).await?;
+    let olm = takeover::Guard::start(&api, &config).await;
+    loop {
+        if let Some(deployments) = olm.running() {
+            tracing::warn!(
+                deployments,
+                "OLM is running, so nothing is written; see `olmfleet adopt`"
+            );
+            config.monitor.set(Activity::Yielding(deployments));
+            olm.stopped().await;
+            config.monitor.set(Activity::Starting);
+        }
+        tokio::select! {
+            biased;
+            () = olm.started() => {}
+            ended = manage(config.clone(), api.clone()) => return ended,
+        }
+    }
+}
+
+async fn manage(config: Config, api: Api) -> Result<(), Error> {
     let mut tasks = JoinSet::new();
-    let ctx = Context::start(config, &mut tasks).await?;
+    let ctx = Context::start(config, api, &mut tasks).await?;
+    ctx.config.monitor.follow(&ctx);
     tracing::info!("the agent has read the cluster");
     start_controllers(&ctx, &mut tasks);
     while let Some(ended) = tasks.join_next().await {
@@ -65,5 +104,5 @@ async fn serve(config: Config) -> Result<(), Error> {
 }
 
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
-    let _ = (ctx, tasks);
+    tasks.spawn(operators::run(ctx.clone()));
 }

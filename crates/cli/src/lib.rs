@@ -1,7 +1,9 @@
 //! Operator Lifecycle Manager for fleets of Kubernetes clusters.
 
+mod adopt;
 mod failure;
 mod logging;
+mod monitoring;
 mod output;
 
 use std::process::ExitCode;
@@ -19,11 +21,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Adopt(adopt::Args),
+}
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Adopt(args) => args.run().await,
+        }
     }
 }
 

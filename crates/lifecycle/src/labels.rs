@@ -102,3 +102,12 @@ pub fn owner_reference<K: Resource>(owner: &ObjectMeta) -> OwnerReference {
         block_owner_deletion: Some(false),
     }
 }
+
+/// Label prefix. The rest of the key names the Operator that the object is a component of.
+pub const OPERATOR_PREFIX: &str = "operators.coreos.com/";
+
+/// The key of the label on the components of a package that is installed in a namespace.
+pub fn operator_label(package: &str, namespace: &str) -> String {
+    let name: String = format!("{package}.{namespace}").chars().take(63).collect();
+    format!("{OPERATOR_PREFIX}{}", name.trim_end_matches(['.', '_', '-']))
+}

@@ -1,7 +1,10 @@
 //! Requests to the API server.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,7 @@ use serde_json::{Value, json, value::RawValue};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{ApiError, Optional, Path, watch::Sink};
-use crate::Error;
+use crate::{Error, takeover::Recorder};
 
 const FIELD_MANAGER: &str = "olmfleet";
 const JSON: &str = "application/json";
@@ -60,11 +63,14 @@ pub struct Api {
     shared: Arc<Shared>,
     impersonate: Option<Arc<str>>,
     metadata_only: bool,
+    rehearsal: Option<Arc<Recorder>>,
 }
 
 struct Shared {
     client: kube::Client,
     slots: Semaphore,
+    requests: AtomicU64,
+    warnings: AtomicU64,
     throttled_until: Mutex<Instant>,
     mirrors: RwLock<Vec<Weak<dyn Sink>>>,
 }
@@ -78,10 +84,17 @@ impl Api {
         let shared = Shared {
             client,
             slots: Semaphore::new(CONCURRENT_REQUESTS),
+            requests: AtomicU64::new(0),
+            warnings: AtomicU64::new(0),
             throttled_until: Mutex::new(Instant::now()),
             mirrors: RwLock::default(),
         };
-        Ok(Self { shared: Arc::new(shared), impersonate: None, metadata_only: false })
+        Ok(Self {
+            shared: Arc::new(shared),
+            impersonate: None,
+            metadata_only: false,
+            rehearsal: None,
+        })
     }
 
     /// The underlying client, for requests that have no [`Path`].
@@ -98,6 +111,26 @@ impl Api {
     /// A client that is answered with metadata only. Not for writes to kinds mirrored whole.
     pub fn metadata_only(&self) -> Self {
         Self { metadata_only: true, ..self.clone() }
+    }
+
+    /// A client that changes nothing, and tells `recorder` what its writes would have done.
+    pub fn rehearsing(self, recorder: Arc<Recorder>) -> Self {
+        Self { rehearsal: Some(recorder), ..self }
+    }
+
+    /// How many requests have been answered, watches aside.
+    pub fn requests(&self) -> u64 {
+        self.shared.requests.load(Relaxed)
+    }
+
+    /// How many warnings, as of deprecated APIs, the answers to writes have carried.
+    pub fn warnings(&self) -> u64 {
+        self.shared.warnings.load(Relaxed)
+    }
+
+    /// Whether no request is under way, watches aside.
+    pub fn is_idle(&self) -> bool {
+        self.shared.slots.available_permits() == CONCURRENT_REQUESTS
     }
 
     /// Reads an object, if it exists.
@@ -177,6 +210,10 @@ impl Api {
     /// Deletes an object, if it still has that UID. One that is already gone is no error.
     pub async fn delete(&self, path: &Path, uid: Option<&str>) -> Result<(), ApiError> {
         let key = path.key().ok_or_else(|| ApiError::Invalid(format!("no name in {path}")))?;
+        if let Some(recorder) = &self.rehearsal {
+            recorder.note(path, &self.get(path).await?.unwrap_or_default(), &Value::Null);
+            return Ok(());
+        }
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
         let body = serde_json::to_vec(&options)?.into();
         let answer = match self.request(Method::DELETE, path, JSON, body).await {
@@ -195,6 +232,13 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<Json, ApiError> {
         let path = path.param("fieldManager", FIELD_MANAGER);
+        if let Some(recorder) = &self.rehearsal {
+            let before = if path.key().is_some() { self.get(&path).await? } else { None };
+            let dry_run = path.clone().dry_run();
+            let answer = self.request(method, &dry_run, content_type, body.into()).await?;
+            recorder.note(&path, &before.unwrap_or_default(), &answer.parse()?);
+            return Ok(answer);
+        }
         let answer = self.request(method, &path, content_type, body.into()).await?;
         self.mirrors_of(&path).iter().for_each(|mirror| mirror.written_by_us(&answer.0));
         Ok(answer)
@@ -235,6 +279,11 @@ impl Api {
             let (head, answer) = (tokio::time::timeout(REQUEST_TIMEOUT, exchange).await)
                 .map_err(|elapsed| ApiError::unreachable(&elapsed))??;
             tracing::debug!(%method, %path, status = head.status.as_u16(), "request");
+            self.shared.requests.fetch_add(1, Relaxed);
+            if method != Method::GET {
+                let warnings = head.headers.get_all(header::WARNING).iter().count();
+                self.shared.warnings.fetch_add(warnings as u64, Relaxed);
+            }
             attempt += 1;
             if head.status.is_success() {
                 return Ok(Json(answer));

@@ -1,0 +1,88 @@
+//! The agent's readiness and metrics.
+
+mod counters;
+mod exposition;
+mod gauges;
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use self::{counters::Counters, exposition::Page};
+use crate::{cluster::Key, context::Context};
+
+/// What the agent is doing.
+#[derive(Clone, Default)]
+pub(crate) enum Activity {
+    /// It has not been started, as while another replica leads.
+    #[default]
+    StandingBy,
+    Starting,
+    /// It leaves the cluster to these Deployments of OLM.
+    Yielding(String),
+    Running(Weak<Context>),
+}
+
+/// A view of a running agent, for health checks and Prometheus. Clones share it.
+#[derive(Clone, Default)]
+pub struct Monitor {
+    activity: Arc<Mutex<Activity>>,
+    counters: Arc<Mutex<Counters>>,
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
+
+impl Monitor {
+    /// Why the agent is not ready, if it is not. It needs no resolver to be ready.
+    pub fn readiness(&self) -> Result<(), String> {
+        match &*self.activity.lock() {
+            Activity::StandingBy | Activity::Running(_) => Ok(()),
+            Activity::Starting => Err("reading the cluster".into()),
+            Activity::Yielding(deployments) => Err(format!("OLM is running: {deployments}")),
+        }
+    }
+
+    /// The metrics, in Prometheus' text format.
+    pub fn metrics(&self) -> String {
+        let activity = self.activity.lock().clone();
+        let ctx = if let Activity::Running(ctx) = &activity { ctx.upgrade() } else { None };
+        let mut page = Page::default();
+        page.gauge("olmfleet_agent_active", "Whether this replica manages the cluster.")
+            .sample(&[], u8::from(ctx.is_some()));
+        page.gauge("olmfleet_agent_olm_running", "Whether a running OLM holds the agent back.")
+            .sample(&[], u8::from(matches!(activity, Activity::Yielding(_))));
+        if let Some(ctx) = ctx {
+            gauges::write(&ctx, &mut page);
+            self.counters.lock().write(&ctx, &mut page);
+        }
+        page.finish()
+    }
+
+    pub(crate) fn set(&self, activity: Activity) {
+        *self.activity.lock() = activity;
+    }
+
+    /// Reports on `ctx` from now on.
+    pub(crate) fn follow(&self, ctx: &Arc<Context>) {
+        counters::follow(&self.counters, ctx);
+        self.set(Activity::Running(Arc::downgrade(ctx)));
+    }
+
+    /// Records how long the resolver took to decide about a namespace.
+    pub(crate) fn resolved(&self, succeeded: bool, took: Duration) {
+        self.counters.lock().resolved(succeeded, took);
+    }
+
+    /// Records that new content of a CatalogSource was read.
+    pub(crate) fn catalog_read(&self, source: &Key) {
+        *self.counters.lock().snapshots.entry(source.clone()).or_default() += 1;
+    }
+}

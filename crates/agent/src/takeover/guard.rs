@@ -1,0 +1,105 @@
+//! Noticing that OLM's controllers run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Deserialize;
+use tokio::{sync::Notify, task::JoinSet};
+
+use crate::{
+    Config,
+    cluster::{Api, Key, Mirror, Mirrored, Path, Source},
+};
+
+const CONTROLLERS: [&str; 2] = ["olm-operator", "catalog-operator"];
+
+/// Where OLM's releases, its chart and OpenShift put it. Looking everywhere would let any tenant
+/// stop the agent with a Deployment of that name.
+const NAMESPACES: [&str; 3] =
+    ["olm", "operator-lifecycle-manager", "openshift-operator-lifecycle-manager"];
+
+/// One of OLM's Deployments.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Controller {
+    pub metadata: ObjectMeta,
+    pub spec: Replicas,
+    status: Replicas,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Replicas {
+    pub replicas: u32,
+    terminating_replicas: u32,
+}
+
+impl Controller {
+    fn is_running(&self) -> bool {
+        self.spec.replicas > 0 || self.status.replicas > 0 || self.status.terminating_replicas > 0
+    }
+}
+
+impl Mirrored for Controller {}
+
+/// Watches OLM's Deployments.
+pub struct Guard {
+    namespaces: BTreeSet<String>,
+    mirrors: Vec<Mirror<Controller>>,
+    changed: Arc<Notify>,
+    _watches: JoinSet<()>,
+}
+
+impl Guard {
+    pub async fn start(api: &Api, config: &Config) -> Self {
+        let (mut watches, changed) = (JoinSet::new(), Arc::new(Notify::new()));
+        let mut mirrors = Vec::new();
+        for name in CONTROLLERS {
+            let named =
+                Path::all::<Deployment>().param("fieldSelector", &format!("metadata.name={name}"));
+            let (mirror, notify) =
+                (Mirror::start(api, Source::new(named), &mut watches), changed.clone());
+            mirror.subscribe(move |_, _, _| notify.notify_one());
+            mirror.synced().await;
+            mirrors.push(mirror);
+        }
+        let namespaces = NAMESPACES.into_iter().chain([&*config.global_catalog_namespace]);
+        Self {
+            namespaces: namespaces.map(str::to_owned).collect(),
+            mirrors,
+            changed,
+            _watches: watches,
+        }
+    }
+
+    /// OLM's Deployments, running or not.
+    pub fn controllers(&self) -> Vec<(Key, Arc<Controller>)> {
+        let is_olm = |key: &Key, _: &Controller| {
+            CONTROLLERS.contains(&&*key.name) && self.namespaces.contains(&key.namespace)
+        };
+        let all = self.mirrors.iter().flat_map(|mirror| mirror.select(is_olm));
+        Vec::from_iter(all.collect::<BTreeMap<_, _>>())
+    }
+
+    /// The names of those that run, if any does.
+    pub fn running(&self) -> Option<String> {
+        let running =
+            self.controllers().into_iter().filter(|(_, controller)| controller.is_running());
+        running.map(|(key, _)| key.to_string()).reduce(|all, next| format!("{all}, {next}"))
+    }
+
+    pub async fn started(&self) {
+        while self.running().is_none() {
+            self.changed.notified().await;
+        }
+    }
+
+    pub async fn stopped(&self) {
+        while self.running().is_some() {
+            self.changed.notified().await;
+        }
+    }
+}
