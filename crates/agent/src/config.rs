@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use crate::Monitor;
+use olmfleet_sources::oci::RegistryConfig;
 
 /// The agent's settings.
 #[derive(Clone, Debug)]
@@ -17,6 +18,8 @@ pub struct Config {
     pub namespace: Option<String>,
     /// A directory for downloaded catalogs and bundles. Losing it only costs time.
     pub data_dir: PathBuf,
+    /// How catalog and bundle images are pulled.
+    pub registries: RegistryConfig,
     /// Namespaces that keep their copied ClusterServiceVersions when the OLMConfig disables them.
     pub protected_copy_namespaces: BTreeSet<String>,
     /// Where the agent reports its readiness and metrics.
@@ -33,6 +36,7 @@ impl Config {
             namespace: None,
             data_dir,
             monitor: Monitor::default(),
+            registries: RegistryConfig::default(),
             protected_copy_namespaces: BTreeSet::new(),
         }
     }

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     Config, Error,
+    catalogs::Catalogs,
     cluster::{
         Api, ApiError, CrdSummary, Events, Filter, Key, Meta, Mirror, Mirrored, Source,
         install_crds,
@@ -35,6 +36,7 @@ pub struct Context {
     pub plans: Mirror<InstallPlan>,
     pub groups: Mirror<OperatorGroup>,
     pub catalog_sources: Mirror<CatalogSource>,
+    pub catalogs: Catalogs,
     pub olm_configs: Mirror<OLMConfig>,
     pub crds: Mirror<CrdSummary>,
     pub namespaces: Mirror<Meta>,
@@ -57,6 +59,7 @@ impl Context {
         let originals = Source::all::<ClusterServiceVersion>()
             .filter(Filter::WithoutLabel(labels::COPIED_FROM));
         let accounts = Source::all::<ServiceAccount>().metadata_only();
+        let catalog_sources = Mirror::start(&api, Source::all::<CatalogSource>(), tasks);
         let ctx = Self {
             link: crate::link::Link::default(),
             events: Events::start(&api, tasks),
@@ -64,7 +67,8 @@ impl Context {
             csvs: Mirror::start(&api, originals.large(), tasks),
             plans: Mirror::start(&api, Source::all::<InstallPlan>().large(), tasks),
             groups: Mirror::start(&api, Source::all::<OperatorGroup>(), tasks),
-            catalog_sources: Mirror::start(&api, Source::all::<CatalogSource>(), tasks),
+            catalogs: Catalogs::open(&config, catalog_sources.clone())?,
+            catalog_sources,
             olm_configs: Mirror::start(&api, Source::all::<OLMConfig>(), tasks),
             namespaces: Mirror::start(&api, Source::all::<Namespace>().metadata_only(), tasks),
             service_accounts: Mirror::start(&api, accounts, tasks),

@@ -6,6 +6,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod catalogs;
 mod cluster;
 mod config;
 mod context;
@@ -57,6 +58,17 @@ pub enum Error {
     /// The OLM to take over from lacks this CRD.
     #[error("the cluster lacks the CustomResourceDefinition {0}; upgrade OLM first")]
     OlmTooOld(String),
+    /// The data directory cannot be used.
+    #[error("cannot keep catalogs in {}", directory.display())]
+    Spool {
+        /// The directory.
+        directory: std::path::PathBuf,
+        /// Why not.
+        source: std::io::Error,
+    },
+    /// The settings for image registries cannot be used.
+    #[error(transparent)]
+    Registries(#[from] olmfleet_sources::oci::PullError),
     /// A controller panicked.
     #[error("a controller stopped unexpectedly")]
     Controller(#[from] tokio::task::JoinError),
@@ -105,4 +117,5 @@ async fn manage(config: Config, api: Api) -> Result<(), Error> {
 
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(operators::run(ctx.clone()));
+    tasks.spawn(catalogs::run(ctx.clone()));
 }

@@ -31,6 +31,8 @@ pub struct CatalogState {
     pub summary: Option<Digest>,
     /// When that content was first loaded. A refresh that finds no change leaves this alone.
     pub loaded_at: Option<Timestamp>,
+    /// The worst faults in that content, which leave the rest of it serving, or empty.
+    pub warning: String,
     /// Why the latest attempt failed, if it did.
     pub failure: Option<CatalogFailure>,
 }

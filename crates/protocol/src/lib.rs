@@ -16,6 +16,12 @@ pub mod v1 {
     tonic::include_proto!("olmfleet.v1");
 }
 
+/// The `api` package, which catalog servers speak.
+#[allow(missing_docs)]
+pub mod api {
+    tonic::include_proto!("api");
+}
+
 /// The encoded descriptors of every file under `proto/`, comments included, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 

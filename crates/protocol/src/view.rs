@@ -287,6 +287,7 @@ impl From<&CatalogState> for v1::CatalogState {
             index: text(&state.index),
             summary: text(&state.summary),
             loaded_at: state.loaded_at.map(to_timestamp),
+            warning: state.warning.clone(),
             failing_since: failure.map(|failure| to_timestamp(failure.since)),
             failure: text(&failure.map(|failure| &failure.message)),
         }
@@ -302,6 +303,7 @@ impl TryFrom<v1::CatalogState> for CatalogState {
             index: optional_digest(&state.index)?,
             summary: optional_digest(&state.summary)?,
             loaded_at: state.loaded_at.map(from_timestamp).transpose()?,
+            warning: state.warning,
             failure: since.map(|since| CatalogFailure { since, message: state.failure }),
         })
     }

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use olmfleet_catalog::Digest;
+use olmfleet_catalog::{BlobSink, Digest};
 
 /// A directory of files, each named after the digest of its content. Every method blocks.
 #[derive(Clone, Debug)]
@@ -63,6 +63,12 @@ impl BlobDir {
 
     fn path(&self, digest: &Digest) -> PathBuf {
         self.root.join(digest.hex())
+    }
+}
+
+impl BlobSink for BlobDir {
+    fn put(&self, blob: &[u8]) -> io::Result<Digest> {
+        Self::put(self, blob)
     }
 }
 

@@ -2,13 +2,27 @@
 
 mod blobs;
 pub mod directory;
-#[allow(dead_code)]
+mod images;
 mod limits;
-#[expect(dead_code, reason = "catalog images are read next")]
 pub mod oci;
+mod server;
+mod stored;
 
 pub use blobs::{BlobDir, write_synced};
+pub use images::{CatalogImages, Follower, ImageError, next_refresh};
 pub use limits::Exceeded;
+pub use server::{Server, ServerError};
+pub use stored::{Stored, record};
+
+/// Runs work that reads files or parses much, without holding up other tasks.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and takes the caller with it.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
 
 /// The innermost cause, which for a network error is the only one that says what happened.
 fn root_cause(error: &dyn std::error::Error) -> String {

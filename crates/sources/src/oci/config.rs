@@ -15,6 +15,8 @@ pub struct RegistryConfig {
     pub mirrors: Vec<Mirror>,
     /// PEM files of authorities to trust besides the system's.
     pub ca_files: Vec<PathBuf>,
+    /// A Docker configuration file with passwords to try for every image.
+    pub auth_file: Option<PathBuf>,
     /// Registries that are spoken to without TLS.
     pub plain_http: Vec<HostPattern>,
     /// The only hosts that may be dialled, redirects and token servers included. `None` is any.

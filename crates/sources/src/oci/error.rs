@@ -11,6 +11,8 @@ use crate::limits::Exceeded;
 pub enum PullError {
     #[error("cannot use the CA file {}: {cause}", file.display())]
     CaFile { file: PathBuf, cause: String },
+    #[error("cannot use the registry auth file {}: {cause}", file.display())]
+    AuthFile { file: PathBuf, cause: String },
     #[error("{0} is not on the resolver's allow list; add it with --allow-registry")]
     NotAllowed(String),
     #[error("{0} would be reached without TLS; permit that with --registry-plain-http")]
@@ -35,6 +37,8 @@ pub enum PullError {
     PathEscapes(PathBuf),
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    Layout(String),
     #[error(transparent)]
     TooLarge(#[from] Exceeded),
     #[error("cannot unpack the image: {0}")]

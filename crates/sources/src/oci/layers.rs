@@ -22,16 +22,22 @@ const MAX_LINK_HOPS: usize = 8;
 /// Downloaded layers, lowest first.
 pub(crate) struct Layers {
     files: Vec<File>,
+    root: TempDir,
     scratch: PathBuf,
 }
 
 impl Layers {
-    pub(super) fn new(files: Vec<File>, scratch: PathBuf) -> Self {
-        Self { files, scratch }
+    pub(super) fn new(files: Vec<File>, scratch: PathBuf) -> io::Result<Self> {
+        Ok(Self { files, root: TempDir::new_in(&scratch)?, scratch })
     }
 
-    /// Writes the files below the image's `directory` to a new temporary one. Blocks.
-    pub fn unpack(&self, directory: &str, limit: Limit) -> Result<TempDir, PullError> {
+    /// Stands for the image's root directory, until this is dropped.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    /// Writes out the image's `directory`, and returns where it is. Blocks.
+    pub fn unpack(&self, directory: &str, limit: Limit) -> Result<PathBuf, PullError> {
         let mut stack = Stack {
             root: inside_image(Path::new(directory))?,
             nodes: BTreeMap::new(),
@@ -46,9 +52,8 @@ impl Layers {
             file.rewind()?;
             stack.add_layer(decompress(file)?)?;
         }
-        let out = TempDir::new_in(&self.scratch)?;
-        stack.write(out.path(), Budget::new(limit))?;
-        Ok(out)
+        stack.write(self.root(), Budget::new(limit))?;
+        Ok(self.root().join(stack.root))
     }
 }
 
@@ -168,16 +173,16 @@ impl Stack {
     fn write(&self, out: &Path, mut budget: Budget) -> Result<(), PullError> {
         if self.nodes.is_empty() || self.nodes.contains_key(&self.root) {
             let root = self.root.display();
-            return Err(PullError::Invalid(format!(
-                "it has no directory /{root} with files in it"
-            )));
+            return Err(PullError::Layout(format!("it has no directory /{root} with files in it")));
         }
         for path in self.nodes.keys() {
             let (spooled, size) = self.follow(path)?;
             budget.spend(size)?;
-            let destination = out.join(path.strip_prefix(&self.root).unwrap_or(path));
+            let destination = out.join(path);
             fs::create_dir_all(destination.parent().unwrap_or(out))?;
-            fs::hard_link(spooled, destination)?;
+            if !destination.exists() {
+                fs::hard_link(spooled, destination)?;
+            }
         }
         Ok(())
     }
@@ -192,7 +197,7 @@ impl Stack {
             }
         }
         let root = self.root.display();
-        Err(PullError::Invalid(format!("the link {start:?} does not lead to a file in /{root}")))
+        Err(PullError::Layout(format!("the link {start:?} does not lead to a file in /{root}")))
     }
 }
 

@@ -55,6 +55,7 @@ impl Registries {
         reference: &Reference,
         credentials: &Credentials,
     ) -> Result<Image, PullError> {
+        let credentials = &self.with_auth_file(credentials.clone())?;
         let mut failures = Vec::new();
         for place in self.http.config.places(reference) {
             let repository = Repository::new(self.http.clone(), place, credentials);
@@ -66,6 +67,16 @@ impl Registries {
             }
         }
         Err(if failures.len() == 1 { failures.remove(0) } else { PullError::Everywhere(failures) })
+    }
+
+    /// Read each time, since a mounted Secret changes under a running process.
+    fn with_auth_file(&self, mut credentials: Credentials) -> Result<Credentials, PullError> {
+        if let Some(file) = &self.http.config.auth_file {
+            let bad = |cause| PullError::AuthFile { file: file.clone(), cause };
+            let json = std::fs::read(file).map_err(|error| bad(error.to_string()))?;
+            credentials.add_docker_config(&json).map_err(|error| bad(error.to_string()))?;
+        }
+        Ok(credentials)
     }
 }
 
@@ -128,7 +139,7 @@ impl Image {
         }
         let downloads = stream::iter(description.layers).map(|layer| self.layer(layer));
         let files = downloads.buffered(PARALLEL_DOWNLOADS).try_collect().await?;
-        Ok(Layers::new(files, self.scratch.clone()))
+        Ok(Layers::new(files, self.scratch.clone())?)
     }
 
     async fn json<T>(&self, collection: &str, digest: Digest) -> Result<T, PullError>

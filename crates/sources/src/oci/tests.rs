@@ -39,13 +39,13 @@ fn unpack(layers: &[Vec<u8>]) -> Result<BTreeMap<String, String>, String> {
         file.write_all(layer).unwrap();
         file
     });
-    let out = Layers::new(files.collect(), scratch.path().into())
-        .unpack("/configs", Limit::mib("the test", 1))
-        .map_err(|error| error.to_string())?;
-    let found = walkdir::WalkDir::new(out.path()).into_iter().map(Result::unwrap);
+    let layers = Layers::new(files.collect(), scratch.path().into()).unwrap();
+    let out =
+        layers.unpack("/configs", Limit::mib("the test", 1)).map_err(|error| error.to_string())?;
+    let found = walkdir::WalkDir::new(&out).into_iter().map(Result::unwrap);
     let described = found.filter(|entry| !entry.file_type().is_dir()).map(|entry| {
         assert!(entry.file_type().is_file());
-        let name = entry.path().strip_prefix(out.path()).unwrap().display().to_string();
+        let name = entry.path().strip_prefix(&out).unwrap().display().to_string();
         (name, std::fs::read_to_string(entry.path()).unwrap())
     });
     Ok(described.collect())

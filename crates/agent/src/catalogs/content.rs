@@ -1,0 +1,88 @@
+//! The content that plans and PackageManifests are made from, wherever it is.
+
+use bytes::Bytes;
+use k8s_openapi::api::core::v1::Secret;
+use olmfleet_catalog::{BundleContent, Digest, InvalidBlob};
+use olmfleet_plan::PlannedBundle;
+use olmfleet_sources::oci::{BadReference, Credentials, Reference};
+use olmfleet_sources::{ImageError, blocking};
+
+use crate::cluster::{Key, Path};
+use crate::context::Context;
+use crate::link::FetchError;
+
+/// Why content is not to be had now. The message is for people; a later attempt may succeed.
+#[derive(Debug, thiserror::Error)]
+pub enum ContentError {
+    #[error(transparent)]
+    Resolver(#[from] FetchError),
+    #[error(transparent)]
+    Blob(#[from] InvalidBlob),
+    #[error(transparent)]
+    Reference(#[from] BadReference),
+    #[error("{0}")]
+    Image(String),
+}
+
+/// A blob of any catalog that this cluster sees: from disk, or else from the resolver.
+pub async fn blob(ctx: &Context, digest: Digest) -> Result<Bytes, ContentError> {
+    match ctx.catalogs.blob(digest).await {
+        Some(bytes) => Ok(bytes),
+        None => Ok(ctx.link.fetch(digest).await?),
+    }
+}
+
+/// A planned bundle's manifests.
+pub async fn bundle_content(
+    ctx: &Context,
+    bundle: &PlannedBundle,
+) -> Result<BundleContent, ContentError> {
+    if let Some(digest) = bundle.content {
+        let bytes = blob(ctx, digest).await?;
+        return Ok(blocking(move || BundleContent::from_bytes(&bytes)).await?);
+    }
+    let reference: Reference = bundle.image.parse()?;
+    let source =
+        ctx.catalog_sources.get(&Key::new(&bundle.catalog.namespace, &bundle.catalog.name));
+    let names = source.as_ref().map_or(&[][..], |source| &source.spec.secrets);
+    let secrets = credentials(ctx, &bundle.catalog.namespace, names).await;
+    let pull =
+        async { ctx.catalogs.registries.locate(&reference, &secrets.usable).await?.bundle().await };
+    pull.await.map_err(|error: ImageError| {
+        ContentError::Image(secrets.explain(format!("cannot read the image {reference}: {error}")))
+    })
+}
+
+/// What came of reading a CatalogSource's pull secrets. As for a pod, a bad one does not stop a pull.
+#[derive(Default)]
+pub(super) struct PullSecrets {
+    pub usable: Credentials,
+    faults: Vec<String>,
+}
+
+impl PullSecrets {
+    /// Adds the secrets that could not be used to the message of a failed pull.
+    pub fn explain(&self, failure: String) -> String {
+        self.faults.iter().fold(failure, |message, fault| format!("{message}; {fault}"))
+    }
+}
+
+pub(super) async fn credentials(ctx: &Context, namespace: &str, names: &[String]) -> PullSecrets {
+    let mut secrets = PullSecrets::default();
+    for name in names.iter().filter(|name| !name.is_empty()) {
+        let key = Key::new(namespace, name);
+        if let Err(fault) = add_secret(ctx, &key, &mut secrets.usable).await {
+            secrets.faults.push(format!("the pull secret {key} is not used: {fault}"));
+        }
+    }
+    secrets
+}
+
+async fn add_secret(ctx: &Context, key: &Key, usable: &mut Credentials) -> Result<(), String> {
+    let secret =
+        ctx.api.get::<Secret>(&Path::of::<Secret>(key)).await.map_err(|e| e.to_string())?;
+    let data = secret.ok_or("it does not exist")?.data.unwrap_or_default();
+    let config = data.get(".dockerconfigjson").or_else(|| data.get(".dockercfg"));
+    let config = config.ok_or("it has no key .dockerconfigjson")?;
+    usable.add_docker_config(&config.0).map_err(|error| error.to_string())
+}

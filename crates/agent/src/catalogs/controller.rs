@@ -1,0 +1,138 @@
+//! Keeps one loader running for each CatalogSource, and its status true.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use olm_api::{CatalogSource, CatalogSourceStatus};
+use olmfleet_plan::{CatalogRef, CatalogState};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Entry, Origin, Progress, loader::Loader, status, uid};
+use crate::cluster::{ApiError, Key, Optional, Path};
+use crate::context::Context;
+use crate::queue::Queue;
+
+const WORKERS: usize = 4;
+/// Most loads end sooner than this, which saves writing that they have begun.
+const QUIET_START: Duration = Duration::from_millis(500);
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
+
+pub async fn run(ctx: Arc<Context>) {
+    let queue = Queue::new("catalogsources");
+    let changed = queue.clone();
+    ctx.catalogs.subscribe(move |key| changed.add(key.clone()));
+    tokio::join!(
+        queue.run(WORKERS, |key| reconcile(&ctx, &queue, key)),
+        follow_resolver(&ctx, &queue),
+        sweep(&ctx, &queue),
+    );
+}
+
+async fn follow_resolver(ctx: &Context, queue: &Queue<Key>) {
+    let (mut allowed, mut states) = (ctx.link.allowed_registries(), ctx.link.catalogs());
+    loop {
+        let images = ctx.catalog_sources.select(|_, source| !source.spec.image.is_empty());
+        images.into_iter().for_each(|(key, _)| queue.add(key));
+        tokio::select! {
+            Ok(()) = allowed.changed() => {}
+            Ok(()) = states.changed() => {}
+            else => return,
+        }
+    }
+}
+
+/// Removes content that nothing uses, and loads again what has gone missing.
+async fn sweep(ctx: &Context, queue: &Queue<Key>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let sources = ctx.catalog_sources.entries();
+        let live = sources.iter().map(|(_, source)| uid(source).to_owned()).collect();
+        let damaged = ctx.catalogs.spool.sweep(live).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot remove unused catalog content");
+            Vec::new()
+        });
+        for (key, _) in sources.into_iter().filter(|(_, s)| damaged.iter().any(|d| d == uid(s))) {
+            ctx.catalogs.entries.lock().remove(&key);
+            queue.add(key);
+        }
+    }
+}
+
+async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(), ApiError> {
+    let Some(source) = ctx.catalog_sources.get(&key) else {
+        ctx.catalogs.entries.lock().remove(&key);
+        return Ok(());
+    };
+    let origin = Origin::of(&source.spec, ctx.link.allowed_registries().borrow().as_deref());
+    let (since, mut progress) = ensure_loader(ctx, &key, uid(&source), &origin).await;
+    if let Origin::Resolver(_) = origin {
+        progress = resolver_progress(ctx, &key);
+    }
+    if let Some(wait) = QUIET_START.checked_sub(since.elapsed()).filter(|_| !progress.settled) {
+        queue.add_after(key, wait);
+        return Ok(());
+    }
+    let desired = status::desired(&source, &origin, &progress, Timestamp::now());
+    if desired != source.status {
+        let patch = replacement(&source.status, &desired);
+        let path = Path::of::<CatalogSource>(&key);
+        ctx.api.patch_status(&path, &source.metadata, patch).await.optional()?;
+    }
+    Ok(())
+}
+
+/// Returns since when `origin` has been followed, and how that has gone.
+async fn ensure_loader(
+    ctx: &Arc<Context>,
+    key: &Key,
+    uid: &str,
+    origin: &Origin,
+) -> (Instant, Progress) {
+    let catalogs = &ctx.catalogs;
+    let known = match catalogs.entries.lock().get(key).filter(|entry| entry.uid == uid) {
+        Some(entry) if entry.origin == *origin => return (entry.since, entry.progress.clone()),
+        entry => entry.map(|entry| entry.progress.state.clone()),
+    };
+    let last_good = match known {
+        Some(state) => CatalogState { failure: None, ..state },
+        None => catalogs.spool.last_good(uid).await,
+    };
+    let (since, progress) = (Instant::now(), Progress { state: last_good, ..Progress::default() });
+    {
+        // Held across the spawn, so that the loader finds its entry.
+        let mut entries = catalogs.entries.lock();
+        let loader = Loader::new(ctx.clone(), key.clone(), uid, progress.clone());
+        let entry = Entry {
+            uid: uid.to_owned(),
+            origin: origin.clone(),
+            since,
+            progress: progress.clone(),
+            loader: AbortOnDropHandle::new(tokio::spawn(loader.follow(origin.clone()))),
+        };
+        entries.insert(key.clone(), entry);
+    }
+    catalogs.notify(key);
+    (since, progress)
+}
+
+fn resolver_progress(ctx: &Context, key: &Key) -> Progress {
+    let catalog = CatalogRef { namespace: key.namespace.clone(), name: key.name.clone() };
+    let state = ctx.link.catalogs().borrow().get(&catalog).cloned().unwrap_or_default();
+    Progress { settled: state.index.is_some() || state.failure.is_some(), state, config_map: None }
+}
+
+/// The merge patch that turns one status into another.
+fn replacement(current: &CatalogSourceStatus, desired: &CatalogSourceStatus) -> Value {
+    fn clear_absent(current: &Value, patch: &mut Value) {
+        let (Value::Object(current), Value::Object(patch)) = (current, patch) else { return };
+        for (key, old) in current {
+            clear_absent(old, patch.entry(key).or_insert(Value::Null));
+        }
+    }
+    let mut patch = json!(desired);
+    clear_absent(&json!(current), &mut patch);
+    patch
+}

@@ -1,0 +1,176 @@
+//! The task that follows one CatalogSource's origin.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use olm_api::ConfigMapReference;
+use olmfleet_catalog::{CatalogBuilder, LoadError};
+use olmfleet_sources::{Server, Stored, blocking, next_refresh, record};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::content::credentials;
+use super::origin::{ImageOrigin, Origin};
+use super::status::Progress;
+use crate::cluster::{Key, Meta, Mirror, Path, Source};
+use crate::context::Context;
+use crate::queue::backoff;
+
+/// A server that is down costs nothing to try, and people wait for it to be noticed.
+const LONGEST_REDIAL: Duration = Duration::from_secs(5);
+/// Keeps a server that hangs up after each load from being read without pause.
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Loader {
+    ctx: Arc<Context>,
+    key: Key,
+    uid: String,
+    progress: Progress,
+    failures: u32,
+}
+
+impl Loader {
+    pub fn new(ctx: Arc<Context>, key: Key, uid: &str, progress: Progress) -> Self {
+        Self { ctx, key, uid: uid.to_owned(), progress, failures: 0 }
+    }
+
+    pub async fn follow(mut self, origin: Origin) {
+        match origin {
+            Origin::Server { address, refresh } => self.follow_server(&address, refresh).await,
+            Origin::ConfigMap(name) => self.follow_config_map(&name).await,
+            Origin::Image(image) => self.follow_image(&image).await,
+            Origin::Invalid(fault) => self.report(Err(fault)).await,
+            Origin::Resolver(_) | Origin::Undecided => {}
+        }
+    }
+
+    async fn follow_server(&mut self, address: &str, refresh: Duration) {
+        loop {
+            let pause = match Server::connect(address).await {
+                Ok(server) => self.read_until_lost(server, refresh).await,
+                Err(error) => {
+                    self.report(Err(error.to_string())).await;
+                    backoff(self.failures).min(LONGEST_REDIAL)
+                }
+            };
+            sleep(pause).await;
+        }
+    }
+
+    /// Returns how long to wait before connecting again.
+    async fn read_until_lost(&mut self, mut server: Server, refresh: Duration) -> Duration {
+        loop {
+            let outcome = server.load(&self.ctx.catalogs.spool.blobs).await;
+            self.report(outcome.map_err(|error| error.to_string())).await;
+            if self.failures > 0 {
+                return backoff(self.failures + 3);
+            }
+            if timeout(refresh, server.closed()).await.is_ok() {
+                return RECONNECT_PAUSE;
+            }
+        }
+    }
+
+    async fn follow_config_map(&mut self, name: &str) {
+        let key = Key::new(&self.key.namespace, name);
+        let only_this = (Path::all::<ConfigMap>().within(&key.namespace))
+            .param("fieldSelector", &format!("metadata.name={name}"));
+        let (mut watch, edited) = (JoinSet::new(), Arc::new(Notify::new()));
+        let source = Source::new(only_this).metadata_only();
+        let (watched, wake) = (key.clone(), edited.clone());
+        Mirror::<Meta>::start(&self.ctx.api, source, &mut watch).subscribe(move |changed, _, _| {
+            if *changed == watched {
+                wake.notify_one();
+            }
+        });
+        loop {
+            match self.ctx.api.get(&Path::of::<ConfigMap>(&key)).await {
+                Ok(Some(config_map)) => self.load_config_map(&key, config_map).await,
+                Ok(None) => self.report(Err(format!("ConfigMap {key} does not exist"))).await,
+                Err(error) => {
+                    self.report(Err(format!("cannot read ConfigMap {key}: {error}"))).await;
+                    sleep(backoff(self.failures)).await;
+                    continue;
+                }
+            }
+            edited.notified().await;
+        }
+    }
+
+    async fn load_config_map(&mut self, key: &Key, config_map: ConfigMap) {
+        let data: Arc<BTreeMap<_, _>> = Arc::new(config_map.data.unwrap_or_default());
+        loop {
+            let (blobs, data) = (self.ctx.catalogs.spool.blobs.clone(), data.clone());
+            let outcome = blocking(move || {
+                let mut builder = CatalogBuilder::new(&blobs);
+                builder.add_config_map(&data)?;
+                builder.finish().map(|loaded| Stored::from(&loaded))
+            });
+            let outcome = outcome.await;
+            if outcome.is_ok() {
+                self.progress.config_map = Some(ConfigMapReference {
+                    name: key.name.clone(),
+                    namespace: key.namespace.clone(),
+                    uid: config_map.metadata.uid.clone().unwrap_or_default(),
+                    resource_version: config_map
+                        .metadata
+                        .resource_version
+                        .clone()
+                        .unwrap_or_default(),
+                    last_update_time: None,
+                });
+            }
+            // Only a disk can recover without the ConfigMap being edited.
+            let passing = matches!(outcome, Err(LoadError::Store(_)));
+            self.report(outcome.map_err(|error| format!("ConfigMap {key}: {error}"))).await;
+            if !passing {
+                return;
+            }
+            sleep(backoff(self.failures)).await;
+        }
+    }
+
+    async fn follow_image(&mut self, image: &ImageOrigin) {
+        let ctx = self.ctx.clone();
+        let mut follower = ctx.catalogs.images.follow(&image.reference, &image.directory);
+        loop {
+            let secrets = credentials(&ctx, &self.key.namespace, &image.secrets).await;
+            let outcome = follower.refresh(&secrets.usable).await;
+            self.report(outcome.map_err(|failure| secrets.explain(failure))).await;
+            next_refresh(image.poll, self.failures).await;
+        }
+    }
+
+    async fn report(&mut self, outcome: Result<Stored, String>) {
+        let (catalogs, before) = (&self.ctx.catalogs, self.progress.state.clone());
+        self.failures = if outcome.is_ok() { 0 } else { self.failures + 1 };
+        self.progress.settled = true;
+        let state = &mut self.progress.state;
+        record(state, outcome.as_ref(), Timestamp::now());
+        match outcome {
+            Ok(stored) if state.index != before.index => {
+                tracing::info!(catalog = %self.key, index = %stored.index, "loaded a catalog");
+                catalogs.spool.remember(&self.uid, stored, state.loaded_at).await;
+            }
+            Err(error) if *state != before => {
+                tracing::warn!(catalog = %self.key, error, "cannot load a catalog");
+            }
+            _ => {}
+        }
+        match catalogs.entries.lock().get_mut(&self.key) {
+            // A loader that has been replaced may run on for a moment.
+            Some(entry)
+                if entry.loader.abort_handle().id() == tokio::task::id()
+                    && entry.progress != self.progress =>
+            {
+                entry.progress = self.progress.clone();
+            }
+            _ => return,
+        }
+        catalogs.notify(&self.key);
+    }
+}

@@ -1,0 +1,102 @@
+//! Loads the catalogs of CatalogSources, reports on them, and hands out their content.
+//!
+//! Each CatalogSource has one task that follows its [`Origin`] and is replaced when that changes.
+//! Its last good content outlives both that task and the process.
+
+mod content;
+mod controller;
+mod loader;
+mod origin;
+mod spool;
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use content::{ContentError, blob, bundle_content};
+pub use controller::run;
+use olm_api::CatalogSource;
+use olmfleet_catalog::Digest;
+use olmfleet_plan::CatalogSourceView;
+use olmfleet_sources::CatalogImages;
+use olmfleet_sources::oci::Registries;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{origin::Origin, spool::Spool, status::Progress};
+use crate::cluster::{Key, Mirror};
+use crate::{Config, Error};
+
+type Listener = Box<dyn Fn(&Key) + Send + Sync>;
+
+/// The cluster's catalogs.
+pub struct Catalogs {
+    sources: Mirror<CatalogSource>,
+    entries: Mutex<BTreeMap<Key, Entry>>,
+    listeners: RwLock<Vec<Listener>>,
+    spool: Spool,
+    registries: Registries,
+    images: CatalogImages,
+}
+
+struct Entry {
+    uid: String,
+    origin: Origin,
+    since: Instant,
+    progress: Progress,
+    loader: AbortOnDropHandle<()>,
+}
+
+impl Catalogs {
+    pub fn open(config: &Config, sources: Mirror<CatalogSource>) -> Result<Self, Error> {
+        let directory = config.data_dir.join("catalogs");
+        let spool = Spool::open(&directory).map_err(|source| Error::Spool { directory, source })?;
+        let registries = Registries::new(config.registries.clone(), spool.scratch())?;
+        let images = CatalogImages::new(registries.clone(), Arc::new(spool.blobs.clone()));
+        let (entries, listeners) = Default::default();
+        Ok(Self { sources, entries, listeners, spool, registries, images })
+    }
+
+    /// The CatalogSources of a namespace, by name.
+    pub fn views(&self, namespace: &str) -> BTreeMap<String, CatalogSourceView> {
+        let sources = self.sources.within(namespace);
+        let entries = self.entries.lock();
+        let view = |source: &Arc<CatalogSource>| {
+            let key = Key::of(&source.metadata);
+            let mut view =
+                CatalogSourceView { priority: source.spec.priority, ..Default::default() };
+            match entries.get(&key).filter(|entry| entry.uid == uid(source)) {
+                Some(Entry { origin: Origin::Resolver(image), .. }) => {
+                    view.fetch = Some(image.clone())
+                }
+                Some(entry) => view.state = entry.progress.state.clone(),
+                None => {}
+            }
+            (key.name, view)
+        };
+        sources.iter().map(view).collect()
+    }
+
+    /// Calls `listener` with each CatalogSource whose view may have changed, and now with all.
+    pub fn subscribe(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
+        let listener = Arc::new(listener);
+        let on_load = listener.clone();
+        self.listeners.write().push(Box::new(move |key| on_load(key)));
+        self.sources.subscribe(move |key, _, _| listener(key));
+    }
+
+    /// Content that this agent holds.
+    pub async fn blob(&self, digest: Digest) -> Option<Bytes> {
+        self.spool.read(digest).await
+    }
+
+    fn notify(&self, key: &Key) {
+        self.listeners.read().iter().for_each(|listener| listener(key));
+    }
+}
+
+fn uid(source: &CatalogSource) -> &str {
+    source.metadata.uid.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,158 @@
+//! Where a CatalogSource's content comes from, and who fetches it.
+
+use std::time::Duration;
+
+use olm_api::{CatalogSourceSpec, SourceType};
+use olmfleet_plan::ImageCatalog;
+use olmfleet_sources::oci::{HostPattern, Reference};
+
+const FALLBACK_INTERVAL: Duration = Duration::from_secs(15 * 60);
+const SERVER_INTERVAL: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Server {
+        address: String,
+        refresh: Duration,
+    },
+    ConfigMap(String),
+    Image(ImageOrigin),
+    /// An image that the resolver fetches.
+    Resolver(ImageCatalog),
+    /// An image that the resolver may fetch, before it has said which registries it reads.
+    Undecided,
+    Invalid(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImageOrigin {
+    pub reference: Reference,
+    pub directory: String,
+    pub poll: Option<Duration>,
+    pub secrets: Vec<String>,
+}
+
+impl Origin {
+    /// `resolver_reads` is the resolver's allow list, once it is known.
+    pub fn of(spec: &CatalogSourceSpec, resolver_reads: Option<&[String]>) -> Self {
+        let invalid = |message: &str| Self::Invalid(message.to_owned());
+        match &spec.source_type {
+            SourceType::Grpc if !spec.image.is_empty() => Self::image(spec, resolver_reads),
+            SourceType::Grpc if !spec.address.is_empty() => Self::Server {
+                address: spec.address.clone(),
+                refresh: poll_interval(spec).unwrap_or(SERVER_INTERVAL),
+            },
+            SourceType::Grpc => invalid("the sourceType grpc needs spec.image or spec.address"),
+            SourceType::Other(other) => {
+                invalid(&format!("unknown sourceType {other:?}: use grpc or configmap"))
+            }
+            _ if spec.config_map.is_empty() => invalid("this sourceType needs spec.configMap"),
+            _ => Self::ConfigMap(spec.config_map.clone()),
+        }
+    }
+
+    fn image(spec: &CatalogSourceSpec, resolver_reads: Option<&[String]>) -> Self {
+        let reference: Reference = match spec.image.parse() {
+            Ok(reference) => reference,
+            Err(error) => return Self::Invalid(format!("spec.image: {error}")),
+        };
+        let extract = spec.grpc_pod_config.get("extractContent");
+        let directory = extract.and_then(|e| e["catalogDir"].as_str()).unwrap_or_default().into();
+        let poll = poll_interval(spec).filter(|_| !reference.is_pinned());
+        let secrets: Vec<_> =
+            spec.secrets.iter().filter(|name| !name.is_empty()).cloned().collect();
+        let covers = |host: &String| {
+            host.parse().is_ok_and(|host: HostPattern| host.matches(reference.registry()))
+        };
+        match resolver_reads {
+            None if secrets.is_empty() => Self::Undecided,
+            Some(hosts) if secrets.is_empty() && hosts.iter().any(covers) => {
+                let seconds = poll.unwrap_or_default().as_secs().try_into().unwrap_or(u32::MAX);
+                Self::Resolver(ImageCatalog {
+                    image: reference.to_string(),
+                    directory,
+                    poll_seconds: seconds,
+                })
+            }
+            _ => Self::Image(ImageOrigin { reference, directory, poll, secrets }),
+        }
+    }
+}
+
+fn written_interval(spec: &CatalogSourceSpec) -> Option<&str> {
+    Some(&spec.update_strategy.as_ref()?.registry_poll.as_ref()?.interval)
+}
+
+fn poll_interval(spec: &CatalogSourceSpec) -> Option<Duration> {
+    let interval = go_duration(written_interval(spec)?).unwrap_or(FALLBACK_INTERVAL);
+    (!interval.is_zero()).then(|| interval.max(Duration::from_secs(1)))
+}
+
+/// What is wrong with the poll interval, if anything.
+pub fn interval_fault(spec: &CatalogSourceSpec) -> Option<String> {
+    let text = written_interval(spec).filter(|text| go_duration(text).is_none())?;
+    Some(format!(
+        "error parsing spec.updateStrategy.registryPoll.interval: {text:?} is not a duration \
+         such as 10m or 1h30m; using 15m instead"
+    ))
+}
+
+/// Reads `1h30m`, `1.5h` and the like.
+fn go_duration(text: &str) -> Option<Duration> {
+    if text == "0" {
+        return Some(Duration::ZERO);
+    }
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let (mut rest, mut seconds) = (text, 0.0);
+    loop {
+        let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
+        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
+        let scale = match unit {
+            "h" => 3600.0,
+            "m" => 60.0,
+            "s" => 1.0,
+            "ms" => 1e-3,
+            "us" | "µs" => 1e-6,
+            "ns" => 1e-9,
+            _ => return None,
+        };
+        seconds += number.parse::<f64>().ok()? * scale;
+        if after.is_empty() {
+            return Duration::try_from_secs_f64(seconds).ok();
+        }
+        rest = after;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_resolver_fetches_only_public_images_on_its_list() {
+        let origin = |image: &str, secrets: &[&str], hosts: Option<&[String]>| {
+            let spec = json!({"sourceType": "grpc", "image": image, "secrets": secrets});
+            Origin::of(&serde_json::from_value(spec).unwrap(), hosts)
+        };
+        let hosts = ["reg.example".to_owned()];
+        assert!(matches!(origin("reg.example/a", &[], Some(&hosts)), Origin::Resolver(_)));
+        assert!(matches!(origin("reg.example/a", &["pull"], Some(&hosts)), Origin::Image(_)));
+        assert!(matches!(origin("other.example/a", &[], Some(&hosts)), Origin::Image(_)));
+        assert!(matches!(origin("reg.example/a", &["pull"], None), Origin::Image(_)));
+        assert_eq!(origin("reg.example/a", &[], None), Origin::Undecided);
+    }
+
+    #[test]
+    fn durations_are_read_as_go_reads_them() {
+        for (text, seconds) in
+            [("1h30m", 5400), ("1.5m", 90), ("10m0s", 600), ("2000ms", 2), ("0", 0)]
+        {
+            assert_eq!(go_duration(text), Some(Duration::from_secs(seconds)), "{text}");
+        }
+        for text in ["", "15", "1d", "-1m", "m", "5 m", "1m30", "99999999999999999999999h"] {
+            assert_eq!(go_duration(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Catalogs and bundles that come as images.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use olmfleet_catalog::{BlobSink, BundleContent, Digest, LoadError, Loaded, documents};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::oci::{Credentials, Image, PullError, Reference, Registries};
+use crate::{Stored, blocking, directory, limits};
+
+const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
+const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
+const MANIFESTS_ANNOTATION: &str = "operators.operatorframework.io.bundle.manifests.v1";
+
+/// Unpacking and parsing is bound by processor, memory and disk, so few images do it at once.
+static UNPACKING: Semaphore = Semaphore::const_new(2);
+
+/// Why an image gave no catalog or bundle.
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    /// It could not be pulled or unpacked.
+    #[error(transparent)]
+    Pull(#[from] PullError),
+    /// It has the catalog format from before file-based catalogs.
+    #[error("it holds only a SQLite catalog; convert it to a file-based one with `opm migrate`")]
+    Sqlite,
+    /// Its files are not a catalog or a bundle.
+    #[error(transparent)]
+    Content(#[from] directory::Error),
+}
+
+impl ImageError {
+    /// Whether pulling the same digest again would end the same way.
+    fn is_lasting(&self) -> bool {
+        match self {
+            Self::Pull(PullError::Io(error)) => error.raw_os_error().is_none(),
+            Self::Pull(error) => matches!(
+                error,
+                PullError::PathEscapes(_) | PullError::TooLarge(_) | PullError::Layout(_)
+            ),
+            Self::Content(
+                directory::Error::Catalog(LoadError::Store(_)) | directory::Error::Read { .. },
+            ) => false,
+            Self::Sqlite | Self::Content(_) => true,
+        }
+    }
+}
+
+impl Image {
+    /// Reads the file-based catalog in `directory`, or where the image's label says if it is empty.
+    pub async fn catalog(
+        &self,
+        directory: &str,
+        sink: Arc<dyn BlobSink + Send + Sync>,
+    ) -> Result<Loaded, ImageError> {
+        let description = self.describe().await?;
+        let directory = match (directory, description.labels.get(CONFIGS_LABEL)) {
+            ("", Some(labelled)) => labelled.clone(),
+            ("", None) if description.labels.contains_key(DATABASE_LABEL) => {
+                return Err(ImageError::Sqlite);
+            }
+            ("", None) => "/configs".to_owned(),
+            (directory, _) => directory.to_owned(),
+        };
+        let layers = self.download(description).await?;
+        let turn = UNPACKING.acquire().await;
+        blocking(move || {
+            let _turn = turn;
+            let root = layers.unpack(&directory, limits::CATALOG_FILES)?;
+            Ok(directory::load(&root, &*sink)?)
+        })
+        .await
+    }
+
+    /// Reads the manifests of a bundle image.
+    pub async fn bundle(&self) -> Result<BundleContent, ImageError> {
+        let layers = self.download(self.describe().await?).await?;
+        blocking(move || {
+            let metadata = layers.unpack("metadata", limits::BUNDLE_FILES)?;
+            let annotations = std::fs::read(metadata.join("annotations.yaml")).unwrap_or_default();
+            let annotations = documents(&annotations).flatten().next().unwrap_or_default();
+            let manifests = annotations["annotations"][MANIFESTS_ANNOTATION].as_str();
+            layers.unpack(manifests.unwrap_or("manifests"), limits::BUNDLE_FILES)?;
+            Ok(directory::read_bundle(layers.root())?)
+        })
+        .await
+    }
+}
+
+type Slot = OnceCell<Result<Stored, String>>;
+
+/// Loads each catalog image once per digest, however many CatalogSources name it.
+pub struct CatalogImages {
+    registries: Registries,
+    sink: Arc<dyn BlobSink + Send + Sync>,
+    /// An image is remembered for as long as a follower is on it.
+    slots: Mutex<HashMap<(Digest, String), Weak<Slot>>>,
+}
+
+impl CatalogImages {
+    /// Loaded catalogs go to `sink`.
+    pub fn new(registries: Registries, sink: Arc<dyn BlobSink + Send + Sync>) -> Self {
+        Self { registries, sink, slots: Mutex::default() }
+    }
+
+    /// Starts to follow a name. See [`Image::catalog`] for `directory`.
+    pub fn follow<'a>(&'a self, reference: &'a Reference, directory: &'a str) -> Follower<'a> {
+        Follower { images: self, reference, directory, slot: Arc::default() }
+    }
+
+    fn slot(&self, digest: Digest, directory: &str) -> Arc<Slot> {
+        let mut slots = self.slots.lock();
+        slots.retain(|_, slot| slot.strong_count() > 0);
+        let known = slots.entry((digest, directory.to_owned())).or_default();
+        let slot = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&slot);
+        slot
+    }
+}
+
+/// Follows one image name from digest to digest.
+pub struct Follower<'a> {
+    images: &'a CatalogImages,
+    reference: &'a Reference,
+    directory: &'a str,
+    slot: Arc<Slot>,
+}
+
+impl Follower<'_> {
+    /// The catalog that the name stands for now, or why there is none, for people. A digest that is
+    /// known costs one request to the registry.
+    pub async fn refresh(&mut self, credentials: &Credentials) -> Result<Stored, String> {
+        let Self { images, reference, directory, .. } = *self;
+        let describe = |error: ImageError| format!("cannot read the image {reference}: {error}");
+        let located = images.registries.locate(reference, credentials).await;
+        let image = located.map_err(|error| describe(error.into()))?;
+        self.slot = images.slot(image.digest(), directory);
+        let load = || async {
+            match image.catalog(directory, images.sink.clone()).await {
+                Ok(loaded) => Ok(Ok(Stored::from(&loaded))),
+                Err(error) if error.is_lasting() => Ok(Err(describe(error))),
+                Err(error) => Err(describe(error)),
+            }
+        };
+        self.slot.get_or_try_init(load).await?.clone()
+    }
+}
+
+/// Waits until an image's next refresh is due: for ever, if it is loaded and not polled.
+pub async fn next_refresh(poll: Option<Duration>, failures_in_a_row: u32) {
+    let retry = failures_in_a_row.checked_sub(1).map(|n| Duration::from_secs(1 << n.min(6)));
+    match poll.into_iter().chain(retry).min() {
+        Some(pause) => tokio::time::sleep(pause).await,
+        None => std::future::pending().await,
+    }
+}
