@@ -1,9 +1,9 @@
 //! What is known about a catalog: where it is, and how loading it went.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
-use olmfleet_catalog::Digest;
+use olmfleet_catalog::{Catalog, Digest};
 use serde::{Deserialize, Serialize};
 
 /// Names a catalog within a cluster.
@@ -56,4 +56,24 @@ pub struct ImageCatalog {
     pub directory: String,
     /// Seconds between checks for a new image, or 0 for none.
     pub poll_seconds: u32,
+}
+
+/// A catalog of a cluster, as the resolver has it.
+#[derive(Clone, Default)]
+pub struct KnownCatalog {
+    /// Its name.
+    pub catalog: CatalogRef,
+    /// Dependencies come from catalogs of higher priority first.
+    pub priority: i64,
+    /// How loading it went.
+    pub state: CatalogState,
+    /// The content of `state.index`, once it has arrived.
+    pub index: Option<Arc<Catalog>>,
+}
+
+impl KnownCatalog {
+    /// Whether content is on its way, with none to serve meanwhile.
+    pub(crate) fn is_loading(&self) -> bool {
+        self.index.is_none() && self.state.failure.is_none()
+    }
 }

@@ -64,7 +64,7 @@ impl NamespaceEvent {
         for (kind, name) in self.removed {
             match kind {
                 ObjectKind::Subscription => drop(view.subscriptions.remove(&name)),
-                ObjectKind::Csv => drop(view.csvs.remove(&BundleName::from(name.as_str()))),
+                ObjectKind::Csv => drop(view.csvs.remove(name.as_str())),
                 ObjectKind::Group => drop(view.groups.remove(&name)),
                 ObjectKind::CatalogSource => drop(view.catalog_sources.remove(&name)),
                 ObjectKind::Plan => drop(view.plans.remove(&name)),

@@ -1,7 +1,12 @@
 //! From a namespace's view to a decision: statuses, plans, copy operations.
 //!
 //! ```text
-//! NamespaceView ─► link each Subscription to its CSV ─► solve ─► group picks into plans ─► Decision
+//! operators    which CSV each Subscription stands on
+//! question     what each should do next, as a problem for the solver
+//! neighbours   what operators in other namespaces serve here, or forbid
+//! picks        the solver's picks, less those that something obstructs
+//! plans        which plans to keep, create and withdraw
+//! status       all that, as each Subscription's status
 //! ```
 //!
 //! A decision depends on what exists now, never on what was decided before. Whatever is lost on
@@ -10,17 +15,27 @@
 mod catalogs;
 mod cluster;
 mod condition;
+mod decide;
 mod decision;
+mod neighbours;
+mod obstacle;
+mod operators;
+mod picks;
+mod plans;
+mod question;
+mod status;
 mod view;
 
-pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, ImageCatalog};
+pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, ImageCatalog, KnownCatalog};
 pub use cluster::{ClusterView, NamespaceEvent, ObjectKind};
 pub use condition::{Condition, ConditionKind, Reason};
+pub use decide::{Solver, decide};
 pub use decision::{
     CatalogHealth, CopyOperation, Decision, NewPlan, ObjectRef, PlanRef, PlannedBundle,
     SubscriptionStatus,
 };
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
+pub use status::readiness;
 pub use view::{
     CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, SubscriptionView, Targets,
 };

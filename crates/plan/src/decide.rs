@@ -1,0 +1,88 @@
+//! The steps of a decision, in order.
+
+use std::sync::Arc;
+
+use olmfleet_solve::{Problem, Solution};
+
+use crate::{
+    CatalogRef, ClusterView, CopyOperation, Decision, GroupView, KnownCatalog, NamespaceView,
+    ObjectRef, annotations, neighbours::Neighbours, operators::Operators, picks::Picks,
+    plans::Plans, question, status,
+};
+
+/// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.
+pub type Solver<'a> = &'a dyn Fn(&Problem) -> Arc<Solution>;
+
+/// One namespace and what it can see.
+pub(crate) struct Scene<'a> {
+    pub namespace: &'a str,
+    pub view: &'a NamespaceView,
+    /// The visible catalogs, by name.
+    pub catalogs: Vec<&'a KnownCatalog>,
+    pub operators: Operators<'a>,
+    pub neighbours: Neighbours<'a>,
+}
+
+impl<'a> Scene<'a> {
+    /// The namespace's OperatorGroup, if it has exactly one.
+    pub fn group(&self) -> Option<&'a GroupView> {
+        only_group(self.view)
+    }
+
+    pub fn catalog(&self, name: &CatalogRef) -> Option<&'a KnownCatalog> {
+        self.catalogs.iter().copied().find(|known| known.catalog == *name)
+    }
+
+    pub fn fails_forward(&self) -> bool {
+        self.group().is_some_and(|group| group.fail_forward)
+    }
+}
+
+fn only_group(view: &NamespaceView) -> Option<&GroupView> {
+    view.groups.values().next().filter(|_| view.groups.len() == 1)
+}
+
+/// Decides what is to be true of one namespace. `catalogs` are all those of the cluster.
+pub fn decide(
+    namespace: &str,
+    cluster: &ClusterView,
+    catalogs: &[KnownCatalog],
+    solver: Solver,
+) -> Decision {
+    let Some(view) = cluster.namespaces.get(namespace) else { return Decision::default() };
+    let copies = copies(view);
+    // Plans are owned by Subscriptions, and go with the last of them.
+    if view.subscriptions.is_empty() {
+        return Decision { copies, ..Decision::default() };
+    }
+
+    let group = only_group(view);
+    let sees_global = !group.is_some_and(|group| group.has_flag(annotations::EXCLUDE_GLOBAL));
+    let is_visible = |known: &&KnownCatalog| {
+        let home = &known.catalog.namespace;
+        home == namespace || (sees_global && *home == cluster.global_namespace)
+    };
+    let mut catalogs: Vec<_> = catalogs.iter().filter(is_visible).collect();
+    catalogs.sort_by_key(|known| &known.catalog);
+    let neighbours = Neighbours::of(namespace, group, cluster);
+    let scene = Scene { namespace, view, catalogs, operators: Operators::of(view), neighbours };
+
+    let solution = question::ask(&scene, solver);
+    let picks = Picks::of(&scene, &solution);
+    let plans = Plans::arrange(&scene, &picks);
+    let subscriptions = status::of_all(&scene, &solution, &picks, &plans);
+    let withdrawn_plans = plans.withdrawn(view, &subscriptions);
+    Decision { subscriptions, plans: plans.created, withdrawn_plans, copies }
+}
+
+fn copies(view: &NamespaceView) -> Vec<CopyOperation> {
+    let originals = view.csvs.iter().filter(|(_, csv)| !csv.deleting);
+    let operations = originals.filter_map(|(name, csv)| {
+        Some(CopyOperation {
+            source: ObjectRef { name: name.to_string(), uid: csv.uid.clone() },
+            targets: csv.targets.clone()?,
+            content_hash: csv.copy_hash.clone()?,
+        })
+    });
+    operations.collect()
+}

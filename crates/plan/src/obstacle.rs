@@ -1,0 +1,125 @@
+//! What keeps a Subscription from moving, other than its plan: the cause and the remedy.
+
+use olmfleet_catalog::{BundleName, Gvk};
+use olmfleet_solve::{Cause, Failure, Outcome};
+
+use crate::{
+    Condition, ConditionKind, Reason, SubscriptionView, annotations, decide::Scene,
+    neighbours::Neighbour, question,
+};
+
+/// Upstream's reasons for `ResolutionFailed`, which scripts match.
+const UNSATISFIABLE: &str = "ConstraintsNotSatisfiable";
+const PREVENTED: &str = "ErrorPreventedResolution";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Obstacle {
+    /// The reason of `Ready`, if nothing is installed.
+    pub reason: Reason,
+    /// One of the conditions that GitOps health checks read.
+    pub condition: Condition,
+}
+
+impl Obstacle {
+    fn waiting(reason: Reason, message: String) -> Self {
+        let kind = ConditionKind::InstallPlanPending;
+        Self { reason, condition: Condition::raised(kind, reason.as_str(), message) }
+    }
+
+    fn failure(reason: Reason, word: &str, message: String) -> Self {
+        Self {
+            reason,
+            condition: Condition::raised(ConditionKind::ResolutionFailed, word, message),
+        }
+    }
+
+    /// What keeps anything from being installed in the namespace.
+    pub fn in_namespace(scene: &Scene) -> Option<Self> {
+        let (namespace, groups) = (scene.namespace, &scene.view.groups);
+        let (reason, message) = match groups.len() {
+            _ if scene.view.terminating => {
+                (Reason::NamespaceTerminating, format!("namespace {namespace} is being deleted"))
+            }
+            1 => return None,
+            0 => (
+                Reason::NoOperatorGroup,
+                format!(
+                    "no operator group found that is managing this namespace: create one \
+                     OperatorGroup in {namespace}"
+                ),
+            ),
+            _ => (
+                Reason::TooManyOperatorGroups,
+                format!(
+                    "more than one operator group(s) in {namespace} ({}): keep one OperatorGroup \
+                     and delete the others",
+                    groups.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+                ),
+            ),
+        };
+        Some(Self::waiting(reason, message))
+    }
+
+    /// A catalog that has yet to load, and that may hold a better dependency or a missing one.
+    pub fn any_catalog_loading(scene: &Scene) -> Option<Self> {
+        let loading = scene.catalogs.iter().find(|known| known.is_loading())?;
+        Some(Self::loading(&loading.catalog))
+    }
+
+    fn loading(catalog: &crate::CatalogRef) -> Self {
+        Self::waiting(Reason::CatalogLoading, format!("catalogsource {catalog} is being loaded"))
+    }
+
+    /// What is wrong with a Subscription itself, or with its catalog.
+    pub fn of_subscription(
+        scene: &Scene,
+        subscription: &SubscriptionView,
+        outcome: Option<&Outcome>,
+    ) -> Option<Self> {
+        if let Err(error) = question::pin(subscription) {
+            let message = format!("correct the annotation {}: {error}", annotations::VERSION);
+            return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
+        }
+        let catalog = &subscription.catalog;
+        let unloaded = scene.catalog(catalog).filter(|known| known.index.is_none());
+        match (unloaded.map(|known| &known.state.failure), outcome) {
+            (Some(None), _) => Some(Self::loading(catalog)),
+            (Some(Some(failure)), _) => {
+                let message = format!("error using catalogsource {catalog}: {}", failure.message);
+                Some(Self::failure(Reason::CatalogUnhealthy, PREVENTED, message))
+            }
+            (None, Some(Outcome::Failed(failure))) => Some(Self::unsolved(scene, failure)),
+            (None, _) => None,
+        }
+    }
+
+    fn unsolved(scene: &Scene, failure: &Failure) -> Self {
+        let failed = |reason| Self::failure(reason, failure.reason(), failure.to_string());
+        match failure.cause {
+            Cause::UnknownCatalog { .. } => failed(Reason::CatalogMissing),
+            Cause::Conflict(_) => {
+                Self::any_catalog_loading(scene).unwrap_or_else(|| failed(Reason::ResolutionFailed))
+            }
+            _ => failed(Reason::ResolutionFailed),
+        }
+    }
+
+    pub fn installed_elsewhere(bundle: &BundleName, rival: &Neighbour, api: &Gvk) -> Self {
+        let (csv, namespace) = (rival.csv.name, rival.namespace);
+        let message = format!(
+            "{bundle} is not installed here, because {csv} in namespace {namespace} already \
+             provides {api} to namespaces that it would serve. Use that operator, uninstall it, or \
+             make the two OperatorGroups' targets disjoint"
+        );
+        Self::failure(Reason::InstalledElsewhere, Reason::InstalledElsewhere.as_str(), message)
+    }
+
+    pub fn name_taken(bundle: &BundleName) -> Self {
+        let message = format!(
+            "constraints not satisfiable: clusterserviceversion {bundle} exists and is not \
+             referenced by a subscription, and it is not recorded as coming from this package. \
+             Delete it to have it installed from the catalog"
+        );
+        Self::failure(Reason::ResolutionFailed, UNSATISFIABLE, message)
+    }
+}

@@ -1,0 +1,137 @@
+//! Which CSV each Subscription stands on. Its status is only a hint: the CSVs that exist decide.
+
+use std::collections::BTreeMap;
+
+use olmfleet_catalog::{BundleName, PackageName, Properties, Property, Version};
+use olmfleet_solve::Installed;
+
+use crate::{CsvView, NamespaceView, SubscriptionView};
+
+/// A CSV with its name.
+#[derive(Clone, Copy)]
+pub(crate) struct Csv<'a> {
+    pub name: &'a BundleName,
+    pub view: &'a CsvView,
+}
+
+/// What a Subscription has in the cluster.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footing<'a> {
+    /// Its newest CSV whose bundle is written whole.
+    pub installed: Option<Csv<'a>>,
+    /// A CSV that `installed` replaces, and that is still there.
+    pub predecessor: Option<Csv<'a>>,
+    /// A CSV whose plan has begun, and not ended.
+    pub incomplete: Option<Csv<'a>>,
+    /// The CSV that it had installed, if that is gone and nothing took its place.
+    pub lost: Option<&'a BundleName>,
+}
+
+/// The CSVs of one namespace.
+pub(crate) struct Operators<'a> {
+    view: &'a NamespaceView,
+    recorded: BTreeMap<&'a BundleName, Properties>,
+    footings: BTreeMap<&'a str, Footing<'a>>,
+}
+
+impl<'a> Operators<'a> {
+    pub fn of(view: &'a NamespaceView) -> Self {
+        let recorded = view.csvs.iter().filter_map(|(name, csv)| Some((name, recorded(csv)?)));
+        let mut operators = Self { view, recorded: recorded.collect(), footings: BTreeMap::new() };
+        operators.footings = (view.subscriptions.iter())
+            .map(|(name, subscription)| (name.as_str(), operators.find_footing(subscription)))
+            .collect();
+        operators
+    }
+
+    pub fn footing(&self, subscription: &str) -> Footing<'a> {
+        self.footings.get(subscription).copied().unwrap_or_default()
+    }
+
+    /// Whether a CSV of that name exists, with all of its bundle written.
+    pub fn has(&self, name: &BundleName) -> bool {
+        self.get(name).is_some_and(|csv| !csv.view.incomplete)
+    }
+
+    /// The CSVs that are here to stay, for the solver.
+    pub fn installed(&self) -> Vec<Installed> {
+        let staying = self.whole().filter(|csv| self.successor(csv.name).is_none());
+        let described = staying.map(|csv| {
+            let properties = self.recorded.get(csv.name).cloned();
+            describe(csv, properties, self.subscribed_package(csv.name))
+        });
+        described.collect()
+    }
+
+    /// The names of the Subscriptions that stand on a CSV.
+    pub fn subscribers(&self, name: &BundleName) -> impl Iterator<Item = &'a str> {
+        let stands = move |footing: &Footing| footing.installed.is_some_and(|csv| csv.name == name);
+        self.footings.iter().filter(move |(_, footing)| stands(footing)).map(|(name, _)| *name)
+    }
+
+    fn subscribed_package(&self, name: &BundleName) -> Option<&'a PackageName> {
+        Some(&self.view.subscriptions.get(self.subscribers(name).next()?)?.package)
+    }
+
+    fn get(&self, name: &BundleName) -> Option<Csv<'a>> {
+        self.view.csvs.get_key_value(name).map(|(name, view)| Csv { name, view })
+    }
+
+    fn all(&self) -> impl Iterator<Item = Csv<'a>> + use<'a> {
+        self.view.csvs.iter().map(|(name, view)| Csv { name, view })
+    }
+
+    fn whole(&self) -> impl Iterator<Item = Csv<'a>> + use<'a> {
+        self.all().filter(|csv| !csv.view.incomplete)
+    }
+
+    fn successor(&self, name: &BundleName) -> Option<Csv<'a>> {
+        self.whole().find(|csv| csv.name != name && csv.view.replaces.as_ref() == Some(name))
+    }
+
+    fn find_footing(&self, subscription: &'a SubscriptionView) -> Footing<'a> {
+        let package = |csv: &Csv| self.recorded.get(csv.name).and_then(Properties::package);
+        let is_recorded = |csv: &Csv| package(csv) == Some(&subscription.package);
+        let may_be_ours = |csv: &Csv| package(csv).is_none() || is_recorded(csv);
+        let hints = [&subscription.current_csv, &subscription.installed_csv].into_iter().flatten();
+        let hinted = hints.filter_map(|name| self.get(name).or_else(|| self.successor(name)));
+        let ours: Vec<_> =
+            hinted.filter(may_be_ours).chain(self.all().filter(is_recorded)).collect();
+
+        let first = ours.iter().copied().find(|csv| !csv.view.incomplete);
+        // Bounded, since CSVs may replace one another in a circle.
+        let chain = std::iter::successors(first, |csv| self.successor(csv.name));
+        let installed = chain.take(self.view.csvs.len()).last();
+        let replaced =
+            installed.and_then(|csv| csv.view.replaces.as_ref().filter(|it| *it != csv.name));
+        let is_gone = |name: &&BundleName| installed.is_none() && !self.has(name);
+        Footing {
+            installed,
+            predecessor: replaced.and_then(|name| self.get(name)),
+            incomplete: ours.into_iter().find(|csv| csv.view.incomplete),
+            lost: subscription.installed_csv.as_ref().filter(is_gone),
+        }
+    }
+}
+
+/// The properties that a CSV was installed with. Unreadable ones count as none.
+pub(crate) fn recorded(csv: &CsvView) -> Option<Properties> {
+    Properties::from_annotation(&csv.properties).ok().filter(|_| !csv.properties.is_empty())
+}
+
+/// A CSV for the solver. With no recorded properties, they are inferred from its APIs.
+pub(crate) fn describe(
+    csv: Csv,
+    recorded: Option<Properties>,
+    package: Option<&PackageName>,
+) -> Installed {
+    let written = Version::parse_tolerant(&csv.view.version).ok();
+    let version = written.or_else(|| recorded.as_ref()?.version().cloned()).unwrap_or_default();
+    let inferred = || {
+        let provided = csv.view.provided.iter().map(Property::gvk);
+        let required = csv.view.required.iter().map(Property::required_gvk);
+        let identity = package.map(|package| Property::package(package.as_str(), &version));
+        Properties::new(provided.chain(required).chain(identity)).unwrap_or_default()
+    };
+    Installed { name: csv.name.clone(), properties: recorded.unwrap_or_else(inferred), version }
+}

@@ -1,0 +1,211 @@
+//! The solver's picks, less those that something obstructs and those that only they needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use olmfleet_catalog::{Bundle, BundleName, BundleSource, Digest};
+use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
+
+use crate::{CatalogRef, PlannedBundle, decide::Scene, obstacle::Obstacle, question};
+
+/// The longest name of a Kubernetes object.
+const LONGEST_NAME: usize = 253;
+
+/// A bundle that is to be installed.
+pub(crate) struct Wanted<'a> {
+    pub bundle: PlannedBundle,
+    /// The other wanted bundles that it is not safe without.
+    pub depends_on: &'a [BundleName],
+    /// The Subscriptions that ask for it, or whose installed CSV lacks it.
+    pub subscribers: Vec<&'a str>,
+    /// Whether a person has in effect approved it: by a pin, or when it was first installed.
+    pub pre_approved: bool,
+}
+
+pub(crate) struct Picks<'a> {
+    pub wanted: BTreeMap<&'a BundleName, Wanted<'a>>,
+    /// What is in the way, by Subscription.
+    pub obstacles: BTreeMap<&'a str, Obstacle>,
+}
+
+impl<'a> Picks<'a> {
+    pub fn of(scene: &Scene<'a>, solution: &'a Solution) -> Self {
+        let own = scene.view.subscriptions.iter().filter_map(|(name, subscription)| {
+            let outcome = solution.outcomes.get(name);
+            Some((name.as_str(), Obstacle::of_subscription(scene, subscription, outcome)?))
+        });
+        let mut picks = Self { wanted: BTreeMap::new(), obstacles: own.collect() };
+        let obstructed = picks.obstructed(scene, solution);
+        let mut queue = Vec::new();
+        for pick in &solution.picks {
+            let subscribers = subscribers(scene, solution, pick);
+            match obstructed.get(&pick.bundle) {
+                Some(obstacle) => subscribers.into_iter().for_each(|name| {
+                    picks.obstacles.entry(name).or_insert_with(|| obstacle.clone());
+                }),
+                None if !is_for_another_pick(solution, pick) => queue.push(pick),
+                None => {}
+            }
+        }
+        while let Some(pick) = queue.pop() {
+            if let Some(wanted) = wanted(scene, solution, pick)
+                && picks.wanted.insert(&pick.bundle, wanted).is_none()
+            {
+                queue.extend(pick.depends_on.iter().filter_map(|name| solution.pick(name)));
+            }
+        }
+        picks
+    }
+
+    /// The picks that cannot be installed, because of themselves or of what they depend on.
+    fn obstructed(
+        &self,
+        scene: &Scene,
+        solution: &'a Solution,
+    ) -> BTreeMap<&'a BundleName, Obstacle> {
+        let direct = |pick: &'a Pick| Some((&pick.bundle, self.obstacle_to(scene, pick)?));
+        let mut obstructed: BTreeMap<_, _> = solution.picks.iter().filter_map(direct).collect();
+        loop {
+            let mut free =
+                solution.picks.iter().filter(|pick| !obstructed.contains_key(&pick.bundle));
+            let inherited = free.find_map(|pick| {
+                let obstacle = pick.depends_on.iter().find_map(|name| obstructed.get(name))?;
+                Some((&pick.bundle, obstacle.clone()))
+            });
+            let Some((name, obstacle)) = inherited else { return obstructed };
+            obstructed.insert(name, obstacle);
+        }
+    }
+
+    fn obstacle_to(&self, scene: &Scene, pick: &Pick) -> Option<Obstacle> {
+        let by_reason = match &pick.reason {
+            Why::Requested { subscription } => self.obstacles.get(subscription.as_str()).cloned(),
+            Why::Dependency { .. } => Obstacle::any_catalog_loading(scene),
+        };
+        let taken =
+            || scene.operators.has(&pick.bundle).then(|| Obstacle::name_taken(&pick.bundle));
+        // An operator that is here already keeps its place; its group settles any rivalry.
+        let is_here = scene.view.csvs.contains_key(&pick.bundle)
+            || pick.replaces.as_ref().is_some_and(|old| scene.operators.has(old));
+        let rival = || {
+            let (_, _, bundle) = look_up(scene, pick).filter(|_| !is_here)?;
+            let (rival, api) = scene.neighbours.rival(bundle.properties.provides())?;
+            Some(Obstacle::installed_elsewhere(&pick.bundle, &rival, api))
+        };
+        by_reason.or_else(|| Obstacle::in_namespace(scene)).or_else(taken).or_else(rival)
+    }
+
+    /// The wanted bundles among `names`, in sets that have nothing to do with one another.
+    pub fn components(&self, names: &BTreeSet<&'a BundleName>) -> Vec<BTreeSet<&'a BundleName>> {
+        let needs = |a: &BundleName, b: &BundleName| {
+            self.wanted.get(a).is_some_and(|wanted| wanted.depends_on.contains(b))
+        };
+        let mut components: Vec<BTreeSet<&BundleName>> = Vec::new();
+        for &name in names {
+            let touches = |set: &mut BTreeSet<&BundleName>| {
+                set.iter().any(|other| needs(name, other) || needs(other, name))
+            };
+            let merged = components.extract_if(.., touches).flatten().chain([name]).collect();
+            components.push(merged);
+        }
+        components
+    }
+}
+
+fn is_for_another_pick(solution: &Solution, pick: &Pick) -> bool {
+    matches!(&pick.reason, Why::Dependency { of, .. } if solution.pick(of).is_some())
+}
+
+fn subscribers<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &Pick) -> Vec<&'a str> {
+    if let Why::Dependency { of, .. } = &pick.reason {
+        return scene.operators.subscribers(of).collect();
+    }
+    let picked = Outcome::Picked(pick.bundle.clone());
+    let asking = solution.outcomes.iter().filter(|(_, outcome)| **outcome == picked);
+    asking.map(|(name, _)| name.as_str()).collect()
+}
+
+fn look_up<'a>(scene: &Scene<'a>, pick: &Pick) -> Option<(CatalogRef, Digest, &'a Bundle)> {
+    let (namespace, name) = (pick.catalog.namespace.clone(), pick.catalog.name.clone());
+    let known = scene.catalog(&CatalogRef { namespace, name })?;
+    let bundle =
+        known.index.as_ref()?.package(pick.package.as_str())?.bundle(pick.bundle.as_str())?;
+    Some((known.catalog.clone(), known.state.index?, bundle))
+}
+
+fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Option<Wanted<'a>> {
+    let (catalog, catalog_digest, bundle) = look_up(scene, pick)?;
+    let (content, image) = match &bundle.source {
+        BundleSource::Content(digest) => (Some(*digest), String::new()),
+        BundleSource::Image(image) => (None, image.clone()),
+    };
+    let is_dependency = matches!(pick.reason, Why::Dependency { .. });
+    let bundle = PlannedBundle {
+        name: pick.bundle.clone(),
+        package: pick.package.clone(),
+        channel: pick.channel.clone(),
+        version: pick.version.to_string(),
+        catalog,
+        catalog_digest,
+        content,
+        image,
+        properties: bundle.properties.to_annotation(),
+        replaces: pick.replaces.clone(),
+        generated_subscription: is_dependency.then(|| generated_name(pick)),
+        why: why(scene, pick),
+    };
+    let (subscribers, depends_on) = (subscribers(scene, solution, pick), &pick.depends_on);
+    Some(Wanted {
+        bundle,
+        depends_on,
+        subscribers,
+        pre_approved: is_pre_approved(scene, solution, pick),
+    })
+}
+
+/// Whether a Subscription had this very bundle, or had begun to install it.
+fn is_repeat(scene: &Scene, subscription: &str, bundle: &BundleName) -> bool {
+    let footing = scene.operators.footing(subscription);
+    footing.lost == Some(bundle) || footing.incomplete.is_some_and(|csv| csv.name == bundle)
+}
+
+/// A dependency is as approved as the pick that brought it in.
+fn is_pre_approved(scene: &Scene, solution: &Solution, pick: &Pick) -> bool {
+    let causes = std::iter::successors(Some(pick), |pick| match &pick.reason {
+        Why::Dependency { of, .. } => solution.pick(of),
+        Why::Requested { .. } => None,
+    });
+    causes.take(solution.picks.len()).any(|pick| {
+        let Why::Requested { subscription: name } = &pick.reason else { return false };
+        let pin = scene.view.subscriptions.get(name).map(question::pin);
+        matches!(pin, Some(Ok(Some(_)))) || is_repeat(scene, name, &pick.bundle)
+    })
+}
+
+fn why(scene: &Scene, pick: &Pick) -> String {
+    let name = match &pick.reason {
+        Why::Dependency { of, requirement } => {
+            return format!("{of} requires an operator {requirement}");
+        }
+        Why::Requested { subscription } => subscription,
+    };
+    let channel = &pick.channel;
+    match scene.operators.footing(name).installed {
+        _ if is_repeat(scene, name, &pick.bundle) => {
+            format!("subscription {name} had it, and it is gone or was not written whole")
+        }
+        Some(csv) => {
+            format!("it upgrades {} of subscription {name} in channel {channel}", csv.name)
+        }
+        None => format!("subscription {name} asks for it from channel {channel}"),
+    }
+}
+
+/// Upstream's name, with what a channel may hold and an object's name may not turned into dashes.
+fn generated_name(pick: &Pick) -> String {
+    let Pick { package, channel, catalog, .. } = pick;
+    let name = format!("{package}-{channel}-{}-{}", catalog.name, catalog.namespace).to_lowercase();
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    let labels =
+        name[..name.len().min(LONGEST_NAME)].split('.').map(|label| label.trim_matches('-'));
+    labels.filter(|label| !label.is_empty()).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,213 @@
+//! Which plans to keep, create and withdraw, so that each wanted bundle is in exactly one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use olm_api::InstallPlanPhase as Phase;
+use olmfleet_catalog::{BundleName, Digest};
+
+use crate::{
+    NamespaceView, NewPlan, ObjectRef, PlanView, Reason, SubscriptionStatus, annotations,
+    decide::Scene, obstacle::Obstacle, picks::Picks,
+};
+
+/// How many plans a namespace keeps, unless more are unfinished or referred to.
+const RETAINED: usize = 5;
+
+type Names<'a> = BTreeSet<&'a BundleName>;
+
+#[derive(Default)]
+pub(crate) struct Plans<'a> {
+    pub created: Vec<NewPlan>,
+    /// The plan that installs each bundle, or that it waits for.
+    pub awaited: BTreeMap<&'a BundleName, String>,
+    /// Unfinished plans that are no longer wanted.
+    pub unwanted: BTreeSet<&'a str>,
+}
+
+/// Bundles that go into one plan.
+struct Batch<'a> {
+    names: Names<'a>,
+    manual: bool,
+    approved: bool,
+}
+
+impl PlanView {
+    fn is_foreign(&self) -> bool {
+        self.bundles.values().all(String::is_empty)
+    }
+
+    /// Our failed plans resume when the cause goes. OLM's are over, and a person's never ran.
+    pub(crate) fn is_open(&self) -> bool {
+        match self.phase {
+            Some(Phase::Complete) => false,
+            Some(Phase::Failed) | None => !self.is_foreign(),
+            Some(_) => true,
+        }
+    }
+
+    /// Whether it holds this bundle with the content that is wanted.
+    fn holds(&self, name: &BundleName, picks: &Picks) -> bool {
+        let both = self.bundles.get(name).zip(picks.wanted.get(name));
+        both.is_some_and(|(source, wanted)| source.is_empty() || *source == wanted.bundle.source())
+    }
+}
+
+impl<'a> Plans<'a> {
+    pub fn arrange(scene: &Scene<'a>, picks: &Picks<'a>) -> Self {
+        let mut open: Vec<_> = scene.view.plans.iter().filter(|(_, plan)| plan.is_open()).collect();
+        open.sort_by_key(|(_, plan)| std::cmp::Reverse(plan.generation));
+        let mut plans = Self::default();
+        for &(name, plan) in &open {
+            let remaining = plan.bundles.keys().filter(|name| !scene.operators.has(name)).collect();
+            if plans.may_go_on(picks, plan, &remaining) || is_in_doubt(scene, picks, name, plan) {
+                plans.awaited.extend(remaining.into_iter().map(|bundle| (bundle, name.clone())));
+            } else {
+                plans.unwanted.insert(name);
+            }
+        }
+        plans.queue_behind_running_plans(picks);
+
+        for batch in plans.batches(scene, picks) {
+            let waits_for_it = |(name, plan): &&(&String, &PlanView)| {
+                let same = plan.bundles.len() == batch.names.len()
+                    && batch.names.iter().all(|name| plan.holds(name, picks));
+                same && !plan.approved && !batch.approved && plans.unwanted.contains(name.as_str())
+            };
+            let name = match open.iter().find(waits_for_it) {
+                Some((name, _)) => (*name).clone(),
+                None => plans.create(scene, picks, &batch),
+            };
+            plans.unwanted.remove(name.as_str());
+            plans.awaited.extend(batch.names.into_iter().map(|bundle| (bundle, name.clone())));
+        }
+        plans
+    }
+
+    /// Whether an approved plan is still right as it is. We cannot run one that OLM made, and one
+    /// that a bad bundle holds up is split so that the rest can go on.
+    fn may_go_on(&self, picks: &Picks<'a>, plan: &PlanView, remaining: &Names<'a>) -> bool {
+        let is_right = |name: &&BundleName| {
+            let needs = picks.wanted.get(name).map_or(&[][..], |wanted| wanted.depends_on);
+            plan.holds(name, picks)
+                && !plan.is_foreign()
+                && !self.awaited.contains_key(name)
+                && needs.iter().all(|need| plan.bundles.contains_key(need))
+        };
+        let is_to_blame = |names: &Names| names.iter().any(|name| plan.blocked_by.contains(*name));
+        let components = picks.components(remaining);
+        let holds_up_others =
+            components.iter().any(is_to_blame) && !components.iter().all(is_to_blame);
+        plan.approved && remaining.iter().all(is_right) && !holds_up_others
+    }
+
+    /// A bundle that depends on one in a running plan is planned when that has finished.
+    fn queue_behind_running_plans(&mut self, picks: &Picks<'a>) {
+        while let Some((name, plan)) = self.unplanned(picks).into_iter().find_map(|name| {
+            let needs = picks.wanted.get(name)?.depends_on;
+            Some((name, needs.iter().find_map(|need| self.awaited.get(need))?.clone()))
+        }) {
+            self.awaited.insert(name, plan);
+        }
+    }
+
+    fn unplanned(&self, picks: &Picks<'a>) -> Names<'a> {
+        picks.wanted.keys().copied().filter(|name| !self.awaited.contains_key(name)).collect()
+    }
+
+    /// As upstream, a namespace's bundles share one plan and one approval, unless its group asks
+    /// otherwise. What is approved already, and what has held up a plan, goes apart.
+    fn batches(&self, scene: &Scene, picks: &Picks<'a>) -> Vec<Batch<'a>> {
+        let separate =
+            scene.group().is_some_and(|group| group.has_flag(annotations::SEPARATE_PLANS));
+        let approved_plans = || scene.view.plans.values().filter(|it| it.is_open() && it.approved);
+        let is_approved = |name: &&BundleName| {
+            picks.wanted.get(name).is_some_and(|wanted| wanted.pre_approved)
+                || approved_plans().any(|plan| plan.holds(name, picks))
+        };
+        let is_culprit =
+            |name: &&BundleName| approved_plans().any(|it| it.blocked_by.contains(*name));
+
+        let (mut apart, mut shared) = (Vec::new(), BTreeMap::<bool, Batch>::new());
+        for names in picks.components(&self.unplanned(picks)) {
+            let wanted = || names.iter().filter_map(|name| picks.wanted.get(name));
+            let has_a_say =
+                |name: &str| !separate || wanted().any(|it| it.subscribers.contains(&name));
+            let manual =
+                scene.view.subscriptions.iter().any(|(name, it)| it.manual && has_a_say(name));
+            let approved = !manual || names.iter().all(is_approved);
+            if separate || (approved && names.iter().any(is_culprit)) {
+                apart.push(Batch { names, manual, approved });
+            } else {
+                let empty = Batch { names: Names::new(), manual, approved };
+                shared.entry(approved).or_insert(empty).names.extend(names);
+            }
+        }
+        apart.extend(shared.into_values());
+        apart
+    }
+
+    fn create(&mut self, scene: &Scene, picks: &Picks, batch: &Batch) -> String {
+        let subscriptions = &scene.view.subscriptions;
+        let generations = (scene.view.plans.values().map(|plan| plan.generation))
+            .chain(subscriptions.values().map(|subscription| subscription.plan_generation))
+            .chain(self.created.iter().map(|plan| plan.generation));
+        let generation = generations.max().unwrap_or(0).saturating_add(1);
+        let wanted = batch.names.iter().filter_map(|name| picks.wanted.get(name));
+        let bundles: Vec<_> = wanted.map(|wanted| wanted.bundle.clone()).collect();
+        let owners: Vec<_> = (subscriptions.iter())
+            .map(|(name, it)| ObjectRef { name: name.clone(), uid: it.uid.clone() })
+            .collect();
+
+        let content = (bundles.iter().flat_map(|it| [it.name.to_string(), it.source()]))
+            .chain(owners.iter().map(|owner| owner.uid.clone()))
+            .chain([generation.to_string()]);
+        let digest = Digest::of(content.collect::<Vec<_>>().join("\n")).hex();
+        let name = format!("install-{}", &digest[..10]);
+        let Batch { manual, approved, .. } = *batch;
+        self.created.push(NewPlan {
+            name: name.clone(),
+            generation,
+            manual,
+            approved,
+            bundles,
+            owners,
+        });
+        name
+    }
+
+    /// The unwanted plans, and the oldest finished ones that no Subscription refers to.
+    pub fn withdrawn(
+        &self,
+        view: &NamespaceView,
+        statuses: &[SubscriptionStatus],
+    ) -> Vec<ObjectRef> {
+        let (mut doomed, mut spare): (Vec<_>, Vec<_>) =
+            view.plans.iter().partition(|(name, _)| self.unwanted.contains(name.as_str()));
+        let excess = (spare.len() + self.created.len()).saturating_sub(RETAINED);
+        let referred = || statuses.iter().filter_map(|status| status.plan.as_ref());
+        spare.retain(|(name, plan)| !plan.is_open() && !referred().any(|it| it.name == **name));
+        spare.sort_by_key(|(_, plan)| plan.generation);
+        doomed.extend(spare.into_iter().take(excess));
+        let refer = |(name, plan): (&String, &PlanView)| ObjectRef {
+            name: name.clone(),
+            uid: plan.uid.clone(),
+        };
+        doomed.into_iter().map(refer).collect()
+    }
+}
+
+/// Whether a plan only looks unwanted because something cannot be seen now. Withdrawing it would
+/// lose its approval, or change its name under a person who is reviewing it.
+fn is_in_doubt(scene: &Scene, picks: &Picks, name: &str, plan: &PlanView) -> bool {
+    let is_unseen = |reason| match reason {
+        Reason::CatalogLoading => true,
+        Reason::CatalogMissing | Reason::CatalogUnhealthy => plan.blocked_by.is_empty(),
+        _ => false,
+    };
+    let has_unseen_owner = scene.view.subscriptions.iter().any(|(owner, subscription)| {
+        let is_in_plan = subscription.plan.as_deref() == Some(name)
+            || subscription.current_csv.as_ref().is_some_and(|csv| plan.bundles.contains_key(csv));
+        is_in_plan && picks.obstacles.get(owner.as_str()).is_some_and(|it| is_unseen(it.reason))
+    });
+    has_unseen_owner || Obstacle::in_namespace(scene).is_some()
+}

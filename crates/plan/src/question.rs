@@ -1,0 +1,116 @@
+//! What each Subscription should do next, as a problem for the solver.
+
+use std::sync::Arc;
+
+use olm_api::{CsvPhase, CsvReason};
+use olmfleet_catalog::{BundleName, InvalidRange, VersionRange};
+use olmfleet_solve::{CatalogId, Outcome, Problem, Reason, Request, Solution, Source, Want};
+
+use crate::{
+    CatalogRef, SubscriptionView, annotations,
+    decide::{Scene, Solver},
+    operators::{Csv, Footing},
+};
+
+pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
+    let sources = scene.catalogs.iter().filter_map(|known| {
+        Some(Source {
+            id: id(&known.catalog),
+            priority: known.priority,
+            digest: known.state.index?,
+            catalog: known.index.clone()?,
+        })
+    });
+    let requests = scene.view.subscriptions.iter().map(|(name, it)| request(scene, name, it));
+    let mut problem = Problem {
+        namespace: scene.namespace.to_owned(),
+        catalogs: sources.collect(),
+        installed: scene.operators.installed(),
+        external: Vec::new(),
+        requests: requests.collect(),
+    };
+    // Most answers do not depend on other namespaces, and without them more questions are equal.
+    let alone = solver(&problem);
+    if is_self_sufficient(&alone) {
+        return alone;
+    }
+    problem.external = scene.neighbours.covering();
+    if problem.external.is_empty() { alone } else { solver(&problem) }
+}
+
+fn is_self_sufficient(solution: &Solution) -> bool {
+    let is_plain = |outcome| matches!(outcome, &Outcome::Picked(_) | &Outcome::UpToDate);
+    solution.outcomes.values().all(is_plain)
+        && solution.picks.iter().all(|pick| matches!(pick.reason, Reason::Requested { .. }))
+}
+
+fn id(catalog: &CatalogRef) -> CatalogId {
+    CatalogId::new(&catalog.namespace, &catalog.name)
+}
+
+/// The versions that a Subscription is to stay within.
+pub(crate) fn pin(subscription: &SubscriptionView) -> Result<Option<VersionRange>, InvalidRange> {
+    subscription.annotations.get(annotations::VERSION).map(|text| text.trim().parse()).transpose()
+}
+
+fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Request {
+    let pin = pin(subscription);
+    let footing = scene.operators.footing(name);
+    let want = match (footing.incomplete, footing.installed, footing.lost) {
+        (Some(begun), installed, _) => Want::Exactly {
+            bundle: begun.name.clone(),
+            replacing: installed.map(|csv| csv.name.clone()),
+        },
+        (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, csv, footing) => {
+            Want::Upgrade { installed: csv.name.clone() }
+        }
+        (_, Some(csv), _) => Want::Hold { installed: csv.name.clone() },
+        (_, _, Some(lost)) => match stand_in(scene, subscription, lost) {
+            Some(successor) => Want::Fresh { starting_csv: Some(successor) },
+            None => Want::Exactly { bundle: lost.clone(), replacing: None },
+        },
+        _ => Want::Fresh { starting_csv: subscription.starting_csv.clone() },
+    };
+    Request {
+        name: name.to_owned(),
+        catalog: id(&subscription.catalog),
+        package: subscription.package.clone(),
+        channel: subscription.channel.clone(),
+        pin: pin.ok().flatten(),
+        want,
+    }
+}
+
+/// Each version gets to run before the next, since it may migrate data. One that cannot run may
+/// be left for a fix, unless it is itself a failed upgrade: that takes fail-forward.
+fn may_upgrade(scene: &Scene, csv: Csv, footing: Footing) -> bool {
+    let alone = footing.predecessor.is_none();
+    !csv.view.deleting
+        && match csv.view.phase {
+            Some(CsvPhase::Succeeded) => alone,
+            Some(CsvPhase::Failed) => alone || scene.fails_forward(),
+            Some(CsvPhase::Pending) => {
+                alone && csv.view.reason == Some(CsvReason::RequirementsNotMet)
+            }
+            _ => false,
+        }
+}
+
+/// If the catalog has dropped a lost bundle, the one that it would have been upgraded to.
+fn stand_in(
+    scene: &Scene,
+    subscription: &SubscriptionView,
+    lost: &BundleName,
+) -> Option<BundleName> {
+    let index = scene.catalog(&subscription.catalog)?.index.as_ref()?;
+    let package = index.package(subscription.package.as_str())?;
+    if package.bundle(lost.as_str()).is_some() {
+        return None;
+    }
+    let channel = match &subscription.channel {
+        Some(name) => package.channel(name.as_str())?,
+        None => package.default_channel(),
+    };
+    let successor = channel.ordered().iter().find(|entry| entry.upgrades(lost.as_str(), None))?;
+    Some(successor.bundle.name.clone())
+}

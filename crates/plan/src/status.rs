@@ -1,0 +1,254 @@
+//! Each Subscription's status. Unless its operator runs, a condition that Argo CD reads as
+//! progressing or degraded is True, and `Ready` says why.
+
+use olm_api::{CsvPhase, InstallPlanPhase as Phase, SubscriptionState};
+use olmfleet_catalog::BundleName;
+use olmfleet_solve::{Outcome, Solution};
+
+use crate::{
+    CatalogHealth, Condition, ConditionKind as Kind, CsvView, PlanRef, PlanView, Reason,
+    SubscriptionStatus, SubscriptionView, decide::Scene, obstacle::Obstacle, operators::Footing,
+    picks::Picks, plans::Plans,
+};
+
+pub(crate) fn of_all(
+    scene: &Scene,
+    solution: &Solution,
+    picks: &Picks,
+    plans: &Plans,
+) -> Vec<SubscriptionStatus> {
+    let report = |(name, subscription): (&String, _)| {
+        let (footing, outcome) = (scene.operators.footing(name), solution.outcomes.get(name));
+        Report { scene, picks, plans, name, subscription, footing, outcome }.status()
+    };
+    scene.view.subscriptions.iter().map(report).collect()
+}
+
+/// The `Ready` condition of a Subscription that has installed this CSV.
+pub fn readiness(name: &BundleName, csv: &CsvView) -> Condition {
+    let cause = match (&csv.reason, csv.message.as_str()) {
+        (Some(reason), "") => format!(" ({reason})"),
+        (Some(reason), message) => format!(" ({reason}): {message}"),
+        (None, "") => String::new(),
+        (None, message) => format!(": {message}"),
+    };
+    let (reason, state) = match &csv.phase {
+        _ if csv.deleting => (Reason::OperatorDeleting, "is being deleted".to_owned()),
+        Some(CsvPhase::Succeeded) => (Reason::Succeeded, "is Succeeded".to_owned()),
+        Some(CsvPhase::Failed) => (Reason::OperatorFailed, format!("is Failed{cause}")),
+        Some(phase) => (Reason::OperatorPending, format!("is {phase}{cause}")),
+        None => (Reason::OperatorPending, "is Pending".to_owned()),
+    };
+    Condition::ready(reason, format!("clusterserviceversion {name} {state}"))
+}
+
+struct Report<'a> {
+    scene: &'a Scene<'a>,
+    picks: &'a Picks<'a>,
+    plans: &'a Plans<'a>,
+    name: &'a str,
+    subscription: &'a SubscriptionView,
+    footing: Footing<'a>,
+    outcome: Option<&'a Outcome>,
+}
+
+impl<'a> Report<'a> {
+    fn status(&self) -> SubscriptionStatus {
+        let next = self.next_bundle();
+        let awaited = next.or_else(|| self.missing_dependency());
+        let awaited = awaited.and_then(|bundle| self.plans.awaited.get(bundle));
+        let hindrance = self.hindrance(awaited.map(String::as_str));
+        let reason = hindrance.as_ref().map(|it| it.reason);
+
+        let installed = self.footing.installed.map(|csv| csv.name);
+        // OLM may have left the name of a copy there.
+        let lost = self.footing.lost.filter(|_| reason != Some(Reason::InstalledElsewhere));
+        let gives_way = reason == Some(Reason::InstallPlanFailed) && self.scene.fails_forward();
+        let state = match next {
+            Some(_) if gives_way => Some(SubscriptionState::UpgradeFailed),
+            Some(_) => Some(SubscriptionState::UpgradePending),
+            None => installed.map(|_| SubscriptionState::AtLatestKnown),
+        };
+        let health = self.scene.catalogs.iter().map(|known| CatalogHealth {
+            catalog: known.catalog.clone(),
+            healthy: known.state.failure.is_none(),
+        });
+        let conditions = [self.ready(hindrance.as_ref()), self.catalog_condition()]
+            .into_iter()
+            .chain(hindrance.map(|it| it.condition))
+            .chain(self.upgrade_held())
+            .chain(self.deprecations(installed.or(next)));
+        SubscriptionStatus {
+            name: self.name.to_owned(),
+            uid: self.subscription.uid.clone(),
+            package: self.subscription.package.clone(),
+            state,
+            current_csv: next.or(installed).or(lost).cloned(),
+            installed_csv: installed.or(lost).cloned(),
+            plan: awaited.or_else(|| self.last_plan()).and_then(|name| self.refer_to(name)),
+            catalog_health: health.collect(),
+            conditions: conditions.collect(),
+        }
+    }
+
+    /// The bundle that a plan is to install for it: its pick, or that of a plan kept in doubt.
+    fn next_bundle(&self) -> Option<&'a BundleName> {
+        let picked = match self.outcome {
+            Some(Outcome::Picked(bundle)) => Some(bundle),
+            _ => None,
+        };
+        let is_obstructed = self.picks.obstacles.contains_key(self.name);
+        let earlier = self.subscription.current_csv.as_ref().filter(|_| is_obstructed);
+        picked.into_iter().chain(earlier).find(|bundle| self.plans.awaited.contains_key(bundle))
+    }
+
+    fn missing_dependency(&self) -> Option<&'a BundleName> {
+        let mut wanted = self.picks.wanted.iter();
+        wanted.find(|(_, wanted)| wanted.subscribers.contains(&self.name)).map(|(name, _)| *name)
+    }
+
+    fn hindrance(&self, awaited: Option<&str>) -> Option<Obstacle> {
+        let obstacle = self.picks.obstacles.get(self.name);
+        // A catalog that is loaded again after a restart is no news to an operator that has a
+        // CSV or a plan.
+        let is_under_way = awaited.is_some() || self.footing.installed.is_some();
+        let obstacle = obstacle.filter(|it| it.reason != Reason::CatalogLoading || !is_under_way);
+        obstacle.cloned().or_else(|| awaited.map(|plan| self.plan_progress(plan)))
+    }
+
+    fn plan_progress(&self, name: &str) -> Obstacle {
+        let existing = self.scene.view.plans.get(name);
+        let created = self.plans.created.iter().find(|plan| plan.name == name);
+        let approved =
+            created.is_some_and(|it| it.approved) || existing.is_some_and(|it| it.approved);
+        let trouble = existing.map(|plan| plan.message.as_str()).filter(|it| !it.is_empty());
+        let pending = |reason: Reason, message| Obstacle {
+            reason,
+            condition: Condition::raised(Kind::InstallPlanPending, reason.as_str(), message),
+        };
+        match existing {
+            Some(PlanView { phase: Some(Phase::Failed), reason, message, .. }) => {
+                let reason = if reason.is_empty() { "InstallPlanFailed" } else { reason };
+                let message = format!("installplan {name} failed: {message}");
+                let condition = Condition::raised(Kind::InstallPlanFailed, reason, message);
+                Obstacle { reason: Reason::InstallPlanFailed, condition }
+            }
+            _ if !approved => {
+                let warning = trouble.map(|it| format!(". As things stand it would not run: {it}"));
+                let message = format!(
+                    "installplan {name} waits for approval: kubectl -n {} patch \
+                     installplans.operators.coreos.com {name} --type merge -p \
+                     '{{\"spec\":{{\"approved\":true}}}}'{}",
+                    self.scene.namespace,
+                    warning.unwrap_or_default()
+                );
+                pending(Reason::RequiresApproval, message)
+            }
+            _ => {
+                let trouble = trouble.map(|it| format!(": {it}")).unwrap_or_default();
+                pending(Reason::Installing, format!("installplan {name} is being applied{trouble}"))
+            }
+        }
+    }
+
+    fn ready(&self, hindrance: Option<&Obstacle>) -> Condition {
+        match (self.footing.installed, hindrance) {
+            (Some(csv), _) => readiness(csv.name, csv.view),
+            (None, Some(it)) => Condition::ready(it.reason, &it.condition.message),
+            (None, None) => Condition::ready(Reason::ResolutionFailed, "no bundle was chosen"),
+        }
+    }
+
+    fn catalog_condition(&self) -> Condition {
+        let raised =
+            |reason, message| Condition::raised(Kind::CatalogSourcesUnhealthy, reason, message);
+        let name = &self.subscription.catalog;
+        let Some(known) = self.scene.catalog(name) else {
+            let is_alone = self.scene.catalogs.is_empty();
+            let reason =
+                if is_alone { "NoCatalogSourcesFound" } else { "UnhealthyCatalogSourceFound" };
+            let message = format!(
+                "targeted catalogsource {name} missing: a Subscription sees the catalogs of its \
+                 own namespace and of the global one"
+            );
+            return raised(reason, message);
+        };
+        let Some(failure) = &known.state.failure else {
+            let all = self.scene.catalogs.iter().all(|known| known.state.failure.is_none());
+            let message = match all {
+                true => "all available catalogsources are healthy".to_owned(),
+                false => format!("targeted catalogsource {name} is healthy"),
+            };
+            return Condition { holds: false, ..raised("AllCatalogSourcesHealthy", message) };
+        };
+        let serving = known.state.loaded_at.filter(|_| known.index.is_some());
+        let serving = serving.map(|time| format!(". Its content of {time:.0} still serves"));
+        let (since, cause, serving) =
+            (failure.since, &failure.message, serving.unwrap_or_default());
+        let message =
+            format!("targeted catalogsource {name} unhealthy since {since:.0}: {cause}{serving}");
+        raised("UnhealthyCatalogSourceFound", message)
+    }
+
+    fn upgrade_held(&self) -> Option<Condition> {
+        if let Some(Outcome::HeldBack(held)) = self.outcome {
+            return Some(Condition::raised(Kind::UpgradeHeld, held.reason(), held.to_string()));
+        }
+        let (new, old) = self.footing.installed.zip(self.footing.predecessor)?;
+        (new.view.phase == Some(CsvPhase::Failed) && !self.scene.fails_forward()).then(|| {
+            let message = format!(
+                "the upgrade from {} to {} failed, and no later one is tried. Fix the cause, delete \
+                 the failed clusterserviceversion to choose again, or set the OperatorGroup's \
+                 upgradeStrategy to TechPreviewUnsafeFailForward",
+                old.name, new.name
+            );
+            Condition::raised(Kind::UpgradeHeld, "UpgradeFailed", message)
+        })
+    }
+
+    fn deprecations(&self, bundle: Option<&BundleName>) -> Vec<Condition> {
+        let SubscriptionView { catalog, package, channel, .. } = self.subscription;
+        let index = self.scene.catalog(catalog).and_then(|known| known.index.as_ref());
+        let Some(package) = index.and_then(|it| it.package(package.as_str())) else {
+            return Vec::new();
+        };
+        let channel = channel.as_ref().and_then(|name| package.channel(name.as_str()));
+        let bundle = bundle.and_then(|name| package.bundle(name.as_str()));
+        let notice = |kind, schema: &str, name: &str, text: &Option<String>| {
+            Some(Condition::raised(kind, "", format!("olm.{schema}/{name}: {}", text.as_ref()?)))
+        };
+        let notices = [
+            notice(Kind::PackageDeprecated, "package", package.name.as_str(), &package.deprecation),
+            channel.and_then(|it| {
+                notice(Kind::ChannelDeprecated, "channel", it.name.as_str(), &it.deprecation)
+            }),
+            bundle.and_then(|it| {
+                notice(Kind::BundleDeprecated, "bundle", it.name.as_str(), &it.deprecation)
+            }),
+        ];
+        let mut conditions: Vec<_> = notices.into_iter().flatten().collect();
+        if !conditions.is_empty() {
+            let all: Vec<_> = conditions.iter().map(|it| it.message.as_str()).collect();
+            conditions.push(Condition::raised(Kind::Deprecated, "", all.join("; ")));
+        }
+        conditions
+    }
+
+    /// The latest plan that installed its CSV, or else the one that it refers to already.
+    fn last_plan(&self) -> Option<&'a String> {
+        let installed = self.footing.installed.map(|csv| csv.name);
+        let is_its = |plan: &PlanView| installed.is_some_and(|csv| plan.bundles.contains_key(csv));
+        let plans = self.scene.view.plans.iter().filter(|(name, plan)| {
+            !self.plans.unwanted.contains(name.as_str())
+                && (is_its(plan) || self.subscription.plan.as_ref() == Some(name))
+        });
+        plans.max_by_key(|(_, plan)| (is_its(plan), plan.generation)).map(|(name, _)| name)
+    }
+
+    fn refer_to(&self, name: &str) -> Option<PlanRef> {
+        let created = self.plans.created.iter().find(|plan| plan.name == name);
+        let existing = self.scene.view.plans.get(name).map(|plan| plan.generation);
+        let generation = existing.or(created.map(|plan| plan.generation))?;
+        Some(PlanRef { name: name.to_owned(), generation })
+    }
+}
