@@ -29,6 +29,7 @@ pub struct Context {
     pub config: Config,
     pub api: Api,
     pub events: Events,
+    pub ordered_plans: crate::plans::Ordered,
     pub link: crate::link::Link,
     pub subscriptions: Mirror<Subscription>,
     /// Originals only, without their icon, description and descriptors: patch, never replace.
@@ -63,6 +64,7 @@ impl Context {
         let ctx = Self {
             link: crate::link::Link::default(),
             events: Events::start(&api, tasks),
+            ordered_plans: crate::plans::Ordered::default(),
             subscriptions: Mirror::start(&api, Source::all::<Subscription>(), tasks),
             csvs: Mirror::start(&api, originals.large(), tasks),
             plans: Mirror::start(&api, Source::all::<InstallPlan>().large(), tasks),

@@ -16,6 +16,7 @@ mod leader;
 pub mod link;
 mod monitor;
 mod operators;
+mod plans;
 mod proxy;
 mod queue;
 pub mod takeover;
@@ -118,4 +119,5 @@ async fn manage(config: Config, api: Api) -> Result<(), Error> {
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
+    tasks.spawn(plans::run(ctx.clone()));
 }

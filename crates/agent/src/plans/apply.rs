@@ -1,0 +1,194 @@
+//! Writing the steps of a checked plan, in waves of concurrent requests.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::future::join_all;
+use olm_api::StepStatus;
+use olmfleet_lifecycle::{
+    json::text,
+    steps::{APPLYING, CRD, CSV, Change, Surroundings},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{
+    obstacle::{Cause, Obstacle},
+    work::Work,
+};
+use crate::{
+    cluster::{Api, ApiError, CrdSummary, Key, Meta},
+    context::Context,
+};
+
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
+const ATTEMPTS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wave {
+    /// CSVs, which own the rest, and new CRDs, which take longest.
+    Owners,
+    /// A changed CRD is among these: its old operator must already know that it is being replaced.
+    Objects,
+    /// An account may bind only a role that exists.
+    Bindings,
+    /// Objects of kinds that the plan's own CRDs define.
+    Dependents,
+}
+
+impl Wave {
+    fn of(work: &Work) -> Self {
+        if work.step.kind == CSV || (work.step.kind == CRD && work.live.is_none()) {
+            Self::Owners
+        } else if work.needs_own_crd {
+            Self::Dependents
+        } else if work.step.is_binding() {
+            Self::Bindings
+        } else {
+            Self::Objects
+        }
+    }
+}
+
+pub struct Writer<'a> {
+    ctx: &'a Context,
+    installer: Api,
+    crd_changes: watch::Receiver<()>,
+    /// The UID of each bundle's CSV.
+    csvs: Mutex<HashMap<String, String>>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(ctx: &'a Context, installer: Api, crd_changes: watch::Receiver<()>) -> Self {
+        Self { ctx, installer, crd_changes, csvs: Mutex::default() }
+    }
+
+    /// Stops after the first wave that meets obstacles, and returns them.
+    pub async fn apply(&self, work: &mut [Work]) -> Vec<Obstacle> {
+        self.waves(work).await.err().unwrap_or_default()
+    }
+
+    async fn waves(&self, work: &mut [Work]) -> Result<(), Vec<Obstacle>> {
+        for wave in [Wave::Owners, Wave::Objects, Wave::Bindings, Wave::Dependents] {
+            if wave == Wave::Dependents {
+                let crds = work.iter_mut().filter(|work| work.step.kind == CRD);
+                all(crds.map(|crd| self.established(crd))).await?;
+            }
+            let due =
+                work.iter_mut().filter(|w| w.status == StepStatus::Unknown && Wave::of(w) == wave);
+            all(due.map(|work| self.write(work))).await?;
+        }
+        let csvs = work.iter().filter(|work| work.step.kind == CSV);
+        all(csvs.map(|csv| self.release(csv))).await
+    }
+
+    async fn write(&self, work: &mut Work) -> Result<(), Obstacle> {
+        let mut attempts = 1;
+        let outcome = loop {
+            match self.attempt(work).await {
+                Err(race @ (ApiError::AlreadyExists(_) | ApiError::Conflict(_))) => {
+                    if attempts == ATTEMPTS || !self.read_again(work).await {
+                        break Err(race);
+                    }
+                    attempts += 1;
+                }
+                other => break other,
+            }
+        };
+        work.status = outcome.map_err(|error| Obstacle::of_request(&work.step, &error))?;
+        work.live = None;
+        Ok(())
+    }
+
+    /// Whether the step may be tried on the object as it is now. A CRD must be the one checked.
+    async fn read_again(&self, work: &mut Work) -> bool {
+        let Ok(now) = self.ctx.api.get::<Value>(&work.path()).await else { return false };
+        let revision = |crd: &Option<Value>| {
+            crd.as_ref().map(|crd| ["uid", "generation"].map(|of| crd["metadata"][of].clone()))
+        };
+        let checked = work.step.kind != CRD || revision(&now) == revision(&work.live);
+        work.live = now;
+        checked
+    }
+
+    async fn attempt(&self, work: &Work) -> Result<StepStatus, ApiError> {
+        let (step, path) = (&work.step, work.path());
+        let csv_uid = self.csvs.lock().get(&step.bundle).cloned();
+        let around = Surroundings {
+            csv_uid: csv_uid.as_deref(),
+            converted: work.converted,
+            csv_exists: &|namespace, name| self.ctx.csvs.get(&Key::new(namespace, name)).is_some(),
+        };
+        let api = if step.kind == CRD { &self.ctx.api } else { &self.installer };
+        let live_uid = work.live.as_ref().map(|live| text(&live["metadata"]["uid"]));
+        let created = match step.change(work.live.as_ref(), around) {
+            Change::Keep => None,
+            Change::Update(object) => api.replace(&path, &object).await.map(|_| None)?,
+            Change::Create(object) => Some(api.create(&path, &object).await?),
+            Change::Recreate(object) => {
+                // Copies are the agent's own.
+                if step.kind == CSV { &self.ctx.api } else { api }.delete(&path, live_uid).await?;
+                Some(api.create(&path, &object).await?)
+            }
+        };
+        if step.kind == CSV {
+            let uid = match &created {
+                Some(answer) => answer.parse::<Meta>()?.metadata.uid,
+                None => live_uid.map(str::to_owned),
+            };
+            self.csvs.lock().extend(uid.map(|uid| (step.bundle.clone(), uid)));
+        }
+        Ok(match created {
+            None => StepStatus::Present,
+            Some(_) if step.kind == CRD => StepStatus::WaitingForApi,
+            Some(_) => StepStatus::Created,
+        })
+    }
+
+    async fn established(&self, work: &mut Work) -> Result<(), Obstacle> {
+        let step = &work.step;
+        let obstacle =
+            |cause, why| Obstacle::of_bundle(cause, &step.bundle, format!("{step} {why}"));
+        let mut changes = self.crd_changes.clone();
+        let outcome = || readiness(&*self.ctx.crds.named(&step.name)?);
+        let settled = changes.wait_for(|()| outcome().is_some());
+        drop(tokio::time::timeout(ESTABLISH_TIMEOUT, settled).await);
+        match outcome() {
+            None => return Err(obstacle(Cause::Passing, "is not Established yet".to_owned())),
+            Some(Err(why)) => {
+                return Err(obstacle(Cause::Refused, format!("is not served: {why}")));
+            }
+            Some(Ok(())) if work.status == StepStatus::WaitingForApi => {
+                work.status = StepStatus::Created
+            }
+            Some(Ok(())) => {}
+        }
+        Ok(())
+    }
+
+    /// Lets the CSV's own controller go ahead.
+    async fn release(&self, csv: &Work) -> Result<(), Obstacle> {
+        let uid = self.csvs.lock().get(&csv.step.bundle).cloned();
+        let patch = json!({"metadata": {"uid": uid, "annotations": {APPLYING: null}}});
+        match self.ctx.api.patch(&csv.path(), &patch).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Obstacle::of_request(&csv.step, &error)),
+        }
+    }
+}
+
+/// Whether a CRD is served or cannot be. `None` while the API server has not decided.
+fn readiness(crd: &CrdSummary) -> Option<Result<(), String>> {
+    let mut conditions = crd.status.conditions.iter().flatten();
+    match conditions.find(|found| found.type_ == "NamesAccepted" && found.status == "False") {
+        Some(refusal) => Some(Err(refusal.message.clone().unwrap_or_default())),
+        None => crd.is("Established").then_some(Ok(())),
+    }
+}
+
+async fn all(
+    writes: impl Iterator<Item = impl Future<Output = Result<(), Obstacle>>>,
+) -> Result<(), Vec<Obstacle>> {
+    let obstacles: Vec<_> = join_all(writes).await.into_iter().filter_map(Result::err).collect();
+    if obstacles.is_empty() { Ok(()) } else { Err(obstacles) }
+}

@@ -1,0 +1,170 @@
+//! Checking a whole plan before its first write.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use olm_api::OperatorGroup;
+use olmfleet_lifecycle::{
+    crd_safety::{self, Scan},
+    json::text,
+    steps::{CRD, Change, Step, Surroundings},
+};
+use serde_json::Value;
+
+use super::{
+    Prepared,
+    obstacle::{Cause, Obstacle},
+    work::Work,
+};
+use crate::{
+    cluster::{Api, ApiError, Path},
+    context::Context,
+};
+
+/// How many custom resources are in memory at a time.
+const PAGE: usize = 50;
+
+/// The client that a namespace's plans write with, or why there is none.
+pub fn installer(ctx: &Context, namespace: &str) -> Result<Api, String> {
+    ctx.installer(namespace).map_err(|_| match &ctx.groups.within(namespace)[..] {
+        [] => "no operator group found that is managing this namespace".to_owned(),
+        [group] => format!(
+            "ServiceAccount {} not found: please make sure the service account exists",
+            group.spec.service_account_name
+        ),
+        groups => format!(
+            "more than one operator group(s) are managing this namespace count={}",
+            groups.len()
+        ),
+    })
+}
+
+/// The group of `namespace`, if it names an account whose rights limit what plans may write.
+pub fn scoping_group(ctx: &Context, namespace: &str) -> Option<Arc<OperatorGroup>> {
+    ctx.groups.within(namespace).into_iter().find(|g| !g.spec.service_account_name.is_empty())
+}
+
+/// Reads the object of every step, and adds what would go wrong to `prepared`.
+pub async fn all(ctx: &Context, prepared: &mut Prepared) {
+    let Prepared { work, installer, obstacles, warnings, .. } = prepared;
+    for i in 0..work.len() {
+        work[i].needs_own_crd = work.iter().any(|other| other.step.defines(&work[i].step));
+    }
+    let checker = Checker { ctx, installer: installer.as_ref() };
+    for outcome in join_all(work.iter_mut().map(|work| checker.check(work))).await {
+        match outcome {
+            Ok(found) => warnings.extend(found),
+            Err(obstacle) => obstacles.push(obstacle),
+        }
+    }
+}
+
+struct Checker<'a> {
+    ctx: &'a Context,
+    installer: Option<&'a Api>,
+}
+
+impl Checker<'_> {
+    /// Returns warnings.
+    async fn check(&self, work: &mut Work) -> Result<Vec<String>, Obstacle> {
+        let live = self.ctx.api.get::<Value>(&work.path()).await;
+        work.live = live.map_err(|error| Obstacle::of_request(&work.step, &error))?;
+        let (step, mut warnings) = (&work.step, Vec::new());
+        if let Some(live) = &work.live {
+            if !live["metadata"]["deletionTimestamp"].is_null() {
+                let message = format!("{step} is being deleted");
+                return Err(Obstacle::of_bundle(Cause::Passing, &step.bundle, message));
+            }
+            if step.kind == CRD {
+                warnings = self.check_crd(work, live).await?;
+            }
+        }
+        self.rehearse(work).await?;
+        Ok(warnings)
+    }
+
+    async fn check_crd(&self, work: &Work, live: &Value) -> Result<Vec<String>, Obstacle> {
+        let step = &work.step;
+        let review = crd_safety::review(live, &step.manifest);
+        if let Some(loss) = review.data_loss {
+            return Err(Obstacle::of_bundle(Cause::DataLoss, &step.bundle, loss.to_string()));
+        }
+        let (group, plural) =
+            (text(&live["spec"]["group"]), text(&live["spec"]["names"]["plural"]));
+        let mut warnings = Vec::new();
+        for scan in review.scans {
+            let objects = Path::new(&format!("{group}/{}", scan.version()), plural);
+            let report = self.scan(&objects, scan).await.map_err(|error| {
+                let message = format!("cannot read the objects of {}: {error}", step.name);
+                Obstacle::of_bundle(Cause::Passing, &step.bundle, message)
+            })?;
+            warnings.extend(report.warnings);
+            let (Some(rejection), [(namespace, name), ..]) =
+                (report.rejection, &report.culprits[..])
+            else {
+                continue;
+            };
+            // The new webhook may well convert them into something that passes.
+            if work.converted || crd_safety::converts_by_webhook(&step.manifest) {
+                warnings.push(rejection);
+                continue;
+            }
+            let first =
+                objects.within(namespace).param("fieldSelector", &format!("metadata.name={name}"));
+            return Err(Obstacle::of_bundle(Cause::Schema(first.into()), &step.bundle, rejection));
+        }
+        Ok(warnings)
+    }
+
+    async fn scan(&self, objects: &Path, mut scan: Scan) -> Result<crd_safety::Report, ApiError> {
+        let mut page = Vec::new();
+        let mut visit = |object: &str| {
+            page.extend(serde_json::from_str::<Value>(object));
+            if page.len() == PAGE {
+                scan.feed(&std::mem::take(&mut page));
+            }
+        };
+        self.ctx.api.for_each(objects, PAGE, &mut visit).await?;
+        scan.feed(&page);
+        Ok(scan.finish())
+    }
+
+    /// Has the API server judge the write without making it.
+    async fn rehearse(&self, work: &Work) -> Result<(), Obstacle> {
+        let step = &work.step;
+        let Some(installer) = self.installer else { return Ok(()) };
+        // What we generate is well-formed: only a lack of rights can stop it.
+        let certain = step.generated && scoping_group(self.ctx, &step.namespace).is_none();
+        if certain || work.needs_own_crd {
+            return Ok(());
+        }
+        let api = if step.kind == CRD { &self.ctx.api } else { installer }.metadata_only();
+        let around =
+            Surroundings { csv_uid: None, converted: work.converted, csv_exists: &|_, _| true };
+        let path = work.path().dry_run();
+        let answer = match step.change(work.live.as_ref(), around) {
+            Change::Keep => return Ok(()),
+            Change::Create(object) | Change::Recreate(object) => api.create(&path, &object).await,
+            Change::Update(object) => api.replace(&path, &object).await,
+        };
+        match answer {
+            // Both come only after the object has passed validation and admission.
+            Ok(_) | Err(ApiError::AlreadyExists(_) | ApiError::Conflict(_)) => Ok(()),
+            // Its role is still to be written.
+            Err(ApiError::NotFound(_)) if step.is_binding() => Ok(()),
+            Err(ApiError::NotFound(_)) if work.live.is_none() => Err(not_served(step)),
+            Err(error) => Err(Obstacle::of_request(step, &error)),
+        }
+    }
+}
+
+fn not_served(step: &Step) -> Obstacle {
+    let Step { kind, version, name, bundle, .. } = step;
+    let message = format!(
+        "api-server resource not found installing {} {name} of {bundle}: this cluster does not \
+         serve {} at {version}. Install that API, or choose a bundle that does without it",
+        kind.name,
+        kind.full_name(),
+    );
+    Obstacle::of_bundle(Cause::NotServed, bundle, message)
+}

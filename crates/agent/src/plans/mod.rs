@@ -1,0 +1,164 @@
+//! Applying InstallPlans.
+//!
+//! ```text
+//! admit ─► load content ─► check every step ─► wait for approval ─► apply ─► Complete
+//!              └───────────────┴── obstacle: say so, and start over when it may be gone ──┘
+//! ```
+//!
+//! Each pass starts from what is in the cluster, so no phase but Complete is final and a pass may
+//! be cut short anywhere.
+
+mod admission;
+mod apply;
+mod check;
+mod content;
+mod obstacle;
+mod status;
+mod waiting;
+mod work;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use admission::Admission;
+pub use admission::Ordered;
+use futures::future::join_all;
+use obstacle::{Cause, Obstacle};
+use olm_api::{InstallPlan, InstallPlanPhase};
+use olmfleet_lifecycle::steps;
+use olmfleet_plan::PlannedBundle;
+use status::{Progress, Report};
+use tokio::task::JoinSet;
+use waiting::Waiting;
+use work::Work;
+
+use crate::{
+    cluster::{Api, ApiError, Key, Path, reference},
+    context::Context,
+};
+
+const WORKERS: usize = 32;
+/// A plan that is ready sooner than this saves the write that says it is being prepared.
+const SILENCE: Duration = Duration::from_millis(300);
+
+/// Applies plans, for ever.
+pub async fn run(ctx: Arc<Context>) {
+    let waiting = Waiting::start(&ctx);
+    let turn = |key| {
+        // A task of its own, so that a large bundle does not hold up the other plans.
+        let mut task = JoinSet::new();
+        task.spawn(reconcile(ctx.clone(), waiting.clone(), key));
+        async move { task.join_all().await.into_iter().collect::<Result<(), ApiError>>() }
+    };
+    waiting.queue.run(WORKERS, turn).await;
+}
+
+async fn reconcile(ctx: Arc<Context>, waiting: Arc<Waiting>, key: Key) -> Result<(), ApiError> {
+    let unfinished = |plan: &Arc<InstallPlan>| {
+        plan.status.phase != Some(InstallPlanPhase::Complete)
+            && plan.metadata.deletion_timestamp.is_none()
+    };
+    let Some(plan) = ctx.plans.get(&key).filter(unfinished) else {
+        waiting.forget(&key);
+        return Ok(());
+    };
+    match ctx.ordered_plans.admit(&plan) {
+        Admission::Foreign => Ok(()),
+        Admission::Untrusted(why) => {
+            ctx.events.warning(&reference::<InstallPlan>(&plan.metadata), "PlanDiscarded", why);
+            ctx.api.delete(&Path::of::<InstallPlan>(&key), plan.metadata.uid.as_deref()).await
+        }
+        Admission::Admitted { bundles, pin } => {
+            let report = Report::new(&plan, &bundles, pin);
+            Pass { ctx: &ctx, waiting: &waiting, key, plan: &plan, bundles: &bundles }
+                .run(report)
+                .await
+        }
+    }
+}
+
+/// One attempt at one plan.
+struct Pass<'a> {
+    ctx: &'a Arc<Context>,
+    waiting: &'a Waiting,
+    key: Key,
+    plan: &'a InstallPlan,
+    bundles: &'a [PlannedBundle],
+}
+
+/// A plan as far as it could be worked out.
+#[derive(Default)]
+struct Prepared {
+    work: Vec<Work>,
+    kept: Vec<content::Kept>,
+    /// The client for all steps but CRDs. Absent only with an obstacle.
+    installer: Option<Api>,
+    obstacles: Vec<Obstacle>,
+    warnings: Vec<String>,
+}
+
+impl Pass<'_> {
+    async fn run(&self, report: Report<'_>) -> Result<(), ApiError> {
+        let mut preparing = pin!(self.prepare());
+        let mut prepared = match tokio::time::timeout(SILENCE, &mut preparing).await {
+            Ok(prepared) => prepared,
+            Err(_) if self.plan.status.phase.is_some() => preparing.await,
+            Err(_) => {
+                let nothing = Prepared::default();
+                let said = report.write(self.ctx, Progress::Preparing, &nothing);
+                let (said, prepared) = tokio::join!(said, preparing);
+                said.map(|()| prepared)?
+            }
+        };
+        let clear = prepared.obstacles.is_empty() && status::is_approved(self.plan);
+        if let Some(installer) = prepared.installer.clone().filter(|_| clear) {
+            report.write(self.ctx, Progress::Unfinished, &prepared).await?;
+            let writer = apply::Writer::new(self.ctx, installer, self.waiting.crd_changes());
+            prepared.obstacles = writer.apply(&mut prepared.work).await;
+            if prepared.obstacles.is_empty() {
+                report.write(self.ctx, Progress::Complete, &prepared).await?;
+                tracing::info!(plan = %self.key, "applied");
+                self.waiting.forget(&self.key);
+                content::discard(self.ctx, &self.key.namespace, &prepared.kept).await;
+                return Ok(());
+            }
+        }
+        if self.waiting.retry(&self.ctx.api, &self.key, &prepared.obstacles) {
+            report.write(self.ctx, Progress::Unfinished, &prepared).await?;
+        }
+        Ok(())
+    }
+
+    /// Works out the steps and checks them all. Writes nothing but the plan's own ConfigMaps.
+    async fn prepare(&self) -> Prepared {
+        let mut prepared = Prepared::default();
+        let loads = self.bundles.iter().map(|bundle| content::load(self.ctx, self.plan, bundle));
+        for (bundle, loaded) in self.bundles.iter().zip(join_all(loads).await) {
+            let work = loaded.and_then(|(manifests, kept)| {
+                prepared.kept.push(kept);
+                work::of_bundle(&self.key, bundle, manifests)
+            });
+            match work {
+                Ok(work) => prepared.work.extend(work),
+                Err(obstacle) => prepared.obstacles.push(obstacle),
+            }
+        }
+        // Before anything is read, so that no change after the reading goes unnoticed.
+        self.waiting
+            .watch_crds(&self.key, prepared.work.iter().map(|work| &work.step).flat_map(crds_of));
+        match check::installer(self.ctx, &self.key.namespace) {
+            Ok(installer) => prepared.installer = Some(installer),
+            Err(message) => prepared.obstacles.push(Obstacle::of_plan(Cause::Group, message)),
+        }
+        check::all(self.ctx, &mut prepared).await;
+        prepared
+    }
+}
+
+/// The CRDs whose state decides whether a step can be written.
+fn crds_of(step: &steps::Step) -> Option<String> {
+    match step.kind {
+        kind if kind == steps::CRD => Some(step.name.clone()),
+        kind if kind.group.is_empty() => None,
+        kind => Some(kind.full_name()),
+    }
+}

@@ -1,0 +1,161 @@
+//! When an unfinished plan gets another pass.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use olm_api::InstallPlan;
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_plan::annotations::BUNDLES;
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::JoinSet};
+
+use super::obstacle::{Cause, Obstacle};
+use crate::{
+    cluster::{Api, CrdSummary, Key, Meta, Mirror, Mirrored, Path, Source},
+    context::Context,
+    queue::{Queue, backoff},
+};
+
+/// Gathers a burst of changes into one pass, and lets the API server's authorizer catch up.
+const SETTLE: Duration = Duration::from_millis(200);
+/// A refusal whose end no watch would show, such as a quota's, is tried again at least this often.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// So many lost races in a row are not worth a status.
+const QUIET_RACES: u32 = 3;
+
+pub struct Waiting {
+    pub queue: Queue<Key>,
+    plans: Mutex<HashMap<Key, Interests>>,
+    crd_changed: watch::Sender<()>,
+}
+
+/// What an unfinished plan depends on.
+#[derive(Default)]
+struct Interests {
+    crds: HashSet<String>,
+    /// Whether its last pass was stopped by a lack of rights.
+    rights: bool,
+    /// The watch on a custom resource that is in its way.
+    culprit: Option<(Path, JoinSet<()>)>,
+    failures: u32,
+}
+
+impl Waiting {
+    pub fn start(ctx: &Context) -> Arc<Self> {
+        let (queue, crd_changed) = (Queue::new("plans"), watch::Sender::new(()));
+        let this = Arc::new(Self { queue, plans: Mutex::default(), crd_changed });
+        let waiting = this.clone();
+        ctx.plans.subscribe(move |key, old, new| {
+            if old.zip(new).is_none_or(|(old, new)| matters(old, new)) {
+                waiting.queue.add(key.clone());
+            }
+        });
+        let waiting = this.clone();
+        ctx.crds.subscribe(move |crd, old, new| {
+            waiting.crd_changed.send_replace(());
+            let state = |crd: &CrdSummary| (crd.metadata.generation, crd.status.clone());
+            if old.map(state) != new.map(state) {
+                waiting.wake(|_, interests| interests.crds.contains(&crd.name));
+            }
+        });
+        let waiting = this.clone();
+        ctx.groups.subscribe(move |group, old, new| {
+            if old.map(|group| &group.spec) != new.map(|group| &group.spec) {
+                waiting.wake(|plan, _| plan.namespace == group.namespace);
+            }
+        });
+        this.follow_rights(&ctx.service_accounts);
+        this.follow_rights(&ctx.roles);
+        this.follow_rights(&ctx.role_bindings);
+        this.follow_rights(&ctx.cluster_roles);
+        this.follow_rights(&ctx.cluster_role_bindings);
+        this
+    }
+
+    fn follow_rights<T: Mirrored>(self: &Arc<Self>, mirror: &Mirror<T>) {
+        let waiting = self.clone();
+        mirror.subscribe(move |changed, _, _| {
+            let applies =
+                |plan: &Key| changed.namespace.is_empty() || changed.namespace == plan.namespace;
+            waiting.wake(|plan, interests| interests.rights && applies(plan));
+        });
+    }
+
+    fn wake(&self, affected: impl Fn(&Key, &Interests) -> bool) {
+        for (plan, _) in self.plans.lock().iter().filter(|(plan, of)| affected(plan, of)) {
+            self.queue.add_after(plan.clone(), SETTLE);
+        }
+    }
+
+    pub fn crd_changes(&self) -> watch::Receiver<()> {
+        self.crd_changed.subscribe()
+    }
+
+    /// Gives the plan another pass whenever one of these CRDs changes.
+    pub fn watch_crds(&self, plan: &Key, crds: impl Iterator<Item = String>) {
+        self.plans.lock().entry(plan.clone()).or_default().crds = crds.collect();
+    }
+
+    pub fn forget(&self, plan: &Key) {
+        self.plans.lock().remove(plan);
+    }
+
+    /// Arranges the next pass. Returns whether the outcome of this one is worth reporting.
+    pub fn retry(&self, api: &Api, plan: &Key, obstacles: &[Obstacle]) -> bool {
+        let causes = || obstacles.iter().map(|obstacle| &obstacle.cause);
+        let mut plans = self.plans.lock();
+        let interests = plans.entry(plan.clone()).or_default();
+        interests.failures = if obstacles.is_empty() { 0 } else { interests.failures + 1 };
+        interests.rights = causes().any(|cause| matches!(cause, Cause::Forbidden | Cause::Group));
+        let culprit = causes().find_map(|cause| match cause {
+            Cause::Schema(culprit) => Some(&**culprit),
+            _ => None,
+        });
+        if culprit != interests.culprit.as_ref().map(|(watched, _)| watched) {
+            interests.culprit = culprit.map(|path| (path.clone(), self.follow(api, plan, path)));
+        }
+        if let Some(pause) = causes().filter_map(|cause| pause(cause, interests.failures)).min() {
+            self.queue.add_after(plan.clone(), pause);
+        }
+        !(1..=QUIET_RACES).contains(&interests.failures)
+            || causes().any(|cause| *cause != Cause::Race)
+    }
+
+    /// While the first object in its way is unchanged a plan cannot run, so only that is watched.
+    fn follow(&self, api: &Api, plan: &Key, culprit: &Path) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        let mirror =
+            Mirror::<Meta>::start(api, Source::new(culprit.clone()).metadata_only(), &mut tasks);
+        let (queue, plan) = (self.queue.clone(), plan.clone());
+        tasks.spawn(async move {
+            mirror.synced().await;
+            // It may have changed before the watch began.
+            queue.add_after(plan.clone(), SETTLE);
+            mirror.subscribe(move |_, _, _| queue.add_after(plan.clone(), Duration::from_secs(1)));
+        });
+        tasks
+    }
+}
+
+/// Whether a change to a plan is news, and not the echo of a pass.
+fn matters(old: &InstallPlan, new: &InstallPlan) -> bool {
+    old.metadata.uid != new.metadata.uid
+        || old.spec != new.spec
+        || new.status.phase.is_none() && old.status.phase.is_some()
+        || annotation(&old.metadata, BUNDLES) != annotation(&new.metadata, BUNDLES)
+}
+
+/// How long to wait after so many failed passes. `None` if only a watched change can help.
+fn pause(cause: &Cause, failures: u32) -> Option<Duration> {
+    match cause {
+        Cause::Race | Cause::Passing => Some(backoff(failures)),
+        Cause::Content => Some(backoff(failures + 5)),
+        Cause::Forbidden | Cause::Group | Cause::Refused | Cause::NotServed => {
+            Some(Duration::from_secs(1 << failures.min(10)).min(LONGEST_PAUSE))
+        }
+        Cause::DataLoss | Cause::Schema(_) | Cause::InvalidBundle => None,
+    }
+}

@@ -1,0 +1,90 @@
+//! A step, with what was seen of its object and what became of it.
+
+use olm_api::{StepStatus, Subscription, SubscriptionSpec};
+use olmfleet_lifecycle::{
+    labels,
+    steps::{self, InvalidBundle, Step, Target},
+};
+use olmfleet_plan::PlannedBundle;
+use serde_json::Value;
+
+use super::obstacle::{Cause, Obstacle};
+use crate::cluster::{Key, Path};
+
+pub struct Work {
+    pub step: Step,
+    /// The object as the check saw it.
+    pub live: Option<Value>,
+    /// For a CRD: whether its bundle brings a conversion webhook for it.
+    pub converted: bool,
+    /// Whether a CRD of the same plan defines its kind.
+    pub needs_own_crd: bool,
+    pub status: StepStatus,
+}
+
+impl Work {
+    pub fn path(&self) -> Path {
+        let Step { kind, version, namespace, name, .. } = &self.step;
+        let namespace = if kind.namespaced { namespace } else { "" };
+        Path::new(&kind.api_version(version), kind.plural).within(namespace).named(name)
+    }
+}
+
+/// The steps of one bundle of the plan `plan`, with its Subscription if it is a dependency.
+pub fn of_bundle(
+    plan: &Key,
+    bundle: &PlannedBundle,
+    manifests: Vec<Value>,
+) -> Result<Vec<Work>, Obstacle> {
+    let name = bundle.name.as_str();
+    let steps = steps_of(plan, bundle, manifests).map_err(|why| {
+        let message = format!("the InstallPlan contains invalid data: bundle {name}: {why}");
+        Obstacle::of_bundle(Cause::InvalidBundle, name, message)
+    })?;
+    let converted = |crd: &Step| crd.kind == steps::CRD && steps[0].converts(&crd.name);
+    let converted: Vec<_> = steps.iter().map(converted).collect();
+    let work = steps.into_iter().zip(converted).map(|(step, converted)| Work {
+        step,
+        live: None,
+        converted,
+        needs_own_crd: false,
+        status: StepStatus::Unknown,
+    });
+    Ok(work.collect())
+}
+
+fn steps_of(
+    plan: &Key,
+    bundle: &PlannedBundle,
+    manifests: Vec<Value>,
+) -> Result<Vec<Step>, InvalidBundle> {
+    let target = Target {
+        namespace: &plan.namespace,
+        bundle: bundle.name.as_str(),
+        operator_label: &labels::operator_label(bundle.package.as_str(), &plan.namespace),
+        replaces: bundle.replaces.as_ref().map_or("", |name| name.as_str()),
+        properties: &bundle.properties,
+    };
+    let mut steps = steps::bundle_steps(target, manifests)?;
+    if let Some(name) = &bundle.generated_subscription {
+        steps.push(steps::subscription_step(target, &subscription(name, &plan.name, bundle))?);
+    }
+    Ok(steps)
+}
+
+fn subscription(name: &str, plan: &str, bundle: &PlannedBundle) -> Subscription {
+    let mut subscription = Subscription {
+        spec: SubscriptionSpec {
+            name: bundle.package.to_string(),
+            source: bundle.catalog.name.clone(),
+            source_namespace: bundle.catalog.namespace.clone(),
+            channel: bundle.channel.to_string(),
+            starting_csv: bundle.name.to_string(),
+            ..SubscriptionSpec::default()
+        },
+        ..Subscription::default()
+    };
+    subscription.metadata.name = Some(name.to_owned());
+    subscription.metadata.annotations = Some([(steps::GENERATED_BY.into(), plan.into())].into());
+    subscription
+}
