@@ -3,7 +3,7 @@
 //! They are a gzipped JSON list, cut into ConfigMaps that the plan owns. Whoever works in the
 //! namespace can edit those, so they are believed only if they have the digest in the plan's status.
 
-use std::{io::Write, sync::Arc};
+use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -47,7 +47,7 @@ impl Kept {
 
 /// The manifests of `bundle`: from the cluster if they are there, or else fetched and put there.
 pub async fn load(
-    ctx: &Arc<Context>,
+    ctx: &Context,
     plan: &InstallPlan,
     bundle: &PlannedBundle,
 ) -> Result<(Vec<Value>, Kept), Obstacle> {
@@ -62,9 +62,10 @@ pub async fn load(
             return Ok((manifests, kept));
         }
     }
-    let manifests = fetch(ctx, bundle).await.map_err(|error| {
+    let content = crate::catalogs::bundle_content(ctx, bundle).await.map_err(|error| {
         Obstacle::of_bundle(Cause::Content, name, format!("cannot fetch bundle {name}: {error}"))
     })?;
+    let manifests = content.into_manifests();
     let packed = pack(&manifests).map_err(|error| passing(ApiError::Passing(error.to_string())))?;
     let digest = Digest::of(&packed);
     let kept = Kept {
@@ -82,13 +83,6 @@ pub async fn load(
         other => other.map_err(passing)?,
     }
     Ok((manifests, kept))
-}
-
-async fn fetch(ctx: &Arc<Context>, bundle: &PlannedBundle) -> Result<Vec<Value>, String> {
-    let digest = bundle.content.ok_or("its catalog does not hold its manifests")?;
-    let blob = ctx.link.fetch(digest).await.map_err(|error| error.to_string())?;
-    let content = olmfleet_catalog::BundleContent::from_bytes(&blob);
-    Ok(content.map_err(|error| error.to_string())?.into_manifests())
 }
 
 /// Deletes the ConfigMaps of a finished plan. Any that are missed go with the plan.

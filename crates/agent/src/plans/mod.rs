@@ -78,7 +78,7 @@ async fn reconcile(ctx: Arc<Context>, waiting: Arc<Waiting>, key: Key) -> Result
 
 /// One attempt at one plan.
 struct Pass<'a> {
-    ctx: &'a Arc<Context>,
+    ctx: &'a Context,
     waiting: &'a Waiting,
     key: Key,
     plan: &'a InstallPlan,
