@@ -4,6 +4,7 @@ use std::{
     hash::{Hash, Hasher},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
+    thread,
 };
 
 use kube_cel::cel::{
@@ -21,6 +22,9 @@ pub struct CelRule {
     program: Arc<Program>,
 }
 
+/// Address space, of which only what a rule needs is ever touched.
+const PARSER_STACK: usize = 256 << 20;
+
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     let mut context = Context::default();
     context.add_function("semver_compare", semver_compare);
@@ -29,18 +33,13 @@ static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
 
 impl CelRule {
     pub(crate) fn compile(rule: &str, failure_message: Option<&str>) -> Result<Self, String> {
-        check_size(rule)?;
-        // The library's parser and interpreter panic on some input.
-        let program = catch_unwind(|| Program::compile(rule))
-            .map_err(|_| "the CEL rule does not parse".to_owned())?
-            .map_err(|errors| {
-                let errors = errors.to_string();
-                format!("the CEL rule does not parse: {}", errors.lines().next().unwrap_or(""))
-            })?;
-        if loops(program.expression()) > limits::CEL_LOOPS {
-            let limit = limits::CEL_LOOPS;
-            return Err(format!("the CEL rule nests more macros than the limit of {limit}"));
-        }
+        within("bytes", rule.len(), limits::CEL_BYTES)?;
+        // The library's parser recurses with large frames, and panics on some input.
+        let program = thread::scope(|scope| {
+            let parser = thread::Builder::new().stack_size(PARSER_STACK);
+            let parser = parser.spawn_scoped(scope, || parse(rule)).map_err(|it| it.to_string())?;
+            parser.join().map_err(|_| "the CEL rule does not parse".to_owned())?
+        })?;
         let failure_message = failure_message.map(Arc::from);
         Ok(Self { rule: rule.into(), failure_message, program: Arc::new(program) })
     }
@@ -93,43 +92,40 @@ fn semver_compare(a: cel::Value, b: cel::Value) -> Result<i64, ExecutionError> {
     Ok(version(a)?.cmp(&version(b)?) as i64)
 }
 
-/// Bounds the depth of the syntax tree before the parser, which recurses, sees the rule.
-fn check_size(rule: &str) -> Result<(), String> {
-    let operators = rule.matches(|c| "([{+-*/%<>=!?&|.".contains(c)).count();
-    let depths = rule.chars().scan(0_usize, |depth, c| {
-        match c {
-            '(' | '[' | '{' => *depth += 1,
-            ')' | ']' | '}' => *depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        Some(*depth)
-    });
-    for (what, found, limit) in [
-        ("bytes", rule.len(), limits::CEL_BYTES),
-        ("operators", operators + rule.matches(" in ").count(), limits::CEL_OPERATORS),
-        ("levels of brackets", depths.max().unwrap_or(0), limits::CEL_NESTING),
-    ] {
-        if found > limit {
-            return Err(format!("the CEL rule has {found} {what}; the limit is {limit}"));
-        }
+fn parse(rule: &str) -> Result<Program, String> {
+    let program = Program::compile(rule).map_err(|errors| {
+        let errors = errors.to_string();
+        format!("the CEL rule does not parse: {}", errors.lines().next().unwrap_or_default())
+    })?;
+    within("levels", depth(program.expression(), |_| true), limits::CEL_NESTING)?;
+    // Each macro inside another multiplies the cost, and the interpreter cannot be interrupted.
+    let is_macro = |expr: &Expr| matches!(expr, Expr::Comprehension(_));
+    within("nested macros", depth(program.expression(), is_macro), limits::CEL_LOOPS)?;
+    Ok(program)
+}
+
+fn within(what: &str, found: usize, limit: usize) -> Result<(), String> {
+    if found > limit {
+        return Err(format!("the CEL rule has {found} {what}; the limit is {limit}"));
     }
     Ok(())
 }
 
-/// The most macros on one path through the tree: the exponent of the rule's cost.
-fn loops(node: &IdedExpr) -> usize {
+/// The most nodes that count on any one path through the syntax tree.
+fn depth(node: &IdedExpr, counts: fn(&Expr) -> bool) -> usize {
+    let below = |child| depth(child, counts);
     let of_entry = |entry: &IdedEntryExpr| match &entry.expr {
-        EntryExpr::StructField(field) => loops(&field.value),
-        EntryExpr::MapEntry(pair) => loops(&pair.key).max(loops(&pair.value)),
+        EntryExpr::StructField(field) => depth(&field.value, counts),
+        EntryExpr::MapEntry(pair) => depth(&pair.key, counts).max(depth(&pair.value, counts)),
     };
     let deepest = match &node.expr {
-        Expr::Comprehension(each) => Some(1 + loops(&each.iter_range).max(loops(&each.loop_step))),
-        Expr::Call(call) => call.args.iter().chain(call.target.as_deref()).map(loops).max(),
-        Expr::List(list) => list.elements.iter().map(loops).max(),
+        Expr::Comprehension(each) => Some(below(&each.iter_range).max(below(&each.loop_step))),
+        Expr::Call(call) => call.args.iter().chain(call.target.as_deref()).map(below).max(),
+        Expr::List(list) => list.elements.iter().map(below).max(),
         Expr::Map(map) => map.entries.iter().map(of_entry).max(),
         Expr::Struct(message) => message.entries.iter().map(of_entry).max(),
-        Expr::Select(select) => Some(loops(&select.operand)),
+        Expr::Select(select) => Some(below(&select.operand)),
         Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => None,
     };
-    deepest.unwrap_or(0)
+    usize::from(counts(&node.expr)) + deepest.unwrap_or(0)
 }

@@ -91,6 +91,13 @@ impl Channel {
         &self.entries
     }
 
+    /// The entries that are neither candidates nor skipped, which no author means.
+    pub(crate) fn stranded(&self) -> impl Iterator<Item = &BundleName> {
+        let skipped: HashSet<_> = self.entries.iter().flat_map(|entry| &entry.skips).collect();
+        let others = self.entries[self.ordered..].iter().map(|entry| &entry.bundle.name);
+        others.filter(move |name| !skipped.contains(name))
+    }
+
     /// The entry of this bundle, even a skipped one.
     pub fn entry(&self, bundle: &str) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.bundle.name == bundle)

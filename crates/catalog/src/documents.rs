@@ -134,7 +134,9 @@ fn json(text: &str) -> Result<(Value, usize), InvalidDocument> {
         }
         Some(Ok(document)) => Ok((document, stream.byte_offset())),
         Some(Err(error)) if !error.is_eof() || allowed.len() == text.len() => {
-            Err(InvalidDocument::new(error.line(), error))
+            // Column 0 means that the fault is the line break itself.
+            let line = error.line().saturating_sub(usize::from(error.column() == 0));
+            Err(InvalidDocument::new(line, error))
         }
         _ => Err(InvalidDocument::too_large()),
     }

@@ -31,6 +31,8 @@ mod range;
 mod requirement;
 mod stored;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tree;
 mod version;

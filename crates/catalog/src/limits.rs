@@ -22,10 +22,8 @@ pub const BUNDLE_BYTES: usize = 48 * MIB;
 pub const CONSTRAINT_BYTES: usize = 128 * 1024;
 /// The text of one CEL rule.
 pub const CEL_BYTES: usize = 2048;
-/// Operators and opening brackets in one CEL rule.
-pub const CEL_OPERATORS: usize = 128;
-/// Levels of brackets in one CEL rule.
-pub const CEL_NESTING: usize = 12;
+/// Levels in the syntax tree of one CEL rule.
+pub const CEL_NESTING: usize = 20;
 /// Macros such as `exists` inside, or chained to, one another.
 pub const CEL_LOOPS: usize = 2;
 

@@ -28,7 +28,9 @@ pub struct PackageSummary {
 pub struct ChannelSummary {
     /// Its name.
     pub name: ChannelName,
-    /// Its entries, the head first.
+    /// The entry that no other replaces or skips.
+    pub head: EntrySummary,
+    /// The entries that may be installed, the highest version first.
     pub entries: Vec<EntrySummary>,
     /// The head's display fields, as in a PackageManifest's `currentCSVDesc`.
     pub description: Option<Box<RawValue>>,

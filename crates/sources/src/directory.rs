@@ -200,3 +200,6 @@ fn is_bundle(path: &Path) -> bool {
     metadata.join("annotations.yaml").is_file()
         || metadata.is_dir() && path.join("manifests").is_dir()
 }
+
+#[cfg(test)]
+mod tests;

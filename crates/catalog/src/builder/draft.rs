@@ -138,7 +138,16 @@ impl Check<'_> {
             Channel::new(name.clone(), deprecation, entries).map_err(|error| error.to_string())
         });
         match channel {
-            Ok(channel) => Some(channel),
+            Ok(channel) => {
+                for bundle in channel.stranded() {
+                    let cause = format!(
+                        "{bundle} is stranded in channel {name}: it is neither skipped nor on the \
+                         head's chain of replaces"
+                    );
+                    self.report(Effect::Ignored, &file, cause);
+                }
+                Some(channel)
+            }
             Err(cause) if is_default => {
                 self.withhold(&file, format!("default channel {name}: {cause}"))
             }
@@ -204,11 +213,13 @@ fn summarize(package: &Package, icon: Option<Icon>, bundles: &SharedBundles) -> 
         version: bundle.version.clone(),
         deprecation: bundle.deprecation.clone(),
     };
+    let installable = |entry: &&Entry| !entry.bundle.properties.is_deprecated();
     let summarize_channel = |channel: &Channel| {
-        let mut entries: Vec<_> = channel.entries().iter().map(entry).collect();
-        entries[1..].sort_by(|a, b| b.version.cmp(&a.version));
+        let mut entries: Vec<_> = channel.entries().iter().filter(installable).map(entry).collect();
+        entries.sort_by(|a, b| b.version.cmp(&a.version));
         ChannelSummary {
             name: channel.name.clone(),
+            head: entry(channel.head()),
             entries,
             description: head(channel).and_then(|head| head.description.clone()),
             deprecation: channel.deprecation.clone(),
