@@ -22,6 +22,8 @@ use crate::{
         Api, ApiError, CrdSummary, Events, Filter, Key, Meta, Mirror, Mirrored, Source,
         install_crds,
     },
+    copies::CopyMeta,
+    groups::Problems,
 };
 
 /// The client, and mirrors of what several controllers read. All are synced before any starts.
@@ -30,10 +32,12 @@ pub struct Context {
     pub api: Api,
     pub events: Events,
     pub ordered_plans: crate::plans::Ordered,
+    pub problems: Problems,
     pub link: crate::link::Link,
     pub subscriptions: Mirror<Subscription>,
     /// Originals only, without their icon, description and descriptors: patch, never replace.
     pub csvs: Mirror<ClusterServiceVersion>,
+    pub copies: Mirror<CopyMeta>,
     pub plans: Mirror<InstallPlan>,
     pub groups: Mirror<OperatorGroup>,
     pub catalog_sources: Mirror<CatalogSource>,
@@ -65,8 +69,10 @@ impl Context {
             link: crate::link::Link::default(),
             events: Events::start(&api, tasks),
             ordered_plans: crate::plans::Ordered::default(),
+            problems: Problems::default(),
             subscriptions: Mirror::start(&api, Source::all::<Subscription>(), tasks),
             csvs: Mirror::start(&api, originals.large(), tasks),
+            copies: Mirror::start(&api, CopyMeta::source(), tasks),
             plans: Mirror::start(&api, Source::all::<InstallPlan>().large(), tasks),
             groups: Mirror::start(&api, Source::all::<OperatorGroup>(), tasks),
             catalogs: Catalogs::open(&config, catalog_sources.clone())?,
@@ -89,6 +95,7 @@ impl Context {
     async fn synced(&self) {
         self.subscriptions.synced().await;
         self.csvs.synced().await;
+        self.copies.synced().await;
         self.plans.synced().await;
         self.groups.synced().await;
         self.catalog_sources.synced().await;

@@ -120,4 +120,6 @@ fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(plans::run(ctx.clone()));
+    groups::start(ctx, tasks);
+    copies::start(ctx, tasks);
 }

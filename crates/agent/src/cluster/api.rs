@@ -14,21 +14,18 @@ use kube::{
     client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
-use tokio::{sync::Semaphore, time::Instant};
 
-use super::{ApiError, Optional, Path, watch::Sink};
+use super::{ApiError, Optional, Path, pacing::{Lane, Pacing}, watch::Sink};
 use crate::{Error, takeover::Recorder};
 
 const FIELD_MANAGER: &str = "olmfleet";
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
-const CONCURRENT_REQUESTS: usize = 24;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 const THROTTLED_ATTEMPTS: u32 = 6;
-const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
 
 /// An answer, not yet parsed.
 #[derive(Clone, Debug)]
@@ -63,15 +60,15 @@ pub struct Api {
     shared: Arc<Shared>,
     impersonate: Option<Arc<str>>,
     metadata_only: bool,
+    lane: Lane,
     rehearsal: Option<Arc<Recorder>>,
 }
 
 struct Shared {
     client: kube::Client,
-    slots: Semaphore,
+    pacing: Pacing,
     requests: AtomicU64,
     warnings: AtomicU64,
-    throttled_until: Mutex<Instant>,
     mirrors: RwLock<Vec<Weak<dyn Sink>>>,
 }
 
@@ -83,16 +80,16 @@ impl Api {
         let client = kube::Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
         let shared = Shared {
             client,
-            slots: Semaphore::new(CONCURRENT_REQUESTS),
+            pacing: Pacing::new(),
             requests: AtomicU64::new(0),
             warnings: AtomicU64::new(0),
-            throttled_until: Mutex::new(Instant::now()),
             mirrors: RwLock::default(),
         };
         Ok(Self {
             shared: Arc::new(shared),
             impersonate: None,
             metadata_only: false,
+            lane: Lane::Normal,
             rehearsal: None,
         })
     }
@@ -131,6 +128,11 @@ impl Api {
     /// Whether no request is under way, watches aside.
     pub fn is_idle(&self) -> bool {
         self.shared.slots.available_permits() == CONCURRENT_REQUESTS
+    }
+
+    /// A client for bulk work, which makes way for every other.
+    pub fn in_background(&self) -> Self {
+        Self { lane: Lane::Background, ..self.clone() }
     }
 
     /// Reads an object, if it exists.
@@ -209,12 +211,21 @@ impl Api {
 
     /// Deletes an object, if it still has that UID. One that is already gone is no error.
     pub async fn delete(&self, path: &Path, uid: Option<&str>) -> Result<(), ApiError> {
+        self.delete_if(path, json!({"uid": uid})).await
+    }
+
+    /// Deletes an object, unless it has changed since that revision.
+    pub async fn delete_revision(&self, path: &Path, revision: u64) -> Result<(), ApiError> {
+        self.delete_if(path, json!({"resourceVersion": revision.to_string()})).await
+    }
+
+    async fn delete_if(&self, path: &Path, preconditions: Value) -> Result<(), ApiError> {
         let key = path.key().ok_or_else(|| ApiError::Invalid(format!("no name in {path}")))?;
         if let Some(recorder) = &self.rehearsal {
             recorder.note(path, &self.get(path).await?.unwrap_or_default(), &Value::Null);
             return Ok(());
         }
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
         let body = serde_json::to_vec(&options)?.into();
         let answer = match self.request(Method::DELETE, path, JSON, body).await {
             Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => return Ok(()),
@@ -263,13 +274,9 @@ impl Api {
         content_type: &str,
         body: Bytes,
     ) -> Result<Json, ApiError> {
-        let _slot = self.shared.slots.acquire().await;
         let mut attempt = 0;
         loop {
-            let throttled_until = *self.shared.throttled_until.lock();
-            if throttled_until > Instant::now() {
-                tokio::time::sleep_until(throttled_until).await;
-            }
+            let _slot = self.shared.pacing.admit(self.lane, method != Method::GET).await;
             let exchange = async {
                 let (head, body) =
                     self.send(method.clone(), path, content_type, body.clone()).await?.into_parts();
@@ -295,12 +302,10 @@ impl Api {
         }
     }
 
-    /// Holds back every request, not only the refused one: the server is asking for less load.
     fn throttle(&self, headers: &header::HeaderMap, attempt: u32) {
         let asked = headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
         let pause = Duration::from_secs(asked.unwrap_or(0)).max(crate::queue::backoff(attempt));
-        let mut until = self.shared.throttled_until.lock();
-        *until = (*until).max(Instant::now() + pause.min(LONGEST_THROTTLE));
+        self.shared.pacing.throttle(pause);
     }
 
     pub(super) async fn send(

@@ -152,6 +152,12 @@ impl<T: Mirrored> Mirror<T> {
         passing.collect()
     }
 
+    /// Whether the object exists and could not be read.
+    pub fn is_malformed(&self, key: &Key) -> bool {
+        let state = self.0.state.read();
+        state.entries.get(key).is_some_and(|entry| matches!(entry.content, Content::Malformed(_)))
+    }
+
     /// The name and the fault of each object in a namespace that could not be read. Everywhere
     /// else such an object counts as absent.
     pub fn malformed(&self, namespace: &str) -> Vec<(String, String)> {

@@ -5,6 +5,7 @@ mod crds;
 mod error;
 mod events;
 mod mirror;
+mod pacing;
 mod path;
 mod watch;
 

@@ -74,7 +74,11 @@ impl Source {
 
     /// Lists in small pages, to bound memory when objects can be large.
     pub fn large(self) -> Self {
-        Self { page_size: 8, ..self }
+        self.page_size(8)
+    }
+
+    pub fn page_size(self, page_size: usize) -> Self {
+        Self { page_size, ..self }
     }
 
     fn selected(&self) -> Path {

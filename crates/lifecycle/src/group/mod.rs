@@ -1,6 +1,7 @@
 //! OperatorGroups: which namespaces they target, which CSVs may be members, and their roles.
 
 mod apis;
+mod grants;
 mod membership;
 pub mod roles;
 mod status;
@@ -9,6 +10,7 @@ mod targets;
 mod tests;
 
 pub use apis::{Apis, PROVIDED_APIS, claimed_apis, provided_apis};
+pub use grants::{Grant, LIFTED};
 pub use membership::{Installation, Reach, Tenancy, Verdict};
 pub use status::{Observed, Problem, next_status};
 pub use targets::{Targets, namespace_label_changes};

@@ -1,0 +1,84 @@
+//! The admin, edit and view roles of each API that a running operator owns.
+
+use futures::future::join_all;
+use k8s_openapi::{
+    api::rbac::v1::ClusterRole,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use olm_api::{ClusterServiceVersion, CsvPhase};
+use olmfleet_lifecycle::{
+    group::roles::{ApiRoles, Server, api_roles},
+    labels::{self, owner_reference},
+};
+
+use super::rbac::Change;
+use crate::{
+    cluster::{ApiError, Meta, Path},
+    context::Context,
+};
+
+/// Writes the roles, and returns what failed. They belong to the API, and outlive the CSV.
+pub async fn ensure(ctx: &Context, csv: &ClusterServiceVersion) -> Vec<String> {
+    if csv.status.phase != Some(CsvPhase::Succeeded) {
+        return Vec::new();
+    }
+    let mut failures = Vec::new();
+    for api in api_roles(csv) {
+        if let Err(error) = ensure_api(ctx, api).await {
+            failures.push(format!("cannot write the ClusterRoles of an owned API: {error}"));
+        }
+    }
+    failures
+}
+
+async fn ensure_api(ctx: &Context, mut api: ApiRoles) -> Result<(), ApiError> {
+    for role in &mut api.roles {
+        avoid_collision(ctx, role, &api.group);
+    }
+    // Without its CRD or APIService the CSV is about to fail, and to say why.
+    let Some(owner) = owner(ctx, &api).await? else { return Ok(()) };
+    let changes = api.roles.into_iter().map(|mut role| {
+        role.metadata.owner_references = Some(vec![owner.clone()]);
+        async move { Change::to(ctx, &role).make(&ctx.api).await }
+    });
+    join_all(changes).await.into_iter().collect()
+}
+
+fn live_owner(ctx: &Context, name: &str) -> Option<OwnerReference> {
+    ctx.cluster_roles.named(name)?.metadata.owner_references.as_ref()?.first().cloned()
+}
+
+/// The usual name of an aggregated API's role lacks the API group. It gets the group when the
+/// name is another's: that of a second such API, or of a role that no operator made.
+fn avoid_collision(ctx: &Context, role: &mut ClusterRole, group: &str) {
+    let usual = labels::name(&role.metadata);
+    if usual.contains(&format!(".{group}-")) {
+        return;
+    }
+    let qualified = format!("{usual}.{group}");
+    let is_ours = |owner: OwnerReference| owner.name.split_once('.').is_some_and(|(_, of)| of == group);
+    let taken = ctx.cluster_roles.named(usual).is_some() && !live_owner(ctx, usual).is_some_and(is_ours);
+    if taken || ctx.cluster_roles.named(&qualified).is_some() {
+        role.metadata.name = Some(qualified);
+    }
+}
+
+async fn owner(ctx: &Context, api: &ApiRoles) -> Result<Option<OwnerReference>, ApiError> {
+    let service = match &api.server {
+        Server::ApiService(name) => name,
+        Server::Crd(name) => {
+            let crd = ctx.crds.named(name).filter(|crd| crd.metadata.deletion_timestamp.is_none());
+            return Ok(crd.map(|crd| owner_reference::<CustomResourceDefinition>(&crd.metadata)));
+        }
+    };
+    // While every role names the APIService it still exists, or they would have gone with it.
+    let owners = api.roles.iter().map(|role| live_owner(ctx, labels::name(&role.metadata)));
+    let owners: Option<Vec<_>> = owners.map(|owner| owner.filter(|o| o.name == *service)).collect();
+    if let Some(owner) = owners.and_then(|mut owners| owners.pop()) {
+        return Ok(Some(owner));
+    }
+    let found: Option<Meta> = ctx.api.get(&Path::all::<APIService>().named(service)).await?;
+    Ok(found.map(|found| owner_reference::<APIService>(&found.metadata)))
+}

@@ -1,0 +1,79 @@
+//! Failures of a group's members, which become conditions on the group.
+
+use std::collections::BTreeMap;
+
+use olm_api::ClusterServiceVersion;
+use olmfleet_lifecycle::group::Problem;
+use parking_lot::Mutex;
+
+use crate::{
+    cluster::{Key, reference},
+    context::Context,
+    queue::Queue,
+};
+
+const LONGEST_MESSAGE: usize = 4096;
+
+/// What is failing for which CSV.
+pub struct Problems {
+    messages: Mutex<BTreeMap<(Problem, Key), String>>,
+    /// The namespaces whose groups need a look.
+    pub(super) groups: Queue<String>,
+}
+
+impl Default for Problems {
+    fn default() -> Self {
+        Self { messages: Mutex::default(), groups: Queue::new("operatorgroups") }
+    }
+}
+
+impl Problems {
+    /// Replaces what is known to be failing for a CSV. News is also an Event on the CSV.
+    pub fn report(ctx: &Context, problem: Problem, csv: &Key, failures: &[String]) {
+        let key = (problem, csv.clone());
+        let message = match failures {
+            [] => None,
+            [only] => Some(only.clone()),
+            [first, ..] => Some(format!("{first} (and more)")),
+        };
+        let old = match &message {
+            Some(message) => ctx.problems.messages.lock().insert(key, message.clone()),
+            None => ctx.problems.messages.lock().remove(&key),
+        };
+        if old == message {
+            return;
+        }
+        ctx.problems.groups.add(csv.namespace.clone());
+        if let Some((message, object)) = message.zip(ctx.csvs.get(csv)) {
+            let (_, reason) = problem.condition();
+            tracing::warn!(%csv, reason, error = message, "part of an operator is not in place");
+            ctx.events.warning(
+                &reference::<ClusterServiceVersion>(&object.metadata),
+                reason,
+                &message,
+            );
+        }
+    }
+
+    /// The CSVs that have this problem.
+    pub fn affected(&self, problem: Problem) -> Vec<Key> {
+        let messages = self.messages.lock();
+        messages.keys().filter(|(known, _)| *known == problem).map(|(_, csv)| csv.clone()).collect()
+    }
+
+    /// One message for each problem in a namespace.
+    pub(super) fn within(&self, namespace: &str) -> Vec<(Problem, String)> {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for ((problem, csv), message) in self.messages.lock().iter() {
+            if csv.namespace == namespace {
+                found.entry(*problem).or_default().push(format!("{}: {message}", csv.name));
+            }
+        }
+        let joined = found.into_iter().map(|(problem, messages)| {
+            let mut message = messages.join("; ");
+            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+            (problem, message)
+        });
+        joined.collect()
+    }
+}
