@@ -18,7 +18,11 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{ApiError, Optional, Path, pacing::{Lane, Pacing}, watch::Sink};
+use super::{
+    ApiError, Optional, Path,
+    pacing::{Lane, Pacing},
+    watch::Sink,
+};
 use crate::{Error, takeover::Recorder};
 
 const FIELD_MANAGER: &str = "olmfleet";
@@ -127,7 +131,7 @@ impl Api {
 
     /// Whether no request is under way, watches aside.
     pub fn is_idle(&self) -> bool {
-        self.shared.slots.available_permits() == CONCURRENT_REQUESTS
+        self.shared.pacing.is_idle()
     }
 
     /// A client for bulk work, which makes way for every other.

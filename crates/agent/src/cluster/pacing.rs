@@ -65,6 +65,12 @@ impl Pacing {
         slot.ok()
     }
 
+    /// Whether no request is under way.
+    pub fn is_idle(&self) -> bool {
+        self.normal.available_permits() + self.background.available_permits()
+            == SLOTS + BACKGROUND_SLOTS as usize
+    }
+
     /// Holds back every request, not only the refused one: the server is asking for less load.
     pub fn throttle(&self, pause: Duration) {
         let mut until = self.throttled_until.lock();

@@ -35,7 +35,8 @@ pub struct CopyMeta {
 
 impl CopyMeta {
     pub fn source() -> Source {
-        let labelled = Source::all::<ClusterServiceVersion>().filter(Filter::WithLabel(COPIED_FROM));
+        let labelled =
+            Source::all::<ClusterServiceVersion>().filter(Filter::WithLabel(COPIED_FROM));
         labelled.metadata_only().page_size(50)
     }
 }

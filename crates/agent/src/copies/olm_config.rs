@@ -32,7 +32,9 @@ pub struct Settings {
 impl Settings {
     pub fn of(ctx: &Context) -> Self {
         let config = ctx.olm_configs.named(NAME);
-        let slim = config.as_ref().is_some_and(|it| labels::annotation(&it.metadata, COPIES) == Some("slim"));
+        let slim = config
+            .as_ref()
+            .is_some_and(|it| labels::annotation(&it.metadata, COPIES) == Some("slim"));
         Self {
             disabled: config.is_some_and(|config| config.spec.features.disable_copied_csvs),
             detail: if slim { Detail::Slim } else { Detail::Full },
@@ -68,16 +70,25 @@ impl Reporter {
         if config.is_none() && self.announced.lock().is_empty() {
             return Ok(());
         }
-        let originals: Vec<_> = ctx.csvs.all().into_iter().map(|csv| Original::new(ctx, operations, csv)).collect();
-        self.announced.lock().retain(|uid, _| originals.iter().any(|it| it.csv.metadata.uid == *uid));
+        let originals: Vec<_> =
+            ctx.csvs.all().into_iter().map(|csv| Original::new(ctx, operations, csv)).collect();
+        self.announced
+            .lock()
+            .retain(|uid, _| originals.iter().any(|it| it.csv.metadata.uid == *uid));
         let mut outcome = Ok(());
         for original in &originals {
             outcome = outcome.and(self.announce(ctx, original).await);
         }
         let Some(config) = config else { return outcome };
-        if labels::annotation(&config.metadata, COPIES).is_some_and(|value| !["slim", "full"].contains(&value)) {
+        if labels::annotation(&config.metadata, COPIES)
+            .is_some_and(|value| !["slim", "full"].contains(&value))
+        {
             let message = format!("the annotation {COPIES} must be slim or full; copies are full");
-            ctx.events.warning(&reference::<OLMConfig>(&config.metadata), "InvalidAnnotation", &message);
+            ctx.events.warning(
+                &reference::<OLMConfig>(&config.metadata),
+                "InvalidAnnotation",
+                &message,
+            );
         }
         outcome.and(write_condition(ctx, &config, condition(ctx, &originals)).await)
     }
@@ -91,7 +102,10 @@ impl Reporter {
         let object = reference::<ClusterServiceVersion>(&original.csv.metadata);
         let message = format!("CSV copying disabled for {}", original.key);
         let event = Events::manifest(&object, "Warning", DISABLED, &message);
-        let path = Path::of::<Event>(&Key::new(&original.key.namespace, json::text(&event["metadata"]["name"])));
+        let path = Path::of::<Event>(&Key::new(
+            &original.key.namespace,
+            json::text(&event["metadata"]["name"]),
+        ));
         match (ctx.api.get::<Meta>(&path).await?, original.disabled) {
             (None, true) => drop(ctx.api.create(&path, &event).await?),
             (Some(_), false) => ctx.api.delete(&path, None).await?,
@@ -114,20 +128,33 @@ fn condition(ctx: &Context, originals: &[Original]) -> Condition {
             true => "at least one unexpected copied CSV was found for an operator",
             false => "no unexpected copied CSVs were found for operators",
         };
-        let message = format!("Copied CSVs are disabled and {found} installed in AllNamespace mode");
+        let message =
+            format!("Copied CSVs are disabled and {found} installed in AllNamespace mode");
         (!unexpected, "CopiedCSVsDisabled", message)
     } else {
-        let is_missing = |it: &Original| it.targets(ctx).iter().any(|ns| matches!(it.place(ctx, ns), Place::Free));
+        let is_missing = |it: &Original| {
+            it.targets(ctx).iter().any(|ns| matches!(it.place(ctx, ns), Place::Free))
+        };
         let state = match global.any(is_missing) {
             true => "at least one copied CSVs is missing",
             false => "present across the cluster",
         };
         (false, "CopiedCSVsEnabled", format!("Copied CSVs are enabled and {state}"))
     };
-    Condition { type_: DISABLED.to_owned(), status: holds.into(), reason: reason.to_owned(), message, ..Condition::default() }
+    Condition {
+        type_: DISABLED.to_owned(),
+        status: holds.into(),
+        reason: reason.to_owned(),
+        message,
+        ..Condition::default()
+    }
 }
 
-async fn write_condition(ctx: &Context, config: &Arc<OLMConfig>, mut new: Condition) -> Result<(), ApiError> {
+async fn write_condition(
+    ctx: &Context,
+    config: &Arc<OLMConfig>,
+    mut new: Condition,
+) -> Result<(), ApiError> {
     let (old, mut conditions): (Vec<_>, Vec<_>) =
         config.status.conditions.iter().cloned().partition(|condition| condition.type_ == DISABLED);
     let unchanged = old.iter().find(|old| old.status == new.status);
@@ -138,5 +165,9 @@ async fn write_condition(ctx: &Context, config: &Arc<OLMConfig>, mut new: Condit
     new.last_transition_time = since.or_else(|| Some(Time(jiff::Timestamp::now())));
     conditions.push(new);
     let path = Path::all::<OLMConfig>().named(NAME);
-    ctx.api.patch_status(&path, &config.metadata, json!({"conditions": conditions})).await.optional().map(drop)
+    ctx.api
+        .patch_status(&path, &config.metadata, json!({"conditions": conditions}))
+        .await
+        .optional()
+        .map(drop)
 }

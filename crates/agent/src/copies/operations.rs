@@ -75,7 +75,8 @@ impl Operations {
     }
 
     fn live(&self, namespace: &str) -> Option<Vec<Kept>> {
-        let kept = |op: &CopyOperation| Kept { source: op.source.clone(), targets: op.targets.clone() };
+        let kept =
+            |op: &CopyOperation| Kept { source: op.source.clone(), targets: op.targets.clone() };
         Some(self.live.borrow().get(namespace)?.iter().map(kept).collect())
     }
 
@@ -96,8 +97,13 @@ impl Operations {
             loop {
                 let latest = live.borrow_and_update().clone();
                 let namespaces: BTreeSet<_> = last.keys().chain(latest.keys()).collect();
-                for namespace in namespaces.into_iter().filter(|ns| last.get(*ns) != latest.get(*ns)) {
-                    ctx.csvs.within(namespace).iter().for_each(|csv| changed(labels::name(&csv.metadata)));
+                for namespace in
+                    namespaces.into_iter().filter(|ns| last.get(*ns) != latest.get(*ns))
+                {
+                    ctx.csvs
+                        .within(namespace)
+                        .iter()
+                        .for_each(|csv| changed(labels::name(&csv.metadata)));
                     queue.add(namespace.clone());
                 }
                 last = latest;
@@ -114,7 +120,8 @@ impl Operations {
         let mut wanted = self.live(&namespace).unwrap_or_else(|| stored.clone());
         let only_home = Targets::List([namespace.clone()].into());
         wanted.retain(|kept| {
-            kept.targets != only_home && ctx.csvs.get(&Key::new(&namespace, &kept.source.name)).is_some()
+            kept.targets != only_home
+                && ctx.csvs.get(&Key::new(&namespace, &kept.source.name)).is_some()
         });
         let key = Key::new(&namespace, CONFIG_MAP);
         let path = Path::of::<ConfigMap>(&key);

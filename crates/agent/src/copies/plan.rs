@@ -49,7 +49,9 @@ impl Original {
     /// The namespaces in which a copy is to be kept up.
     pub fn targets(&self, ctx: &Context) -> Vec<String> {
         let mut names = match (&self.reach, &self.order) {
-            (Reach::Serves(Targets::List(names)), Order::Copy(_)) => names.iter().cloned().collect(),
+            (Reach::Serves(Targets::List(names)), Order::Copy(_)) => {
+                names.iter().cloned().collect()
+            }
             (Reach::Serves(Targets::All), Order::Copy(_)) => {
                 ctx.namespaces.entries().into_iter().map(|(key, _)| key.name).collect()
             }
@@ -100,7 +102,8 @@ pub fn originals(ctx: &Context, operations: &Operations, name: &str) -> Vec<Orig
 pub fn surplus(ctx: &Context, originals: &[Original], name: &str) -> Vec<(Key, Arc<CopyMeta>)> {
     let mut copies = ctx.copies.select(|key, copy| key.name == name && !copy.deleting);
     copies.retain(|(key, copy)| {
-        let original = originals.iter().find(|it| labels::namespace(&it.csv.metadata) == &*copy.home);
+        let original =
+            originals.iter().find(|it| labels::namespace(&it.csv.metadata) == &*copy.home);
         let kept = match original {
             Some(original) => original.keeps(ctx, &key.namespace),
             None => ctx.csvs.is_malformed(&Key::new(&copy.home, name)),

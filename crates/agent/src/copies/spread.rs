@@ -52,7 +52,8 @@ impl Memory {
     fn failed(&mut self, namespace: String, home: &str, message: String) {
         let count = self.failures.get(&namespace).map_or(1, |failure| failure.count + 1);
         let retry_at = Instant::now() + backoff(count);
-        self.failures.insert(namespace, Failure { home: home.to_owned(), count, retry_at, message });
+        self.failures
+            .insert(namespace, Failure { home: home.to_owned(), count, retry_at, message });
     }
 }
 
@@ -94,7 +95,8 @@ impl Spreader {
         groups::on_verdict_change(ctx, move |key| add.add(key.name));
         let add = names.clone();
         ctx.plans.subscribe(move |_, old, new| {
-            let ended = old.filter(|old| new.is_none_or(|new| new.status.phase != old.status.phase));
+            let ended =
+                old.filter(|old| new.is_none_or(|new| new.status.phase != old.status.phase));
             let csvs = ended.into_iter().flat_map(|plan| &plan.spec.cluster_service_version_names);
             csvs.for_each(|name| add.add(name.clone()));
         });
@@ -103,7 +105,9 @@ impl Spreader {
         let on_config = everything.clone();
         ctx.olm_configs.subscribe(move |_, _, _| on_config());
         ctx.namespaces.subscribe(move |_, old, new| {
-            let state = |ns: &crate::cluster::Meta| (ns.metadata.uid.clone(), ns.metadata.deletion_timestamp.is_some());
+            let state = |ns: &crate::cluster::Meta| {
+                (ns.metadata.uid.clone(), ns.metadata.deletion_timestamp.is_some())
+            };
             if old.map(state) != new.map(state) {
                 everything();
             }
@@ -134,7 +138,11 @@ impl Spreader {
     }
 
     /// The targets to write, missing copies first, and words for those that another CSV has taken.
-    fn survey(&self, original: &Original, memory: &Memory) -> (Vec<(String, Option<u64>)>, Vec<String>) {
+    fn survey(
+        &self,
+        original: &Original,
+        memory: &Memory,
+    ) -> (Vec<(String, Option<u64>)>, Vec<String>) {
         let (mut stale, mut taken) = (Vec::new(), Vec::new());
         let targets = original.targets(&self.ctx);
         if targets.is_empty() {
@@ -145,11 +153,15 @@ impl Spreader {
             match original.place(&self.ctx, &namespace) {
                 Place::Free => stale.push((namespace, None)),
                 Place::Ours(copy) => {
-                    if memory.known.get(&namespace) != Some(&Known { revision: copy.revision, content }) {
+                    if memory.known.get(&namespace)
+                        != Some(&Known { revision: copy.revision, content })
+                    {
                         stale.push((namespace, Some(copy.revision)));
                     }
                 }
-                Place::Taken(by) => taken.push(format!("cannot copy to {namespace}: {by} has that name")),
+                Place::Taken(by) => {
+                    taken.push(format!("cannot copy to {namespace}: {by} has that name"))
+                }
                 Place::Reserved => {}
             }
         }
@@ -176,7 +188,9 @@ impl Spreader {
             let known = memory.known.get(&namespace).copied();
             async move { (writer.write(&namespace, revision, known).await, namespace) }
         });
-        for (outcome, namespace) in writes.buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await {
+        for (outcome, namespace) in
+            writes.buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await
+        {
             match outcome {
                 Ok(known) => {
                     memory.failures.remove(&namespace);
@@ -222,7 +236,9 @@ impl Spreader {
     }
 
     fn forget_the_gone(&self, name: &str, started: Instant, memory: &mut Memory) {
-        memory.known.retain(|namespace, _| self.ctx.copies.get(&Key::new(namespace, name)).is_some());
+        memory
+            .known
+            .retain(|namespace, _| self.ctx.copies.get(&Key::new(namespace, name)).is_some());
         // What was due and has not failed again is no longer being tried.
         memory.failures.retain(|_, failure| failure.retry_at > started);
     }
@@ -230,7 +246,8 @@ impl Spreader {
     fn report(&self, name: &str, obstacles: Vec<(Key, String)>, memory: &Memory) {
         // A first failure is mostly a race with another writer.
         let lasting = memory.failures.values().filter(|failure| failure.count > 1);
-        let failures = lasting.map(|failure| (Key::new(&failure.home, name), failure.message.clone()));
+        let failures =
+            lasting.map(|failure| (Key::new(&failure.home, name), failure.message.clone()));
         let reported = self.ctx.problems.affected(Problem::Copies).into_iter();
         let mut by_original: BTreeMap<_, _> =
             reported.filter(|key| key.name == name).map(|key| (key, Vec::new())).collect();

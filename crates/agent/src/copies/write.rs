@@ -23,7 +23,10 @@ pub struct Content {
 
 impl Content {
     pub fn of(csv: &ClusterServiceVersion, detail: Detail) -> Self {
-        Self { body: fingerprint((copy::body_hash(csv), detail)), status: fingerprint(json!(csv.status)) }
+        Self {
+            body: fingerprint((copy::body_hash(csv), detail)),
+            status: fingerprint(json!(csv.status)),
+        }
     }
 }
 
@@ -71,7 +74,11 @@ struct Found {
 
 impl Writer {
     /// Reads the whole original. `None` if it has changed, which brings another turn.
-    pub async fn new(api: &Api, csv: &ClusterServiceVersion, detail: Detail) -> Result<Option<Self>, ApiError> {
+    pub async fn new(
+        api: &Api,
+        csv: &ClusterServiceVersion,
+        detail: Detail,
+    ) -> Result<Option<Self>, ApiError> {
         let source = Key::of(&csv.metadata);
         let manifest: Option<Value> = api.get(&Path::of::<ClusterServiceVersion>(&source)).await?;
         let seen = json!(csv.metadata.resource_version);
@@ -80,11 +87,22 @@ impl Writer {
         };
         let template = Template::new(csv, manifest, detail);
         let spec = serde_json::value::to_raw_value(&template.body["spec"])?;
-        Ok(Some(Self { api: api.clone(), source, content: Content::of(csv, detail), template, spec }))
+        Ok(Some(Self {
+            api: api.clone(),
+            source,
+            content: Content::of(csv, detail),
+            template,
+            spec,
+        }))
     }
 
     /// Makes the copy in a namespace right. `revision` is that of the one there, if any.
-    pub async fn write(&self, namespace: &str, revision: Option<u64>, known: Option<Known>) -> Result<Known, ApiError> {
+    pub async fn write(
+        &self,
+        namespace: &str,
+        revision: Option<u64>,
+        known: Option<Known>,
+    ) -> Result<Known, ApiError> {
         let path = Path::of::<ClusterServiceVersion>(&Key::new(namespace, &self.source.name));
         let found = match (revision, known) {
             (None, _) => self.create(&path).await?,
@@ -100,8 +118,14 @@ impl Writer {
             revision = revision_of(api.replace(&path, &self.body(Some(revision))).await?)?;
         }
         if !found.status {
-            let metadata = json!({"name": self.source.name, "resourceVersion": revision.to_string()});
-            let status = Body { metadata, spec: None, status: Some(&self.template.status), ..self.body(None) };
+            let metadata =
+                json!({"name": self.source.name, "resourceVersion": revision.to_string()});
+            let status = Body {
+                metadata,
+                spec: None,
+                status: Some(&self.template.status),
+                ..self.body(None)
+            };
             revision = revision_of(api.replace(&path.subresource("status"), &status).await?)?;
         }
         Ok(Known { revision, content: self.content })
@@ -130,13 +154,16 @@ impl Writer {
         let gone = || ApiError::Conflict("it was deleted meanwhile".to_owned());
         let copy: Value = self.api.get(path).await?.ok_or_else(gone)?;
         let metadata = &copy["metadata"];
-        let homes = [&metadata["labels"][COPIED_FROM], &metadata["annotations"][OPERATOR_NAMESPACE]];
+        let homes =
+            [&metadata["labels"][COPIED_FROM], &metadata["annotations"][OPERATOR_NAMESPACE]];
         let ours = match homes.into_iter().find_map(Value::as_str) {
             Some(home) => home == self.source.namespace,
             None => copy["status"]["message"] == self.template.status["message"],
         };
         if !ours {
-            return Err(ApiError::Conflict("another ClusterServiceVersion has that name".to_owned()));
+            return Err(ApiError::Conflict(
+                "another ClusterServiceVersion has that name".to_owned(),
+            ));
         }
         Ok(Found {
             revision: json::text(&metadata["resourceVersion"]).parse().unwrap_or_default(),

@@ -58,8 +58,10 @@ fn avoid_collision(ctx: &Context, role: &mut ClusterRole, group: &str) {
         return;
     }
     let qualified = format!("{usual}.{group}");
-    let is_ours = |owner: OwnerReference| owner.name.split_once('.').is_some_and(|(_, of)| of == group);
-    let taken = ctx.cluster_roles.named(usual).is_some() && !live_owner(ctx, usual).is_some_and(is_ours);
+    let is_ours =
+        |owner: OwnerReference| owner.name.split_once('.').is_some_and(|(_, of)| of == group);
+    let taken =
+        ctx.cluster_roles.named(usual).is_some() && !live_owner(ctx, usual).is_some_and(is_ours);
     if taken || ctx.cluster_roles.named(&qualified).is_some() {
         role.metadata.name = Some(qualified);
     }

@@ -23,7 +23,9 @@ pub fn held_rules(
         })
     };
     let roles: Vec<RoleRef> = if namespace.is_empty() {
-        let bindings = ctx.cluster_role_bindings.select(|_, b| names_account(&b.subjects) && counts(&b.metadata));
+        let bindings = ctx
+            .cluster_role_bindings
+            .select(|_, b| names_account(&b.subjects) && counts(&b.metadata));
         bindings.iter().map(|(_, binding)| binding.role_ref.clone()).collect()
     } else {
         let bindings = ctx.role_bindings.within(namespace).into_iter();

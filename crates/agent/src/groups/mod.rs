@@ -3,10 +3,10 @@
 mod api_roles;
 mod group;
 mod held;
-mod rights;
 mod namespaces;
 mod problems;
 mod rbac;
+mod rights;
 mod tenancy;
 
 use std::sync::Arc;

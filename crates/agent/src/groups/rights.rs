@@ -11,7 +11,6 @@ use k8s_openapi::{
 };
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
-    csv::is_granted,
     group::{Grant, LIFTED, Problem, Reach, Targets},
     labels::{self, COPIED_FROM, Owner},
 };
@@ -60,7 +59,8 @@ fn subscribe<K: Rbac>(ctx: &Context, queue: &Queue<Key>) {
             }
             let concerned = csvs.select(|home, csv| {
                 ["", &home.namespace].contains(&key.namespace.as_str())
-                    || Targets::of_csv(csv).is_some_and(|t| t != Targets::All && t.contains(&key.namespace))
+                    || Targets::of_csv(csv)
+                        .is_some_and(|t| t != Targets::All && t.contains(&key.namespace))
             });
             concerned.into_iter().for_each(|(csv, _)| queue.add(csv));
         }
@@ -116,7 +116,9 @@ impl Member<'_> {
         let pairs: Vec<_> = earned
             .flat_map(|grant| match targets {
                 Targets::All => Vec::from_iter(self.lifted(grant)),
-                Targets::List(names) => names.iter().filter_map(|ns| self.projected(grant, ns)).collect(),
+                Targets::List(names) => {
+                    names.iter().filter_map(|ns| self.projected(grant, ns)).collect()
+                }
             })
             .filter(|pair| pair.iter().any(Change::is_needed))
             .collect();
@@ -153,10 +155,19 @@ impl Member<'_> {
             return None;
         }
         let (role, binding) = grant.projected(target, &copy.uid);
-        self.unless_held(grant, target, [Change::to(self.ctx, &role), Change::to(self.ctx, &binding)])
+        self.unless_held(
+            grant,
+            target,
+            [Change::to(self.ctx, &role), Change::to(self.ctx, &binding)],
+        )
     }
 
-    fn unless_held(&self, grant: &Grant, namespace: &str, pair: [Change; 2]) -> Option<[Change; 2]> {
+    fn unless_held(
+        &self,
+        grant: &Grant,
+        namespace: &str,
+        pair: [Change; 2],
+    ) -> Option<[Change; 2]> {
         (pair.iter().any(Change::exists) || !self.holds(grant, namespace)).then_some(pair)
     }
 
@@ -168,19 +179,23 @@ impl Member<'_> {
             !is_extension(binding) && source(binding).is_none_or(|owner| owner == *self.key)
         };
         let scopes = BTreeSet::from(["", namespace]).into_iter();
-        let held: Vec<_> = scopes.flat_map(|scope| held_rules(self.ctx, &account, scope, &lasts)).collect();
+        let held: Vec<_> =
+            scopes.flat_map(|scope| held_rules(self.ctx, &account, scope, &lasts)).collect();
         let held = Vec::from_iter(&held);
         grant.rules().iter().all(|rule| is_granted(rule, &held))
     }
 
     async fn take_back(&self) -> Result<(), ApiError> {
-        let bindings = self.remove::<ClusterRoleBinding>().await.and(self.remove::<RoleBinding>().await);
+        let bindings =
+            self.remove::<ClusterRoleBinding>().await.and(self.remove::<RoleBinding>().await);
         bindings.and(self.remove::<ClusterRole>().await).and(self.remove::<Role>().await)
     }
 
     async fn remove<K: Rbac>(&self) -> Result<(), ApiError> {
         let mut outcome = Ok(());
-        for (_, object) in K::mirror(self.ctx).select(|key, object| self.is_surplus(key, object.metadata())) {
+        for (_, object) in
+            K::mirror(self.ctx).select(|key, object| self.is_surplus(key, object.metadata()))
+        {
             outcome = outcome.and(rbac::delete(self.ctx, &*object).await);
         }
         outcome
@@ -192,15 +207,20 @@ impl Member<'_> {
         if !ours || metadata.deletion_timestamp.is_some() {
             return false;
         }
-        let granted = self.grants.iter().any(|g| key.name == g.name() || key.name == g.qualified_name());
+        let granted =
+            self.grants.iter().any(|g| key.name == g.name() || key.name == g.qualified_name());
         let (extension, reached) = match (key.namespace.as_str(), self.reach.kept()) {
             // What upstream lifted has no marker, and is known by its name.
             ("", kept) => (granted || is_extension(metadata), kept == Some(&Targets::All)),
             (target, kept) => {
-                let listed = kept.is_some_and(|kept| *kept != Targets::All && kept.contains(target));
+                let listed =
+                    kept.is_some_and(|kept| *kept != Targets::All && kept.contains(target));
                 (is_extension(metadata), listed)
             }
         };
         extension && !(granted && reached)
     }
+}
+fn is_granted(rule: &olm_api::PolicyRule, held: &[&olm_api::PolicyRule]) -> bool {
+    held.contains(&rule)
 }
