@@ -1,0 +1,6 @@
+apiVersion: v2
+name: olmfleet
+description: Operator Lifecycle Manager for fleets of Kubernetes clusters
+type: application
+version: 0.1.0
+appVersion: 0.1.0

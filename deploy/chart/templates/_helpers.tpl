@@ -1,0 +1,81 @@
+{{- define "olmfleet.labels" -}}
+app.kubernetes.io/name: olmfleet
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* This and the following templates take a list: the root context and a role's name. */}}
+{{- define "olmfleet.metadata" -}}
+name: olmfleet-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "olmfleet.labels" (last .) | nindent 2 }}
+{{- end }}
+
+{{- define "olmfleet.container" -}}
+{{- $root := first . -}}
+name: {{ last . }}
+image: {{ printf "%s:%v" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+resources: {{- toYaml (get $root.Values (last .)).resources | nindent 2 }}
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "olmfleet.scheduling" -}}
+{{- $role := get (first .).Values (last .) -}}
+enableServiceLinks: false
+nodeSelector: {{- toYaml $role.nodeSelector | nindent 2 }}
+{{- with $role.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $role.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets: {{- range . }}
+  - name: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A role's metrics Service and NetworkPolicy. Its own port is between the root and its name. */}}
+{{- define "olmfleet.network" -}}
+{{- $root := first . -}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: olmfleet-{{ last . }}-metrics
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels: {{- include "olmfleet.labels" (last .) | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "olmfleet.labels" (last .) | nindent 4 }}
+  ports: [{name: metrics, port: 9090, targetPort: metrics}]
+{{- if $root.Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "olmfleet.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "olmfleet.labels" (last .) | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: {{ index . 1 }}}]
+    {{- with $root.Values.networkPolicy.monitoringNamespaces }}
+    - ports: [{port: metrics}]
+      from:
+        - namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,62 @@
+image:
+  repository: olmfleet
+  # The default is the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# Use "[::]" in a cluster whose pods have only IPv6 addresses.
+listenAddress: 0.0.0.0
+
+# Switch on the resolver in one cluster, and the agent in each cluster of the fleet.
+resolver:
+  enabled: false
+  # The host names and addresses by which agents and people reach it, for its certificate.
+  tlsNames: []
+  # The registries that it fetches catalog images from, with their token servers and CDNs.
+  allowedRegistries: []
+  service:
+    type: ClusterIP
+    annotations: {}
+  storage:
+    size: 10Gi
+    className: ""
+  # Set this to null where the platform assigns groups, as OpenShift does.
+  fsGroup: 65532
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  priorityClassName: ""
+
+agent:
+  enabled: false
+  # One leads, and the others stand by.
+  replicas: 2
+  # The Secret that `olmfleet cluster add` prints.
+  joinSecret: olmfleet-join
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  extraArgs: []
+  # HTTPS_PROXY and NO_PROXY go here.
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  priorityClassName: ""
+
+networkPolicy:
+  enabled: true
+  # The namespaces that may read the metrics.
+  monitoringNamespaces: [monitoring]
+
+# A ServiceMonitor and alerts. Needs the Prometheus Operator's CRDs.
+monitoring:
+  enabled: false
+  labels: {}
