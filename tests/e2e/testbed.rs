@@ -7,9 +7,7 @@ fn only_an_image_that_crashes_stays_unready() -> Result {
     let cluster = Cluster::start("kubelet")?;
     let s = Stage::on(&cluster, "kubelet")?;
     for (name, available) in [("crash", 0), ("fine", 1)] {
-        let csv = Bundle::new(name, "1.0.0").image(name).csv();
-        let spec = &csv["spec"]["install"]["spec"]["deployments"][0]["spec"];
-        s.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}))?;
+        s.apply(Bundle::new(name, "1.0.0").image(name).deployment())?;
         let seen =
             s.wait(DEPLOYMENT, name, "is seen", |d| d["status"]["observedGeneration"] == 1)?;
         assert_eq!(seen["status"]["availableReplicas"].as_u64().unwrap_or(0), available);

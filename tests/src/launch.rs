@@ -1,6 +1,7 @@
 //! Starting clusters and olmfleet, with the binary that Cargo has just built.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -47,6 +48,16 @@ pub fn binary() -> Result<Olmfleet> {
 /// Runs an olmfleet command that needs no cluster.
 pub fn olmfleet(args: &[&str]) -> Result<Ran> {
     binary()?.command(args).run()
+}
+
+/// The status and body of a plain HTTP GET, as of `/metrics`.
+pub fn http_get(address: &str, path: &str) -> Result<(u16, String)> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer)?;
+    let (head, body) = answer.split_once("\r\n\r\n").context("the answer is not HTTP")?;
+    Ok((head.split(' ').nth(1).unwrap_or_default().parse()?, body.to_owned()))
 }
 
 /// The cluster that tests share, and the `olmfleet standalone` on it. Started on first use.

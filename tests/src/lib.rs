@@ -7,7 +7,7 @@
 mod launch;
 mod stage;
 
-pub use launch::{Ran, Roles, Run, StartResolver, binary, logs, olmfleet, shared};
+pub use launch::{Ran, Roles, Run, StartResolver, binary, http_get, logs, olmfleet, shared};
 pub use olmfleet_testbed::kinds::*;
 pub use olmfleet_testbed::*;
 pub use serde_json::{Value, json};

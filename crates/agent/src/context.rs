@@ -66,7 +66,7 @@ impl Context {
         let accounts = Source::all::<ServiceAccount>().metadata_only();
         let catalog_sources = Mirror::start(&api, Source::all::<CatalogSource>(), tasks);
         let ctx = Self {
-            link: crate::link::Link::default(),
+            link: crate::link::Link::monitored(config.monitor.clone()),
             events: Events::start(&api, tasks),
             ordered_plans: crate::plans::Ordered::default(),
             problems: Problems::default(),

@@ -122,6 +122,23 @@ impl Api {
         Ok(self.call("POST", path, &review)?["status"]["allowed"] == true)
     }
 
+    /// What discovery says of a kind, if the cluster serves it.
+    pub fn resource(&self, api_version: &str, kind: &str) -> Result<Option<Value>> {
+        let served = self.call("GET", &root(api_version), &Value::Null)?;
+        let is_it = |r: &&Value| r["kind"] == kind && !text(&r["name"]).contains('/');
+        Ok(items(&served["resources"]).iter().find(is_it).cloned())
+    }
+
+    /// An object as it is, and as it would be with `manifest` merged in. Nothing is written.
+    pub fn preview_merge(&self, namespace: &str, manifest: &Value) -> Result<(Value, Value)> {
+        let name = text(&manifest["metadata"]["name"]);
+        let path = format!("{}/{name}", self.collection_of(namespace, manifest)?);
+        let dry_run = format!("{path}?dryRun=All");
+        let merged = self.send("PATCH", &dry_run, "application/merge-patch+json", manifest)?;
+        let bare = |object| merge(object, &json!({"metadata": {"managedFields": null}}));
+        Ok((bare(self.call("GET", &path, &Value::Null)?), bare(merged)))
+    }
+
     /// Any request. A body that is not JSON comes back as a string; what GET or DELETE does not
     /// find, as `Null`.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
@@ -145,11 +162,8 @@ impl Api {
     fn collection_of(&self, default_namespace: &str, object: &Value) -> Result<String> {
         let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
         // Discovery lags a moment behind a new CRD.
-        let resource = until(&format!("the cluster serves {kind} of {api_version}"), || {
-            let served = self.call("GET", &root(api_version), &Value::Null)?;
-            let is_it = |r: &&Value| r["kind"] == kind && !text(&r["name"]).contains('/');
-            Ok(items(&served["resources"]).iter().find(is_it).cloned())
-        })?;
+        let what = format!("the cluster serves {kind} of {api_version}");
+        let resource = until(&what, || self.resource(api_version, kind))?;
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or(default_namespace);
         let namespace = if resource["namespaced"] == true { namespace } else { "" };
         Ok(path(Kind::new(api_version, text(&resource["name"])), namespace))

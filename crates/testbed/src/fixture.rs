@@ -164,6 +164,11 @@ impl Bundle {
         merge(csv, &self.patch)
     }
 
+    /// Its Deployment, as someone would apply it without OLM.
+    pub fn deployment(&self) -> Value {
+        deployment(&self.strategy()["deployments"][0])
+    }
+
     fn strategy(&self) -> Value {
         let (name, labels) = (&self.package, json!({"app": self.package}));
         let image = format!("{}:{}", self.image, self.version);
@@ -201,6 +206,12 @@ impl Bundle {
         }
         [properties, self.properties.clone()].concat()
     }
+}
+
+/// The Deployment that an entry of a CSV's install strategy describes.
+pub fn deployment(entry: &Value) -> Value {
+    let metadata = json!({"name": entry["name"], "labels": entry["label"]});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": entry["spec"]})
 }
 
 fn described(crds: &[Value]) -> Vec<Value> {

@@ -20,7 +20,8 @@ pub use api::{Api, condition, items, merge, text};
 pub use catalog_server::CatalogServer;
 pub use cluster::{Cluster, Request};
 pub use fixture::{
-    Bundle, catalog_config_map, crd, olm_object, operator_group, write_bundles, write_catalog,
+    Bundle, catalog_config_map, crd, deployment, olm_object, operator_group, write_bundles,
+    write_catalog,
 };
 pub use process::{Process, Scratch, free_port};
 pub use roles::{Olmfleet, Resolver};

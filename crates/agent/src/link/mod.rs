@@ -27,6 +27,8 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
+use crate::Monitor;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -89,9 +91,15 @@ pub struct Link {
     copies: watch::Sender<BTreeMap<String, Vec<CopyOperation>>>,
     catalogs: watch::Sender<BTreeMap<CatalogRef, CatalogState>>,
     allowed_registries: watch::Sender<Option<Vec<String>>>,
+    monitor: Monitor,
 }
 
 impl Link {
+    /// A link that tells `monitor` how long answers take.
+    pub(crate) fn monitored(monitor: Monitor) -> Self {
+        Self { monitor, ..Self::default() }
+    }
+
     /// Keeps a stream open for ever. Report every namespace first: the first snapshot says that
     /// there are no others.
     pub async fn run(&self, peer: &impl Peer) {
@@ -212,6 +220,9 @@ impl Link {
         let Some(known) = state.namespaces.get_mut(name) else { return };
         if !Arc::ptr_eq(&known.view, view) {
             return;
+        }
+        if let Standing::Asked(since) = known.standing {
+            self.monitor.resolved(&answer.decision, since.elapsed());
         }
         let copies = answer.decision.copies.clone();
         known.standing = Standing::Answered(Arc::new(answer));

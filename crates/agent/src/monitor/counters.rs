@@ -7,6 +7,7 @@ use std::{
 };
 
 use olm_api::{ClusterServiceVersion, CsvPhase};
+use olmfleet_catalog::Digest;
 use parking_lot::Mutex;
 
 use super::exposition::{Family, Page};
@@ -17,7 +18,8 @@ const WINDOW: usize = 500;
 
 #[derive(Default)]
 pub struct Counters {
-    pub snapshots: BTreeMap<Key, u64>,
+    /// The content last seen of each CatalogSource, and how many there have been.
+    snapshots: BTreeMap<Key, (Option<Digest>, u64)>,
     syncs: BTreeMap<Key, u64>,
     upgrades: u64,
     succeeded: Durations,
@@ -25,16 +27,26 @@ pub struct Counters {
 }
 
 /// Counts the changes that the mirrors show.
-pub fn follow(shared: &Arc<Mutex<Counters>>, ctx: &Context) {
+pub fn follow(shared: &Arc<Mutex<Counters>>, ctx: &Arc<Context>) {
     let counters = shared.clone();
     ctx.subscriptions.subscribe(move |key, _, subscription| match subscription {
         Some(_) => *counters.lock().syncs.entry(key.clone()).or_default() += 1,
         None => drop(counters.lock().syncs.remove(key)),
     });
-    let counters = shared.clone();
-    ctx.catalog_sources.subscribe(move |key, _, source| {
-        if source.is_none() {
-            counters.lock().snapshots.remove(key);
+    let (counters, weak) = (shared.clone(), Arc::downgrade(ctx));
+    ctx.catalogs.subscribe(move |key| {
+        let view =
+            weak.upgrade().and_then(|ctx| ctx.catalogs.views(&key.namespace).remove(&key.name));
+        let snapshots = &mut counters.lock().snapshots;
+        let Some(view) = view else {
+            snapshots.remove(key);
+            return;
+        };
+        let (last, count) = snapshots.entry(key.clone()).or_default();
+        if view.state.index.is_some()
+            && std::mem::replace(last, view.state.index) != view.state.index
+        {
+            *count += 1;
         }
     });
     let counters = shared.clone();
@@ -65,7 +77,7 @@ impl Counters {
 
         let mut snapshots =
             page.counter("catalog_source_snapshots_total", "Catalog contents read.");
-        for (key, count) in &self.snapshots {
+        for (key, (_, count)) in &self.snapshots {
             snapshots.sample(&[("name", &key.name), ("namespace", &key.namespace)], count);
         }
 

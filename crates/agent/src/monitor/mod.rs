@@ -10,10 +10,11 @@ use std::{
     time::Duration,
 };
 
+use olmfleet_plan::{ConditionKind, Decision};
 use parking_lot::Mutex;
 
 use self::{counters::Counters, exposition::Page};
-use crate::{cluster::Key, context::Context};
+use crate::context::Context;
 
 /// What the agent is doing.
 #[derive(Clone, Default)]
@@ -77,12 +78,9 @@ impl Monitor {
     }
 
     /// Records how long the resolver took to decide about a namespace.
-    pub(crate) fn resolved(&self, succeeded: bool, took: Duration) {
-        self.counters.lock().resolved(succeeded, took);
-    }
-
-    /// Records that new content of a CatalogSource was read.
-    pub(crate) fn catalog_read(&self, source: &Key) {
-        *self.counters.lock().snapshots.entry(source.clone()).or_default() += 1;
+    pub(crate) fn resolved(&self, decision: &Decision, took: Duration) {
+        let mut subscriptions = decision.subscriptions.iter();
+        let failed = subscriptions.any(|s| s.condition(ConditionKind::ResolutionFailed).is_some());
+        self.counters.lock().resolved(!failed, took);
     }
 }

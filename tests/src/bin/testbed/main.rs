@@ -1,5 +1,63 @@
-//! Started under the name `olmfleet`, this binary is olmfleet, so Cargo keeps it fresh for tests.
+//! `cargo demo` and `cargo bundles`.
+//!
+//! Started under the name `olmfleet`, this binary is olmfleet. So Cargo keeps that fresh for the
+//! tests and for these commands, and no second build is needed.
 
-fn main() -> std::process::ExitCode {
-    olmfleet::main()
+mod bundles;
+mod demo;
+mod gaps;
+mod library;
+mod walk;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use olmfleet_e2e::programs::{ETCD, GRPCURL, KUBE_APISERVER, KUBE_CONTROLLER_MANAGER, KUBECTL};
+use olmfleet_e2e::{Result, text};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo")]
+enum Command {
+    Demo(demo::Args),
+    Bundles(bundles::Args),
+    /// Get the Kubernetes programs, and print their directories in the form of PATH
+    Programs,
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("olmfleet")) {
+        return olmfleet::main();
+    }
+    let outcome = match Command::parse() {
+        Command::Demo(args) => args.run(),
+        Command::Bundles(args) => args.run(),
+        Command::Programs => programs(),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn programs() -> Result {
+    let mut directories = Vec::new();
+    for program in [ETCD, KUBE_APISERVER, KUBE_CONTROLLER_MANAGER, GRPCURL, KUBECTL] {
+        directories.extend(program.path()?.parent().map(Path::to_owned));
+    }
+    directories.dedup();
+    println!("{}", std::env::join_paths(directories)?.display());
+    Ok(())
+}
+
+/// Text from bundles must not drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+fn name(object: &serde_json::Value) -> &str {
+    text(&object["metadata"]["name"])
 }

@@ -1,0 +1,110 @@
+//! Standing by beside OLM, and `olmfleet adopt`.
+//!
+//! OLM is played by two Deployments of its names, and by objects relabelled as it leaves them.
+
+use olmfleet_e2e::*;
+
+const CONTROLLERS: [&str; 2] = ["catalog-operator", "olm-operator"];
+
+fn run_olm(api: &Api, namespace: &str) -> Result {
+    for (name, replicas) in CONTROLLERS.into_iter().zip([1, 2]) {
+        let deployment = Bundle::new(name, "1.0.0").deployment();
+        api.apply_in(namespace, merge(deployment, &json!({"spec": {"replicas": replicas}})))?;
+    }
+    Ok(())
+}
+
+fn olm_replicas(api: &Api) -> Result<Vec<Value>> {
+    let replicas = |name| Ok(api.get(DEPLOYMENT, "olm", name)?["spec"]["replicas"].take());
+    CONTROLLERS.into_iter().map(replicas).collect()
+}
+
+fn writes(cluster: &Cluster) -> Result<Vec<Request>> {
+    Ok(cluster.requests()?.into_iter().filter(Request::is_write).collect())
+}
+
+/// What must survive a takeover: identities, pod templates, certificates and Subscriptions.
+fn essentials(s: &Stage) -> Result<Vec<Value>> {
+    let mut objects = s.api.list(VALIDATING_WEBHOOK, "", "")?;
+    objects.extend(s.api.list(CLUSTER_ROLE_BINDING, "", "olm.managed")?);
+    for kind in [SUBSCRIPTION, INSTALL_PLAN, CSV, DEPLOYMENT, SECRET, SERVICE, ROLE, ROLE_BINDING] {
+        objects.extend(s.list(kind, "")?);
+    }
+    let essence = |o: &Value| json!([o["metadata"]["uid"], o["metadata"]["generation"], o["data"]]);
+    Ok(objects.iter().map(essence).collect())
+}
+
+#[test]
+fn an_agent_writes_nothing_beside_a_running_olm() -> Result {
+    let (cluster, resolver) = (Cluster::start("beside")?, Resolver::start("beside", &[])?);
+    assert!(cluster.olmfleet(&["adopt"])?.failed()?.contains("found no Deployment olm-operator"));
+    run_olm(&cluster.api, "olm")?;
+    let (address, url) = (format!("127.0.0.1:{}", free_port()?), resolver.url());
+    let args = ["agent", "--resolver", &url, "--cluster", "beside", "--metrics-listen", &address];
+    let command = binary()?.command_on(&cluster, &args);
+    let agent = Process::start(command, &cluster.logs().join("agent.log"))?;
+
+    assert!(agent.wait_for_log("OLM is running")?.contains("olm/olm-operator"));
+    let (status, why) = http_get(&address, "/readyz")?;
+    assert!(status == 503 && why.contains("olm/catalog-operator"), "{status} {why}");
+    stays("nothing is written", || Ok(writes(&cluster)?.is_empty()))?;
+
+    // A tenant's Deployments of those names hold nothing back.
+    run_olm(&cluster.api, "default")?;
+    CONTROLLERS.into_iter().try_for_each(|name| cluster.api.delete(DEPLOYMENT, "olm", name))?;
+    until("the agent is ready", || Ok((http_get(&address, "/readyz")?.0 == 200).then_some(())))?;
+    cluster.api.exists(CRD, "", "subscriptions.operators.coreos.com").map(drop)
+}
+
+#[test]
+fn adopting_and_reverting_disturb_no_operator() -> Result {
+    let cluster = Cluster::start("adopt")?;
+    let standalone = cluster.standalone(&[])?;
+    let s = Stage::on(&cluster, "shop")?;
+    let webhook = json!({
+        "type": "ValidatingAdmissionWebhook", "generateName": "check.shop.example.com",
+        "deploymentName": "shop", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+    });
+    s.prepare(&[s.bundle("1.0.0").patch(json!({"spec": {"webhookdefinitions": [webhook]}}))])?;
+    s.subscribe(json!({"config": {"env": [{"name": "LEVEL", "value": "debug"}]}}))?;
+    s.succeeded("1.0.0")?;
+    run_olm(s.api, "olm")?;
+    standalone.process.wait_for_log("OLM is running")?;
+    s.patch(
+        DEPLOYMENT,
+        "shop",
+        json!({"metadata": {"labels": {"olm.deployment-spec-hash": "olm"}}}),
+    )?;
+
+    // An edit that OLM lets stand and olmfleet would repair is found, and stops the adoption.
+    let set_account = |name| {
+        let pod = json!({"serviceAccountName": name, "serviceAccount": name});
+        s.patch(DEPLOYMENT, "shop", json!({"spec": {"template": {"spec": pod}}}))
+    };
+    set_account("default")?;
+    let written = writes(&cluster)?;
+    let refused = cluster.olmfleet(&["adopt"])?;
+    assert!(refused.code == Some(2) && refused.stdout.contains("DISRUPTIVE"), "{refused:#?}");
+    set_account("shop")?;
+
+    let before = essentials(&s)?;
+    let report = cluster.olmfleet(&["adopt", "--check", "-o", "json"])?.json()?;
+    assert_eq!(items(&report["controllers"]).len(), 2, "{report}");
+    assert_eq!(writes(&cluster)?, written);
+
+    cluster.olmfleet(&["adopt"])?.ok()?;
+    assert_eq!(olm_replicas(s.api)?, [0, 0]);
+    let neighbour = Stage::on(&cluster, "neighbour")?;
+    neighbour.install(&[neighbour.bundle("1.0.0")])?;
+    let after = essentials(&s)?;
+    assert!(before.iter().all(|object| after.contains(object)), "{before:#?} became {after:#?}");
+    assert!(is_succeeded(&s.csv("1.0.0")?));
+
+    cluster.olmfleet(&["adopt", "--revert"])?.ok()?;
+    assert_eq!(olm_replicas(s.api)?, [1, 2]);
+    until("the agent stands by again", || {
+        Ok((standalone.process.log().matches("OLM is running").count() == 2).then_some(()))
+    })?;
+    s.delete(DEPLOYMENT, "shop")?;
+    stays("the agent leaves repairs to OLM", || Ok(s.get(DEPLOYMENT, "shop")?.is_null()))
+}

@@ -1,0 +1,106 @@
+//! What a bundle needs and a cluster lacks, worked out without asking olmfleet.
+
+use std::collections::BTreeSet;
+
+use olmfleet_catalog::{Bundle, Requirement};
+use olmfleet_e2e::*;
+
+use crate::library::Library;
+
+/// Something that is missing.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gap {
+    pub kind: GapKind,
+    /// A message about the gap must contain this.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GapKind {
+    Api,
+    Dependency,
+    Pod,
+}
+
+impl GapKind {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Api => "needs an API that the cluster lacks",
+            Self::Dependency => "needs a dependency that the catalog lacks",
+            Self::Pod => "needs a running pod behind its APIService",
+        }
+    }
+}
+
+/// The gaps of a package's bundles, and of those that they may depend on.
+pub fn gaps(library: &Library, api: &Api, package: &str) -> Result<BTreeSet<Gap>> {
+    let mut bundles: Vec<&Bundle> =
+        library.catalog.bundles().filter(|b| b.package.as_str() == package).map(|b| &**b).collect();
+    let (mut gaps, mut next) = (BTreeSet::new(), 0);
+    while let Some(bundle) = bundles.get(next).copied() {
+        for requirement in bundle.properties.requires() {
+            let providers =
+                library.catalog.bundles().filter(|b| requirement.matches(&b.properties));
+            let providers: Vec<&Bundle> = providers.map(|bundle| &**bundle).collect();
+            if providers.is_empty() {
+                gaps.insert(Gap { kind: GapKind::Dependency, name: wanted(requirement) });
+            }
+            for provider in providers {
+                if !bundles.iter().any(|known| known.name == provider.name) {
+                    bundles.push(provider);
+                }
+            }
+        }
+        gaps.extend(in_manifests(api, library.content(bundle)?.manifests())?);
+        next += 1;
+    }
+    Ok(gaps)
+}
+
+fn wanted(requirement: &Requirement) -> String {
+    match requirement {
+        Requirement::Package { name, .. } => name.to_string(),
+        Requirement::Gvk(gvk) => gvk.kind.to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn in_manifests(api: &Api, manifests: &[Value]) -> Result<Vec<Gap>> {
+    let mut gaps = Vec::new();
+    let mut used = BTreeSet::new();
+    for manifest in manifests {
+        if manifest["kind"] != "ClusterServiceVersion" {
+            used.insert((text(&manifest["apiVersion"]).to_owned(), text(&manifest["kind"])));
+            continue;
+        }
+        let spec = &manifest["spec"];
+        for native in items(&spec["nativeAPIs"]) {
+            let api_version = format!("{}/{}", text(&native["group"]), text(&native["version"]));
+            used.insert((api_version.trim_start_matches('/').to_owned(), text(&native["kind"])));
+        }
+        let owned = items(&spec["apiservicedefinitions"]["owned"]).iter();
+        gaps.extend(
+            owned.map(|service| Gap { kind: GapKind::Pod, name: text(&service["group"]).into() }),
+        );
+    }
+    let is_shipped = |kind: &str| manifests.iter().any(|crd| crd["spec"]["names"]["kind"] == kind);
+    for (api_version, kind) in used {
+        if !is_shipped(kind) && api.resource(&api_version, kind)?.is_none() {
+            gaps.push(Gap { kind: GapKind::Api, name: kind.into() });
+        }
+    }
+    Ok(gaps)
+}
+
+/// The first field of `wanted` that `found` lacks. Empty values count as absent.
+pub fn lost_field(wanted: &Value, found: &Value) -> Option<String> {
+    match wanted {
+        Value::Object(fields) => fields
+            .iter()
+            .find_map(|(key, value)| Some(format!(".{key}{}", lost_field(value, &found[key])?))),
+        Value::Array(elements) => (elements.iter().enumerate())
+            .find_map(|(i, value)| Some(format!("[{i}]{}", lost_field(value, &found[i])?))),
+        Value::Null => None,
+        value => (found.is_null() && value != "" && value != false).then(String::new),
+    }
+}
