@@ -35,7 +35,7 @@ pub(crate) fn first_document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Inv
     let text = decode(bytes)?;
     let start = blank_prefix(&text);
     let section = &text[start..start + section_length(&text[start..])];
-    yaml(section).map_err(|error| error.counted_from(1 + newlines(&text.as_bytes()[..start])))
+    yaml(section).map_err(|error| error.counted_from(1 + text[..start].matches('\n').count()))
 }
 
 impl InvalidDocument {
@@ -94,13 +94,9 @@ impl Stream<'_> {
     }
 
     fn advance(&mut self, length: usize) {
-        self.line += newlines(&self.text.as_bytes()[self.position..self.position + length]);
+        self.line += self.text[self.position..][..length].matches('\n').count();
         self.position += length;
     }
-}
-
-fn newlines(bytes: &[u8]) -> usize {
-    bytes.iter().filter(|&&byte| byte == b'\n').count()
 }
 
 /// The length of the leading lines without content: blanks, comments, directives and markers.
@@ -120,8 +116,11 @@ fn blank_prefix(text: &str) -> usize {
 }
 
 fn section_length(text: &str) -> usize {
-    let is_marker = |at: &usize| text[at + 4..].chars().next().is_none_or(char::is_whitespace);
-    text.match_indices("\n---").map(|(at, _)| at).find(is_marker).map_or(text.len(), |at| at + 1)
+    let is_marker = |start: &usize| {
+        let after = text[*start..].strip_prefix("---");
+        after.is_some_and(|after| after.chars().next().is_none_or(char::is_whitespace))
+    };
+    text.match_indices('\n').map(|(at, _)| at + 1).find(is_marker).unwrap_or(text.len())
 }
 
 fn json(text: &str) -> Result<(Value, usize), InvalidDocument> {
@@ -181,10 +180,9 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InvalidDocument> {
     let mut text = match bytes {
         [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
         [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => Cow::Borrowed(
-            str::from_utf8(bytes)
-                .map_err(|error| not_text(1 + newlines(&bytes[..error.valid_up_to()])))?,
-        ),
+        _ => Cow::Borrowed(str::from_utf8(bytes).map_err(|error| {
+            not_text(bytes[..error.valid_up_to()].split(|&it| it == b'\n').count())
+        })?),
     };
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n").into();

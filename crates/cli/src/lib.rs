@@ -1,6 +1,7 @@
 //! Operator Lifecycle Manager for fleets of Kubernetes clusters.
 
 mod adopt;
+mod catalog;
 mod failure;
 mod logging;
 mod monitoring;
@@ -23,12 +24,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Adopt(adopt::Args),
+    /// Check and browse a catalog, with no cluster
+    #[command(subcommand)]
+    Catalog(catalog::Command),
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Adopt(args) => args.run().await,
+            Self::Catalog(command) => command.run().await,
         }
     }
 }
