@@ -17,10 +17,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
 
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
     // Ordered maps encode the same way every time, which digests of views rely on.
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".")
-        .compile_fds(compiler.file_descriptor_set())?;
+        .compile_fds_with_config(compiler.file_descriptor_set(), messages)?;
     Ok(())
 }

@@ -4,8 +4,10 @@
 //! `TryFrom`, which fails with [`Malformed`].
 
 pub mod blobs;
+pub mod certificate;
 mod decision;
 mod fields;
+pub mod json;
 mod view;
 
 pub use fields::{Malformed, from_timestamp, to_timestamp};

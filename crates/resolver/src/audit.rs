@@ -1,0 +1,70 @@
+//! Changes that people make, each stored together with who made it.
+
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::{Error::Conflict, Table, Transaction};
+use prost::Message;
+
+use crate::clock::{id_text, now};
+use crate::error::Result;
+use crate::identity::Caller;
+use crate::records::AUDIT;
+use crate::shared::Shared;
+
+/// How often an edit is tried again when someone else got in between.
+const ATTEMPTS: usize = 8;
+
+/// Who does what. None of it may hold a secret.
+pub struct Change<'a> {
+    pub by: &'a Caller,
+    pub action: &'static str,
+    /// The kind of thing that changes, such as `cluster`.
+    pub kind: &'static str,
+    /// Its key.
+    pub name: &'a str,
+    pub detail: String,
+}
+
+impl Change<'_> {
+    /// Replaces a record by what `edit` makes of it, or deletes it, and returns the result.
+    pub async fn make<T: Message + Default + Clone + PartialEq>(
+        self,
+        shared: &Shared,
+        table: &Table<T>,
+        mut edit: impl FnMut(Option<T>) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            let read = shared.store.get(table, self.name).await?;
+            let (revision, old) = read.map(|record| (record.revision, record.value)).unzip();
+            let new = edit(old.clone())?;
+            if new == old {
+                return Ok(new);
+            }
+            let mut transaction = Transaction::default();
+            match &new {
+                Some(value) => transaction.put(table, self.name, value),
+                None => transaction.delete(table, self.name),
+            };
+            let record = self.record(shared);
+            transaction.expect(table, self.name, revision).put(&AUDIT, &record.id, &record);
+            match shared.store.commit(transaction).await {
+                Err(Conflict { .. }) if attempts.next().is_some() => continue,
+                committed => committed?,
+            };
+            let pb::AuditRecord { actor, action, target, detail, .. } = record;
+            tracing::info!(%actor, %action, object = %target, detail, "changed");
+            return Ok(new);
+        }
+    }
+
+    fn record(&self, shared: &Shared) -> pb::AuditRecord {
+        pb::AuditRecord {
+            id: id_text(shared.ids.next()),
+            time: now(),
+            actor: self.by.to_string(),
+            action: self.action.to_owned(),
+            target: format!("{}/{}", self.kind, self.name),
+            detail: self.detail.clone(),
+        }
+    }
+}

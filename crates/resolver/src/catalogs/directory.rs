@@ -1,0 +1,99 @@
+//! A directory on the resolver's machine as a catalog for the whole fleet.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::spawn_blocking;
+use walkdir::WalkDir;
+
+use super::feed::StoreSink;
+use super::{Catalogs, Feed};
+use crate::RunError;
+use crate::labels::check_name;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A large directory is polled less often, so that looking takes a hundredth of the time.
+const REST_PER_LOOK: u32 = 100;
+/// How soon files that did not load are tried again although they have not changed.
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Directory {
+    catalogs: Arc<Catalogs>,
+    path: PathBuf,
+    feed: Arc<Feed>,
+    /// The files as they were when they were last loaded, and when that was.
+    loaded: Option<(u64, Instant)>,
+}
+
+impl Directory {
+    /// Loads a directory and offers it to every cluster.
+    pub async fn offer(
+        catalogs: &Arc<Catalogs>,
+        name: &str,
+        path: &Path,
+    ) -> Result<Self, RunError> {
+        check_name(name, "catalog name")?;
+        let feed = Arc::new(Feed::open(catalogs, format!("directory/{name}")).await?);
+        let (catalogs, path) = (catalogs.clone(), path.to_owned());
+        let mut directory = Self { catalogs, path, feed: feed.clone(), loaded: None };
+        directory.load(directory.look().await).await;
+        let state = feed.current().state;
+        if let (None, Some(failure)) = (state.index, state.failure) {
+            return Err(RunError::Catalog { name: name.to_owned(), cause: failure.message });
+        }
+        directory.catalogs.offer(name, feed);
+        Ok(directory)
+    }
+
+    /// Loads it again whenever its files have changed and come to rest.
+    pub async fn follow(mut self) {
+        let mut before = None;
+        loop {
+            let started = Instant::now();
+            let files = self.look().await;
+            let rest = POLL_INTERVAL.max(started.elapsed() * REST_PER_LOOK);
+            if !self.is_due(files) {
+                tokio::time::sleep(rest.min(RETRY_INTERVAL)).await;
+            } else if before.replace(files) == Some(files) {
+                self.load(files).await;
+            } else {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        }
+    }
+
+    fn is_due(&self, files: u64) -> bool {
+        let failed = self.feed.current().state.failure.is_some();
+        self.loaded
+            .is_none_or(|(old, at)| old != files || (failed && at.elapsed() > RETRY_INTERVAL))
+    }
+
+    async fn look(&self) -> u64 {
+        let path = self.path.clone();
+        spawn_blocking(move || fingerprint(&path)).await.unwrap_or_default()
+    }
+
+    async fn load(&mut self, files: u64) {
+        let (path, sink) = (self.path.clone(), StoreSink::new(&self.catalogs));
+        let load = move || {
+            let loaded = olmfleet_sources::directory::load(&path, &sink);
+            loaded.map(|loaded| loaded.digest).map_err(|error| error.to_string())
+        };
+        let loaded = spawn_blocking(load).await.unwrap_or_else(|panic| Err(panic.to_string()));
+        self.feed.publish(&self.catalogs, loaded).await;
+        self.loaded = Some((files, Instant::now()));
+    }
+}
+
+/// Changes when a file does. Links are followed, as a mounted ConfigMap is made of them.
+fn fingerprint(directory: &Path) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let entries = WalkDir::new(directory).follow_links(true).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(|entry| entry.file_name() != ".git").flatten() {
+        let file = entry.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+        (entry.path(), file).hash(&mut hasher);
+    }
+    hasher.finish()
+}

@@ -1,0 +1,112 @@
+//! Catalogs, held once for the whole fleet.
+
+mod directory;
+mod feed;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, OnceLock, Weak};
+
+use bytes::Bytes;
+use olmfleet_catalog::{Catalog, Digest};
+use olmfleet_store::Store;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub use self::directory::Directory;
+pub use self::feed::{Feed, Served};
+use crate::error::{Error, Result};
+
+/// A catalog's index in memory.
+pub struct Index {
+    pub digest: Digest,
+    pub catalog: Arc<Catalog>,
+    /// The size of its blob.
+    pub bytes: u64,
+    named: OnceLock<HashSet<Digest>>,
+}
+
+impl Index {
+    /// Whether a blob is part of this catalog.
+    pub fn names(&self, blob: &Digest) -> bool {
+        *blob == self.digest
+            || self.named.get_or_init(|| self.catalog.blobs().collect()).contains(blob)
+    }
+}
+
+pub struct Catalogs {
+    store: Store,
+    indexes: InUse<Index>,
+    blobs: InUse<Bytes>,
+    /// What every cluster has in its global catalog namespace, by name.
+    offers: Mutex<BTreeMap<String, Arc<Feed>>>,
+    changed: watch::Sender<()>,
+}
+
+impl Catalogs {
+    pub fn new(store: Store) -> Self {
+        let (indexes, blobs) = (InUse(Mutex::default()), InUse(Mutex::default()));
+        Self { store, indexes, blobs, offers: Mutex::default(), changed: watch::Sender::new(()) }
+    }
+
+    /// Wakes its holder when an offer or any feed changes.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub fn offer(&self, name: &str, feed: Arc<Feed>) {
+        self.offers.lock().insert(name.to_owned(), feed);
+        self.changed.send_replace(());
+    }
+
+    pub fn offers(&self) -> Vec<(String, Served)> {
+        self.offers.lock().iter().map(|(name, feed)| (name.clone(), feed.current())).collect()
+    }
+
+    /// A stored blob. Those who send it at the same time share one copy.
+    pub async fn blob(&self, digest: Digest) -> Result<Option<Arc<Bytes>>> {
+        self.blobs.get(digest, async { Ok(self.store.backend().get_blob(&digest).await?) }).await
+    }
+
+    /// A stored index. It is parsed once, however many clusters use it.
+    pub async fn index(&self, digest: Digest) -> Result<Option<Arc<Index>>> {
+        let load = async {
+            let Some(blob) = self.store.backend().get_blob(&digest).await? else { return Ok(None) };
+            let bytes = blob.len() as u64;
+            let parsed = tokio::task::spawn_blocking(move || Catalog::from_bytes(&blob)).await;
+            let parsed = parsed.map_err(|error| Error::Internal(error.to_string()))?;
+            let catalog = parsed.map_err(|error| Error::Invalid(error.to_string()))?.into();
+            Ok(Some(Index { digest, catalog, bytes, named: OnceLock::new() }))
+        };
+        self.indexes.get(digest, load).await
+    }
+}
+
+type Slot<T> = Arc<tokio::sync::Mutex<Weak<T>>>;
+
+/// Values by digest, each loaded by one caller and kept for as long as anyone holds it.
+struct InUse<T>(Mutex<HashMap<Digest, Slot<T>>>);
+
+impl<T> InUse<T> {
+    async fn get(
+        &self,
+        digest: Digest,
+        load: impl Future<Output = Result<Option<T>>>,
+    ) -> Result<Option<Arc<T>>> {
+        let slot = self.slot(digest);
+        let mut held = slot.lock().await;
+        if let Some(value) = held.upgrade() {
+            return Ok(Some(value));
+        }
+        Ok(load.await?.map(Arc::new).inspect(|value| *held = Arc::downgrade(value)))
+    }
+
+    fn slot(&self, digest: Digest) -> Slot<T> {
+        let mut slots = self.0.lock();
+        if !slots.contains_key(&digest) {
+            let is_held =
+                |slot: &Slot<T>| slot.try_lock().is_ok_and(|held| held.strong_count() > 0);
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_held(slot));
+        }
+        slots.entry(digest).or_default().clone()
+    }
+}

@@ -1,0 +1,50 @@
+//! Why a call is refused.
+
+use tonic::{Code, Status};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call is refused. Each variant is a gRPC status code, with text for the caller to read.
+#[allow(missing_docs)]
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Exists(String),
+    #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    OverLimit(String),
+    #[error("{0}")]
+    Aborted(String),
+    #[error("{0}")]
+    Internal(String),
+    #[error("the resolver is shutting down")]
+    ShuttingDown,
+    #[error(transparent)]
+    Store(#[from] olmfleet_store::Error),
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        use olmfleet_store::Error::{Conflict, Damaged};
+        let code = match &error {
+            Error::Invalid(_) => Code::InvalidArgument,
+            Error::NotFound(_) => Code::NotFound,
+            Error::Exists(_) => Code::AlreadyExists,
+            Error::Unauthenticated(_) => Code::Unauthenticated,
+            Error::Denied(_) => Code::PermissionDenied,
+            Error::OverLimit(_) => Code::ResourceExhausted,
+            Error::Aborted(_) | Error::Store(Conflict { .. }) => Code::Aborted,
+            Error::Internal(_) => Code::Internal,
+            Error::Store(Damaged(_)) => Code::DataLoss,
+            Error::ShuttingDown | Error::Store(_) => Code::Unavailable,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,182 @@
+//! Listing, adding, labelling and revoking clusters.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use futures::TryStreamExt;
+use olmfleet_protocol::v1::{self as pb, ClusterState};
+use olmfleet_store::{Order, Scan};
+
+use super::page::{Page, resume};
+use crate::audit::Change;
+use crate::clock::now;
+use crate::error::{Error, Result};
+use crate::identity::{Caller, Token, TokenKind, lifetime};
+use crate::labels::{Labels, Selector, check_labels, check_name};
+use crate::records::{CLUSTERS, ClusterRecord, Invitation, SESSIONS, SessionRecord};
+use crate::shared::Shared;
+
+const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
+const MAX_TOKEN_LIFETIME: Duration = Duration::from_hours(30 * 24);
+
+pub fn unknown(name: &str) -> Error {
+    Error::NotFound(format!("there is no cluster {name:?}; `olmfleet clusters` lists them"))
+}
+
+fn describe(
+    shared: &Shared,
+    name: &str,
+    record: ClusterRecord,
+    session: Option<SessionRecord>,
+) -> pb::Cluster {
+    let state = match &session {
+        _ if record.revoked => ClusterState::Revoked,
+        None => ClusterState::Pending,
+        Some(session) if shared.is_connected(name, session) => ClusterState::Connected,
+        Some(_) => ClusterState::Offline,
+    };
+    let session = session.unwrap_or_default();
+    pb::Cluster {
+        name: name.to_owned(),
+        labels: record.labels,
+        state: state.into(),
+        state_time: session.since,
+        agent_version: session.agent_version,
+        kubernetes_version: session.kubernetes_version,
+        certificate_expire_time: record.certificate_expires,
+        create_time: record.created,
+    }
+}
+
+pub async fn get(shared: &Shared, name: &str) -> Result<pb::Cluster> {
+    let record = shared.store.get(&CLUSTERS, name).await?.ok_or_else(|| unknown(name))?;
+    let session = shared.store.get(&SESSIONS, name).await?.map(|session| session.value);
+    Ok(describe(shared, name, record.value, session))
+}
+
+pub async fn list(
+    shared: &Shared,
+    request: pb::ListClustersRequest,
+) -> Result<pb::ListClustersResponse> {
+    let selector: Selector = request.selector.parse()?;
+    let scan = resume(&request.page_token, Order::Ascending);
+    let sessions = shared.store.scan(&SESSIONS, scan).map_ok(|record| (record.key, record.value));
+    let mut sessions: HashMap<_, _> = sessions.try_collect().await?;
+    let mut records = shared.store.scan(&CLUSTERS, scan);
+    let mut page = Page::new(request.page_size);
+    while page.is_open()
+        && let Some(record) = records.try_next().await?
+    {
+        let cluster = describe(shared, &record.key, record.value, sessions.remove(&record.key));
+        let in_state = request.state == 0 || request.state == cluster.state;
+        if in_state && selector.matches(&cluster.labels) {
+            page.offer(record.key, cluster);
+        }
+    }
+    Ok(pb::ListClustersResponse { clusters: page.items, next_page_token: page.next_token })
+}
+
+/// The clusters that a request's `cluster` and `selector` leave.
+pub struct Selection(Option<HashSet<String>>);
+
+impl Selection {
+    pub async fn read(shared: &Shared, cluster: &str, selector: &str) -> Result<Self> {
+        let selector: Selector = selector.parse()?;
+        let mut names = HashSet::new();
+        if !cluster.is_empty() {
+            let cluster = get(shared, cluster).await?;
+            names.extend(selector.matches(&cluster.labels).then_some(cluster.name));
+        } else if selector.is_empty() {
+            return Ok(Self(None));
+        } else {
+            let mut records = shared.store.scan(&CLUSTERS, Scan::default());
+            while let Some(record) = records.try_next().await? {
+                names.extend(selector.matches(&record.value.labels).then_some(record.key));
+            }
+        }
+        Ok(Self(Some(names)))
+    }
+
+    pub fn contains(&self, cluster: &str) -> bool {
+        self.0.as_ref().is_none_or(|names| names.contains(cluster))
+    }
+}
+
+fn label_words(labels: &Labels) -> impl Iterator<Item = String> {
+    labels.iter().map(|(key, value)| format!("{key}={value}"))
+}
+
+pub async fn add(
+    shared: &Shared,
+    by: &Caller,
+    request: pb::AddClusterRequest,
+) -> Result<pb::AddClusterResponse> {
+    let name = &request.name;
+    check_name(name, "cluster name")?;
+    check_labels(&request.labels)?;
+    let lifetime = lifetime(request.token_lifetime, DEFAULT_TOKEN_LIFETIME, MAX_TOKEN_LIFETIME)?;
+    let expires = Some((SystemTime::now() + lifetime).into());
+    let token = Token::generate(TokenKind::Join, name)?;
+    let invitation = Invitation { token_hash: token.hash(), expires, used_for: String::new() };
+    let words = request.rejoin.then(|| "rejoin".to_owned()).into_iter();
+    let detail = words.chain(label_words(&request.labels)).collect::<Vec<_>>().join(" ");
+    let invite = |old: Option<ClusterRecord>| {
+        let mut record = match old {
+            Some(_) if !request.rejoin => {
+                return Err(Error::Exists(format!(
+                    "cluster {name} is registered already; to issue a new join token for it, \
+                     ask for a rejoin (--rejoin)"
+                )));
+            }
+            old => old.unwrap_or(ClusterRecord { created: now(), ..Default::default() }),
+        };
+        record.labels.extend(request.labels.clone());
+        check_labels(&record.labels)?;
+        Ok(Some(ClusterRecord { revoked: false, invitation: Some(invitation.clone()), ..record }))
+    };
+    let change = Change { by, action: "AddCluster", kind: "cluster", name, detail };
+    change.make(shared, &CLUSTERS, invite).await?;
+    Ok(pb::AddClusterResponse {
+        cluster: Some(get(shared, name).await?),
+        join_token: token.reveal(),
+        token_expire_time: expires,
+        ca_certificate: shared.trust_anchor(),
+    })
+}
+
+pub async fn label(
+    shared: &Shared,
+    by: &Caller,
+    request: pb::LabelClusterRequest,
+) -> Result<pb::LabelClusterResponse> {
+    let name = &request.name;
+    check_labels(&request.set)?;
+    check_labels(&request.remove.iter().map(|key| (key.clone(), String::new())).collect())?;
+    let removed = request.remove.iter().map(|key| format!("{key}-"));
+    let detail = label_words(&request.set).chain(removed).collect::<Vec<_>>().join(" ");
+    let relabel = |old: Option<ClusterRecord>| {
+        let mut record = old.ok_or_else(|| unknown(name))?;
+        record.labels.retain(|key, _| !request.remove.contains(key));
+        record.labels.extend(request.set.clone());
+        check_labels(&record.labels)?;
+        Ok(Some(record))
+    };
+    let change = Change { by, action: "LabelCluster", kind: "cluster", name, detail };
+    change.make(shared, &CLUSTERS, relabel).await?;
+    Ok(pb::LabelClusterResponse { cluster: Some(get(shared, name).await?) })
+}
+
+pub async fn revoke(
+    shared: &Shared,
+    by: &Caller,
+    request: pb::RevokeClusterRequest,
+) -> Result<pb::RevokeClusterResponse> {
+    let name = &request.name;
+    let void = |old: Option<ClusterRecord>| {
+        let ClusterRecord { labels, created, .. } = old.ok_or_else(|| unknown(name))?;
+        Ok(Some(ClusterRecord { labels, created, revoked: true, ..Default::default() }))
+    };
+    let change = Change { by, action: "RevokeCluster", kind: "cluster", name, detail: "".into() };
+    change.make(shared, &CLUSTERS, void).await?;
+    Ok(pb::RevokeClusterResponse { cluster: Some(get(shared, name).await?) })
+}

@@ -1,0 +1,142 @@
+//! Listing, getting and watching decisions.
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::{Changed, Order, Record, Scan, Watch};
+use tokio::sync::OwnedSemaphorePermit;
+use tonic::Status;
+
+use super::admits;
+use super::clusters::Selection;
+use super::page::{Page, resume};
+use super::subscriptions::chosen;
+use crate::clock::id_text;
+use crate::error::{Error, Result};
+use crate::identity::Pass;
+use crate::labels::Selector;
+use crate::limits::MAX_WATCHES;
+use crate::records::{CLUSTERS, DECISIONS, NAMESPACES, namespace_key};
+use crate::shared::Shared;
+
+type Decisions = BoxStream<'static, olmfleet_store::Result<Record<pb::DecisionRecord>>>;
+
+/// All filters but the selector, which needs the cluster's labels.
+fn matches(filter: &pb::WatchDecisionsRequest, decision: &pb::DecisionRecord) -> bool {
+    let package = &filter.package;
+    admits(&filter.cluster, &decision.cluster)
+        && admits(&filter.namespace, &decision.namespace)
+        && !(filter.with_plans && decision.plans.is_empty())
+        && (package.is_empty()
+            || chosen(decision, package).is_some()
+            || decision.subscriptions.iter().any(|subscription| subscription.package == *package))
+}
+
+pub async fn list(
+    shared: &Shared,
+    request: pb::ListDecisionsRequest,
+) -> Result<pb::ListDecisionsResponse> {
+    let pb::ListDecisionsRequest { cluster, selector, namespace, package, with_plans, .. } =
+        request;
+    let clusters = Selection::read(shared, &cluster, &selector).await?;
+    let scan = resume(&request.page_token, Order::Descending);
+    let mut decisions = match cluster.as_str() {
+        "" => shared.store.scan(&DECISIONS, scan),
+        cluster => history(shared, &namespace_key(cluster, &namespace), scan.after).await?,
+    };
+    let filter = pb::WatchDecisionsRequest { cluster, selector, namespace, package, with_plans };
+    let mut page = Page::new(request.page_size);
+    while page.is_open()
+        && let Some(Record { key, value, .. }) = decisions.try_next().await?
+    {
+        if clusters.contains(&value.cluster) && matches(&filter, &value) {
+            page.offer(key, value);
+        }
+    }
+    Ok(pb::ListDecisionsResponse { decisions: page.items, next_page_token: page.next_token })
+}
+
+/// The decisions of some namespaces, newest first, without reading the rest of the fleet's.
+async fn history(shared: &Shared, prefix: &str, before: Option<&str>) -> Result<Decisions> {
+    let namespaces = shared.store.scan(&NAMESPACES, Scan::prefix(prefix));
+    let ids = namespaces.map_ok(|record| record.value.history).try_concat().await?;
+    let mut ids: Vec<_> = ids.into_iter().map(id_text).collect();
+    ids.retain(|id| before.is_none_or(|before| id.as_str() < before));
+    ids.sort_unstable_by(|a, b| b.cmp(a));
+    let store = shared.store.clone();
+    let read = move |id: String| {
+        let store = store.clone();
+        async move { store.get(&DECISIONS, &id).await.transpose() }
+    };
+    Ok(stream::iter(ids).filter_map(read).boxed())
+}
+
+pub async fn get(
+    shared: &Shared,
+    request: pb::GetDecisionRequest,
+) -> Result<pb::GetDecisionResponse> {
+    let record = shared.store.get(&DECISIONS, &request.id).await?.ok_or_else(|| {
+        Error::NotFound(format!(
+            "no decision {:?} is kept; `olmfleet history` lists them",
+            request.id
+        ))
+    })?;
+    Ok(pb::GetDecisionResponse { decision: Some(record.value) })
+}
+
+pub fn watch(
+    shared: Arc<Shared>,
+    pass: Pass,
+    filter: pb::WatchDecisionsRequest,
+) -> Result<BoxStream<'static, Result<pb::WatchDecisionsResponse, Status>>> {
+    let full = |_| Error::OverLimit(format!("the resolver serves at most {MAX_WATCHES} watches"));
+    let watcher = Watcher {
+        _place: shared.watches.clone().try_acquire_owned().map_err(full)?,
+        selector: filter.selector.parse()?,
+        changes: shared.store.watch(&DECISIONS),
+        shared,
+        pass,
+        filter,
+    };
+    let responses = stream::try_unfold(watcher, |mut watcher| async {
+        let decision = Some(watcher.next().await?);
+        Ok(Some((pb::WatchDecisionsResponse { decision }, watcher)))
+    });
+    Ok(responses.boxed())
+}
+
+struct Watcher {
+    shared: Arc<Shared>,
+    pass: Pass,
+    filter: pb::WatchDecisionsRequest,
+    selector: Selector,
+    changes: Watch,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<pb::DecisionRecord> {
+        loop {
+            let change = self.shared.shutdown.run_until_cancelled(self.changes.next()).await;
+            let Changed::Key(id) = change.ok_or(Error::ShuttingDown)? else {
+                return Err(Error::Aborted("this watch fell behind; watch and list again".into()));
+            };
+            if let Some(Record { value, .. }) = self.shared.store.get(&DECISIONS, &id).await?
+                && matches(&self.filter, &value)
+                && self.selects(&value.cluster).await?
+            {
+                self.pass.check_again(&self.shared).await?;
+                return Ok(value);
+            }
+        }
+    }
+
+    async fn selects(&self, cluster: &str) -> Result<bool> {
+        if self.selector.is_empty() {
+            return Ok(true);
+        }
+        let record = self.shared.store.get(&CLUSTERS, cluster).await?;
+        Ok(record.is_some_and(|record| self.selector.matches(&record.value.labels)))
+    }
+}

@@ -1,0 +1,121 @@
+//! The `Fleet` service. It answers from the store, so that any replica speaks for the whole fleet.
+
+mod clusters;
+mod decisions;
+mod page;
+mod subscriptions;
+mod users;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use olmfleet_protocol::v1::{self as pb, fleet_server};
+use tonic::{Request, Response, Status};
+
+use crate::identity::Pass;
+use crate::shared::Shared;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct FleetService(pub Arc<Shared>);
+
+#[tonic::async_trait]
+impl fleet_server::Fleet for FleetService {
+    async fn list_clusters(
+        &self,
+        request: Request<pb::ListClustersRequest>,
+    ) -> Reply<pb::ListClustersResponse> {
+        Ok(clusters::list(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn list_subscriptions(
+        &self,
+        request: Request<pb::ListSubscriptionsRequest>,
+    ) -> Reply<pb::ListSubscriptionsResponse> {
+        Ok(subscriptions::list(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn list_decisions(
+        &self,
+        request: Request<pb::ListDecisionsRequest>,
+    ) -> Reply<pb::ListDecisionsResponse> {
+        Ok(decisions::list(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn get_decision(
+        &self,
+        request: Request<pb::GetDecisionRequest>,
+    ) -> Reply<pb::GetDecisionResponse> {
+        Ok(decisions::get(&self.0, request.into_inner()).await?.into())
+    }
+
+    type WatchDecisionsStream = BoxStream<'static, Result<pb::WatchDecisionsResponse, Status>>;
+
+    async fn watch_decisions(
+        &self,
+        request: Request<pb::WatchDecisionsRequest>,
+    ) -> Reply<Self::WatchDecisionsStream> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(decisions::watch(self.0.clone(), pass, request)?.into())
+    }
+
+    async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
+        Ok(subscriptions::explain(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn add_cluster(
+        &self,
+        request: Request<pb::AddClusterRequest>,
+    ) -> Reply<pb::AddClusterResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(clusters::add(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn label_cluster(
+        &self,
+        request: Request<pb::LabelClusterRequest>,
+    ) -> Reply<pb::LabelClusterResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(clusters::label(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn revoke_cluster(
+        &self,
+        request: Request<pb::RevokeClusterRequest>,
+    ) -> Reply<pb::RevokeClusterResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(clusters::revoke(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn add_user(&self, request: Request<pb::AddUserRequest>) -> Reply<pb::AddUserResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(users::add(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn list_users(
+        &self,
+        request: Request<pb::ListUsersRequest>,
+    ) -> Reply<pb::ListUsersResponse> {
+        Ok(users::list(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn remove_user(
+        &self,
+        request: Request<pb::RemoveUserRequest>,
+    ) -> Reply<pb::RemoveUserResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(users::remove(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn list_audit_records(
+        &self,
+        request: Request<pb::ListAuditRecordsRequest>,
+    ) -> Reply<pb::ListAuditRecordsResponse> {
+        Ok(users::audit(&self.0, request.into_inner()).await?.into())
+    }
+}
+
+/// Whether a filter of a request lets a value through.
+fn admits(filter: &str, value: &str) -> bool {
+    filter.is_empty() || filter == value
+}

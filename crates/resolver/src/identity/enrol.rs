@@ -1,0 +1,99 @@
+//! The `Identity` service: how agents get and renew their certificates.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use olmfleet_catalog::Digest;
+use olmfleet_protocol::v1::{self as pb, identity_server};
+use rcgen::PublicKeyData;
+use tonic::{Request, Response, Status};
+
+use super::{Caller, Pass, Proof, Subject, Token, TokenKind, random_id, requested_key};
+use crate::audit::Change;
+use crate::clock::instant;
+use crate::error::{Error, Result};
+use crate::records::{CLUSTERS, ClusterRecord};
+use crate::shared::Shared;
+
+pub struct IdentityService(pub Arc<Shared>);
+
+#[tonic::async_trait]
+impl identity_server::Identity for IdentityService {
+    async fn enroll(
+        &self,
+        request: Request<pb::EnrollRequest>,
+    ) -> Result<Response<pb::EnrollResponse>, Status> {
+        let certificate = enrol(&self.0, request.into_inner()).await?;
+        Ok(pb::EnrollResponse { certificate }.into())
+    }
+
+    async fn renew(
+        &self,
+        request: Request<pb::RenewRequest>,
+    ) -> Result<Response<pb::RenewResponse>, Status> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(pb::RenewResponse { certificate: renew(&self.0, &pass, request).await? }.into())
+    }
+}
+
+fn bad_token(why: &str) -> Error {
+    let advice = "`olmfleet cluster add NAME --rejoin` issues a new one";
+    Error::Unauthenticated(format!("the join token {why}; {advice}"))
+}
+
+async fn enrol(shared: &Shared, request: pb::EnrollRequest) -> Result<String> {
+    // The same answer for an unknown cluster as for a wrong secret keeps names from strangers.
+    let unknown = || bad_token("is not known");
+    let token = Token::parse(TokenKind::Join, &request.join_token).ok_or_else(unknown)?;
+    let key = requested_key(&request.certificate_request)?;
+    let key_digest = Digest::of(key.der_bytes()).to_string();
+    let redeem = |record: &mut ClusterRecord| {
+        let invitation = record.invitation.as_mut().filter(|i| i.token_hash == token.hash());
+        let invitation = invitation.ok_or_else(unknown)?;
+        if instant(invitation.expires) <= SystemTime::now() {
+            return Err(bad_token("has expired"));
+        }
+        if invitation.used_for.is_empty() {
+            invitation.used_for.clone_from(&key_digest);
+            record.credential_id = random_id()?;
+        } else if invitation.used_for != key_digest {
+            return Err(bad_token("has been used"));
+        }
+        Ok(())
+    };
+    certify(shared, &Caller::Agent(token.name.clone()), "Enroll", &token.name, &key, redeem).await
+}
+
+async fn renew(shared: &Shared, pass: &Pass, request: pb::RenewRequest) -> Result<String> {
+    let (Caller::Agent(cluster), Proof::Certificate(held)) = (&pass.caller, &pass.proof) else {
+        return Err(Error::Denied("only an agent with a certificate can renew it".into()));
+    };
+    let key = requested_key(&request.certificate_request)?;
+    // The cluster may have been revoked since the access layer looked.
+    let still_held = |record: &mut ClusterRecord| match record.credential_id == held.unit {
+        true => Ok(()),
+        false => Err(Error::Unauthenticated("the certificate was revoked or replaced".into())),
+    };
+    certify(shared, &pass.caller, "Renew", cluster, &key, still_held).await
+}
+
+/// Issues a certificate for the credential that a cluster's record holds after `admit`.
+pub async fn certify(
+    shared: &Shared,
+    by: &Caller,
+    action: &'static str,
+    name: &str,
+    key: &(impl PublicKeyData + Sync),
+    admit: impl Fn(&mut ClusterRecord) -> Result<()>,
+) -> Result<String> {
+    let expires = SystemTime::now() + shared.config.agent_certificate_lifetime;
+    let edit = |old: Option<ClusterRecord>| {
+        let mut record = old.unwrap_or_default();
+        admit(&mut record)?;
+        Ok(Some(ClusterRecord { certificate_expires: Some(expires.into()), ..record }))
+    };
+    let detail = format!("key {}", Digest::of(key.der_bytes()));
+    let change = Change { by, action, kind: "cluster", name, detail };
+    let record = change.make(shared, &CLUSTERS, edit).await?.unwrap_or_default();
+    shared.authority.issue(&Subject::cluster(name, &record.credential_id), key, expires)
+}

@@ -1,0 +1,33 @@
+//! Who is calling: the certificate authority, tokens, and enrolment.
+//!
+//! A certificate from our authority says what its holder is (O), its name (CN) and which credential
+//! it belongs to (OU). It counts only while the store holds that credential under that name, so
+//! revoking is one write, and renewing voids nothing.
+
+mod authority;
+mod bootstrap;
+mod caller;
+mod enrol;
+mod token;
+
+use std::time::Duration;
+
+pub use self::authority::{Authority, Subject, requested_key};
+pub use self::bootstrap::{admin_credential, local_agent_credential};
+pub use self::caller::{Caller, Pass, Proof};
+pub use self::enrol::IdentityService;
+pub use self::token::{Token, TokenKind, random_id};
+use crate::error::{Error, Result};
+
+/// The lifetime that a request asks for.
+pub fn lifetime(
+    requested: Option<prost_types::Duration>,
+    default: Duration,
+    most: Duration,
+) -> Result<Duration> {
+    let lifetime = requested.map_or(Some(default), |requested| requested.try_into().ok());
+    lifetime.filter(|lifetime| !lifetime.is_zero() && *lifetime <= most).ok_or_else(|| {
+        let days = most.as_secs() / 86_400;
+        Error::Invalid(format!("the lifetime must be more than zero and at most {days} days"))
+    })
+}

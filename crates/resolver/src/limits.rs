@@ -1,0 +1,97 @@
+//! How much one caller may ask of the resolver. `docs/security.md` lists the same figures.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub const MIB: u64 = 1 << 20;
+
+/// A request to `Fleet` or `Identity`.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+pub const MAX_STREAMS_PER_CONNECTION: u32 = 32;
+pub const MAX_WATCHES: usize = 1024;
+/// For a TLS handshake, and then for an agent's first message.
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a peer that takes or sends nothing although it should.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What one cluster may report: namespaces that hold objects, those objects, and their size.
+pub const MAX_NAMESPACES: usize = 10_000;
+pub const MAX_OBJECTS: usize = 50_000;
+pub const MAX_VIEW_BYTES: u64 = 64 * MIB;
+/// Beyond this many messages a second, an agent's stream is read more slowly.
+pub const MESSAGE_RATE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
+/// Requests for blobs that an agent may have waiting.
+pub const MAX_BLOB_REQUESTS: usize = 1024;
+/// One uploaded catalog index, all that a cluster uses, and all that it uploads in an hour.
+pub const MAX_INDEX_BYTES: u64 = 64 * MIB;
+pub const MAX_INDEX_BYTES_IN_USE: u64 = 256 * MIB;
+pub const MAX_UPLOAD_BYTES_HOURLY: u64 = 1024 * MIB;
+/// Text that an agent reports about itself or about a decision is cut to this.
+pub const MAX_REPORT_CHARS: usize = 1024;
+
+/// How many seconds' worth of a rate may be used at once.
+const BURST: Duration = Duration::from_secs(5);
+
+/// A token bucket, kept as the time at which it will be full again.
+#[derive(Clone, Copy)]
+pub struct Bucket(Instant);
+
+impl Bucket {
+    pub fn full() -> Self {
+        Self(Instant::now())
+    }
+
+    /// Takes a token, or says when there will be one.
+    pub fn take(&mut self, rate: NonZeroU32) -> Result<(), Instant> {
+        let now = Instant::now();
+        let full_again = self.0.max(now) + Duration::from_secs(1) / rate.get();
+        if full_again > now + BURST {
+            return Err(full_again - BURST);
+        }
+        self.0 = full_again;
+        Ok(())
+    }
+}
+
+/// A bucket for each key.
+pub struct Buckets<K> {
+    rate: NonZeroU32,
+    buckets: Mutex<HashMap<K, Bucket>>,
+}
+
+impl<K: Eq + Hash> Buckets<K> {
+    pub fn new(rate: NonZeroU32) -> Self {
+        Self { rate, buckets: Mutex::default() }
+    }
+
+    pub fn take(&self, key: K) -> bool {
+        let mut buckets = self.buckets.lock();
+        if buckets.len() == buckets.capacity() {
+            // A full bucket is as good as none, so forget those before growing.
+            let now = Instant::now();
+            buckets.retain(|_, bucket| bucket.0 > now);
+            let kept = buckets.len();
+            buckets.reserve(kept);
+        }
+        buckets.entry(key).or_insert_with(Bucket::full).take(self.rate).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_caller_has_a_burst_and_then_the_rate() {
+        let buckets = Buckets::new(NonZeroU32::new(10).unwrap());
+        let granted = |caller| (0..100).filter(|_| buckets.take(caller)).count();
+        assert_eq!((granted("flooder"), granted("flooder"), granted("other")), (50, 0, 50));
+        tokio::time::advance(Duration::from_secs(1)).await;
+        assert_eq!(granted("flooder"), 10);
+    }
+}

@@ -1,0 +1,121 @@
+//! Every table in the store. Table names and field numbers are the stored format: add, never change.
+
+use std::collections::BTreeMap;
+
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::Table;
+use prost::Message;
+use prost_types::Timestamp;
+
+/// By cluster name.
+pub const CLUSTERS: Table<ClusterRecord> = Table::new("clusters");
+/// By cluster name. The revision of a record is the epoch of that cluster's stream.
+pub const SESSIONS: Table<SessionRecord> = Table::new("sessions");
+/// By [`namespace_key`].
+pub const NAMESPACES: Table<NamespaceRecord> = Table::new("namespaces");
+/// By id, and so by time.
+pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
+/// By `CLUSTER/DIGEST`: that cluster has proved that it holds that blob.
+pub const UPLOADS: Table<UploadRecord> = Table::new("uploads");
+/// By where the content comes from: the last good load of a catalog that the resolver loads.
+pub const FEEDS: Table<pb::CatalogState> = Table::new("feeds");
+/// By user name.
+pub const USERS: Table<UserRecord> = Table::new("users");
+/// By id, and so by time.
+pub const AUDIT: Table<pb::AuditRecord> = Table::new("audit");
+/// One record, [`AUTHORITY_KEY`].
+pub const AUTHORITY: Table<AuthorityRecord> = Table::new("authority");
+
+pub const AUTHORITY_KEY: &str = "ca";
+
+pub fn namespace_key(cluster: &str, namespace: &str) -> String {
+    [cluster, "/", namespace].concat()
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ClusterRecord {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(message, optional, tag = "2")]
+    pub created: Option<Timestamp>,
+    #[prost(bool, tag = "3")]
+    pub revoked: bool,
+    /// Only certificates that carry this are the cluster's. Empty if none is.
+    #[prost(string, tag = "4")]
+    pub credential_id: String,
+    #[prost(message, optional, tag = "5")]
+    pub certificate_expires: Option<Timestamp>,
+    #[prost(message, optional, tag = "6")]
+    pub invitation: Option<Invitation>,
+}
+
+/// What is kept of a join token.
+#[derive(Clone, PartialEq, Message)]
+pub struct Invitation {
+    #[prost(string, tag = "1")]
+    pub token_hash: String,
+    #[prost(message, optional, tag = "2")]
+    pub expires: Option<Timestamp>,
+    /// The digest of the public key that the token was used for. Empty while it is unused.
+    #[prost(string, tag = "3")]
+    pub used_for: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SessionRecord {
+    /// The resolver process that holds the stream. Zero once the stream has ended.
+    #[prost(fixed64, tag = "1")]
+    pub replica: u64,
+    #[prost(message, optional, tag = "2")]
+    pub since: Option<Timestamp>,
+    #[prost(string, tag = "3")]
+    pub agent_version: String,
+    /// Tells one agent process from another.
+    #[prost(string, tag = "4")]
+    pub instance: String,
+    #[prost(string, tag = "5")]
+    pub kubernetes_version: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NamespaceRecord {
+    /// The digest of what the latest decision says, to tell whether the next one differs.
+    #[prost(bytes = "vec", tag = "1")]
+    pub fingerprint: Vec<u8>,
+    /// The ids of the decisions that are kept, oldest first.
+    #[prost(fixed64, repeated, tag = "2")]
+    pub history: Vec<u64>,
+    /// By name.
+    #[prost(message, repeated, tag = "3")]
+    pub subscriptions: Vec<pb::SubscriptionSummary>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct UploadRecord {
+    #[prost(uint64, tag = "1")]
+    pub size: u64,
+    #[prost(message, optional, tag = "2")]
+    pub time: Option<Timestamp>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct UserRecord {
+    #[prost(message, required, tag = "1")]
+    pub user: pb::User,
+    /// Empty if the user has a certificate instead.
+    #[prost(string, tag = "2")]
+    pub token_hash: String,
+    /// Only certificates that carry this are the user's. Empty if none is.
+    #[prost(string, tag = "3")]
+    pub credential_id: String,
+}
+
+/// Both in PEM.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct AuthorityRecord {
+    #[prost(string, tag = "1")]
+    pub certificate: String,
+    #[prost(string, tag = "2")]
+    pub key: String,
+}

@@ -1,0 +1,188 @@
+//! The one layer that every request passes: who is it, may they, and not too often.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::future::BoxFuture;
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use olmfleet_protocol::certificate::CertificateInfo;
+use olmfleet_protocol::v1::Role;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tower::{Layer, Service};
+
+use crate::error::{Error, Result};
+use crate::identity::{Caller, Pass, Proof, Token, TokenKind};
+use crate::limits::Buckets;
+use crate::shared::Shared;
+
+/// Who may call an RPC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Audience {
+    Anyone,
+    Agents,
+    Viewers,
+    Admins,
+}
+
+/// What is not listed here is denied to everyone.
+fn audience(path: &str) -> Option<Audience> {
+    let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+    Some(match (service, method) {
+        ("grpc.health.v1.Health", "Check" | "Watch") | ("olmfleet.v1.Identity", "Enroll") => {
+            Audience::Anyone
+        }
+        ("olmfleet.v1.Agent", "Sync") | ("olmfleet.v1.Identity", "Renew") => Audience::Agents,
+        (
+            "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection",
+            "ServerReflectionInfo",
+        )
+        | (
+            "olmfleet.v1.Fleet",
+            "ListClusters" | "ListSubscriptions" | "ListDecisions" | "GetDecision"
+            | "WatchDecisions" | "Explain",
+        ) => Audience::Viewers,
+        (
+            "olmfleet.v1.Fleet",
+            "AddCluster" | "LabelCluster" | "RevokeCluster" | "AddUser" | "ListUsers"
+            | "RemoveUser" | "ListAuditRecords",
+        ) => Audience::Admins,
+        _ => return None,
+    })
+}
+
+fn authorize(caller: &Caller, path: &str) -> Result<()> {
+    let Some(audience) = audience(path) else {
+        return Err(Error::Denied("this resolver offers no such call".into()));
+    };
+    match (audience, caller) {
+        (Audience::Anyone, _)
+        | (_, Caller::Unchecked)
+        | (Audience::Agents, Caller::Agent(_))
+        | (Audience::Viewers, Caller::User(_, Role::Viewer | Role::Admin))
+        | (Audience::Admins, Caller::User(_, Role::Admin)) => Ok(()),
+        (_, Caller::Stranger) => {
+            Err(Error::Unauthenticated("this call needs a client certificate or a token".into()))
+        }
+        _ => {
+            let audience = format!("{audience:?}").to_lowercase();
+            Err(Error::Denied(format!("{caller} may not call {path}, which is for {audience}")))
+        }
+    }
+}
+
+/// A token wins over a certificate, being the more deliberate of the two.
+fn proof(request: &Parts, tls: Option<&TlsConnectInfo<TcpConnectInfo>>) -> Result<Proof> {
+    let unreadable = |what| Error::Unauthenticated(format!("cannot read the {what}"));
+    if let Some(header) = request.headers.get(AUTHORIZATION) {
+        let bearer = header.to_str().ok().and_then(|header| header.split_once(' '));
+        let token = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let token = token.and_then(|(_, token)| Token::parse(TokenKind::User, token));
+        return token.map(Proof::Token).ok_or_else(|| {
+            unreadable("authorization header, which should be `Bearer olmfleet_user_...`")
+        });
+    }
+    let chain = tls.and_then(TlsConnectInfo::peer_certs).unwrap_or_default();
+    chain.first().map_or(Ok(Proof::Nothing), |leaf| {
+        let certificate = CertificateInfo::from_der(leaf);
+        certificate.map(Proof::Certificate).map_err(|_| unreadable("client certificate"))
+    })
+}
+
+/// Whose allowance a request is counted against.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Account {
+    Known(Caller),
+    Address(Option<IpAddr>),
+}
+
+#[derive(Clone)]
+pub struct AccessLayer {
+    shared: Arc<Shared>,
+    allowances: Arc<Buckets<Account>>,
+}
+
+impl AccessLayer {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { allowances: Arc::new(Buckets::new(shared.config.request_rate)), shared }
+    }
+
+    async fn admit(&self, request: &Parts) -> Result<Pass> {
+        let path = request.uri.path();
+        if self.shared.tls.is_none() {
+            authorize(&Caller::Unchecked, path)?;
+            return Ok(Pass { caller: Caller::Unchecked, proof: Proof::NotNeeded });
+        }
+        let tls = request.extensions.get::<TlsConnectInfo<TcpConnectInfo>>();
+        let identify = async {
+            let proof = proof(request, tls)?;
+            Ok::<_, Error>(Pass { caller: proof.identify(&self.shared).await?, proof })
+        };
+        let pass = identify.await;
+        let account = match &pass {
+            Ok(pass) if pass.caller != Caller::Stranger => Account::Known(pass.caller.clone()),
+            _ => Account::Address(tls.and_then(|tls| tls.get_ref().remote_addr).map(|a| a.ip())),
+        };
+        if !self.allowances.take(account) {
+            let rate = self.shared.config.request_rate;
+            return Err(Error::OverLimit(format!("more than {rate} requests a second; slow down")));
+        }
+        let pass = pass?;
+        authorize(&pass.caller, path)?;
+        Ok(pass)
+    }
+}
+
+impl<S> Layer<S> for AccessLayer {
+    type Service = Access<S>;
+
+    fn layer(&self, inner: S) -> Access<S> {
+        Access { inner, layer: self.clone() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Access<S> {
+    inner: S,
+    layer: AccessLayer,
+}
+
+impl<S> Service<http::Request<Body>> for Access<S>
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
+    S: Clone + Send + 'static,
+    S::Future: Send,
+{
+    type Response = S::Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<S::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        // Each call waits for the readiness of its own clone.
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let Self { inner, layer } = self.clone();
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            match layer.admit(&head).await {
+                Ok(pass) => {
+                    layer.shared.metrics.request(head.uri.path());
+                    head.extensions.insert(pass);
+                    tower::ServiceExt::oneshot(inner, http::Request::from_parts(head, body)).await
+                }
+                Err(error) => {
+                    tracing::debug!(path = head.uri.path(), %error, "refused a request");
+                    let status = Status::from(error);
+                    layer.shared.metrics.refusal(status.code());
+                    Ok(status.into_http())
+                }
+            }
+        })
+    }
+}

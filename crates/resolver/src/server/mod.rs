@@ -1,0 +1,149 @@
+//! The gRPC server: connections, services and shutdown.
+
+mod access;
+mod tls;
+
+use std::error::Error;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, Stream, StreamExt};
+use olmfleet_protocol::v1::agent_server::AgentServer;
+use olmfleet_protocol::v1::fleet_server::FleetServer;
+use olmfleet_protocol::v1::identity_server::IdentityServer;
+use olmfleet_protocol::{DESCRIPTORS, MAX_MESSAGE_BYTES};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use self::access::AccessLayer;
+pub use self::tls::{Tls, TlsError};
+use crate::RunError;
+use crate::fleet::FleetService;
+use crate::identity::IdentityService;
+use crate::limits::{GREETING_TIMEOUT, MAX_REQUEST_BYTES, MAX_STREAMS_PER_CONNECTION};
+use crate::session::AgentService;
+use crate::shared::Shared;
+
+/// After a restart, the whole fleet connects at once.
+const BACKLOG: u32 = 4096;
+/// Together, how long a half-open connection lasts.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+const SERVICES: [&str; 4] = ["", "olmfleet.v1.Agent", "olmfleet.v1.Fleet", "olmfleet.v1.Identity"];
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub async fn serve(
+    shared: Arc<Shared>,
+    listener: TcpListener,
+    shutdown: CancellationToken,
+) -> Result<(), RunError> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let router = Server::builder()
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .layer(AccessLayer::new(shared.clone()))
+        .add_routes(routes(&shared).map_err(RunError::Server)?.add_service(health_service));
+    let stop = shared.shutdown.cancelled();
+    let serving = async {
+        let plain = connections(listener);
+        match shared.tls.clone() {
+            Some(tls) => router.serve_with_incoming_shutdown(secured(plain, tls), stop).await,
+            None => router.serve_with_incoming_shutdown(plain.map(io::Result::Ok), stop).await,
+        }
+    };
+    let out_of_time = async {
+        shutdown.run_until_cancelled(follow_health(&shared, &health)).await;
+        tracing::info!("shutting down");
+        report(&health, ServingStatus::NotServing).await;
+        shared.shutdown.cancel();
+        sleep(SHUTDOWN_GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        () = out_of_time => Ok(()),
+        served = serving => served.map_err(|error| RunError::Server(error.into())),
+    }
+}
+
+fn routes(shared: &Arc<Shared>) -> Result<Routes, Box<dyn Error + Send + Sync>> {
+    let reflection = || {
+        let health = tonic_health::pb::FILE_DESCRIPTOR_SET;
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(health)
+            .with_service_name("grpc.health.v1.Health");
+        SERVICES[1..].iter().fold(builder, |builder, name| builder.with_service_name(*name))
+    };
+    let agent = AgentServer::new(AgentService(shared.clone()));
+    let fleet = FleetServer::new(FleetService(shared.clone()));
+    let identity = IdentityServer::new(IdentityService(shared.clone()));
+    Ok(Routes::new(agent.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(fleet.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+async fn follow_health(shared: &Shared, health: &HealthReporter) {
+    let mut reported = ServingStatus::Unknown;
+    loop {
+        let healthy = shared.health().await.is_ok();
+        let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
+        if std::mem::replace(&mut reported, status) != status {
+            report(health, status).await;
+        }
+        sleep(HEALTH_INTERVAL).await;
+    }
+}
+
+async fn report(health: &HealthReporter, status: ServingStatus) {
+    for service in SERVICES {
+        health.set_service_status(service, status).await;
+    }
+}
+
+fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> {
+    stream::unfold(listener, |listener| async {
+        loop {
+            match listener.accept().await.and_then(|(tcp, _)| tcp.set_nodelay(true).map(|()| tcp)) {
+                Ok(connection) => return Some((connection, listener)),
+                Err(error) => {
+                    // Most likely there are no file descriptors left, until a connection ends.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+    })
+}
+
+/// Each handshake is a task of its own, so a silent peer holds up nobody.
+fn secured(
+    connections: impl Stream<Item = TcpStream>,
+    tls: Arc<Tls>,
+) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let handshake = move |connection| {
+        tokio::spawn(timeout(GREETING_TIMEOUT, tls.acceptor().accept(connection)))
+    };
+    connections.map(handshake).buffer_unordered(usize::MAX).filter_map(|done| async {
+        let secured = done.ok()?.ok()?;
+        secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok().map(Ok)
+    })
+}

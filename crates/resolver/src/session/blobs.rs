@@ -1,0 +1,42 @@
+//! Sending the blobs that an agent asks for, between the decisions.
+
+use olmfleet_catalog::Digest;
+use olmfleet_protocol::blobs::chunks;
+use olmfleet_protocol::v1::{self as pb, resolver_message::Kind};
+use tokio::sync::mpsc;
+
+use super::Outbox;
+use super::uploads::upload_key;
+use crate::error::Result;
+use crate::records::UPLOADS;
+use crate::shared::Shared;
+
+pub struct BlobRequest {
+    pub digest: Digest,
+    /// Whether it is part of a catalog that the resolver loads for the cluster.
+    pub offered: bool,
+}
+
+pub async fn send(
+    shared: &Shared,
+    cluster: &str,
+    mut requests: mpsc::Receiver<BlobRequest>,
+    outbox: &Outbox,
+) -> Result<()> {
+    while let Some(BlobRequest { digest, offered }) = requests.recv().await {
+        let entitled =
+            offered || shared.store.get(&UPLOADS, &upload_key(cluster, &digest)).await?.is_some();
+        let blob = if entitled { shared.catalogs.blob(digest).await? } else { None };
+        let Some(blob) = blob else {
+            // One answer for both, or it would tell what other clusters hold.
+            let message = "no catalog that the resolver loads for this cluster holds it".into();
+            let missing = pb::BlobMissing { digest: digest.to_string(), message };
+            outbox.send(Kind::BlobMissing(missing)).await?;
+            continue;
+        };
+        for chunk in chunks(digest, (*blob).clone()) {
+            outbox.send(Kind::BlobChunk(chunk)).await?;
+        }
+    }
+    Ok(())
+}

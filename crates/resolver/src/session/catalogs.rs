@@ -1,0 +1,115 @@
+//! The catalogs that one cluster has: its own CatalogSources, and what the resolver offers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use olmfleet_catalog::Digest;
+use olmfleet_plan::{
+    CatalogFailure, CatalogRef, CatalogSourceView, CatalogState, ClusterView, KnownCatalog,
+};
+use olmfleet_protocol::v1 as pb;
+
+use super::uploads::{Upload, Uploads};
+use crate::catalogs::{Catalogs, Served};
+
+#[derive(Default)]
+pub struct ClusterCatalogs {
+    /// All of them, as the planner takes them.
+    pub known: Arc<[KnownCatalog]>,
+    /// Those that the resolver loads.
+    served: BTreeMap<CatalogRef, Served>,
+    /// The namespaces with a catalog whose index is about to arrive.
+    awaited: BTreeSet<String>,
+}
+
+fn sources(view: &ClusterView) -> impl Iterator<Item = (CatalogRef, &CatalogSourceView)> {
+    view.namespaces.iter().flat_map(|(namespace, view)| {
+        let named = |name: &String| CatalogRef { namespace: namespace.clone(), name: name.clone() };
+        view.catalog_sources.iter().map(move |(name, source)| (named(name), source))
+    })
+}
+
+/// The indexes that only the agent can supply.
+pub fn agent_indexes(view: &ClusterView) -> BTreeSet<Digest> {
+    let loaded_by_agent = sources(view).filter(|(_, source)| source.fetch.is_none());
+    loaded_by_agent.filter_map(|(_, source)| source.state.index).collect()
+}
+
+fn not_fetched() -> Served {
+    let message = "this resolver fetches no catalog images".to_owned();
+    let failure = Some(CatalogFailure { since: Timestamp::UNIX_EPOCH, message });
+    Served { state: CatalogState { failure, ..CatalogState::default() }, index: None }
+}
+
+impl ClusterCatalogs {
+    pub fn gather(view: &ClusterView, catalogs: &Catalogs, uploads: &Uploads<'_>) -> Self {
+        let mut gathered = Self::default();
+        let mut all = BTreeMap::new();
+        for (name, served) in catalogs.offers() {
+            let catalog = CatalogRef { namespace: view.global_namespace.clone(), name };
+            gathered.served.insert(catalog.clone(), served.clone());
+            all.insert(catalog, (0, served));
+        }
+        for (catalog, source) in sources(view) {
+            // A CatalogSource hides an offer of the same name.
+            gathered.served.remove(&catalog);
+            let served = match &source.fetch {
+                Some(_) => gathered.served.entry(catalog.clone()).or_insert(not_fetched()).clone(),
+                None => gathered.uploaded(&catalog, source.state.clone(), uploads),
+            };
+            all.insert(catalog, (source.priority, served));
+        }
+        let known = all.into_iter().map(|(catalog, (priority, Served { state, index }))| {
+            KnownCatalog { catalog, priority, state, index: index.map(|i| i.catalog.clone()) }
+        });
+        Self { known: known.collect(), ..gathered }
+    }
+
+    fn uploaded(&mut self, at: &CatalogRef, state: CatalogState, uploads: &Uploads<'_>) -> Served {
+        let mut served = Served { state, index: None };
+        match served.state.index.and_then(|digest| uploads.get(&digest)) {
+            Some(Upload::Ready(index)) => served.index = Some(index.clone()),
+            Some(Upload::Awaited(_)) => drop(self.awaited.insert(at.namespace.clone())),
+            Some(Upload::Failed(failure, _)) => {
+                served.state =
+                    CatalogState { failure: Some(failure.clone()), ..Default::default() };
+            }
+            Some(Upload::Late) | None => {}
+        }
+        served
+    }
+
+    /// The namespaces that hold a catalog which differs between the two.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let by_name = |of: &'a Self| -> BTreeMap<_, _> {
+            of.known
+                .iter()
+                .map(|k| (&k.catalog, (k.priority, &k.state, k.index.is_some())))
+                .collect()
+        };
+        let (ours, theirs) = (by_name(self), by_name(other));
+        let differing = ours.keys().chain(theirs.keys()).filter(|c| ours.get(*c) != theirs.get(*c));
+        differing.map(|catalog| catalog.namespace.as_str()).collect()
+    }
+
+    /// Whether deciding a namespace should wait for an index.
+    pub fn holds_up(&self, namespace: &str, view: &ClusterView) -> bool {
+        self.awaited.contains(namespace) || self.awaited.contains(&view.global_namespace)
+    }
+
+    /// What the agent is told of the catalogs that the resolver loads.
+    pub fn statuses(&self) -> pb::CatalogStatuses {
+        let status = |(catalog, served): (&CatalogRef, &Served)| pb::CatalogStatus {
+            catalog: Some(catalog.into()),
+            state: Some((&served.state).into()),
+        };
+        pb::CatalogStatuses { catalogs: self.served.iter().map(status).collect() }
+    }
+
+    /// Whether a blob belongs to a catalog that the resolver loads for this cluster. An uploaded
+    /// index entitles to nothing, since it can name any digest.
+    pub fn offers(&self, blob: &Digest) -> bool {
+        self.served.values().filter_map(|served| served.index.as_ref()).any(|i| i.names(blob))
+    }
+}

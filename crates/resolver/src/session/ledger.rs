@@ -1,0 +1,153 @@
+//! What the store holds for one cluster, and the writes that are about to change it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+
+use futures::TryStreamExt;
+use olmfleet_catalog::Digest;
+use olmfleet_plan::KnownCatalog;
+use olmfleet_protocol::v1::{self as pb, OutcomeState};
+use olmfleet_store::{Record, Scan, Transaction};
+use tokio::time::Instant;
+
+use super::brief;
+use super::lease::Fence;
+use super::record::{Decided, summaries_digest};
+use super::views::Views;
+use crate::clock::{id_text, now};
+use crate::error::Result;
+use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, namespace_key};
+use crate::shared::Shared;
+
+/// How many decisions of a namespace are kept.
+const HISTORY: usize = 50;
+
+/// A namespace's record, without its bulk.
+struct Latest {
+    fingerprint: Vec<u8>,
+    summaries: Digest,
+    history: Vec<u64>,
+    /// Whether the agent has said on this stream that the latest decision is applied.
+    applied: bool,
+}
+
+pub struct Ledger<'a> {
+    shared: &'a Shared,
+    fence: &'a Fence,
+    latest: HashMap<String, Latest>,
+    writes: Transaction,
+    new_decisions: u64,
+    outcomes: BTreeMap<u64, pb::Outcome>,
+}
+
+fn outcome(state: OutcomeState, message: String) -> pb::Outcome {
+    pb::Outcome { state: state.into(), message, report_time: now() }
+}
+
+impl<'a> Ledger<'a> {
+    pub async fn open(shared: &'a Shared, fence: &'a Fence) -> Result<Self> {
+        let prefix = namespace_key(&fence.cluster, "");
+        let remember = |Record { key, value, .. }: Record<NamespaceRecord>| {
+            let NamespaceRecord { fingerprint, history, subscriptions } = value;
+            let summaries = summaries_digest(&subscriptions);
+            let namespace = key.strip_prefix(&prefix).unwrap_or_default().to_owned();
+            (namespace, Latest { fingerprint, summaries, history, applied: false })
+        };
+        let records = shared.store.scan(&NAMESPACES, Scan::prefix(&prefix));
+        let latest = records.map_ok(remember).try_collect().await?;
+        let (writes, outcomes) = (fence.transaction(), BTreeMap::new());
+        Ok(Self { shared, fence, latest, writes, new_decisions: 0, outcomes })
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.latest.keys().map(String::as_str)
+    }
+
+    /// Enters what differs from the last decision. Returns the decision's id, and whether it is
+    /// new. A namespace that never had anything to decide has no record, and the id 0.
+    pub fn enter(&mut self, new: &Decided, views: &Views, known: &[KnownCatalog]) -> (u64, bool) {
+        let namespace = &new.namespace;
+        if !self.latest.contains_key(namespace) && new.orders == pb::NamespaceOrders::default() {
+            return (0, false);
+        }
+        let latest = self.latest.entry(namespace.clone()).or_insert_with(|| Latest {
+            fingerprint: Vec::new(),
+            summaries: Digest::default(),
+            history: Vec::new(),
+            applied: false,
+        });
+        let differs = latest.fingerprint != new.fingerprint.as_bytes();
+        if differs {
+            if let Some(last) = latest.history.last().filter(|_| !latest.applied) {
+                let superseded = || outcome(OutcomeState::Superseded, String::new());
+                self.outcomes.entry(*last).or_insert_with(superseded);
+            }
+            let id = self.shared.ids.next();
+            let record = new.record(id, &self.fence.cluster, views, known);
+            self.writes.put(&DECISIONS, &record.id, &record);
+            self.new_decisions += 1;
+            latest.history.push(id);
+            for expired in latest.history.drain(..latest.history.len().saturating_sub(HISTORY)) {
+                self.writes.delete(&DECISIONS, &id_text(expired));
+                self.outcomes.remove(&expired);
+            }
+            (latest.fingerprint, latest.applied) = (new.fingerprint.as_bytes().into(), false);
+        }
+        if mem::replace(&mut latest.summaries, new.summaries_digest) != new.summaries_digest
+            || differs
+        {
+            let record = NamespaceRecord {
+                fingerprint: latest.fingerprint.clone(),
+                history: latest.history.clone(),
+                subscriptions: new.summaries.clone(),
+            };
+            self.writes.put(&NAMESPACES, &namespace_key(&self.fence.cluster, namespace), &record);
+        }
+        (latest.history.last().copied().unwrap_or_default(), differs)
+    }
+
+    /// Enters how a decision went. An id that is not among the cluster's own is ignored.
+    pub fn report(&mut self, result: pb::DecisionResult) {
+        let Some(latest) = self.latest.get_mut(&result.namespace) else { return };
+        let applied = result.error.is_empty();
+        let is_latest = latest.history.last() == Some(&result.id);
+        let known_already = is_latest && mem::replace(&mut latest.applied, applied) && applied;
+        if !known_already && latest.history.contains(&result.id) {
+            let state = if applied { OutcomeState::Applied } else { OutcomeState::Failed };
+            self.outcomes.insert(result.id, outcome(state, brief(&result.error)));
+        }
+    }
+
+    /// Makes durable all that was entered.
+    pub async fn commit(&mut self) -> Result<()> {
+        for (id, outcome) in mem::take(&mut self.outcomes) {
+            self.write_outcome(id, outcome).await?;
+        }
+        if self.writes.writes.is_empty() {
+            return Ok(());
+        }
+        let (started, metrics) = (Instant::now(), &self.shared.metrics);
+        self.shared.store.commit(mem::replace(&mut self.writes, self.fence.transaction())).await?;
+        metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
+        metrics.decisions_stored.inc_by(mem::take(&mut self.new_decisions));
+        Ok(())
+    }
+
+    async fn write_outcome(&mut self, id: u64, new: pb::Outcome) -> Result<()> {
+        let stored = self.shared.store.get(&DECISIONS, &id_text(id)).await?;
+        let Some(Record { key, value: mut decision, .. }) = stored else { return Ok(()) };
+        let old = decision.outcome.take().unwrap_or_default();
+        let is_news = match new.state() {
+            OutcomeState::Superseded => old.state() == OutcomeState::Pending,
+            _ => (old.state, &old.message) != (new.state, &new.message),
+        };
+        if is_news {
+            if new.state() == OutcomeState::Failed {
+                self.shared.metrics.decisions_failed.inc();
+            }
+            decision.outcome = Some(new);
+            self.writes.put(&DECISIONS, &key, &decision);
+        }
+        Ok(())
+    }
+}

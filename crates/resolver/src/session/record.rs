@@ -1,0 +1,194 @@
+//! A decision in the forms that it leaves in: orders for the agent, and records for people.
+
+use olmfleet_catalog::Digest;
+use olmfleet_plan::{
+    ClusterView, Condition, ConditionKind, CopyOperation, Decision, KnownCatalog, NamespaceView,
+    NewPlan, PlannedBundle, Reason, SubscriptionStatus, Targets,
+};
+use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
+use prost::Message;
+
+use super::views::Views;
+use crate::clock::{id_text, now};
+
+/// Leaves room in a message for the namespace, the id and the view's digest.
+const MAX_ORDERS_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
+/// How many things a decision's one line names.
+const SUMMARY_ITEMS: usize = 3;
+
+pub struct Decided {
+    pub namespace: String,
+    pub orders: pb::NamespaceOrders,
+    /// Equal for equal orders.
+    pub fingerprint: Digest,
+    pub summaries: Vec<pb::SubscriptionSummary>,
+    pub summaries_digest: Digest,
+    decision: Decision,
+}
+
+pub fn summaries_digest(summaries: &[pb::SubscriptionSummary]) -> Digest {
+    let encoded: Vec<_> = summaries.iter().map(Message::encode_length_delimited_to_vec).collect();
+    Digest::of(encoded.concat())
+}
+
+fn text(value: Option<&impl ToString>) -> String {
+    value.map(ToString::to_string).unwrap_or_default()
+}
+
+impl Decided {
+    pub fn new(
+        cluster: &str,
+        namespace: String,
+        view: &ClusterView,
+        mut decision: Decision,
+    ) -> Self {
+        let mut orders = pb::NamespaceOrders::from(&decision);
+        if orders.encoded_len() > MAX_ORDERS_BYTES {
+            give_up(&mut decision);
+            orders = (&decision).into();
+        }
+        let empty = NamespaceView::default();
+        let view = view.namespaces.get(&namespace).unwrap_or(&empty);
+        let summarise = |status| pb::SubscriptionSummary {
+            cluster: cluster.to_owned(),
+            namespace: namespace.clone(),
+            ..summary(status, view)
+        };
+        let mut summaries: Vec<_> = decision.subscriptions.iter().map(summarise).collect();
+        summaries.sort_by(|a, b| a.name.cmp(&b.name));
+        let (fingerprint, summaries_digest) =
+            (Digest::of(orders.encode_to_vec()), summaries_digest(&summaries));
+        Self { namespace, orders, fingerprint, summaries, summaries_digest, decision }
+    }
+
+    pub fn record(
+        &self,
+        id: u64,
+        cluster: &str,
+        views: &Views,
+        catalogs: &[KnownCatalog],
+    ) -> pb::DecisionRecord {
+        let nearby = [&self.namespace, &views.cluster.global_namespace];
+        let visible = catalogs.iter().filter(|known| nearby.contains(&&known.catalog.namespace));
+        let used = |known: &KnownCatalog| pb::CatalogUsed {
+            name: known.catalog.to_string(),
+            digest: text(known.state.index.as_ref()),
+        };
+        let pending = pb::OutcomeState::Pending.into();
+        let Decision { plans, withdrawn_plans, copies, .. } = &self.decision;
+        pb::DecisionRecord {
+            id: id_text(id),
+            cluster: cluster.to_owned(),
+            namespace: self.namespace.clone(),
+            create_time: now(),
+            summary: self.in_one_line(),
+            view_digest: views.digest(&self.namespace).unwrap_or_default().to_owned(),
+            catalogs: visible.map(used).collect(),
+            subscriptions: self.summaries.clone(),
+            plans: plans.iter().map(plan).collect(),
+            withdrawn_plans: withdrawn_plans.iter().map(|plan| plan.name.clone()).collect(),
+            copies: copies.iter().map(copy).collect(),
+            outcome: Some(pb::Outcome { state: pending, ..Default::default() }),
+        }
+    }
+
+    fn in_one_line(&self) -> String {
+        let bundles = self.decision.plans.iter().flat_map(|plan| &plan.bundles);
+        let step = |bundle: &PlannedBundle| match &bundle.replaces {
+            Some(old) => format!("upgrade {old} to {}", bundle.name),
+            None => format!("install {}", bundle.name),
+        };
+        let mut items: Vec<_> = bundles.map(step).collect();
+        if items.is_empty() {
+            let mut summaries: Vec<_> = self.summaries.iter().collect();
+            summaries.sort_by_key(|summary| summary.ready);
+            items.extend(summaries.into_iter().map(
+                |summary| match summary.installed_csv.as_str() {
+                    "" => format!("{}: {}", summary.name, summary.reason),
+                    csv => format!("{csv}: {}", summary.reason),
+                },
+            ));
+        }
+        match items.len() {
+            0 => "no Subscriptions".to_owned(),
+            1..=SUMMARY_ITEMS => items.join(", "),
+            all => {
+                format!("{} and {} more", items[..SUMMARY_ITEMS].join(", "), all - SUMMARY_ITEMS)
+            }
+        }
+    }
+}
+
+/// A message that the agent cannot take would cut off the whole cluster, not just this namespace.
+fn give_up(decision: &mut Decision) {
+    let why = "the decision for this namespace is too large to send; \
+               spread its Subscriptions over several namespaces";
+    decision.plans.clear();
+    for status in &mut decision.subscriptions {
+        status.catalog_health.clear();
+        status.conditions = vec![Condition::ready(Reason::NamespaceTooLarge, why)];
+    }
+}
+
+fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::SubscriptionSummary {
+    let subscription = view.subscriptions.get(&status.name);
+    let csv = status.installed_csv.as_ref().and_then(|name| view.csvs.get(name));
+    let ready = status.condition(ConditionKind::Ready);
+    pb::SubscriptionSummary {
+        name: status.name.clone(),
+        package: status.package.to_string(),
+        channel: text(subscription.and_then(|subscription| subscription.channel.as_ref())),
+        catalog: text(subscription.map(|subscription| &subscription.catalog)),
+        state: text(status.state.as_ref()),
+        installed_csv: text(status.installed_csv.as_ref()),
+        installed_version: text(csv.map(|csv| &csv.version)),
+        phase: text(csv.and_then(|csv| csv.phase.as_ref())),
+        current_csv: text(status.current_csv.as_ref()),
+        install_plan: text(status.plan.as_ref().map(|plan| &plan.name)),
+        findings: findings(&status.conditions),
+        ready: ready.is_some_and(|ready| ready.holds),
+        reason: text(ready.map(|ready| &ready.reason)),
+        ..Default::default()
+    }
+}
+
+/// Every condition that holds is one, and so is a `Ready` that does not, unless it only repeats.
+fn findings(conditions: &[Condition]) -> Vec<pb::Finding> {
+    let is_ready = |condition: &Condition| condition.kind == ConditionKind::Ready.as_str();
+    let raised = |condition: &Condition| condition.holds && !is_ready(condition);
+    let repeats =
+        |ready: &Condition| conditions.iter().any(|c| raised(c) && c.message == ready.message);
+    let notable =
+        conditions.iter().filter(|c| raised(c) || (is_ready(c) && !c.holds && !repeats(c)));
+    let finding = |condition: &Condition| pb::Finding {
+        r#type: condition.kind.clone(),
+        reason: condition.reason.clone(),
+        message: condition.message.clone(),
+    };
+    notable.map(finding).collect()
+}
+
+fn plan(plan: &NewPlan) -> pb::RecordedPlan {
+    let chosen = |bundle: &PlannedBundle| pb::ChosenBundle {
+        name: bundle.name.to_string(),
+        package: bundle.package.to_string(),
+        catalog: Some(pb::CatalogUsed {
+            name: bundle.catalog.to_string(),
+            digest: bundle.catalog_digest.to_string(),
+        }),
+        replaces: text(bundle.replaces.as_ref()),
+        reason: bundle.why.clone(),
+        version: bundle.version.clone(),
+        channel: bundle.channel.to_string(),
+    };
+    let bundles = plan.bundles.iter().map(chosen).collect();
+    pb::RecordedPlan { name: plan.name.clone(), approved: plan.approved, bundles }
+}
+
+fn copy(copy: &CopyOperation) -> pb::RecordedCopy {
+    let (all_namespaces, namespaces) = match &copy.targets {
+        Targets::All => (true, Vec::new()),
+        Targets::List(names) => (false, names.iter().cloned().collect()),
+    };
+    pb::RecordedCopy { csv: copy.source.name.clone(), all_namespaces, namespaces }
+}

@@ -1,0 +1,86 @@
+//! What all sessions and calls share.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use olmfleet_store::{Order, Scan, Store, Transaction};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::RunError;
+use crate::catalogs::Catalogs;
+use crate::clock::Ids;
+use crate::config::Config;
+use crate::error::Result;
+use crate::identity::{Authority, random_id};
+use crate::limits::MAX_WATCHES;
+use crate::metrics::Metrics;
+use crate::records::{DECISIONS, SessionRecord};
+use crate::server::Tls;
+use crate::session::LiveSessions;
+use crate::solver::Solver;
+
+pub struct Shared {
+    pub config: Config,
+    pub store: Store,
+    /// Names this process among those that ever used the store. Never zero.
+    pub replica: u64,
+    pub ids: Ids,
+    pub authority: Authority,
+    pub tls: Option<Arc<Tls>>,
+    pub catalogs: Arc<Catalogs>,
+    pub solver: Solver,
+    pub sessions: LiveSessions,
+    /// Places for people's watches.
+    pub watches: Arc<Semaphore>,
+    pub metrics: Metrics,
+    pub shutdown: CancellationToken,
+}
+
+impl Shared {
+    pub async fn open(config: Config, store: Store) -> Result<Self, RunError> {
+        let authority = Authority::open(&store).await?;
+        let tls = config.tls.clone().map(|tls| Tls::new(tls, &authority, config.listen));
+        let replica = number(&random_id()?[..16]).max(1);
+        let metrics = Metrics::new();
+        Ok(Self {
+            ids: Ids::new(replica, last_decision(&store).await?),
+            tls: tls.transpose()?.map(Arc::new),
+            catalogs: Arc::new(Catalogs::new(store.clone())),
+            solver: Solver::new(metrics.clone()),
+            sessions: LiveSessions::default(),
+            watches: Arc::new(Semaphore::new(MAX_WATCHES)),
+            shutdown: CancellationToken::new(),
+            config,
+            store,
+            replica,
+            authority,
+            metrics,
+        })
+    }
+
+    /// Whether the stream that a record describes is still open. One that another process held has
+    /// ended with that process, since the store is open in one at a time.
+    pub fn is_connected(&self, cluster: &str, session: &SessionRecord) -> bool {
+        session.replica == self.replica && self.sessions.contains(cluster)
+    }
+
+    pub fn trust_anchor(&self) -> String {
+        self.tls.as_ref().map(|tls| tls.anchor()).unwrap_or_default()
+    }
+
+    pub async fn health(&self) -> Result<()> {
+        self.store.commit(Transaction::default()).await?;
+        Ok(())
+    }
+}
+
+fn number(hex: &str) -> u64 {
+    u64::from_str_radix(hex, 16).unwrap_or_default()
+}
+
+async fn last_decision(store: &Store) -> Result<u64> {
+    let newest_first = Scan { order: Order::Descending, ..Scan::default() };
+    let last = store.scan(&DECISIONS, newest_first).try_next().await?;
+    Ok(last.map_or(0, |record| number(&record.key)))
+}
