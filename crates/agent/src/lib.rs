@@ -19,6 +19,7 @@ mod operators;
 mod plans;
 mod proxy;
 mod queue;
+mod subscriptions;
 pub mod takeover;
 
 use std::sync::Arc;
@@ -117,6 +118,7 @@ async fn manage(config: Config, api: Api) -> Result<(), Error> {
 }
 
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
+    tasks.spawn(subscriptions::run(ctx.clone()));
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(plans::run(ctx.clone()));

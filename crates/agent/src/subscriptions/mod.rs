@@ -1,0 +1,118 @@
+//! Subscriptions: each namespace's view goes up, and the decision that answers it is applied.
+
+mod observe;
+mod orders;
+mod peer;
+mod status;
+
+use std::{sync::Arc, time::Duration};
+
+use olm_api::Subscription;
+use olmfleet_plan::Reason;
+use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1};
+use orders::Orders;
+use prost::Message;
+
+use crate::{
+    cluster::{ApiError, Key, Mirror, Mirrored},
+    context::Context,
+    link::Standing,
+    queue::Queue,
+};
+
+const WORKERS: usize = 8;
+/// How long a Subscription may go without a status before it says that it waits.
+const PATIENCE: Duration = Duration::from_millis(800);
+/// Half a message, which leaves room for removals and for the decision.
+const LARGEST_VIEW: usize = MAX_MESSAGE_BYTES / 2;
+
+pub async fn run(ctx: Arc<Context>) {
+    let queue = Queue::new("subscriptions");
+    follow(&ctx, &queue);
+    let orders = Orders::default();
+    let work = queue.run(WORKERS, |namespace| reconcile(&ctx, &queue, &orders, namespace));
+    let stream = async {
+        let peer = peer::Agent::introduce(&ctx).await;
+        for (key, _) in ctx.namespaces.entries() {
+            report(&ctx, &key.name, &subscriptions(&ctx, &key.name));
+        }
+        ctx.link.run(&peer).await;
+    };
+    tokio::join!(work, stream);
+}
+
+fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
+    fn namespaces_of<T: Mirrored>(mirror: &Mirror<T>, queue: Queue<String>) {
+        mirror.subscribe(move |key, _, _| queue.add(key.namespace.clone()));
+    }
+    namespaces_of(&ctx.subscriptions, queue.clone());
+    namespaces_of(&ctx.csvs, queue.clone());
+    namespaces_of(&ctx.plans, queue.clone());
+    namespaces_of(&ctx.groups, queue.clone());
+    let (changed, answered, loaded) = (queue.clone(), queue.clone(), queue.clone());
+    ctx.namespaces.subscribe(move |key, _, _| changed.add(key.name.clone()));
+    ctx.link.on_answer(move |namespace| answered.add(namespace.to_owned()));
+    ctx.catalogs.subscribe(move |key: &Key| loaded.add(key.namespace.clone()));
+    // The OLMConfig decides what copies hold, and so their hashes.
+    let (csvs, queue) = (ctx.csvs.clone(), queue.clone());
+    ctx.olm_configs.subscribe(move |_, _, _| {
+        csvs.entries().into_iter().for_each(|(key, _)| queue.add(key.namespace));
+    });
+}
+
+/// A Subscription that is being deleted asks for nothing any more.
+fn subscriptions(ctx: &Context, namespace: &str) -> Vec<Arc<Subscription>> {
+    let mut all = ctx.subscriptions.within(namespace);
+    all.retain(|subscription| subscription.metadata.deletion_timestamp.is_none());
+    all
+}
+
+/// Sends the view, unless it is so large that it would break the stream for all namespaces.
+fn report(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>]) -> Option<Standing> {
+    let view = observe::view(ctx, namespace, subscriptions);
+    (v1::NamespaceView::from(&view).encoded_len() <= LARGEST_VIEW)
+        .then(|| ctx.link.report(namespace, view))
+}
+
+async fn reconcile(
+    ctx: &Context,
+    queue: &Queue<String>,
+    orders: &Orders,
+    namespace: String,
+) -> Result<(), ApiError> {
+    let subscriptions = subscriptions(ctx, &namespace);
+    let (reason, message) = match report(ctx, &namespace, &subscriptions) {
+        Some(Standing::Answered(answer)) => {
+            let outcome = orders.apply(ctx, &namespace, &subscriptions, &answer.decision).await;
+            // A conflict only means that the cluster has moved on, and a new decision will come.
+            if !matches!(outcome, Err(ApiError::Conflict(_))) {
+                let error = outcome.as_ref().err().map(ApiError::to_string);
+                ctx.link.acknowledge(&namespace, answer.id, error.unwrap_or_default());
+            }
+            return outcome;
+        }
+        _ if subscriptions.is_empty() => return Ok(()),
+        Some(Standing::Asked(since)) if since.elapsed() < PATIENCE => {
+            queue.add_after(namespace, PATIENCE.saturating_sub(since.elapsed()));
+            return Ok(());
+        }
+        Some(Standing::Asked(_)) => {
+            let cause = ctx.link.failure().unwrap_or_else(|| "it has not answered yet".to_owned());
+            let remedy = "Running operators are kept up meanwhile.";
+            (Reason::WaitingForResolver, format!("waiting for the resolver: {cause}. {remedy}"))
+        }
+        None => (
+            Reason::NamespaceTooLarge,
+            format!(
+                "the operator objects of this namespace are past the limit of {} MiB: move some to \
+                 another namespace",
+                LARGEST_VIEW >> 20
+            ),
+        ),
+    };
+    let view = observe::view(ctx, &namespace, &subscriptions);
+    for subscription in &subscriptions {
+        status::write_undecided(ctx, subscription, &view, reason, &message).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! From the mirrors to a namespace's view.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use olm_api::{
+    ApiDescription, Approval, ClusterServiceVersion, ConditionStatus, CsvPhase, InstallPlan,
+    OperatorGroup, StringMap, Subscription, UpgradeStrategy,
+};
+use olmfleet_catalog::{BundleName, Gvk};
+use olmfleet_lifecycle::labels::{self, annotation};
+use olmfleet_plan::{
+    CatalogRef, CsvView, GroupView, NamespaceView, PlanView, PlannedBundle, SubscriptionView,
+    Targets, annotations,
+};
+
+use crate::context::Context;
+
+const PROPERTIES: &str = "operatorframework.io/properties";
+const LONGEST_MESSAGE: usize = 2048;
+
+/// The view of a namespace whose Subscriptions were just read.
+pub fn view(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>]) -> NamespaceView {
+    let name = |metadata: &ObjectMeta| labels::name(metadata).to_owned();
+    // Plans are read before CSVs: a plan seen as Complete then never lacks the CSV that it wrote.
+    let (plans, csvs) = (ctx.plans.within(namespace), ctx.csvs.within(namespace));
+    let csvs = csvs.iter().map(|csv| (labels::name(&csv.metadata).into(), csv_view(ctx, csv)));
+    // Taken for absent, a CSV that cannot be read would be installed again and again.
+    let unreadable = ctx.csvs.malformed(namespace).into_iter().map(|(name, fault)| {
+        let message = format!("it cannot be read: {fault}");
+        (name.as_str().into(), CsvView { phase: Some(CsvPhase::Failed), message, ..<_>::default() })
+    });
+    let groups = ctx.groups.within(namespace);
+    let plans = plans.iter().filter(|plan| plan.metadata.deletion_timestamp.is_none());
+    let deletion =
+        ctx.namespaces.named(namespace).map(|ns| ns.metadata.deletion_timestamp.is_some());
+    NamespaceView {
+        terminating: deletion.unwrap_or(false),
+        subscriptions: (subscriptions.iter())
+            .map(|subscription| (name(&subscription.metadata), subscription_view(subscription)))
+            .collect(),
+        csvs: csvs.chain(unreadable).collect(),
+        groups: groups.iter().map(|group| (name(&group.metadata), group_view(group))).collect(),
+        catalog_sources: ctx.catalogs.views(namespace),
+        plans: plans.map(|plan| (name(&plan.metadata), plan_view(plan))).collect(),
+    }
+}
+
+fn subscription_view(subscription: &Subscription) -> SubscriptionView {
+    let Subscription { metadata, spec, status } = subscription;
+    let catalog_namespace = given(&spec.source_namespace);
+    SubscriptionView {
+        uid: metadata.uid.clone().unwrap_or_default(),
+        package: spec.name.as_str().into(),
+        catalog: CatalogRef {
+            namespace: catalog_namespace.unwrap_or_else(|| labels::namespace(metadata).to_owned()),
+            name: spec.source.clone(),
+        },
+        channel: given(&spec.channel),
+        starting_csv: given(&spec.starting_csv),
+        manual: spec.install_plan_approval == Approval::Manual,
+        annotations: annotations_under(metadata, &["olmfleet.io/"]),
+        installed_csv: given(&status.installed_csv),
+        current_csv: given(&status.current_csv),
+        plan: status.install_plan_ref.as_ref().and_then(|plan| plan.name.clone()),
+        plan_generation: status.install_plan_generation,
+    }
+}
+
+fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
+    let ClusterServiceVersion { metadata, spec, status } = csv;
+    let apis = |crds: &[ApiDescription], services: &[ApiDescription]| {
+        let crds = crds.iter().map(|crd| {
+            let group = crd.name.split_once('.').map_or("", |(_, group)| group);
+            Gvk::new(group, &crd.version, &crd.kind)
+        });
+        crds.chain(services.iter().map(|api| Gvk::new(&api.group, &api.version, &api.kind)))
+            .collect()
+    };
+    CsvView {
+        uid: metadata.uid.clone().unwrap_or_default(),
+        version: spec.version.clone(),
+        replaces: given(&spec.replaces),
+        phase: status.phase.clone(),
+        reason: status.reason.clone(),
+        message: shortened(&status.message),
+        properties: annotation(metadata, PROPERTIES).unwrap_or_default().to_owned(),
+        provided: apis(&spec.crds.owned, &spec.api_services.owned),
+        required: apis(&spec.crds.required, &spec.api_services.required),
+        incomplete: annotation(metadata, annotations::APPLYING).is_some(),
+        deleting: metadata.deletion_timestamp.is_some(),
+        targets: annotation(metadata, labels::TARGET_NAMESPACES)
+            .map(|list| targets(list.split(','))),
+        copy_hash: crate::copies::copy_hash(ctx, csv),
+    }
+}
+
+fn group_view(group: &OperatorGroup) -> GroupView {
+    let namespaces = &group.status.namespaces;
+    GroupView {
+        targets: (!namespaces.is_empty()).then(|| targets(namespaces.iter().map(String::as_str))),
+        fail_forward: group.spec.upgrade_strategy == UpgradeStrategy::FailForward,
+        annotations: annotations_under(
+            &group.metadata,
+            &["olmfleet.io/", "olm.operatorframework.io/"],
+        ),
+    }
+}
+
+fn plan_view(plan: &InstallPlan) -> PlanView {
+    let InstallPlan { metadata, spec, status } = plan;
+    let planned = annotation(metadata, annotations::BUNDLES).map(serde_json::from_str);
+    let planned: Vec<PlannedBundle> = planned.and_then(Result::ok).unwrap_or_default();
+    let source = |name: &str| planned.iter().find(|bundle| bundle.name.as_str() == name);
+    let refusal = status.conditions.iter().rfind(|it| it.status == ConditionStatus::False);
+    let lookups = status.bundle_lookups.iter().flat_map(|lookup| &lookup.conditions);
+    let trouble = refusal.or_else(|| lookups.clone().find(|it| it.status == ConditionStatus::True));
+    let culprits = annotation(metadata, annotations::BLOCKED_BY).unwrap_or_default().split(',');
+    PlanView {
+        uid: metadata.uid.clone().unwrap_or_default(),
+        generation: spec.generation,
+        bundles: (spec.cluster_service_version_names.iter())
+            .map(|name| {
+                (name.as_str().into(), source(name).map(PlannedBundle::source).unwrap_or_default())
+            })
+            .collect(),
+        approved: spec.approved,
+        phase: status.phase.clone(),
+        reason: refusal.map(|refusal| refusal.reason.clone()).unwrap_or_default(),
+        message: shortened(trouble.map_or(&status.message, |trouble| &trouble.message)),
+        blocked_by: culprits.filter_map(given::<BundleName>).collect(),
+    }
+}
+
+/// An empty name stands for all namespaces.
+fn targets<'a>(names: impl Iterator<Item = &'a str>) -> Targets {
+    names.map(given).collect::<Option<_>>().map_or(Targets::All, Targets::List)
+}
+
+fn given<T: for<'a> From<&'a str>>(text: &str) -> Option<T> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn shortened(message: &str) -> String {
+    message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
+}
+
+fn annotations_under(metadata: &ObjectMeta, prefixes: &[&str]) -> StringMap {
+    let all = metadata.annotations.iter().flatten();
+    all.filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}

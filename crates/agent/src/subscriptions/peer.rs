@@ -1,0 +1,48 @@
+//! The agent, as the link sees it.
+
+use bytes::Bytes;
+use olmfleet_catalog::Digest;
+use olmfleet_protocol::v1::Hello;
+use tonic::transport::Channel;
+
+use crate::{
+    context::Context,
+    link::{self, DialError, Peer},
+};
+
+pub struct Agent<'a> {
+    ctx: &'a Context,
+    hello: Hello,
+}
+
+impl<'a> Agent<'a> {
+    pub async fn introduce(ctx: &'a Context) -> Self {
+        // The version is only shown to people, and is not worth waiting for.
+        let version = ctx.api.client().apiserver_version();
+        let version = tokio::time::timeout(std::time::Duration::from_secs(5), version).await;
+        let system = ctx.namespaces.named("kube-system");
+        let hello = Hello {
+            cluster: ctx.config.resolver.cluster.clone(),
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            kubernetes_version: version.ok().and_then(Result::ok).unwrap_or_default().git_version,
+            global_namespace: ctx.config.global_catalog_namespace.clone(),
+            cluster_uid: system.and_then(|ns| ns.metadata.uid.clone()).unwrap_or_default(),
+            instance: format!("{:016x}", fastrand::u64(..)),
+        };
+        Self { ctx, hello }
+    }
+}
+
+impl Peer for Agent<'_> {
+    async fn dial(&self) -> Result<Channel, DialError> {
+        link::channel(&self.ctx.config.resolver).await
+    }
+
+    fn hello(&self) -> Hello {
+        self.hello.clone()
+    }
+
+    async fn blob(&self, digest: Digest) -> Option<Bytes> {
+        self.ctx.catalogs.blob(digest).await
+    }
+}
