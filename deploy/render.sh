@@ -7,7 +7,7 @@ out=${1:-$deploy}
 
 for base in agent resolver monitoring; do
     mkdir -p "$out/$base"
-    manifests=$(helm template olmfleet "$deploy/chart" --namespace olmfleet \
+    manifests=$("${HELM:-helm}" template olmfleet "$deploy/chart" --namespace olmfleet \
         --set "agent.enabled=true,$base.enabled=true" --show-only "templates/$base.yaml")
     {
         echo '# Written by deploy/render.sh from the Helm chart.'

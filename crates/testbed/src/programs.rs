@@ -31,6 +31,14 @@ pub const KUBECTL: Program = Program::new("kubectl", "kubernetes-client", KUBERN
 pub const ETCD: Program = Program::new("etcd", "etcd", "3.4.16");
 /// A gRPC client.
 pub const GRPCURL: Program = Program::new("grpcurl", "grpcurl", "1.9.3");
+/// A client for image registries.
+pub const CRANE: Program = Program::new("crane", "crane", "0.21.6");
+/// Renders and installs the chart.
+pub const HELM: Program = Program::new("helm", "kubernetes-helm", "4.2.0");
+/// Builds the bases.
+pub const KUSTOMIZE: Program = Program::new("kustomize", "kustomize", "5.8.1");
+/// Runs a program as a container would.
+pub const BUBBLEWRAP: Program = Program::new("bwrap", "bubblewrap", "0.11.1");
 
 impl Program {
     /// The executable `name` from that version of a conda-forge package.
@@ -97,7 +105,8 @@ fn bundled_installer(cache: &Path) -> Command {
     command
 }
 
-fn search(variable: &str, name: &str) -> Option<PathBuf> {
+/// Looks for a program in the directories that an environment variable lists.
+pub fn search(variable: &str, name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os(variable)?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 

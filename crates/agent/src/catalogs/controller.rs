@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::template::{self, Filled};
 use super::{Entry, Origin, Progress, loader::Loader, status, uid};
 use crate::cluster::{ApiError, Key, Optional, Path};
 use crate::context::Context;
@@ -18,6 +19,9 @@ use crate::queue::Queue;
 const WORKERS: usize = 4;
 /// Most loads end sooner than this, which saves writing that they have begun.
 const QUIET_START: Duration = Duration::from_millis(500);
+/// An upgrade of Kubernetes is no event that can be watched.
+const VERSION_CHECK_EVERY: Duration = Duration::from_secs(300);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub async fn run(ctx: Arc<Context>) {
@@ -66,6 +70,17 @@ async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(
         ctx.catalogs.entries.lock().remove(&key);
         return Ok(());
     };
+    let template = filled_template(ctx, &source).await?;
+    if template.is_some() {
+        queue.add_after(key.clone(), VERSION_CHECK_EVERY);
+    }
+    if let Some(image) =
+        template.as_ref().and_then(Filled::image).filter(|i| *i != source.spec.image)
+    {
+        let seen = json!({"resourceVersion": source.metadata.resource_version});
+        let patch = json!({"metadata": seen, "spec": {"image": image}});
+        return ctx.api.patch(&Path::of::<CatalogSource>(&key), &patch).await.optional().map(drop);
+    }
     let origin = Origin::of(&source.spec, ctx.link.allowed_registries().borrow().as_deref());
     let (since, mut progress) = ensure_loader(ctx, &key, uid(&source), &origin).await;
     if let Origin::Resolver(_) = origin {
@@ -75,13 +90,24 @@ async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(
         queue.add_after(key, wait);
         return Ok(());
     }
-    let desired = status::desired(&source, &origin, &progress, Timestamp::now());
+    let desired = status::desired(&source, &origin, &progress, template.as_ref(), Timestamp::now());
     if desired != source.status {
         let patch = replacement(&source.status, &desired);
         let path = Path::of::<CatalogSource>(&key);
         ctx.api.patch_status(&path, &source.metadata, patch).await.optional()?;
     }
     Ok(())
+}
+
+async fn filled_template(
+    ctx: &Context,
+    source: &CatalogSource,
+) -> Result<Option<Filled>, ApiError> {
+    let Some(template) = template::of(source) else { return Ok(None) };
+    match tokio::time::timeout(VERSION_TIMEOUT, ctx.api.client().apiserver_version()).await {
+        Ok(Ok(version)) => Ok(Some(Filled::new(template, &version.git_version))),
+        _ => Err(ApiError::Passing("cannot read the API server's version".into())),
+    }
 }
 
 /// Returns since when `origin` has been followed, and how that has gone.

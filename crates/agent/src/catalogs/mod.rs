@@ -9,6 +9,7 @@ mod loader;
 mod origin;
 mod spool;
 mod status;
+mod template;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

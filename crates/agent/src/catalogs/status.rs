@@ -8,6 +8,7 @@ use olmfleet_plan::CatalogState;
 use serde_json::json;
 
 use super::origin::{Origin, interval_fault};
+use super::template::{self, Filled};
 
 const CONTENT_VALID: &str = "ContentValid";
 
@@ -25,6 +26,7 @@ pub fn desired(
     source: &CatalogSource,
     origin: &Origin,
     progress: &Progress,
+    template: Option<&Filled>,
     now: Timestamp,
 ) -> CatalogSourceStatus {
     let (current, loaded_at) = (&source.status, progress.state.loaded_at.map(whole_seconds));
@@ -48,6 +50,8 @@ pub fn desired(
         loaded_at.iter().flat_map(|at| [("protocol", json!("grpc")), ("createdAt", json!(at))]);
     let polled = !source.spec.image.is_empty() && source.spec.update_strategy.is_some();
     let read_at = |read| ConfigMapReference { last_update_time: loaded_at.clone(), ..read };
+    let wanted = template.into_iter().flat_map(Filled::conditions);
+    let wanted = wanted.chain(left_out(&progress.state.warning)).collect();
     CatalogSourceStatus {
         reason: reason.to_owned(),
         message,
@@ -55,7 +59,7 @@ pub fn desired(
         config_map_reference: progress.config_map.clone().map(read_at),
         latest_image_registry_poll: loaded_at.clone().filter(|_| polled),
         registry_service: service.map(|(key, value)| (key.to_owned(), value)).collect(),
-        conditions: conditions(&current.conditions, &progress.state.warning, now),
+        conditions: conditions(&current.conditions, wanted, now),
     }
 }
 
@@ -93,21 +97,25 @@ fn address(source: &CatalogSource, origin: &Origin) -> String {
     }
 }
 
-/// Conditions of other writers stay as they are.
-fn conditions(current: &[Condition], warning: &str, now: Timestamp) -> Vec<Condition> {
-    let mut conditions = current.to_vec();
-    conditions.retain(|condition| condition.type_ != CONTENT_VALID || condition.message == warning);
-    if !warning.is_empty() && !conditions.iter().any(|c| c.type_ == CONTENT_VALID) {
-        conditions.push(Condition {
-            type_: CONTENT_VALID.into(),
-            status: false.into(),
-            reason: "PackagesLeftOut".into(),
-            message: warning.into(),
-            last_transition_time: Some(whole_seconds(now)),
-            ..Condition::default()
-        });
+fn left_out(warning: &str) -> Option<Condition> {
+    (!warning.is_empty()).then(|| Condition {
+        type_: CONTENT_VALID.into(),
+        status: false.into(),
+        reason: "PartsLeftOut".into(),
+        message: warning.into(),
+        ..Condition::default()
+    })
+}
+
+/// Replaces our conditions with those `wanted`. Other writers' stay as they are.
+fn conditions(current: &[Condition], mut wanted: Vec<Condition>, now: Timestamp) -> Vec<Condition> {
+    let is_ours = |type_: &str| type_ == CONTENT_VALID || template::CONDITIONS.contains(&type_);
+    for new in &mut wanted {
+        let old = current.iter().find(|old| (&old.type_, &old.status) == (&new.type_, &new.status));
+        let since = old.and_then(|old| old.last_transition_time.clone());
+        new.last_transition_time = since.or(Some(whole_seconds(now)));
     }
-    conditions
+    current.iter().filter(|old| !is_ours(&old.type_)).cloned().chain(wanted).collect()
 }
 
 /// As the API stores it, so that what is read back compares equal.
@@ -137,13 +145,13 @@ mod tests {
         };
         let mut progress = Progress { state, settled: true, config_map: None };
         let mut source = CatalogSource::default();
-        let written = json!(desired(&source, &origin, &progress, at(20)));
+        let written = json!(desired(&source, &origin, &progress, None, at(20)));
         source.status = serde_json::from_value(written).unwrap();
         assert_eq!(source.status.registry_service["createdAt"], "1970-01-01T00:00:10Z");
-        assert_eq!(desired(&source, &origin, &progress, at(30)), source.status);
+        assert_eq!(desired(&source, &origin, &progress, None, at(30)), source.status);
 
         progress.state.failure = Some(CatalogFailure { since: at(40), message: "gone".into() });
-        let failing = desired(&source, &origin, &progress, at(40));
+        let failing = desired(&source, &origin, &progress, None, at(40));
         assert_eq!(failing.reason, "ConfigMapError");
         assert_eq!(failing.message, "gone; the last good content is still served");
         assert_eq!(failing.connection_state.unwrap().last_connect, Some(whole_seconds(at(40))));
