@@ -11,6 +11,7 @@ mod cluster;
 mod config;
 mod context;
 mod copies;
+mod csv;
 mod groups;
 mod leader;
 pub mod link;
@@ -119,6 +120,7 @@ async fn manage(config: Config, api: Api) -> Result<(), Error> {
 
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(subscriptions::run(ctx.clone()));
+    tasks.spawn(csv::run(ctx.clone()));
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(plans::run(ctx.clone()));

@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod crd_safety;
+pub mod csv;
 pub mod group;
 pub mod hash;
 pub mod json;

@@ -29,6 +29,8 @@ pub struct CrdSpec {
     pub scope: String,
     pub versions: Vec<CrdVersion>,
     pub conversion: Value,
+    #[serde(rename = "preserveUnknownFields")]
+    pub preserve_unknown_fields: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

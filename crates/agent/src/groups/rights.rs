@@ -11,6 +11,7 @@ use k8s_openapi::{
 };
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
+    csv::is_granted,
     group::{Grant, LIFTED, Problem, Reach, Targets},
     labels::{self, COPIED_FROM, Owner},
 };
@@ -220,7 +221,4 @@ impl Member<'_> {
         };
         extension && !(granted && reached)
     }
-}
-fn is_granted(rule: &olm_api::PolicyRule, held: &[&olm_api::PolicyRule]) -> bool {
-    held.contains(&rule)
 }

@@ -75,6 +75,7 @@ pub async fn rehearse(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
     let api = Api::connect(config.kubeconfig.as_deref()).await?.rehearsing(recorder.clone());
     let ctx = Context::start(config, api, &mut tasks).await?;
     // The other controllers act on the resolver's decisions, which cannot be known here.
+    tasks.spawn(crate::csv::run(ctx.clone()));
     tasks.spawn(crate::operators::run(ctx.clone()));
     loop {
         let before = ctx.api.requests();

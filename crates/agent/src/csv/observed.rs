@@ -1,0 +1,178 @@
+//! The cluster as the decisions see it, answered from mirrors.
+
+use std::sync::Arc;
+
+use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use olm_api::{ClusterServiceVersion, CsvPhase, GroupVersionKind};
+use olmfleet_lifecycle::{
+    csv::{Cluster, Crd, Grants, Kind},
+    json::{self, text},
+    labels::{self, Owner},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use super::{Controller, apply, discovery::Served};
+use crate::cluster::{Api, CrdSummary, Filter, Key, Mirror, Mirrored, Source};
+use crate::groups::held_rules;
+
+const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+
+/// An object kept as text, which is compact and drops no field.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+pub struct Packed {
+    /// The CSV that its owner labels name.
+    pub owner: Option<Key>,
+    json: Box<str>,
+}
+
+impl From<Value> for Packed {
+    fn from(mut object: Value) -> Self {
+        if let Some(metadata) = object.get_mut("metadata") {
+            json::take(metadata, "managedFields");
+        }
+        // The items of a list lack these, and must equal what a watch shows.
+        json::take(&mut object, "apiVersion");
+        json::take(&mut object, "kind");
+        let label = |key| text(&object["metadata"]["labels"][key]);
+        let owner = (label(labels::OWNER_KIND) == "ClusterServiceVersion")
+            .then(|| Key::new(label(labels::OWNER_NAMESPACE), label(labels::OWNER)));
+        Self { owner, json: object.to_string().into() }
+    }
+}
+
+impl Packed {
+    pub fn unpack(&self) -> Value {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+}
+
+impl Mirrored for Packed {}
+
+/// Mirrors of the kinds that only this controller reads whole.
+pub struct Mirrors(Vec<(Kind, Mirror<Packed>)>);
+
+impl Mirrors {
+    pub async fn start(api: &Api, watches: &mut JoinSet<()>) -> Self {
+        let kinds = [
+            Kind::ApiService,
+            Kind::Deployment,
+            Kind::MutatingWebhookConfiguration,
+            Kind::OperatorCondition,
+            Kind::Secret,
+            Kind::Service,
+            Kind::ValidatingWebhookConfiguration,
+        ];
+        let mirrors = kinds.map(|kind| {
+            let by_label = apply::is_watched_by_label(kind);
+            let filter = if by_label { Filter::WithLabel(labels::MANAGED) } else { Filter::All };
+            (kind, Mirror::start(api, Source::new(apply::collection(kind)).filter(filter), watches))
+        });
+        for (_, mirror) in &mirrors {
+            mirror.synced().await;
+        }
+        Self(mirrors.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Kind, Mirror<Packed>)> {
+        self.0.iter()
+    }
+
+    fn of(&self, kind: Kind) -> Option<&Mirror<Packed>> {
+        self.iter().find(|(mirrored, _)| *mirrored == kind).map(|(_, mirror)| mirror)
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<Value> {
+        Some(self.of(kind)?.get(key)?.unpack())
+    }
+
+    /// The objects of a kind whose owner passes `test`.
+    pub fn owned(&self, kind: Kind, test: impl Fn(&Key) -> bool) -> Vec<(Key, Arc<Packed>)> {
+        let owned =
+            |mirror: &Mirror<Packed>| mirror.select(|_, o| o.owner.as_ref().is_some_and(&test));
+        self.of(kind).map(owned).unwrap_or_default()
+    }
+}
+
+/// The mirrors, and what discovery says of the APIs that one CSV names.
+pub struct Observed<'a> {
+    pub controller: &'a Controller,
+    pub served: Served,
+}
+
+impl Cluster for Observed<'_> {
+    fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value> {
+        let (ctx, key) = (&self.controller.ctx, &Key::new(namespace, name));
+        match kind {
+            Kind::Role => Some(json!(ctx.roles.get(key)?)),
+            Kind::RoleBinding => Some(json!(ctx.role_bindings.get(key)?)),
+            Kind::ClusterRoleBinding => Some(json!(ctx.cluster_role_bindings.get(key)?)),
+            Kind::ServiceAccount => {
+                Some(json!({"metadata": ctx.service_accounts.get(key)?.metadata}))
+            }
+            _ => self.controller.mirrors.get(kind, key),
+        }
+    }
+
+    fn owned(&self, kind: Kind, csv: &ClusterServiceVersion) -> Vec<Value> {
+        let (ctx, key) = (&self.controller.ctx, Key::of(&csv.metadata));
+        match kind {
+            Kind::RoleBinding => owned_by(&ctx.role_bindings, csv),
+            Kind::ClusterRole => owned_by(&ctx.cluster_roles, csv),
+            Kind::ClusterRoleBinding => owned_by(&ctx.cluster_role_bindings, csv),
+            _ => (self.controller.mirrors.owned(kind, |owner| *owner == key).into_iter())
+                .filter(|(at, _)| at.namespace.is_empty() || at.namespace == key.namespace)
+                .map(|(_, object)| object.unpack())
+                .collect(),
+        }
+    }
+
+    fn crd(&self, name: &str) -> Option<Crd> {
+        self.controller.ctx.crds.named(name).as_deref().map(describe)
+    }
+
+    fn is_active(&self, namespace: &str, csv: &str) -> bool {
+        self.controller.ctx.csvs.get(&Key::new(namespace, csv)).is_some_and(|csv| {
+            !matches!(csv.status.phase, Some(CsvPhase::Replacing | CsvPhase::Deleting))
+        })
+    }
+
+    fn grants(&self, namespace: &str, account: &str) -> Grants {
+        let (ctx, account) = (&self.controller.ctx, Key::new(namespace, account));
+        let held = |scope| held_rules(ctx, &account, scope, &|_| true);
+        Grants { namespaced: held(namespace), cluster: held("") }
+    }
+
+    fn serves(&self, api: &GroupVersionKind) -> bool {
+        self.served.apis.contains(api)
+    }
+
+    fn version(&self) -> &str {
+        &self.served.version
+    }
+}
+
+fn owned_by<T>(mirror: &Mirror<T>, csv: &ClusterServiceVersion) -> Vec<Value>
+where
+    T: Mirrored + Serialize + Metadata<Ty = ObjectMeta>,
+{
+    let owner = Owner::new::<ClusterServiceVersion>(&csv.metadata);
+    let owned = mirror.select(|_, object| owner.owns(object.metadata()));
+    owned.iter().map(|(_, object)| json!(object)).collect()
+}
+
+pub fn describe(crd: &CrdSummary) -> Crd {
+    let annotations = crd.metadata.annotations.iter().flatten();
+    let alongside = annotations.filter(|(key, _)| key.starts_with(ALONGSIDE));
+    let served = crd.spec.versions.iter().filter(|version| version.served);
+    Crd {
+        uid: crd.metadata.uid.clone().unwrap_or_default(),
+        served: served.map(|version| version.name.clone()).collect(),
+        established: crd.is("Established") && crd.is("NamesAccepted"),
+        installed_alongside: alongside.map(|(_, csv)| csv.clone()).collect(),
+        preserves_unknown_fields: crd.spec.preserve_unknown_fields,
+        conversion: crd.spec.conversion.clone(),
+    }
+}

@@ -1,0 +1,63 @@
+//! Cleaning up after CSVs.
+
+use olm_api::ClusterServiceVersion;
+use olmfleet_lifecycle::{
+    csv::{Chain, Cluster, FINALIZER, Kind, removal},
+    json::text,
+    labels,
+};
+use serde_json::json;
+
+use super::{Controller, apply, observed::Observed};
+use crate::cluster::{ApiError, Key, Meta, Optional, Path};
+
+/// Removes what a deleted CSV leaves outside its namespace, then lets it go.
+pub async fn finalize(
+    controller: &Controller,
+    csv: &ClusterServiceVersion,
+) -> Result<(), ApiError> {
+    let ctx = &controller.ctx;
+    let mut finalizers = csv.metadata.finalizers.clone().unwrap_or_default();
+    if !finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
+        return Ok(());
+    }
+    let cluster = Observed { controller, served: Default::default() };
+    let neighbours = ctx.csvs.within(labels::namespace(&csv.metadata));
+    let chain = Chain::of(csv, neighbours.iter().map(AsRef::as_ref));
+    apply::all(&ctx.api, &removal(csv, &chain, &cluster)).await?;
+    // Another finalizer holds them; their deletion will bring us back.
+    let rights = [Kind::ClusterRole, Kind::ClusterRoleBinding];
+    if rights.iter().any(|&kind| !cluster.owned(kind, csv).is_empty()) {
+        return Ok(());
+    }
+    finalizers.retain(|finalizer| finalizer != FINALIZER);
+    let metadata =
+        json!({"finalizers": finalizers, "resourceVersion": csv.metadata.resource_version});
+    let path = Path::of::<ClusterServiceVersion>(&Key::of(&csv.metadata));
+    ctx.api.patch(&path, &json!({"metadata": metadata})).await.optional().map(drop)
+}
+
+/// Deletes the APIServices and webhooks of CSVs that went without their finalizer. Left behind,
+/// they would fail requests across the cluster.
+pub async fn sweep(controller: &Controller, namespace: &str) -> Result<(), ApiError> {
+    let ctx = &controller.ctx;
+    let is_gone = |owner: &Key| owner.namespace == namespace && ctx.csvs.get(owner).is_none();
+    let kinds = [
+        Kind::ApiService,
+        Kind::MutatingWebhookConfiguration,
+        Kind::ValidatingWebhookConfiguration,
+    ];
+    for kind in kinds {
+        for (key, orphan) in controller.mirrors.owned(kind, is_gone) {
+            let Some(owner) = &orphan.owner else { continue };
+            // The mirror may lag, and leaves out a CSV that it cannot read.
+            let path = Path::of::<ClusterServiceVersion>(owner);
+            if ctx.api.metadata_only().get::<Meta>(&path).await?.is_none() {
+                let (path, object) = (apply::collection(kind).named(&key.name), orphan.unpack());
+                tracing::info!(object = %path, csv = %owner, "deleting what a CSV left behind");
+                ctx.api.delete(&path, Some(text(&object["metadata"]["uid"]))).await?;
+            }
+        }
+    }
+    Ok(())
+}

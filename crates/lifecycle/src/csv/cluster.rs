@@ -1,0 +1,131 @@
+//! What the decisions need to know about a cluster.
+
+use olm_api::{GroupVersionKind, PolicyRule};
+use serde_json::Value;
+
+use super::Csv;
+pub(super) use crate::json::items;
+use crate::labels;
+
+/// A kind that is read or written on behalf of a CSV.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "each is the Kubernetes kind of its name")]
+pub enum Kind {
+    ApiService,
+    ClusterRole,
+    ClusterRoleBinding,
+    CustomResourceDefinition,
+    Deployment,
+    MutatingWebhookConfiguration,
+    OperatorCondition,
+    Role,
+    RoleBinding,
+    Secret,
+    Service,
+    ServiceAccount,
+    ValidatingWebhookConfiguration,
+}
+
+impl Kind {
+    /// Its `apiVersion`, `kind` and plural.
+    pub fn names(self) -> (&'static str, &'static str, &'static str) {
+        const RBAC: &str = "rbac.authorization.k8s.io/v1";
+        const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+        match self {
+            Self::ApiService => ("apiregistration.k8s.io/v1", "APIService", "apiservices"),
+            Self::ClusterRole => (RBAC, "ClusterRole", "clusterroles"),
+            Self::ClusterRoleBinding => (RBAC, "ClusterRoleBinding", "clusterrolebindings"),
+            Self::CustomResourceDefinition => {
+                ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+            }
+            Self::Deployment => ("apps/v1", "Deployment", "deployments"),
+            Self::MutatingWebhookConfiguration => {
+                (ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+            }
+            Self::OperatorCondition => {
+                ("operators.coreos.com/v2", "OperatorCondition", "operatorconditions")
+            }
+            Self::Role => (RBAC, "Role", "roles"),
+            Self::RoleBinding => (RBAC, "RoleBinding", "rolebindings"),
+            Self::Secret => ("v1", "Secret", "secrets"),
+            Self::Service => ("v1", "Service", "services"),
+            Self::ServiceAccount => ("v1", "ServiceAccount", "serviceaccounts"),
+            Self::ValidatingWebhookConfiguration => {
+                (ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.names().1)
+    }
+}
+
+/// A CRD without its schemas.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Crd {
+    /// Its UID.
+    pub uid: String,
+    /// The versions that it serves.
+    pub served: Vec<String>,
+    /// Whether it is established, with its names accepted.
+    pub established: bool,
+    /// The CSVs it was installed with, each as `namespace/name`.
+    pub installed_alongside: Vec<String>,
+    /// Its `spec.preserveUnknownFields`.
+    pub preserves_unknown_fields: bool,
+    /// Its `spec.conversion`.
+    pub conversion: Value,
+}
+
+/// The rules bound to a service account.
+#[derive(Clone, Debug, Default)]
+pub struct Grants {
+    /// By RoleBindings in its own namespace.
+    pub namespaced: Vec<PolicyRule>,
+    /// By ClusterRoleBindings.
+    pub cluster: Vec<PolicyRule>,
+}
+
+/// A cluster as last observed. A cluster-scoped object has the namespace `""`.
+pub trait Cluster {
+    /// One object.
+    fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value>;
+    /// The objects of a kind whose owner labels name `csv`.
+    fn owned(&self, kind: Kind, csv: &Csv) -> Vec<Value>;
+    /// One CRD.
+    fn crd(&self, name: &str) -> Option<Crd>;
+    /// Whether that CSV exists, is no copy, and is not on its way out.
+    fn is_active(&self, namespace: &str, csv: &str) -> bool;
+    /// What a service account may do.
+    fn grants(&self, namespace: &str, account: &str) -> Grants;
+    /// Whether discovery lists a kind.
+    fn serves(&self, api: &GroupVersionKind) -> bool;
+    /// The API server's `gitVersion`.
+    fn version(&self) -> &str;
+}
+
+/// The string at a JSON pointer, or `""`.
+pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub(super) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["labels"][key].as_str()
+}
+
+/// The entry of `status.conditions` with that type, or null.
+pub(super) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    let conditions = items(&object["status"]["conditions"]);
+    conditions.iter().find(|entry| entry["type"] == type_).unwrap_or(&Value::Null)
+}
+
+pub(super) fn name_of(csv: &Csv) -> &str {
+    labels::name(&csv.metadata)
+}
+
+pub(super) fn namespace_of(csv: &Csv) -> &str {
+    labels::namespace(&csv.metadata)
+}

@@ -1,0 +1,95 @@
+//! The OperatorCondition, through which an operator can hold its own upgrade back.
+
+use olm_api::{Condition, ConditionStatus, OperatorCondition};
+use serde_json::{Value, json};
+
+use super::{
+    Change, Cluster, Csv, Kind,
+    change::dependent,
+    cluster::{name_of, namespace_of},
+    rights::{account, binding},
+};
+
+const UPGRADEABLE: &str = "Upgradeable";
+
+fn live(csv: &Csv, cluster: &dyn Cluster) -> Option<Value> {
+    cluster.get(Kind::OperatorCondition, namespace_of(csv), name_of(csv))
+}
+
+/// The writes that a CSV's OperatorCondition needs, or once it exists, its Role and RoleBinding.
+pub fn condition_changes(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
+    let (namespace, name, strategy) = (namespace_of(csv), name_of(csv), &csv.spec.install.spec);
+    let mut accounts = Vec::new();
+    for permission in strategy.cluster_permissions.iter().chain(&strategy.permissions) {
+        let account = permission.service_account_name.as_str();
+        if !account.is_empty() && !accounts.contains(&account) {
+            accounts.push(account);
+        }
+    }
+    if accounts.is_empty() {
+        accounts.push("default");
+    }
+    let deployments: Vec<_> = strategy.deployments.iter().map(|d| &d.name).collect();
+    let mut metadata = dependent(csv, name);
+    metadata["ownerReferences"][0]["controller"] = true.into();
+    let spec = json!({"deployments": deployments, "serviceAccounts": accounts});
+    let wanted = json!({"metadata": metadata, "spec": spec});
+    let Some(live) = live(csv, cluster) else {
+        return vec![Change::create(Kind::OperatorCondition, wanted)];
+    };
+
+    metadata["labels"] = json!({crate::labels::MANAGED: "true"});
+    let owner = &mut metadata["ownerReferences"][0];
+    owner["apiVersion"] = Kind::OperatorCondition.names().0.into();
+    owner["kind"] = Kind::OperatorCondition.names().1.into();
+    owner["uid"] = live["metadata"]["uid"].clone();
+    let rule = json!({
+        "verbs": ["get", "update", "patch"],
+        "apiGroups": [olm_api::GROUP],
+        "resources": ["operatorconditions"],
+        "resourceNames": [name],
+    });
+    let role = json!({"metadata": metadata, "rules": [rule]});
+    // A subject without a namespace is in the binding's own.
+    let subjects = accounts.iter().map(|name| account("", name)).collect();
+    let rbac =
+        [(Kind::Role, role), (Kind::RoleBinding, binding(metadata, ("Role", name), subjects))];
+    let rbac = rbac.map(|(kind, wanted)| {
+        Change::ensure_exactly(kind, cluster.get(kind, namespace, name), wanted)
+    });
+    let own = Change::ensure(Kind::OperatorCondition, Some(live), wanted, |next, _| {
+        super::drift::restore("spec", &mut next["spec"], &spec);
+    });
+    [own].into_iter().chain(rbac).flatten().collect()
+}
+
+/// What the status of an OperatorCondition should list, if it does not.
+pub fn condition_status(object: &OperatorCondition) -> Option<Vec<Condition>> {
+    let observed_generation = object.metadata.generation.unwrap_or_default();
+    let reported = object.spec.conditions.iter().cloned();
+    let observed: Vec<_> =
+        reported.map(|entry| Condition { observed_generation, ..entry }).collect();
+    (observed != object.status.conditions).then_some(observed)
+}
+
+/// Why `csv` may not be upgraded now, if it may not.
+pub(super) fn objection(csv: &Csv, cluster: &dyn Cluster) -> Option<String> {
+    let object: OperatorCondition = serde_json::from_value(live(csv, cluster)?).ok()?;
+    let find = |list: &[Condition]| list.iter().find(|entry| entry.type_ == UPGRADEABLE).cloned();
+    let refusal = |entry: Condition| format!("the operator is not upgradeable: {}", entry.message);
+    if let Some(entry) = find(&object.spec.overrides) {
+        return (entry.status != ConditionStatus::True).then(|| refusal(entry));
+    }
+    // The spec is what the operator last said. The status only repeats it, a moment later.
+    if let Some(entry) = find(&object.spec.conditions) {
+        return (entry.status == ConditionStatus::False).then(|| refusal(entry));
+    }
+    let entry = find(&object.status.conditions)?;
+    if Some(entry.observed_generation) != object.metadata.generation {
+        let status = entry.status.as_str();
+        return Some(format!(
+            "the operatorcondition status {UPGRADEABLE:?}={status:?} is outdated"
+        ));
+    }
+    (entry.status == ConditionStatus::False).then(|| refusal(entry))
+}

@@ -1,0 +1,113 @@
+//! A Subscription's `spec.config`, applied to a pod.
+
+use kube::core::{Selector, SelectorExt};
+use olm_api::{LabelSelector, Object, Subscription, SubscriptionConfig};
+use serde_json::Value;
+
+use super::{Csv, cluster::name_of};
+use crate::labels::annotation;
+
+const HONOR_SELECTOR: &str = "olmfleet.io/honor-config-selector";
+const PROPERTIES: &str = "operatorframework.io/properties";
+
+/// The Subscription that configures `csv`. Its status trails the CSV's creation, so the package
+/// counts too: otherwise the first pods would start unconfigured.
+pub(super) fn subscription_of<'a>(
+    csv: &Csv,
+    subscriptions: &[&'a Subscription],
+) -> Option<&'a Subscription> {
+    let find = |matches: &dyn Fn(&Subscription) -> bool| {
+        subscriptions.iter().copied().find(|subscription| matches(subscription))
+    };
+    find(&|s| s.status.installed_csv == name_of(csv))
+        .or_else(|| find(&|s| s.status.current_csv == name_of(csv)))
+        .or_else(|| package_of(csv).and_then(|package| find(&|s| s.spec.name == package)))
+}
+
+fn package_of(csv: &Csv) -> Option<String> {
+    let listed: Value = serde_json::from_str(annotation(&csv.metadata, PROPERTIES)?).ok()?;
+    let package = listed["properties"].as_array()?.iter().find(|p| p["type"] == "olm.package")?;
+    package["value"]["packageName"].as_str().map(str::to_owned)
+}
+
+/// The configuration for pods with these labels.
+pub(super) fn for_pods<'a>(
+    subscription: &'a Subscription,
+    pod_labels: &Value,
+) -> Option<&'a SubscriptionConfig> {
+    let config = subscription.spec.config.as_ref()?;
+    let honored = annotation(&subscription.metadata, HONOR_SELECTOR) == Some("true");
+    let labels = serde_json::from_value(pod_labels.clone()).unwrap_or_default();
+    let selects = |only: LabelSelector| Selector::try_from(only).is_ok_and(|s| s.matches(&labels));
+    (!honored || config.selector.clone().is_none_or(selects)).then_some(config)
+}
+
+/// Applies everything but the annotations.
+pub(super) fn apply(config: &SubscriptionConfig, pod: &mut Value) {
+    for container in containers(pod) {
+        replace_or_append(container, "env", &config.env);
+        append_new(container, "envFrom", &config.env_from);
+        replace_or_append(container, "volumeMounts", &config.volume_mounts);
+        if let Some(resources) = &config.resources {
+            container["resources"] = resources.clone().into();
+        }
+    }
+    replace_or_append(pod, "volumes", &config.volumes);
+    append_new(pod, "tolerations", &config.tolerations);
+    if let Some(nodes) = &config.node_selector {
+        pod["nodeSelector"] = Value::from_iter(nodes.clone());
+    }
+    if let Some(affinity) = &config.affinity {
+        apply_affinity(affinity, pod);
+    }
+}
+
+/// An empty part removes that part, and an empty whole removes the whole.
+fn apply_affinity(given: &Object, pod: &mut Value) {
+    let mut affinity = pod["affinity"].as_object().cloned().unwrap_or_default();
+    for (name, part) in given {
+        let terms = part.as_object().cloned().unwrap_or_default();
+        if terms.is_empty() {
+            affinity.remove(name);
+        }
+        for (term, value) in terms {
+            affinity.entry(name).or_insert(Value::Null)[term] = value;
+        }
+    }
+    pod["affinity"] =
+        if given.is_empty() || affinity.is_empty() { Value::Null } else { affinity.into() };
+}
+
+/// The containers of a pod, without its init containers.
+pub(super) fn containers(pod: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let containers = pod.get_mut("containers").and_then(Value::as_array_mut);
+    containers.into_iter().flatten().filter(|container| container.is_object())
+}
+
+/// Lets `edit` change a list that may be absent.
+pub(super) fn edit_list(parent: &mut Value, field: &str, edit: impl FnOnce(&mut Vec<Value>)) {
+    let mut list = parent[field].as_array_mut().map(std::mem::take).unwrap_or_default();
+    edit(&mut list);
+    parent[field] = if list.is_empty() { Value::Null } else { list.into() };
+}
+
+pub(super) fn replace_or_append(parent: &mut Value, field: &str, given: &[Object]) {
+    edit_list(parent, field, |list| {
+        for item in given {
+            match list.iter_mut().find(|there| there.get("name") == item.get("name")) {
+                Some(there) => *there = item.clone().into(),
+                None => list.push(item.clone().into()),
+            }
+        }
+    });
+}
+
+fn append_new(parent: &mut Value, field: &str, given: &[Object]) {
+    edit_list(parent, field, |list| {
+        for item in given.iter().cloned().map(Value::from) {
+            if !list.contains(&item) {
+                list.push(item);
+            }
+        }
+    });
+}

@@ -1,0 +1,188 @@
+//! An operator's Deployments.
+
+use k8s_openapi::api::apps::v1::DeploymentSpec;
+use olm_api::{Object, StrategyDeployment, StringMap, Subscription, drop_nulls};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Cause, Change, Csv, Kind,
+    chain::has_installed,
+    change::{self, WANTED_HASH, hash},
+    cluster::{label, name_of, namespace_of},
+    config, drift, serving,
+};
+
+/// Upstream's hash label. It depends on Go's types, so one that we did not write tells us nothing.
+const SPEC_HASH: &str = "olm.deployment-spec-hash";
+/// The replica count that the CSV last asked for.
+const WANTED_REPLICAS: &str = "olmfleet.io/wanted-replicas";
+/// The hash of a pod template that was taken over although it is not what we would write.
+const ADOPTED_TEMPLATE: &str = "olmfleet.io/adopted-template";
+/// Pod annotations that an operator depends on, whether or not its spec mentions them.
+const VITAL: [&str; 4] =
+    ["olm.operatorGroup", "olm.operatorNamespace", "olm.targetNamespaces", serving::CA_HASH];
+
+/// A Deployment as it should be.
+pub(super) struct Wanted {
+    object: Value,
+    /// The part of the spec that is kept from drifting.
+    enforced: Value,
+}
+
+/// Reads a spec as the API server would.
+pub(super) fn parse(spec: &Object) -> Result<DeploymentSpec, serde_json::Error> {
+    let mut spec = Value::from(spec.clone());
+    drop_nulls(&mut spec);
+    DeploymentSpec::deserialize(&spec)
+}
+
+impl Wanted {
+    /// `ca_hash` is given for a Deployment that serves webhooks or APIs.
+    pub(super) fn new(
+        csv: &Csv,
+        described: &StrategyDeployment,
+        subscription: Option<&Subscription>,
+        ca_hash: Option<&str>,
+    ) -> Result<Self, serde_json::Error> {
+        // From here on, indexing cannot meet a value of the wrong type.
+        parse(&described.spec)?;
+        let mut spec = Value::from(described.spec.clone());
+        let pod_labels = &spec["template"]["metadata"]["labels"];
+        let config = subscription.and_then(|s| config::for_pods(s, pod_labels));
+        let pod = &mut spec["template"]["spec"];
+        if ca_hash.is_some() {
+            serving::mount_certificate(pod, &described.name);
+        }
+        if let Some(config) = config {
+            config::apply(config, pod);
+        }
+        let condition = Object::from_iter([
+            ("name".to_owned(), "OPERATOR_CONDITION_NAME".into()),
+            ("value".to_owned(), name_of(csv).into()),
+        ]);
+        for container in config::containers(pod) {
+            config::replace_or_append(container, "env", std::slice::from_ref(&condition));
+        }
+        spec["revisionHistoryLimit"] = 1.into();
+        drop_nulls(&mut spec);
+
+        let configured = config.map(|config| config.annotations.clone()).unwrap_or_default();
+        let incidental = annotate(&mut spec["template"], csv, &configured, ca_hash);
+        let enforced = enforced(&spec, &incidental)?;
+
+        let mut metadata = change::dependent(csv, &described.name);
+        for (key, value) in &described.label {
+            metadata["labels"][key] = value.as_str().into();
+        }
+        let replicas = spec["replicas"].as_u64().unwrap_or(1);
+        metadata["labels"][WANTED_REPLICAS] = replicas.to_string().into();
+        metadata["labels"][WANTED_HASH] = hash(&json!([enforced, replicas])).into();
+        metadata["annotations"] = json!(configured);
+        let object = json!({"metadata": change::labelled(csv, metadata), "spec": spec});
+        Ok(Self { object, enforced })
+    }
+
+    /// The write that the live Deployment needs, if any.
+    pub(super) fn change(mut self, csv: &Csv, live: Option<Value>) -> Option<Change> {
+        let labels = &self.object["metadata"]["labels"];
+        let wanted_hash = labels[WANTED_HASH].clone();
+        let Some(live) = live else {
+            self.object["metadata"]["labels"][SPEC_HASH] = wanted_hash;
+            return Some(Change::create(Kind::Deployment, self.object));
+        };
+        let mut next = change::with_metadata_of(&live, &self.object);
+        let template = hash(&live["spec"]["template"]);
+        let is_current = label(&live, WANTED_HASH) == wanted_hash.as_str();
+        if is_current && label(&live, ADOPTED_TEMPLATE) != Some(&template) {
+            drift::restore("spec", &mut next["spec"], &self.enforced);
+        } else if !is_current && self.is_upstreams_current(csv, &live) {
+            if !drift::covers("spec", &live["spec"], &self.enforced) {
+                next["metadata"]["labels"][ADOPTED_TEMPLATE] = template.into();
+            }
+        } else if !is_current {
+            return self.roll_out(&live, next);
+        }
+        Change::update(Kind::Deployment, &live, &next)
+    }
+
+    /// Whether upstream OLM installed `live` for this CSV, and would have left it running.
+    fn is_upstreams_current(&self, csv: &Csv, live: &Value) -> bool {
+        let pointer = "/spec/template/metadata/annotations";
+        let vital = |object: &Value| VITAL.map(|key| object.pointer(pointer)?.get(key).cloned());
+        label(live, WANTED_HASH).is_none()
+            && label(live, SPEC_HASH).is_some()
+            && change::owner_of(live) == Some((namespace_of(csv), name_of(csv)))
+            && has_installed(csv)
+            && vital(live) == vital(&self.object)
+    }
+
+    fn roll_out(mut self, live: &Value, mut next: Value) -> Option<Change> {
+        let wanted_hash = self.object["metadata"]["labels"][WANTED_HASH].clone();
+        let (there, selector) = (&live["spec"]["selector"], &self.enforced["selector"]);
+        if !(drift::covers("", there, selector) && drift::covers("", selector, there)) {
+            self.object["metadata"]["labels"][SPEC_HASH] = wanted_hash;
+            return Some(Change::recreate(Kind::Deployment, live, self.object));
+        }
+        // An autoscaler's count stands until the CSV itself asks for another.
+        let is_scaled = label(live, WANTED_REPLICAS) == label(&self.object, WANTED_REPLICAS)
+            && live["spec"]["replicas"] != 0;
+        next["spec"] = self.object["spec"].take();
+        if is_scaled {
+            next["spec"]["replicas"] = live["spec"]["replicas"].clone();
+        }
+        next["metadata"]["labels"][SPEC_HASH] = wanted_hash;
+        if let Some(labels) = next["metadata"]["labels"].as_object_mut() {
+            labels.remove(ADOPTED_TEMPLATE);
+        }
+        let change = Change::update(Kind::Deployment, live, &next)?;
+        Some(Change { cause: Cause::Outdated, ..change })
+    }
+}
+
+/// Annotates a pod template. Returns the keys of those that the pods do not read: they are
+/// refreshed by any rollout, and are no reason for one.
+fn annotate<'a>(
+    template: &mut Value,
+    csv: &'a Csv,
+    configured: &StringMap,
+    ca_hash: Option<&str>,
+) -> Vec<&'a str> {
+    let pod = template["spec"].to_string();
+    let annotations = &mut template["metadata"]["annotations"];
+    if let Some(ca_hash) = ca_hash {
+        annotations[serving::CA_HASH] = ca_hash.into();
+    }
+    let mut incidental = Vec::new();
+    for (key, value) in csv.metadata.annotations.iter().flatten() {
+        if key == super::APPLYING {
+            continue;
+        }
+        annotations[key] = value.as_str().into();
+        if !VITAL.contains(&key.as_str()) && !pod.contains(&format!("annotations['{key}']")) {
+            incidental.push(key.as_str());
+        }
+    }
+    for (key, value) in configured {
+        if annotations[key].is_null() {
+            annotations[key] = value.as_str().into();
+        }
+    }
+    incidental
+}
+
+/// A spec without what may differ: unknown fields, which the server drops, and what others set.
+fn enforced(spec: &Value, incidental: &[&str]) -> Result<Value, serde_json::Error> {
+    let mut spec = DeploymentSpec::deserialize(spec)?;
+    spec.replicas = None;
+    if let Some(metadata) = &mut spec.template.metadata {
+        metadata.creation_timestamp = None;
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.retain(|key, _| !incidental.contains(&key.as_str()));
+    }
+    // The server overwrites the deprecated field with the current one.
+    if let Some(pod) = spec.template.spec.as_mut().filter(|p| p.service_account_name.is_some()) {
+        pod.service_account = None;
+    }
+    serde_json::to_value(spec)
+}

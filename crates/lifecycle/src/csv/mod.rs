@@ -1,0 +1,42 @@
+//! The life of a ClusterServiceVersion (CSV).
+//!
+//! ```text
+//! Cluster ──► Facts ──► advance ──► a new status, and perhaps "install now"
+//!    │          ▲
+//!    └──► plan ─┴─► Changes: the writes that would make the CSV's objects what they should be
+//! ```
+//!
+//! Nothing is remembered between passes, so a CSV can be picked up in any phase, from any OLM.
+
+mod api_services;
+mod certificate;
+mod chain;
+mod change;
+mod cluster;
+mod condition;
+mod config;
+mod deployment;
+mod drift;
+mod facts;
+mod health;
+mod install;
+mod phases;
+mod removal;
+mod requirements;
+mod rights;
+mod serving;
+mod webhooks;
+
+pub use certificate::CertificateError;
+pub use chain::Chain;
+pub use change::{Cause, Change, Write};
+pub use cluster::{Cluster, Crd, Grants, Kind};
+pub use condition::{condition_changes, condition_status};
+pub use drift::merge_patch;
+pub use facts::{APPLYING, Facts};
+pub use install::{InstallError, Plan, Setting, plan};
+pub use phases::{InstallFailure, Next, Progress};
+pub use removal::{FINALIZER, removal};
+pub use rights::is_granted;
+
+use olm_api::ClusterServiceVersion as Csv;
