@@ -6,6 +6,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+pub mod admin;
 mod catalogs;
 mod cluster;
 mod config;
@@ -124,6 +125,7 @@ fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(plans::run(ctx.clone()));
+    tasks.spawn(admin::on_delete::run(ctx.clone()));
     groups::start(ctx, tasks);
     copies::start(ctx, tasks);
 }

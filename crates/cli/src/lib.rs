@@ -1,5 +1,6 @@
 //! Operator Lifecycle Manager for fleets of Kubernetes clusters.
 
+mod admin;
 mod adopt;
 mod catalog;
 mod failure;
@@ -23,6 +24,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Wait(admin::Wait),
+    Uninstall(admin::Uninstall),
+    MigrateStorage(admin::MigrateStorage),
     Adopt(adopt::Args),
     /// Check and browse a catalog, with no cluster
     #[command(subcommand)]
@@ -32,6 +36,9 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Wait(args) => args.run().await,
+            Self::Uninstall(args) => args.run().await,
+            Self::MigrateStorage(args) => args.run().await,
             Self::Adopt(args) => args.run().await,
             Self::Catalog(command) => command.run().await,
         }

@@ -8,4 +8,5 @@ pub mod hash;
 pub mod json;
 pub mod labels;
 pub mod permissions;
+pub mod removal;
 pub mod steps;

@@ -26,6 +26,9 @@ pub const APPLYING: &str = "olmfleet.io/applying";
 /// The annotation of a dependency's Subscription that names the plan that created it.
 pub const GENERATED_BY: &str = "olm.generated-by";
 
+/// The annotation in which a CSV records its package, and what it provides and requires.
+pub const PROPERTIES: &str = "operatorframework.io/properties";
+
 /// Which bundle is installed where, and what the resolver decided about it.
 #[derive(Debug, Clone, Copy)]
 pub struct Target<'a> {
@@ -128,7 +131,7 @@ fn stamp_csv(target: Target, csv: &mut Value) {
         take(&mut csv["metadata"]["annotations"], membership);
     }
     set(csv, &["metadata", "annotations", APPLYING], "true");
-    set(csv, &["metadata", "annotations", "operatorframework.io/properties"], target.properties);
+    set(csv, &["metadata", "annotations", PROPERTIES], target.properties);
     if !target.replaces.is_empty() {
         set(csv, &["spec", "replaces"], target.replaces);
     }

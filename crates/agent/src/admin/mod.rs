@@ -1,0 +1,84 @@
+//! What people and scripts do to one cluster, with their own credentials.
+
+mod migrate;
+pub(crate) mod on_delete;
+mod uninstall;
+mod wait;
+
+use std::{future::Future, sync::Arc};
+
+pub use migrate::Migration;
+use tokio::{sync::Notify, task::JoinSet};
+pub use uninstall::{Item, Uninstall};
+
+use crate::cluster::{Api, ApiError, Mirror, Mirrored, Source};
+
+/// Why a command did not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A request failed.
+    #[error(transparent)]
+    Request(#[from] ApiError),
+    /// The object that was named does not exist.
+    #[error("{0} not found")]
+    NotFound(String),
+    /// The Subscription cannot go on until somebody acts.
+    #[error("{reason}: {message}")]
+    NeedsAPerson {
+        /// The cause, as one CamelCase word.
+        reason: String,
+        /// The cause and the remedy.
+        message: String,
+    },
+    /// Other operators need the one to uninstall, so it would be installed again.
+    #[error("{package} is needed by {}; uninstall that first", .dependents.join(", "))]
+    Needed {
+        /// The operator's package.
+        package: String,
+        /// The CSVs that need it.
+        dependents: Vec<String>,
+    },
+    /// The stored versions were left as they are, for this reason.
+    #[error("status.storedVersions is unchanged: {0}")]
+    NotMigrated(String),
+}
+
+/// A cluster, as a kubeconfig's user sees it.
+pub struct Cluster {
+    api: Api,
+}
+
+impl Cluster {
+    /// Without `kubeconfig`: `$KUBECONFIG`, `~/.kube/config` or the pod's account.
+    pub async fn connect(kubeconfig: Option<&std::path::Path>) -> Result<Self, crate::Error> {
+        Ok(Self { api: Api::connect(kubeconfig).await? })
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.api.client().default_namespace()
+    }
+}
+
+/// A mirror that lasts as long as a command needs it.
+struct Follower<T> {
+    mirror: Mirror<T>,
+    changed: Arc<Notify>,
+    _watch: JoinSet<()>,
+}
+
+impl<T: Mirrored> Follower<T> {
+    async fn start(api: &Api, source: Source) -> Self {
+        let mut watch = JoinSet::new();
+        let (mirror, changed) = (Mirror::start(api, source, &mut watch), Arc::new(Notify::new()));
+        mirror.synced().await;
+        let notify = changed.clone();
+        mirror.subscribe(move |_, _, _| notify.notify_one());
+        Self { mirror, changed, _watch: watch }
+    }
+
+    fn changed(&self) -> impl Future<Output = ()> {
+        self.changed.notified()
+    }
+}

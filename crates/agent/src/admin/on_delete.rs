@@ -1,0 +1,100 @@
+//! Uninstalling the operator of a deleted Subscription that asks for it.
+
+use std::{sync::Arc, time::Duration};
+
+use olm_api::{ClusterServiceVersion, Subscription};
+use olmfleet_lifecycle::removal::{KEPT_FOR_DEPENDENTS, removal, uninstalls_on_delete};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{Error, Uninstall};
+use crate::{
+    cluster::{ApiError, Key, Optional, Path, reference},
+    context::Context,
+    queue::Queue,
+};
+
+const FINALIZER: &str = "olmfleet.io/uninstall";
+const WORKERS: usize = 8;
+/// A CSV that somebody else's finalizer holds does not hold a worker for longer.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Keeps a finalizer on the Subscriptions that ask for one, and acts on it, for ever.
+pub async fn run(ctx: Arc<Context>) {
+    let queue = Queue::new("uninstalls");
+    let adder = queue.clone();
+    ctx.subscriptions.subscribe(move |key, _, new| {
+        if new
+            .is_some_and(|new| uninstalls_on_delete(new) || finalizers(new).any(|f| f == FINALIZER))
+        {
+            adder.add(key.clone());
+        }
+    });
+    queue.run(WORKERS, |key| reconcile(&ctx, key)).await;
+}
+
+fn finalizers(subscription: &Subscription) -> impl Iterator<Item = &str> {
+    subscription.metadata.finalizers.iter().flatten().map(String::as_str)
+}
+
+async fn reconcile(ctx: &Context, key: Key) -> Result<(), Error> {
+    let Some(subscription) = ctx.subscriptions.get(&key) else { return Ok(()) };
+    let held = finalizers(&subscription).any(|finalizer| finalizer == FINALIZER);
+    let (asked, deleted) =
+        (uninstalls_on_delete(&subscription), subscription.metadata.deletion_timestamp.is_some());
+    if held && asked && deleted {
+        let object = reference::<Subscription>(&subscription.metadata);
+        let outcome = uninstall(ctx, &key.namespace, &subscription).await;
+        outcome.inspect_err(|error| {
+            ctx.events.warning(&object, "UninstallFailed", &error.to_string())
+        })?;
+    }
+    let hold = asked && !deleted;
+    let Some(latest) = ctx.subscriptions.get(&key).filter(|_| hold != held) else { return Ok(()) };
+    let others = finalizers(&latest).filter(|finalizer| *finalizer != FINALIZER);
+    let patch = json!({"metadata": {
+        "uid": subscription.metadata.uid,
+        "resourceVersion": latest.metadata.resource_version,
+        "finalizers": Vec::from_iter(others.chain(hold.then_some(FINALIZER))),
+    }});
+    ctx.api.patch(&Path::of::<Subscription>(&key), &patch).await.optional()?;
+    Ok(())
+}
+
+async fn uninstall(
+    ctx: &Context,
+    namespace: &str,
+    subscription: &Subscription,
+) -> Result<(), Error> {
+    let (subscriptions, csvs) = (ctx.subscriptions.within(namespace), ctx.csvs.all());
+    let subscriptions: Vec<_> = subscriptions.iter().map(Arc::as_ref).collect();
+    let csvs: Vec<_> = csvs.iter().map(Arc::as_ref).collect();
+    let removal = removal(namespace, &subscription.spec.name, &subscriptions, &csvs);
+    let Some(operator) = removal.leaving.first() else { return Ok(()) };
+    let kept = |why: &str| {
+        let message = format!("{} stays installed: {why}", operator.package);
+        ctx.events.normal(
+            &reference::<Subscription>(&subscription.metadata),
+            "OperatorKept",
+            &message,
+        );
+    };
+    if operator.subscriptions.iter().any(|other| other.metadata.deletion_timestamp.is_none()) {
+        kept("another Subscription names it");
+    } else if !removal.dependents.is_empty() && ctx.is_active(namespace) {
+        for csv in &operator.csvs {
+            let patch = json!({"metadata": {"uid": csv.metadata.uid, "labels": {KEPT_FOR_DEPENDENTS: "true"}}});
+            ctx.api
+                .patch(&Path::of::<ClusterServiceVersion>(&Key::of(&csv.metadata)), &patch)
+                .await?;
+        }
+        kept(&format!("it is needed by {}", removal.dependents.join(", ")));
+    } else {
+        let uninstall = Uninstall::survey(&ctx.api, namespace, &removal, &csvs, false).await?;
+        let slow =
+            |_| ApiError::Passing("its ClusterServiceVersion is still being deleted".to_owned());
+        timeout(PATIENCE, uninstall.run(|_| {})).await.map_err(slow)??;
+        tracing::info!(namespace, package = operator.package, "uninstalled");
+    }
+    Ok(())
+}
