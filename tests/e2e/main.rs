@@ -1,7 +1,10 @@
 //! End-to-end tests on real control planes. The harness is this package's library.
 
+mod catalog_sources;
 mod demo;
+mod deploy;
 mod monitoring;
 mod operator_object;
+mod registry;
 mod takeover;
 mod testbed;

@@ -7,6 +7,7 @@ mod failure;
 mod logging;
 mod monitoring;
 mod output;
+mod registries;
 
 use std::process::ExitCode;
 

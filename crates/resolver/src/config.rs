@@ -6,6 +6,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use olmfleet_sources::oci::{HostPattern, RegistryConfig};
+
 /// The resolver's settings.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -15,6 +17,10 @@ pub struct Config {
     pub tls: Option<TlsConfig>,
     /// Directories by name. Each is a catalog in every cluster's global catalog namespace.
     pub catalogs: BTreeMap<String, PathBuf>,
+    /// The only hosts that it dials for catalog images. Agents fetch the images of all others.
+    pub allowed_registries: Vec<HostPattern>,
+    /// How images are pulled.
+    pub registries: RegistryConfig,
     /// How long an agent's certificate is valid.
     pub agent_certificate_lifetime: Duration,
     /// How many requests a second each caller may make.
@@ -31,6 +37,8 @@ impl Config {
             listen,
             tls: Some(TlsConfig::default()),
             catalogs: BTreeMap::new(),
+            allowed_registries: Vec::new(),
+            registries: RegistryConfig::default(),
             agent_certificate_lifetime: Duration::from_hours(90 * 24),
             request_rate: Self::REQUEST_RATE,
         }

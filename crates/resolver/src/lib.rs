@@ -61,6 +61,9 @@ pub enum RunError {
         /// What is wrong.
         cause: String,
     },
+    /// The settings for image registries cannot be used.
+    #[error(transparent)]
+    Registries(#[from] olmfleet_sources::oci::PullError),
     /// The TLS settings cannot be used.
     #[error(transparent)]
     Tls(#[from] TlsError),

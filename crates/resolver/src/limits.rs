@@ -31,6 +31,8 @@ pub const MAX_BLOB_REQUESTS: usize = 1024;
 pub const MAX_INDEX_BYTES: u64 = 64 * MIB;
 pub const MAX_INDEX_BYTES_IN_USE: u64 = 256 * MIB;
 pub const MAX_UPLOAD_BYTES_HOURLY: u64 = 1024 * MIB;
+/// Catalog images that the resolver fetches for one cluster.
+pub const MAX_IMAGES: usize = 64;
 /// Text that an agent reports about itself or about a decision is cut to this.
 pub const MAX_REPORT_CHARS: usize = 1024;
 

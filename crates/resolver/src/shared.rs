@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::RunError;
-use crate::catalogs::Catalogs;
+use crate::catalogs::{Catalogs, Images};
 use crate::clock::Ids;
 use crate::config::Config;
 use crate::error::Result;
@@ -29,6 +29,7 @@ pub struct Shared {
     pub authority: Authority,
     pub tls: Option<Arc<Tls>>,
     pub catalogs: Arc<Catalogs>,
+    pub images: Arc<Images>,
     pub solver: Solver,
     pub sessions: LiveSessions,
     /// Places for people's watches.
@@ -43,14 +44,17 @@ impl Shared {
         let tls = config.tls.clone().map(|tls| Tls::new(tls, &authority, config.listen));
         let replica = number(&random_id()?[..16]).max(1);
         let metrics = Metrics::new();
+        let (catalogs, shutdown) =
+            (Arc::new(Catalogs::new(store.clone())), CancellationToken::new());
         Ok(Self {
             ids: Ids::new(replica, last_decision(&store).await?),
             tls: tls.transpose()?.map(Arc::new),
-            catalogs: Arc::new(Catalogs::new(store.clone())),
+            images: Arc::new(Images::new(&config, catalogs.clone(), shutdown.clone())?),
+            catalogs,
             solver: Solver::new(metrics.clone()),
             sessions: LiveSessions::default(),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),
-            shutdown: CancellationToken::new(),
+            shutdown,
             config,
             store,
             replica,

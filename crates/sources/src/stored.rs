@@ -1,7 +1,7 @@
 //! What is remembered of a catalog once its blobs are stored.
 
 use jiff::Timestamp;
-use olmfleet_catalog::{Digest, Loaded};
+use olmfleet_catalog::{Catalog, Digest, Loaded};
 use olmfleet_plan::{CatalogFailure, CatalogState};
 use serde::{Deserialize, Serialize};
 
@@ -23,19 +23,24 @@ pub struct Stored {
 
 impl From<&Loaded> for Stored {
     fn from(Loaded { catalog, digest }: &Loaded) -> Self {
-        let problems = catalog.problems();
-        let shown = problems.iter().take(PROBLEMS_SHOWN);
-        let mut lines: Vec<_> = shown.map(brief).collect();
-        if problems.len() > PROBLEMS_SHOWN {
-            lines.push(format!("and {} more", problems.len() - PROBLEMS_SHOWN));
-        }
         Self {
             index: *digest,
             summary: catalog.summaries(),
             blobs: catalog.blobs().chain([*digest]).collect(),
-            warning: lines.join("; "),
+            warning: warning(catalog),
         }
     }
+}
+
+/// The worst of the faults that loading a catalog worked around, or nothing.
+pub fn warning(catalog: &Catalog) -> String {
+    let problems = catalog.problems();
+    let shown = problems.iter().take(PROBLEMS_SHOWN);
+    let mut lines: Vec<_> = shown.map(brief).collect();
+    if problems.len() > PROBLEMS_SHOWN {
+        lines.push(format!("and {} more", problems.len() - PROBLEMS_SHOWN));
+    }
+    lines.join("; ")
 }
 
 /// Brings `state` up to date with an attempt to load. A failure leaves the last good content.

@@ -4,13 +4,11 @@ mod graph;
 mod list;
 mod validate;
 
-use std::path::PathBuf;
-
 use anyhow::Context;
-use olmfleet_catalog::{Catalog, DiscardBlobs, Package};
-use olmfleet_sources::directory;
+use olmfleet_catalog::{Catalog, Package};
 
 use crate::failure::WithHint;
+use crate::registries;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,15 +33,16 @@ impl Command {
 /// Where the catalog is.
 #[derive(clap::Args)]
 struct Source {
-    /// A file-based catalog, a bundle or a tree of bundles
-    #[arg(value_name = "DIR")]
-    catalog: PathBuf,
+    /// A file-based catalog, a bundle, a tree of bundles or a catalog image
+    #[arg(value_name = "DIR|IMAGE")]
+    catalog: String,
+    #[command(flatten)]
+    registries: registries::Args,
 }
 
 impl Source {
     async fn load(&self) -> anyhow::Result<Catalog> {
-        let loaded = directory::load(&self.catalog, &DiscardBlobs);
-        Ok(loaded.with_context(|| format!("cannot load {}", self.catalog.display()))?.catalog)
+        Ok(self.registries.open_catalog(&self.catalog).await?.catalog)
     }
 }
 

@@ -76,6 +76,15 @@ impl Feed {
         self.changed.send_replace(());
     }
 
+    /// Lets go of the last good content, once nobody needs it.
+    pub async fn forget(&self, catalogs: &Catalogs) {
+        let mut forget = Transaction::default();
+        forget.delete(&FEEDS, &self.key);
+        if let Err(error) = catalogs.store.commit(forget).await {
+            tracing::warn!(catalog = self.key, %error, "cannot forget a catalog");
+        }
+    }
+
     async fn switch(&self, catalogs: &Catalogs, old: &Served, digest: Digest) -> Result<Served> {
         if old.state.index == Some(digest) {
             let state = CatalogState { failure: None, ..old.state.clone() };
@@ -90,6 +99,7 @@ impl Feed {
             index: Some(digest),
             summary: Some(index.catalog.summaries()),
             loaded_at: Some(Timestamp::now()),
+            warning: olmfleet_sources::warning(&index.catalog),
             ..CatalogState::default()
         };
         let mut remember = Transaction::default();

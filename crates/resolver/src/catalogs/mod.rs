@@ -2,6 +2,7 @@
 
 mod directory;
 mod feed;
+mod images;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, OnceLock, Weak};
@@ -14,6 +15,7 @@ use tokio::sync::watch;
 
 pub use self::directory::Directory;
 pub use self::feed::{Feed, Served};
+pub use self::images::{ImageUse, Images};
 use crate::error::{Error, Result};
 
 /// A catalog's index in memory.

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use olmfleet_catalog::Digest;
 use olmfleet_plan::{
-    CatalogFailure, CatalogRef, CatalogSourceView, CatalogState, ClusterView, KnownCatalog,
+    CatalogRef, CatalogSourceView, CatalogState, ClusterView, ImageCatalog, KnownCatalog,
 };
 use olmfleet_protocol::v1 as pb;
 
 use super::uploads::{Upload, Uploads};
-use crate::catalogs::{Catalogs, Served};
+use crate::catalogs::{ImageUse, Served};
+use crate::limits::MAX_IMAGES;
+use crate::shared::Shared;
 
 #[derive(Default)]
 pub struct ClusterCatalogs {
@@ -19,6 +20,7 @@ pub struct ClusterCatalogs {
     pub known: Arc<[KnownCatalog]>,
     /// Those that the resolver loads.
     served: BTreeMap<CatalogRef, Served>,
+    images: BTreeMap<ImageCatalog, ImageUse>,
     /// The namespaces with a catalog whose index is about to arrive.
     awaited: BTreeSet<String>,
 }
@@ -36,17 +38,12 @@ pub fn agent_indexes(view: &ClusterView) -> BTreeSet<Digest> {
     loaded_by_agent.filter_map(|(_, source)| source.state.index).collect()
 }
 
-fn not_fetched() -> Served {
-    let message = "this resolver fetches no catalog images".to_owned();
-    let failure = Some(CatalogFailure { since: Timestamp::UNIX_EPOCH, message });
-    Served { state: CatalogState { failure, ..CatalogState::default() }, index: None }
-}
-
 impl ClusterCatalogs {
-    pub fn gather(view: &ClusterView, catalogs: &Catalogs, uploads: &Uploads<'_>) -> Self {
+    /// What follows these catalogs, now that something has changed.
+    pub fn gather(&self, view: &ClusterView, shared: &Shared, uploads: &Uploads<'_>) -> Self {
         let mut gathered = Self::default();
         let mut all = BTreeMap::new();
-        for (name, served) in catalogs.offers() {
+        for (name, served) in shared.catalogs.offers() {
             let catalog = CatalogRef { namespace: view.global_namespace.clone(), name };
             gathered.served.insert(catalog.clone(), served.clone());
             all.insert(catalog, (0, served));
@@ -55,7 +52,7 @@ impl ClusterCatalogs {
             // A CatalogSource hides an offer of the same name.
             gathered.served.remove(&catalog);
             let served = match &source.fetch {
-                Some(_) => gathered.served.entry(catalog.clone()).or_insert(not_fetched()).clone(),
+                Some(image) => gathered.fetched(&catalog, image, self, shared),
                 None => gathered.uploaded(&catalog, source.state.clone(), uploads),
             };
             all.insert(catalog, (source.priority, served));
@@ -64,6 +61,38 @@ impl ClusterCatalogs {
             KnownCatalog { catalog, priority, state, index: index.map(|i| i.catalog.clone()) }
         });
         Self { known: known.collect(), ..gathered }
+    }
+
+    fn fetched(
+        &mut self,
+        at: &CatalogRef,
+        image: &ImageCatalog,
+        before: &Self,
+        shared: &Shared,
+    ) -> Served {
+        let mut served = if self.images.len() < MAX_IMAGES || self.images.contains_key(image) {
+            let start = || {
+                before
+                    .images
+                    .get(image)
+                    .cloned()
+                    .unwrap_or_else(|| shared.images.start_using(image))
+            };
+            self.images.entry(image.clone()).or_insert_with(start).current()
+        } else {
+            Served::refused(&format!(
+                "the resolver fetches at most {MAX_IMAGES} images for a cluster"
+            ))
+        };
+        // When spec.image changes, the old image serves until the new one is loaded.
+        if served.index.is_none()
+            && let Some(old) = before.served.get(at)
+        {
+            served.state = CatalogState { failure: served.state.failure, ..old.state.clone() };
+            served.index = old.index.clone();
+        }
+        self.served.insert(at.clone(), served.clone());
+        served
     }
 
     fn uploaded(&mut self, at: &CatalogRef, state: CatalogState, uploads: &Uploads<'_>) -> Served {

@@ -52,7 +52,8 @@ impl<'a> Conversation<'a> {
     ) -> Result<Self> {
         check_name(&hello.global_namespace, "global catalog namespace")?;
         let resolver_version = env!("CARGO_PKG_VERSION").to_owned();
-        let welcome = pb::Welcome { resolver_version, allowed_registries: Vec::new() };
+        let allowed = shared.config.allowed_registries.iter().map(ToString::to_string);
+        let welcome = pb::Welcome { resolver_version, allowed_registries: allowed.collect() };
         outbox.send(Kind::Welcome(welcome)).await?;
         Ok(Self {
             shared,
@@ -149,7 +150,7 @@ impl<'a> Conversation<'a> {
     }
 
     fn gather_catalogs(&self) -> ClusterCatalogs {
-        ClusterCatalogs::gather(&self.views.cluster, &self.shared.catalogs, &self.uploads)
+        self.catalogs.gather(&self.views.cluster, self.shared, &self.uploads)
     }
 
     async fn refresh_catalogs(&mut self) -> Result<()> {

@@ -94,7 +94,8 @@ pub(super) fn canonical_host(host: &str) -> String {
 }
 
 pub(super) fn is_host(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
+    text.len() <= 255
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
         && reqwest::Url::parse(&format!("https://{text}")).is_ok()
 }
 

@@ -1,0 +1,163 @@
+//! Catalog images, fetched once for all the clusters that name them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use olmfleet_catalog::Digest;
+use olmfleet_plan::ImageCatalog;
+use olmfleet_sources::oci::{Credentials, PullError, Reference, Registries, RegistryConfig};
+use olmfleet_sources::{CatalogImages, next_refresh, record};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::feed::StoreSink;
+use super::{Catalogs, Feed, Served};
+use crate::config::Config;
+use crate::error::Error;
+
+/// An image that nobody uses is kept this long, so that a cluster that reconnects finds it loaded.
+const LINGER: Duration = Duration::from_secs(600);
+const MOST_LINGERING: usize = 256;
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Images {
+    catalogs: Arc<Catalogs>,
+    loader: CatalogImages,
+    followed: Mutex<HashMap<ImageCatalog, Arc<Followed>>>,
+    lingering: Semaphore,
+    shutdown: CancellationToken,
+}
+
+/// `None` until the store has been asked for the last good content.
+type Opened = Option<Result<Arc<Feed>, String>>;
+
+struct Followed {
+    /// Its receivers are the image's users.
+    feed: watch::Sender<Opened>,
+    new_user: Notify,
+}
+
+/// Keeps an image followed.
+#[derive(Clone)]
+pub struct ImageUse(watch::Receiver<Opened>);
+
+impl ImageUse {
+    pub fn current(&self) -> Served {
+        match &*self.0.borrow() {
+            Some(Ok(feed)) => feed.current(),
+            Some(Err(message)) => Served::refused(message),
+            None => Served::default(),
+        }
+    }
+}
+
+impl Served {
+    /// A catalog that is not even tried.
+    pub fn refused(message: &str) -> Self {
+        let mut served = Self::default();
+        record(&mut served.state, Err(&message.to_owned()), Timestamp::UNIX_EPOCH);
+        served
+    }
+}
+
+impl Images {
+    pub fn new(
+        config: &Config,
+        catalogs: Arc<Catalogs>,
+        shutdown: CancellationToken,
+    ) -> Result<Self, PullError> {
+        let allowed = Some(config.allowed_registries.clone());
+        let settings = RegistryConfig { allowed, ..config.registries.clone() };
+        let registries = Registries::new(settings, std::env::temp_dir())?;
+        let loader = CatalogImages::new(registries, Arc::new(StoreSink::new(&catalogs)));
+        let lingering = Semaphore::new(MOST_LINGERING);
+        Ok(Self { catalogs, loader, followed: Mutex::default(), lingering, shutdown })
+    }
+
+    /// Begins to use an image. [`Catalogs::subscribe`] tells when its state changes.
+    pub fn start_using(self: &Arc<Self>, image: &ImageCatalog) -> ImageUse {
+        let mut all = self.followed.lock();
+        if let Some(followed) = all.get(image) {
+            followed.new_user.notify_one();
+            return ImageUse(followed.feed.subscribe());
+        }
+        let (feed, first) = watch::channel(None);
+        let followed = Arc::new(Followed { feed, new_user: Notify::new() });
+        all.insert(image.clone(), followed.clone());
+        let task = self.clone().serve(image.clone(), followed);
+        tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(task));
+        ImageUse(first)
+    }
+
+    async fn serve(self: Arc<Self>, image: ImageCatalog, followed: Arc<Followed>) {
+        tokio::select! {
+            () = self.follow(&image, &followed) => {}
+            () = self.remove_when_unused(&image, &followed) => {}
+        }
+        let feed = followed.feed.borrow().clone();
+        if let Some(Ok(feed)) = feed {
+            feed.forget(&self.catalogs).await;
+        }
+    }
+
+    /// Never returns.
+    async fn follow(&self, image: &ImageCatalog, followed: &Followed) {
+        let (reference, feed) = loop {
+            let opened = self.open(image).await;
+            let feed = opened.as_ref().map(|(_, feed)| feed.clone()).map_err(Error::to_string);
+            followed.feed.send_replace(Some(feed));
+            self.catalogs.changed.send_replace(());
+            match opened {
+                Ok(opened) => break opened,
+                Err(Error::Invalid(_)) => std::future::pending().await,
+                Err(_) => sleep(LEAST_PAUSE * 10).await,
+            }
+        };
+        let poll = Some(Duration::from_secs(image.poll_seconds.into())).filter(|d| !d.is_zero());
+        let (mut follower, mut failures) = (self.loader.follow(&reference, &image.directory), 0);
+        loop {
+            let loaded = follower.refresh(&Credentials::default()).await;
+            feed.publish(&self.catalogs, loaded.map(|stored| stored.index)).await;
+            failures = if feed.current().state.failure.is_some() { failures + 1 } else { 0 };
+            // A new CatalogSource expects what the tag stands for now, not at the last poll.
+            let asked = async {
+                sleep(LEAST_PAUSE).await;
+                followed.new_user.notified().await;
+            };
+            tokio::select! {
+                () = next_refresh(poll, failures) => {}
+                () = asked, if !reference.is_pinned() => {}
+            }
+        }
+    }
+
+    async fn open(&self, image: &ImageCatalog) -> Result<(Reference, Arc<Feed>), Error> {
+        let reference = image.image.parse::<Reference>();
+        let reference = reference.map_err(|error| Error::Invalid(error.to_string()))?;
+        let mut key = format!("image/{reference}/{}", image.poll_seconds);
+        if !image.directory.is_empty() {
+            key = format!("{key}/{}", Digest::of(image.directory.as_bytes()).hex());
+        }
+        Ok((reference, Arc::new(Feed::open(&self.catalogs, key).await?)))
+    }
+
+    async fn remove_when_unused(&self, image: &ImageCatalog, followed: &Followed) {
+        loop {
+            followed.feed.closed().await;
+            let is_loaded =
+                matches!(&*followed.feed.borrow(), Some(Ok(f)) if f.current().index.is_some());
+            if is_loaded && let Ok(_place) = self.lingering.try_acquire() {
+                sleep(LINGER).await;
+            }
+            let mut all = self.followed.lock();
+            if followed.feed.is_closed() {
+                all.remove(image);
+                return;
+            }
+        }
+    }
+}

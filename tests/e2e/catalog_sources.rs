@@ -1,0 +1,240 @@
+//! Every kind of CatalogSource.
+
+use std::fs;
+
+use olmfleet_e2e::*;
+
+use crate::registry::{CONFIGS_LABEL, PASSWORD, Registry};
+
+fn reaches(s: &Stage, name: &str, state: &str, message: &str) -> Result<Value> {
+    let source =
+        s.wait(CATALOG_SOURCE, name, &format!("is {state}, saying {message:?}"), |source| {
+            let status = &source["status"];
+            status["connectionState"]["lastObservedState"] == state
+                && text(&status["message"]).contains(message)
+        });
+    Ok(source?["status"].take())
+}
+
+fn fails(s: &Stage, message: &str) -> Result<Value> {
+    reaches(s, "catalog", "TRANSIENT_FAILURE", message)
+}
+
+fn polled(image: &str) -> Value {
+    json!({"sourceType": "grpc", "image": image, "updateStrategy": {"registryPoll": {"interval": "1s"}}})
+}
+
+fn two_versions(s: &Stage) -> [Bundle; 2] {
+    [s.bundle("1.0.0"), s.bundle("1.1.0").replaces("1.0.0")]
+}
+
+fn installs(s: &Stage) -> Result<Value> {
+    s.own_group()?;
+    s.subscribe(json!({}))?;
+    s.succeeded("1.0.0")
+}
+
+#[test]
+fn a_server_that_dies_keeps_serving_and_is_read_again_when_it_returns() -> Result {
+    let s = Stage::new("server-returns")?;
+    let bundles = two_versions(&s);
+    let server = CatalogServer::start(&bundles[..1])?;
+    let address = server.address.clone();
+    s.catalog_source("catalog", json!({"sourceType": "grpc", "address": address}))?;
+    assert!(reaches(&s, "catalog", "READY", "")?["registryService"]["createdAt"].is_string());
+
+    drop(server);
+    assert_eq!(
+        fails(&s, "the last good content is still served")?["reason"],
+        "RegistryServerError"
+    );
+    installs(&s)?;
+
+    let _server = CatalogServer::start_at(&address, &bundles)?;
+    s.succeeded("1.1.0")?;
+    assert_eq!(reaches(&s, "catalog", "READY", "")?["message"], Value::Null);
+    Ok(())
+}
+
+#[test]
+fn a_config_map_is_followed_through_edits() -> Result {
+    let s = Stage::new("from-configmap")?;
+    let bundles = two_versions(&s);
+    s.catalog_source("catalog", json!({"sourceType": "internal", "configMap": "content"}))?;
+    assert_eq!(fails(&s, "content does not exist")?["reason"], "ConfigMapError");
+
+    s.apply(catalog_config_map("content", &bundles[..1]))?;
+    installs(&s)?;
+    let edited = s.apply(catalog_config_map("content", &bundles))?;
+    s.succeeded("1.1.0")?;
+    s.wait(CATALOG_SOURCE, "catalog", "names the revision that it read", |source| {
+        let read = &source["status"]["configMapReference"];
+        read["resourceVersion"] == edited["metadata"]["resourceVersion"]
+    })?;
+
+    s.patch(CONFIG_MAP, "content", json!({"data": {"packages": "[unclosed"}}))?;
+    fails(&s, "the last good content is still served").map(drop)
+}
+
+#[test]
+fn a_bad_spec_says_what_is_wrong() -> Result {
+    let s = Stage::new("bad-catalog-spec")?;
+    for (name, spec, message) in [
+        ("empty", json!({"sourceType": "grpc"}), "needs spec.image or spec.address"),
+        ("type", json!({"sourceType": "http"}), "unknown sourceType \"http\""),
+        ("image", json!({"sourceType": "grpc", "image": "Not An Image"}), "is not an image name"),
+    ] {
+        s.catalog_source(name, spec)?;
+        assert_eq!(reaches(&s, name, "TRANSIENT_FAILURE", message)?["reason"], "SpecInvalidError");
+    }
+    s.offer(&[s.bundle("1.0.0")])?;
+    let poll = json!({"spec": {"updateStrategy": {"registryPoll": {"interval": "1 day"}}}});
+    s.patch(CATALOG_SOURCE, "catalog", poll)?;
+    assert_eq!(reaches(&s, "catalog", "READY", "using 15m")?["reason"], "InvalidIntervalError");
+    Ok(())
+}
+
+#[test]
+fn a_newer_catalog_image_brings_an_upgrade_and_an_unchanged_one_costs_nothing() -> Result {
+    let (s, registry) = (Stage::new("from-image")?, Registry::open("from-image")?);
+    let bundles = two_versions(&s);
+    s.catalog_source("catalog", polled(&registry.push_catalog("catalog:v1", &bundles[..1])?))?;
+    installs(&s)?;
+    registry.push_catalog("catalog:v1", &bundles)?;
+    s.succeeded("1.1.0")?;
+
+    let polls = || registry.served("HEAD", "/manifests/v1 ");
+    let (before, downloads) = (polls(), registry.served("GET", ""));
+    let source = s.get(CATALOG_SOURCE, "catalog")?;
+    until("the image is polled twice more", || Ok((polls() >= before + 2).then_some(())))?;
+    assert_eq!(registry.served("GET", ""), downloads);
+    assert_eq!(s.get(CATALOG_SOURCE, "catalog")?, source);
+    Ok(())
+}
+
+#[test]
+fn an_image_is_read_where_the_spec_says_and_its_faults_are_explained() -> Result {
+    let (s, registry) = (Stage::new("odd-images")?, Registry::open("odd-images")?);
+    let image = registry.image("catalog:v1");
+    s.catalog_source("catalog", polled(&image))?;
+    fails(&s, "has no such image")?;
+
+    let root = Scratch::new()?;
+    write_catalog(&root.path().join("elsewhere"), &[s.bundle("1.0.0")])?;
+    fs::write(root.path().join("elsewhere/broken.yaml"), "schema: olm.package\nname: broken\n")?;
+    let sqlite = "operators.operatorframework.io.index.database.v1=/database/index.db";
+    registry.push("catalog:v1", root.path(), sqlite)?;
+    fails(&s, "opm migrate")?;
+
+    let extract = json!({"extractContent": {"catalogDir": "/elsewhere"}});
+    s.patch(CATALOG_SOURCE, "catalog", json!({"spec": {"grpcPodConfig": extract}}))?;
+    let warning = reaches(&s, "catalog", "READY", "")?["conditions"][0].take();
+    assert!(text(&warning["message"]).starts_with("broken.yaml: package broken"), "{warning}");
+    installs(&s).map(drop)
+}
+
+#[test]
+fn the_resolver_downloads_an_image_once_for_all_who_name_it() -> Result {
+    let (registry, cluster) = (Registry::open("shared-image")?, Cluster::start("shared-image")?);
+    let resolver = Resolver::start("shared-image", &["--allow-registry", &registry.host])?;
+    let _agent = cluster.agent("east", &resolver, &[])?;
+    let s = Stage::on(&cluster, "shared-image")?;
+    let bundles = two_versions(&s);
+    let image = registry.push_catalog("catalog:v1", &bundles[..1])?;
+    registry.crane(&["tag", &image, "alias"])?;
+
+    let before = registry.served("GET", "/blobs/");
+    s.catalog_source("catalog", polled(&image))?;
+    s.catalog_source("alias", polled(&registry.image("catalog:alias")))?;
+    reaches(&s, "alias", "READY", "")?;
+    installs(&s)?;
+    assert_eq!(registry.served("GET", "/blobs/") - before, 2, "one configuration and one layer");
+    assert!(resolver.process.log().contains("loaded a catalog"));
+
+    registry.push_catalog("catalog:v1", &bundles)?;
+    s.succeeded("1.1.0").map(drop)
+}
+
+/// A catalog of one bundle image. Both are pushed below `copy/`, and named as if below `original/`.
+fn push_with_bundle_image(s: &Stage, registry: &Registry) -> Result {
+    let (root, bundle) = (Scratch::new()?, s.bundle("1.0.0"));
+    write_bundles(root.path(), std::slice::from_ref(&bundle))?;
+    registry.push("copy/bundle:v1", &root.path().join(&s.name).join("1.0.0"), "kind=bundle")?;
+
+    let (root, package, name) = (Scratch::new()?, &s.name, bundle.name());
+    let documents = [
+        json!({"schema": "olm.package", "name": package, "defaultChannel": "stable"}),
+        json!({"schema": "olm.channel", "package": package, "name": "stable", "entries": [{"name": name}]}),
+        json!({"schema": "olm.bundle", "package": package, "name": name,
+            "image": registry.image("original/bundle:v1"), "properties": bundle.properties()}),
+    ];
+    fs::create_dir(root.path().join("catalog"))?;
+    fs::write(root.path().join("catalog/all.json"), documents.map(|d| d.to_string()).concat())?;
+    let one =
+        registry.push("copy/catalog:arm", root.path(), &format!("{CONFIGS_LABEL}=/catalog"))?;
+    registry.crane(&["index", "append", "-m", &one, "-t", &registry.image("copy/catalog:v1")])?;
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Debian's docker-registry"]
+fn private_images_are_pulled_from_a_mirror_with_a_pull_secret() -> Result {
+    let cluster = Cluster::start("private-images")?;
+    let registry = Registry::private("private-images", &cluster)?;
+    let mirror = format!("{}={}", registry.image("original"), registry.image("copy"));
+    let authority = cluster.dir().join("ca.crt").display().to_string();
+    let olmfleet =
+        cluster.standalone(&["--registry-mirror", &mirror, "--registry-ca", &authority])?;
+    let s = Stage::on(&cluster, "private-images")?;
+    push_with_bundle_image(&s, &registry)?;
+
+    let untrusting =
+        olmfleet_e2e::olmfleet(&["catalog", "list", &registry.image("copy/catalog:v1")]);
+    assert!(untrusting?.failed()?.contains("invalid peer certificate"));
+
+    let spec = merge(polled(&registry.image("original/catalog:v1")), &json!({"secrets": ["pull"]}));
+    s.catalog_source("catalog", spec)?;
+    fails(&s, "the pull secret private-images/pull is not used: it does not exist")?;
+    let secret = |password| {
+        s.apply(json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "pull"},
+            "type": "kubernetes.io/dockerconfigjson",
+            "stringData": {".dockerconfigjson": registry.docker_config(password)},
+        }))
+    };
+    secret("wrong")?;
+    fails(&s, "refused the password")?;
+    secret(PASSWORD)?;
+    installs(&s)?;
+    assert!(!olmfleet.process.log().contains(PASSWORD));
+    Ok(())
+}
+
+#[test]
+fn offline_commands_read_images() -> Result {
+    let registry = Registry::open("offline-image")?;
+    let image = registry.push_catalog("catalog:v1", &[Bundle::new("offline", "1.0.0")])?;
+    assert!(olmfleet(&["catalog", "list", &image])?.ok()?.contains("offline"));
+    let resolved = olmfleet(&["resolve", "--catalog", &image, "offline"])?.ok()?;
+    assert!(resolved.contains("offline.v1.0.0"), "{resolved}");
+    let mistyped = olmfleet(&["catalog", "list", "catalogs/mine"])?.failed()?;
+    assert!(mistyped.contains("No such file or directory"), "{mistyped}");
+    Ok(())
+}
+
+#[test]
+fn an_image_template_follows_the_kubernetes_version() -> Result {
+    let (s, registry) = (Stage::new("image-template")?, Registry::open("image-template")?);
+    let minor = s.api.call("GET", "/version", &Value::Null)?["minor"].take();
+    let image =
+        registry.push_catalog(&format!("catalog:v1.{}", text(&minor)), &[s.bundle("1.0.0")])?;
+    let template = registry.image("catalog:v{kube_major_version}.{kube_minor_version}");
+    let source = olm_object("CatalogSource", "catalog", json!({"sourceType": "grpc"}));
+    s.apply(merge(
+        source,
+        &json!({"metadata": {"annotations": {"olm.catalogImageTemplate": template}}}),
+    ))?;
+    reaches(&s, "catalog", "READY", "")?;
+    assert_eq!(s.condition(CATALOG_SOURCE, "catalog", "ResolvedImage")?["message"], image);
+    Ok(())
+}
