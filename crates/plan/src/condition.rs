@@ -97,6 +97,8 @@ spelled_as_named! {
         RequiresApproval,
         /// Its plan was refused.
         InstallPlanFailed,
+        /// Its plan lacks a ServiceAccount or a right.
+        InstallCheckFailed,
         /// Its plan could not be created.
         InstallPlanNotCreated,
         /// No bundle can be chosen.

@@ -24,6 +24,8 @@ mod picks;
 mod plans;
 mod question;
 mod status;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, ImageCatalog, KnownCatalog};

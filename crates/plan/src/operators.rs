@@ -105,10 +105,13 @@ impl<'a> Operators<'a> {
         let replaced =
             installed.and_then(|csv| csv.view.replaces.as_ref().filter(|it| *it != csv.name));
         let is_gone = |name: &&BundleName| installed.is_none() && !self.has(name);
+        // One that was abandoned for another version must not be resumed: that could downgrade.
+        let leads_on =
+            |csv: &Csv| installed.is_none_or(|it| csv.view.replaces.as_ref() == Some(it.name));
         Footing {
             installed,
             predecessor: replaced.and_then(|name| self.get(name)),
-            incomplete: ours.into_iter().find(|csv| csv.view.incomplete),
+            incomplete: ours.into_iter().find(|csv| csv.view.incomplete && leads_on(csv)),
             lost: subscription.installed_csv.as_ref().filter(is_gone),
         }
     }

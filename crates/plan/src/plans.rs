@@ -94,9 +94,8 @@ impl<'a> Plans<'a> {
                 && needs.iter().all(|need| plan.bundles.contains_key(need))
         };
         let is_to_blame = |names: &Names| names.iter().any(|name| plan.blocked_by.contains(*name));
-        let components = picks.components(remaining);
         let holds_up_others =
-            components.iter().any(is_to_blame) && !components.iter().all(is_to_blame);
+            !plan.blocked_by.is_empty() && !picks.components(remaining).iter().all(is_to_blame);
         plan.approved && remaining.iter().all(is_right) && !holds_up_others
     }
 

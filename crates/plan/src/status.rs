@@ -113,7 +113,9 @@ impl<'a> Report<'a> {
         // CSV or a plan.
         let is_under_way = awaited.is_some() || self.footing.installed.is_some();
         let obstacle = obstacle.filter(|it| it.reason != Reason::CatalogLoading || !is_under_way);
-        obstacle.cloned().or_else(|| awaited.map(|plan| self.plan_progress(plan)))
+        let progress =
+            |plan| Obstacle::in_namespace(self.scene).unwrap_or_else(|| self.plan_progress(plan));
+        obstacle.cloned().or_else(|| awaited.map(progress))
     }
 
     fn plan_progress(&self, name: &str) -> Obstacle {
@@ -146,7 +148,10 @@ impl<'a> Report<'a> {
             }
             _ => {
                 let trouble = trouble.map(|it| format!(": {it}")).unwrap_or_default();
-                pending(Reason::Installing, format!("installplan {name} is being applied{trouble}"))
+                let check = Reason::InstallCheckFailed;
+                let lacks_rights = existing.is_some_and(|plan| plan.reason == check.as_str());
+                let reason = if lacks_rights { check } else { Reason::Installing };
+                pending(reason, format!("installplan {name} is being applied{trouble}"))
             }
         }
     }

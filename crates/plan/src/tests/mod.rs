@@ -1,0 +1,5 @@
+//! Tests on a model cluster: named cases, and a seeded simulation of everything going wrong.
+
+mod cases;
+mod simulation;
+mod world;

@@ -1,0 +1,229 @@
+//! A model of a cluster: the real planner and solver, with an agent reduced to its effects.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
+
+use olmfleet_catalog::{
+    BundleName, DiscardBlobs, Properties,
+    fixture::{self, BundleFixture, bundle},
+};
+
+use crate::*;
+
+pub const GLOBAL: &str = "olm";
+
+/// `app` needs the API of `db`; `orphan` needs one that nothing provides.
+fn bundles() -> Vec<BundleFixture> {
+    let chain = |package: &'static str, api: &'static str| {
+        let first = bundle(package, "1.0.0");
+        let later = [("2.0.0", "1.0.0"), ("3.0.0", "2.0.0")];
+        let later = later.map(|(version, old)| bundle(package, version).replaces(old));
+        [first].into_iter().chain(later).map(move |bundle| bundle.provides(api))
+    };
+    (chain("app", "App").map(|bundle| bundle.requires_api("Db")))
+        .chain(chain("db", "Db"))
+        .chain(chain("solo", "Solo"))
+        .chain([bundle("orphan", "1.0.0").requires_api("Nothing")])
+        .collect()
+}
+
+pub fn catalog(name: &str, bundles: Vec<BundleFixture>) -> KnownCatalog {
+    let loaded = fixture::load(bundles, &DiscardBlobs);
+    KnownCatalog {
+        catalog: CatalogRef { namespace: GLOBAL.into(), name: name.into() },
+        priority: 0,
+        state: CatalogState { index: Some(loaded.digest), ..CatalogState::default() },
+        index: Some(loaded.catalog.into()),
+    }
+}
+
+pub static MAIN: LazyLock<KnownCatalog> = LazyLock::new(|| catalog("main", bundles()));
+
+pub fn decide_on(namespace: &str, cluster: &ClusterView, catalogs: &[KnownCatalog]) -> Decision {
+    decide(namespace, cluster, catalogs, &|problem| Arc::new(olmfleet_solve::solve(problem)))
+}
+
+pub struct World {
+    pub cluster: ClusterView,
+    pub catalogs: Vec<KnownCatalog>,
+    /// Bundles whose plans are refused.
+    pub refused: BTreeSet<BundleName>,
+    /// Bundles whose operators never start.
+    pub crashing: BTreeSet<BundleName>,
+    /// Every plan ever created, with its namespace.
+    pub ordered: Vec<(String, NewPlan)>,
+    uids: u32,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self {
+            cluster: ClusterView { global_namespace: GLOBAL.into(), ..ClusterView::default() },
+            catalogs: vec![MAIN.clone()],
+            refused: BTreeSet::new(),
+            crashing: BTreeSet::new(),
+            ordered: Vec::new(),
+            uids: 0,
+        }
+    }
+
+    fn uid(&mut self) -> String {
+        self.uids += 1;
+        self.uids.to_string()
+    }
+
+    pub fn view(&mut self, namespace: &str) -> &mut NamespaceView {
+        self.cluster.namespaces.entry(namespace.into()).or_default()
+    }
+
+    pub fn group(&mut self, namespace: &str, global: bool) -> &mut GroupView {
+        let group = self.view(namespace).groups.entry("group".into()).or_default();
+        let own = Targets::List([namespace.to_owned()].into());
+        group.targets = Some(if global { Targets::All } else { own });
+        group
+    }
+
+    /// Creates the Subscription named after a package, or replaces it with a new one.
+    pub fn subscribe(&mut self, namespace: &str, package: &str) -> &mut SubscriptionView {
+        let (uid, catalog) = (self.uid(), MAIN.catalog.clone());
+        let new = SubscriptionView { uid, package: package.into(), catalog, ..<_>::default() };
+        self.view(namespace).subscriptions.entry(package.into()).insert_entry(new).into_mut()
+    }
+
+    pub fn decide(&self, namespace: &str) -> Decision {
+        decide_on(namespace, &self.cluster, &self.catalogs)
+    }
+
+    pub fn status(&self, namespace: &str, name: &str) -> SubscriptionStatus {
+        self.decide(namespace).subscriptions.into_iter().find(|it| it.name == name).unwrap()
+    }
+
+    /// Makes the first `writes` of the writes that a decision asks for, in the agent's order.
+    pub fn apply(&mut self, namespace: &str, decision: &Decision, mut writes: usize) {
+        let mut may_write = || writes.checked_sub(1).map(|left| writes = left).is_some();
+        for plan in decision.plans.iter().take_while(|_| may_write()) {
+            let bundles = plan.bundles.iter().map(|it| (it.name.clone(), it.source())).collect();
+            let NewPlan { generation, approved, .. } = *plan;
+            let new = PlanView { uid: self.uid(), generation, approved, bundles, ..<_>::default() };
+            assert!(self.view(namespace).plans.insert(plan.name.clone(), new).is_none());
+            self.ordered.push((namespace.into(), plan.clone()));
+        }
+        let view = self.view(namespace);
+        for plan in decision.withdrawn_plans.iter().take_while(|_| may_write()) {
+            assert_eq!(view.plans.remove(&plan.name).unwrap().uid, plan.uid);
+        }
+        for status in decision.subscriptions.iter().take_while(|_| may_write()) {
+            let subscription = view.subscriptions.get_mut(&status.name).unwrap();
+            assert_eq!(subscription.uid, status.uid);
+            subscription.installed_csv = status.installed_csv.clone();
+            subscription.current_csv = status.current_csv.clone();
+            subscription.plan = status.plan.as_ref().map(|plan| plan.name.clone());
+            if let Some(plan) = &status.plan {
+                assert!(view.plans.contains_key(&plan.name), "a status refers to no plan");
+                subscription.plan_generation = plan.generation;
+            }
+        }
+    }
+
+    /// Takes each plan one write further.
+    pub fn run_plans(&mut self, namespace: &str) {
+        for (name, mut plan) in self.view(namespace).plans.clone() {
+            let order = self.ordered.iter().rfind(|(at, it)| at == namespace && it.name == name);
+            let Some((_, order)) = order.filter(|_| plan.is_open()).cloned() else { continue };
+            plan.blocked_by =
+                plan.bundles.keys().filter(|it| self.refused.contains(*it)).cloned().collect();
+            plan.message =
+                plan.blocked_by.first().map(|it| format!("{it} is unsafe")).unwrap_or_default();
+            plan.phase = Some(match () {
+                () if !plan.approved => InstallPlanPhase::RequiresApproval,
+                () if !plan.blocked_by.is_empty() => InstallPlanPhase::Failed,
+                () if self.view(namespace).groups.len() != 1 => InstallPlanPhase::Installing,
+                () if order.bundles.iter().any(|it| self.write(namespace, it)) => {
+                    InstallPlanPhase::Installing
+                }
+                () => InstallPlanPhase::Complete,
+            });
+            self.view(namespace).plans.insert(name, plan);
+        }
+    }
+
+    /// Makes a bundle's next write, if it has one left.
+    fn write(&mut self, namespace: &str, bundle: &PlannedBundle) -> bool {
+        let uid = self.uid();
+        let view = self.view(namespace);
+        let Some(csv) = view.csvs.get_mut(&bundle.name) else {
+            let properties = Properties::from_annotation(&bundle.properties).unwrap();
+            let csv = CsvView {
+                uid,
+                version: bundle.version.clone(),
+                replaces: bundle.replaces.clone(),
+                properties: bundle.properties.clone(),
+                provided: properties.provides().iter().cloned().collect(),
+                incomplete: true,
+                ..CsvView::default()
+            };
+            return view.csvs.insert(bundle.name.clone(), csv).is_none();
+        };
+        let was_incomplete = std::mem::take(&mut csv.incomplete);
+        if let Some(name) = bundle.generated_subscription.clone().filter(|_| was_incomplete) {
+            view.subscriptions.entry(name).or_insert(SubscriptionView {
+                uid,
+                package: bundle.package.clone(),
+                catalog: bundle.catalog.clone(),
+                starting_csv: Some(bundle.name.clone()),
+                ..SubscriptionView::default()
+            });
+        }
+        was_incomplete
+    }
+
+    /// Takes each CSV one phase further, and deletes those whose successor has succeeded.
+    pub fn run_csvs(&mut self, namespace: &str) {
+        let crashing = self.crashing.clone();
+        let view = self.view(namespace);
+        let group = view.groups.values().next().filter(|_| view.groups.len() == 1);
+        let (targets, before) = (group.and_then(|it| it.targets.clone()), view.csvs.clone());
+        let successor = |name: &BundleName| {
+            before.iter().find(|(_, it)| !it.incomplete && it.replaces.as_ref() == Some(name))
+        };
+        view.csvs.retain(|name, csv| {
+            csv.targets = targets.clone();
+            csv.phase = Some(match csv.phase {
+                _ if successor(name).is_some() => CsvPhase::Replacing,
+                _ if csv.incomplete => CsvPhase::Pending,
+                None | Some(CsvPhase::Pending | CsvPhase::Replacing) => CsvPhase::Installing,
+                _ if crashing.contains(name) || targets.is_none() => CsvPhase::Failed,
+                _ => CsvPhase::Succeeded,
+            });
+            let mut chain = std::iter::successors(successor(name), |(name, _)| successor(name));
+            !chain.any(|(_, it)| it.phase == Some(CsvPhase::Succeeded))
+        });
+    }
+
+    /// Runs everything until nothing changes any more.
+    pub fn settle(&mut self) {
+        for _ in 0..100 {
+            let before = self.cluster.clone();
+            for namespace in before.namespaces.keys() {
+                self.apply(namespace, &self.decide(namespace), usize::MAX);
+                self.run_plans(namespace);
+                self.run_csvs(namespace);
+            }
+            if self.cluster == before {
+                return;
+            }
+        }
+        panic!("it never settles: {:#?}", self.cluster);
+    }
+
+    /// Approves every plan of a namespace.
+    pub fn approve(&mut self, namespace: &str) {
+        self.view(namespace).plans.values_mut().for_each(|plan| plan.approved = true);
+    }
+}
+
+pub fn reason(status: &SubscriptionStatus) -> Reason {
+    Reason::parse(&status.condition(ConditionKind::Ready).unwrap().reason).unwrap()
+}
