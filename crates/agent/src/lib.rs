@@ -14,6 +14,7 @@ mod context;
 mod copies;
 mod csv;
 mod groups;
+mod identity;
 mod leader;
 pub mod link;
 mod monitor;
@@ -123,6 +124,7 @@ fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(subscriptions::run(ctx.clone()));
     tasks.spawn(csv::run(ctx.clone()));
     tasks.spawn(operators::run(ctx.clone()));
+    tasks.spawn(identity::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(plans::run(ctx.clone()));
     tasks.spawn(admin::on_delete::run(ctx.clone()));

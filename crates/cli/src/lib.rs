@@ -3,10 +3,14 @@
 mod admin;
 mod adopt;
 mod catalog;
+mod client;
+mod duration;
 mod failure;
+mod fleet;
 mod logging;
 mod monitoring;
 mod output;
+mod roles;
 mod registries;
 
 use std::process::ExitCode;
@@ -25,6 +29,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Standalone(roles::standalone::Args),
+    Resolver(roles::resolver::Args),
+    Agent(roles::agent::Args),
+    Clusters(fleet::clusters::List),
+    Subscriptions(fleet::subscriptions::Args),
+    History(fleet::history::Args),
+    Explain(fleet::explain::Args),
+    /// Add, label or revoke a cluster
+    #[command(subcommand)]
+    Cluster(fleet::clusters::Command),
+    /// Add, list or remove those who may call the resolver
+    #[command(subcommand)]
+    User(fleet::users::Command),
+    Audit(fleet::users::Audit),
+    /// Remember which resolver to ask, and as whom
+    #[command(subcommand)]
+    Context(client::Command),
     Wait(admin::Wait),
     Uninstall(admin::Uninstall),
     MigrateStorage(admin::MigrateStorage),
@@ -37,6 +58,17 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Standalone(args) => args.run().await,
+            Self::Resolver(args) => args.run().await,
+            Self::Agent(args) => args.run().await,
+            Self::Clusters(args) => args.run().await,
+            Self::Subscriptions(args) => args.run().await,
+            Self::History(args) => args.run().await,
+            Self::Explain(args) => args.run().await,
+            Self::Cluster(command) => command.run().await,
+            Self::User(command) => command.run().await,
+            Self::Audit(args) => args.run().await,
+            Self::Context(command) => command.run().await,
             Self::Wait(args) => args.run().await,
             Self::Uninstall(args) => args.run().await,
             Self::MigrateStorage(args) => args.run().await,
@@ -64,4 +96,12 @@ fn run(command: Command) -> anyhow::Result<()> {
     // Dropping the runtime would wait for blocking work whose result nobody wants any more.
     runtime.shutdown_background();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_flags_or_groups_collide() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -31,7 +31,6 @@ use std::sync::Arc;
 
 use olmfleet_protocol::certificate::Credential;
 use olmfleet_store::Store;
-use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -142,13 +141,13 @@ impl Handle {
         identity::local_agent_credential(&self.0, cluster).await
     }
 
-    /// Adds the resolver's metrics to a registry.
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        self.0.metrics.register(registry.sub_registry_with_prefix("resolver"));
+    /// Its metrics, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        self.0.metrics.text()
     }
 
-    /// Whether it can store decisions.
-    pub async fn health(&self) -> Result<(), Error> {
-        self.0.health().await
+    /// Why it should get no new connections, if there is a reason.
+    pub fn readiness(&self) -> Result<(), String> {
+        self.0.readiness.lock().clone()
     }
 }

@@ -50,7 +50,15 @@ impl Metrics {
         self.refusals.get_or_create(&[("code", format!("{code:?}"))]).inc();
     }
 
-    pub fn register(&self, to: &mut Registry) {
+    pub fn text(&self) -> String {
+        let (mut registry, mut text) = (Registry::with_prefix("olmfleet_resolver"), String::new());
+        self.register(&mut registry);
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+
+    fn register(&self, to: &mut Registry) {
         let m = self.clone();
         to.register("connected_clusters", "Agents with an open stream", m.connected_clusters);
         to.register("events", "Changes that agents reported", m.events);

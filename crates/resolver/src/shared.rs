@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use olmfleet_store::{Order, Scan, Store, Transaction};
+use olmfleet_store::{Order, Scan, Store};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -35,6 +36,7 @@ pub struct Shared {
     /// Places for people's watches.
     pub watches: Arc<Semaphore>,
     pub metrics: Metrics,
+    pub readiness: Mutex<Result<(), String>>,
     pub shutdown: CancellationToken,
 }
 
@@ -71,11 +73,6 @@ impl Shared {
 
     pub fn trust_anchor(&self) -> String {
         self.tls.as_ref().map(|tls| tls.anchor()).unwrap_or_default()
-    }
-
-    pub async fn health(&self) -> Result<()> {
-        self.store.commit(Transaction::default()).await?;
-        Ok(())
     }
 }
 

@@ -32,6 +32,9 @@ pub enum Error {
     /// What was read is not what was written.
     #[error("the store is damaged: {0}")]
     Damaged(String),
+    /// A write failed in a way that only opening the store again can recover from.
+    #[error("the store has stopped taking writes: {0}")]
+    Stopped(String),
     /// The disk or the database failed. A commit may or may not have happened.
     #[error("the store is unavailable: {0}")]
     Unavailable(Arc<dyn std::error::Error + Send + Sync>),

@@ -1,10 +1,16 @@
 //! Connecting to the resolver.
 
-use std::time::Duration;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use tonic::transport::{Channel, Endpoint};
+use olmfleet_protocol::certificate::{CertificateInfo, Credential};
+use tokio::sync::watch;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for a fleet that connects all at once.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Pings find a half-open link, and keep idle ones open through load balancers.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -14,8 +20,88 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Config {
     /// The resolver's URL.
     pub url: String,
-    /// This cluster's name in the fleet.
+    /// This cluster's name in the fleet. With TLS it must be the certificate's, or empty.
     pub cluster: String,
+    /// `None` for a resolver that serves plaintext.
+    pub tls: Option<Tls>,
+}
+
+/// How the two ends know each other. Clones share the agent's current certificate.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    /// A PEM file of the only authorities to trust. It is read for each connection.
+    pub ca: PathBuf,
+    /// The name to expect in the resolver's certificate, if not the URL's host.
+    pub server_name: Option<String>,
+    pub(crate) enrolment: Enrolment,
+    /// `None` until it is known whether there is one; then it, or why there is none.
+    credential: watch::Sender<Option<Result<Credential, String>>>,
+}
+
+/// Where the agent's certificate comes from.
+#[derive(Clone, Debug)]
+pub enum Enrolment {
+    /// From a Secret in the cluster, which a join token fills.
+    Secret {
+        /// Needed the first time. One that has not been spent replaces the certificate.
+        join_token: Option<JoinToken>,
+    },
+    /// From the caller. Renewed ones are kept in memory.
+    Given(Credential),
+}
+
+/// A token from `olmfleet cluster add`.
+#[derive(Clone)]
+pub struct JoinToken(pub String);
+
+impl fmt::Debug for JoinToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JoinToken(..)")
+    }
+}
+
+impl Tls {
+    /// Trusts the authorities in the file `ca`.
+    pub fn new(ca: PathBuf, enrolment: Enrolment) -> Self {
+        let given = match &enrolment {
+            Enrolment::Given(credential) => Some(Ok(credential.clone())),
+            Enrolment::Secret { .. } => None,
+        };
+        Self { ca, server_name: None, enrolment, credential: watch::Sender::new(given) }
+    }
+
+    pub(crate) fn present(&self, credential: Credential) {
+        self.credential.send_replace(Some(Ok(credential)));
+    }
+
+    /// Says why there is no certificate, unless there is one.
+    pub(crate) fn lacks_credential(&self, why: &str) {
+        if !matches!(*self.credential.borrow(), Some(Ok(_))) {
+            self.credential.send_replace(Some(Err(format!("the agent is not enrolled: {why}"))));
+        }
+    }
+
+    async fn current(&self) -> Result<Credential, DialError> {
+        let known = self.credential.subscribe().wait_for(Option::is_some).await?.clone();
+        Ok(known.ok_or("the agent is not enrolled")??)
+    }
+
+    async fn settings(&self, credential: Option<Credential>) -> Result<ClientTlsConfig, DialError> {
+        let ca = tokio::fs::read(&self.ca).await;
+        let ca = ca.map_err(|error| format!("cannot read {}: {error}", self.ca.display()))?;
+        let ca = Certificate::from_pem(ca.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&ca));
+        let mut settings = ClientTlsConfig::new().ca_certificate(ca).timeout(HANDSHAKE_TIMEOUT);
+        if let Some(name) = &self.server_name {
+            settings = settings.domain_name(name);
+        }
+        let Some(Credential { certificate, key }) = credential else { return Ok(settings) };
+        let held = CertificateInfo::from_pem(&certificate)?;
+        if held.not_after <= SystemTime::now() {
+            let rejoin = format!("`olmfleet cluster add {} --rejoin`", held.name);
+            return Err(format!("the agent's certificate has expired; {rejoin} lets it back in").into());
+        }
+        Ok(settings.identity(Identity::from_pem(certificate, key)))
+    }
 }
 
 /// Why no connection was made.
@@ -23,9 +109,23 @@ pub type DialError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Opens a connection to the resolver.
 pub async fn channel(config: &Config) -> Result<Channel, DialError> {
-    let endpoint = Endpoint::from_shared(config.url.clone())?
+    match &config.tls {
+        Some(tls) => connect(config, Some(tls.current().await?)).await,
+        None => connect(config, None).await,
+    }
+}
+
+/// Opens a connection that presents this credential, or none.
+pub(crate) async fn connect(
+    config: &Config,
+    credential: Option<Credential>,
+) -> Result<Channel, DialError> {
+    let mut endpoint = Endpoint::from_shared(config.url.clone())?
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT);
+    if let Some(tls) = &config.tls {
+        endpoint = endpoint.tls_config(tls.settings(credential).await?)?;
+    }
     Ok(crate::proxy::connect(&endpoint).await?)
 }

@@ -14,7 +14,8 @@ use std::{
 };
 
 use bytes::Bytes;
-pub use dial::{Config, DialError, channel};
+pub(crate) use dial::connect;
+pub use dial::{Config, DialError, Enrolment, JoinToken, Tls, channel};
 use downloads::Downloads;
 pub use downloads::FetchError;
 use olmfleet_catalog::Digest;

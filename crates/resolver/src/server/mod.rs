@@ -14,6 +14,7 @@ use olmfleet_protocol::v1::agent_server::AgentServer;
 use olmfleet_protocol::v1::fleet_server::FleetServer;
 use olmfleet_protocol::v1::identity_server::IdentityServer;
 use olmfleet_protocol::{DESCRIPTORS, MAX_MESSAGE_BYTES};
+use olmfleet_store::{Error as StoreError, Transaction};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::server::TlsStream;
@@ -68,18 +69,19 @@ pub async fn serve(
             None => router.serve_with_incoming_shutdown(plain.map(io::Result::Ok), stop).await,
         }
     };
-    let out_of_time = async {
-        shutdown.run_until_cancelled(follow_health(&shared, &health)).await;
-        tracing::info!("shutting down");
-        report(&health, ServingStatus::NotServing).await;
-        shared.shutdown.cancel();
-        sleep(SHUTDOWN_GRACE).await;
-    };
-    tokio::select! {
+    tokio::pin!(serving);
+    let failure = tokio::select! {
         biased;
-        () = out_of_time => Ok(()),
-        served = serving => served.map_err(|error| RunError::Server(error.into())),
+        failure = shutdown.run_until_cancelled(follow_health(&shared, &health)) => failure,
+        served = &mut serving => return served.map_err(|error| RunError::Server(error.into())),
+    };
+    tracing::info!("shutting down");
+    report(&shared, &health, Err("the resolver is shutting down".into())).await;
+    shared.shutdown.cancel();
+    if timeout(SHUTDOWN_GRACE, serving).await.is_err() {
+        tracing::info!("cut off the calls that had not ended");
     }
+    failure.map_or(Ok(()), |error| Err(RunError::State(error.into())))
 }
 
 fn routes(shared: &Arc<Shared>) -> Result<Routes, Box<dyn Error + Send + Sync>> {
@@ -101,19 +103,24 @@ fn routes(shared: &Arc<Shared>) -> Result<Routes, Box<dyn Error + Send + Sync>> 
         .add_service(reflection().build_v1alpha()?))
 }
 
-async fn follow_health(shared: &Shared, health: &HealthReporter) {
-    let mut reported = ServingStatus::Unknown;
+/// Returns if the store can only recover by being opened again, which takes a restart.
+async fn follow_health(shared: &Shared, health: &HealthReporter) -> StoreError {
+    let mut reported = None;
     loop {
-        let healthy = shared.health().await.is_ok();
-        let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
-        if std::mem::replace(&mut reported, status) != status {
-            report(health, status).await;
+        let readiness = match shared.store.commit(Transaction::default()).await {
+            Err(error @ StoreError::Stopped(_)) => return error,
+            probe => probe.map(drop).map_err(|error| error.to_string()),
+        };
+        if reported.replace(readiness.clone()).as_ref() != Some(&readiness) {
+            report(shared, health, readiness).await;
         }
         sleep(HEALTH_INTERVAL).await;
     }
 }
 
-async fn report(health: &HealthReporter, status: ServingStatus) {
+async fn report(shared: &Shared, health: &HealthReporter, readiness: Result<(), String>) {
+    let status = if readiness.is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+    *shared.readiness.lock() = readiness;
     for service in SERVICES {
         health.set_service_status(service, status).await;
     }

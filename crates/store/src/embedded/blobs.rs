@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use olmfleet_catalog::Digest;
+use olmfleet_sources::write_synced;
 
-use super::write_synced;
 use crate::{BlobInfo, Result};
 
 pub struct Blobs {

@@ -11,13 +11,15 @@ mod records;
 mod writer;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use olmfleet_catalog::Digest;
+use olmfleet_sources::write_synced;
 use tokio::sync::broadcast;
 
 use self::blobs::Blobs;
@@ -40,7 +42,8 @@ pub struct Embedded {
 impl Embedded {
     /// Opens the store in `directory`, or creates it. This blocks while sled recovers.
     pub fn open(directory: &Path) -> Result<Self> {
-        fs::create_dir_all(directory)?;
+        // The store holds the key of the certificate authority.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let lock = File::open(directory)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse(directory.to_owned()),
@@ -68,16 +71,6 @@ fn check_format(directory: &Path) -> Result<bool> {
         Ok(found) if found > FORMAT => Err(Error::NewerFormat { found, supported: FORMAT }),
         _ => Err(Error::Damaged(format!("{} does not hold a format number", path.display()))),
     }
-}
-
-/// Replaces a file so that a crash leaves the old content or the new.
-fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
-    let directory = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(directory)?.sync_all()
 }
 
 async fn blocking<S: Send + Sync + 'static, T: Send + 'static>(

@@ -41,7 +41,7 @@ impl Writer {
     }
 
     pub async fn commit(&self, transaction: Transaction) -> Result<Revision> {
-        let stopped = || Error::unavailable("its writer has stopped");
+        let stopped = || Error::Stopped("its writer has ended".into());
         let (reply, answer) = oneshot::channel();
         self.requests.send((transaction, reply)).await.map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())?
@@ -96,10 +96,7 @@ impl Committer {
         if self.failure.is_none() && !staged.is_empty() {
             match self.records.write(&staged, self.last) {
                 Ok(()) => drop(self.changes.send(Changes::Keys(staged.into_keys().collect()))),
-                Err(error) => {
-                    tracing::error!(%error, "the store takes no more writes until it is reopened");
-                    self.failure = Some(error);
-                }
+                Err(error) => self.failure = Some(Error::Stopped(error.to_string())),
             }
         }
         self.failure.clone().map_or(Ok(()), Err)

@@ -1,0 +1,80 @@
+//! The commands that ask the resolver about the fleet, or change it. With `-o json|yaml` they print
+//! the messages of `fleet.proto`, as grpcurl does.
+
+pub mod clusters;
+pub mod explain;
+pub mod history;
+mod manifests;
+pub mod subscriptions;
+pub mod users;
+
+use olmfleet_protocol::json::Json;
+use prost::Name;
+
+use crate::output::{Format, Output, table};
+
+const PAGE_SIZE: u32 = 1000;
+
+/// The flags that narrow a list down.
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only this cluster
+    #[arg(short, long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Only clusters with these labels, such as `env=prod,region in (eu,us)`
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
+    /// Only this namespace
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Only this package
+    #[arg(short, long, value_name = "NAME")]
+    package: Option<String>,
+}
+
+impl Filter {
+    /// Cluster, selector, namespace and package, as requests take them.
+    fn fields(&self) -> [String; 4] {
+        [&self.cluster, &self.selector, &self.namespace, &self.package]
+            .map(|field| field.clone().unwrap_or_default())
+    }
+}
+
+/// Reads up to `limit` items. `page` takes a size and a token, and gives items and the next token.
+async fn collect<T>(
+    limit: usize,
+    mut page: impl AsyncFnMut(u32, String) -> anyhow::Result<(Vec<T>, String)>,
+) -> anyhow::Result<Vec<T>> {
+    let (mut all, mut token) = (Vec::new(), String::new());
+    while all.len() < limit {
+        let size = (limit - all.len()).min(PAGE_SIZE as usize) as u32;
+        let (items, next) = page(size, token).await?;
+        all.extend(items);
+        if next.is_empty() {
+            break;
+        }
+        token = next;
+    }
+    Ok(all)
+}
+
+fn print_list<T: Name, const N: usize>(
+    output: Output,
+    items: &[T],
+    headers: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> anyhow::Result<()> {
+    if items.is_empty() && output.format == Format::Text {
+        eprintln!("Nothing found.");
+        return Ok(());
+    }
+    let dashed = |cell: String| if cell.is_empty() { "-".to_owned() } else { cell };
+    let rows = items.iter().map(|item| row(item).map(dashed));
+    output.print(&items.iter().map(Json).collect::<Vec<_>>(), |_| table(headers, rows))
+}
+
+/// `Connected` for `CLUSTER_STATE_CONNECTED`.
+fn word(enum_value: &str) -> String {
+    let (first, rest) = enum_value.rsplit('_').next().unwrap_or_default().split_at(1);
+    first.to_owned() + &rest.to_lowercase()
+}

@@ -1,0 +1,147 @@
+//! `olmfleet user` and `olmfleet audit`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use olmfleet_protocol::certificate::{generate_key, request_for};
+use olmfleet_protocol::v1 as pb;
+
+use super::{collect, print_list, word};
+use crate::client::{Connection, Context, answer};
+use crate::duration::{self, relative};
+use crate::output::{self, Output};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Add(Add),
+    /// List who may call the resolver
+    List {
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Void a user's token or certificate
+    Remove {
+        name: String,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Add(add) => add.run().await,
+            Self::List { output, connection } => {
+                let mut fleet = connection.fleet().await?;
+                let users = collect(usize::MAX, async |page_size, page_token| {
+                    let request = pb::ListUsersRequest { page_size, page_token };
+                    let page = answer(fleet.list_users(request).await)?;
+                    Ok((page.users, page.next_page_token))
+                });
+                print_list(output, &users.await?, ["NAME", "ROLE", "EXPIRES"], |user| {
+                    [user.name.clone(), word(user.role().as_str_name()), relative(user.expire_time)]
+                })
+            }
+            Self::Remove { name, connection } => {
+                let request = pb::RemoveUserRequest { name: name.clone() };
+                answer(connection.fleet().await?.remove_user(request).await)?;
+                Ok(output::print(&format!("User {name} is removed."))?)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Role {
+    /// Reads the fleet's state
+    Viewer,
+    /// Also changes it, and so can run anything on every cluster
+    Admin,
+}
+
+/// Let a person or a program call the resolver, and print their bearer token
+#[derive(clap::Args)]
+pub struct Add {
+    name: String,
+    #[arg(long, value_enum, default_value = "viewer")]
+    role: Role,
+    /// How long the credential is valid [default: 90d]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    lifetime: Option<Duration>,
+    /// Instead of a token, make a key and a certificate, and write them as a context to DIR
+    #[arg(long, value_name = "DIR")]
+    certificate: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Add {
+    async fn run(self) -> anyhow::Result<()> {
+        let ours = self.connection.context()?;
+        let mut theirs = Context { certificate: None, key: None, token: None, ..ours.clone() };
+        let mut fleet = ours.connect().await?;
+        if let Some(directory) = &self.certificate {
+            let in_use = fs::read_dir(directory).is_ok_and(|mut files| files.next().is_some());
+            ensure!(!in_use, "{} is not empty", directory.display());
+            // Fails now rather than after the user exists.
+            Context::default().save(directory)?;
+            theirs.key = Some(generate_key()?);
+        }
+        let role = match self.role {
+            Role::Viewer => pb::Role::Viewer,
+            Role::Admin => pb::Role::Admin,
+        };
+        let request = pb::AddUserRequest {
+            name: self.name,
+            role: role.into(),
+            lifetime: self.lifetime.map(TryInto::try_into).transpose()?,
+            certificate_request: theirs.key.as_deref().map_or(Ok(String::new()), request_for)?,
+        };
+        let added = answer(fleet.add_user(request).await)?;
+        let expiry = relative(added.user.and_then(|user| user.expire_time));
+        let Some(directory) = self.certificate else {
+            eprintln!("This token is shown once, and expires {expiry}.");
+            return Ok(output::print(&added.token)?);
+        };
+        Context { certificate: Some(added.certificate), ..theirs }.save(&directory)?;
+        Ok(output::print(&format!("Wrote {}. It expires {expiry}.", directory.display()))?)
+    }
+}
+
+/// List who changed what, newest first
+#[derive(clap::Args)]
+pub struct Audit {
+    /// Only changes by this caller, such as user/ada
+    #[arg(long, value_name = "KIND/NAME")]
+    actor: Option<String>,
+    /// Only changes to this, such as cluster/east
+    #[arg(long, value_name = "KIND/NAME")]
+    target: Option<String>,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: usize,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Audit {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut fleet = self.connection.fleet().await?;
+        let records = collect(self.limit, async |page_size, page_token| {
+            let [actor, target] = [&self.actor, &self.target].map(|f| f.clone().unwrap_or_default());
+            let request = pb::ListAuditRecordsRequest { actor, target, page_size, page_token };
+            let page = answer(fleet.list_audit_records(request).await)?;
+            Ok((page.records, page.next_page_token))
+        });
+        let headers = ["WHEN", "ACTOR", "ACTION", "TARGET", "DETAIL"];
+        print_list(self.output, &records.await?, headers, |r| {
+            [&relative(r.time), &r.actor, &r.action, &r.target, &r.detail].map(String::clone)
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! `olmfleet resolver`.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use olmfleet_resolver::{Config, Handle, Resolver, ServingFiles, TlsConfig};
+use olmfleet_store::{Embedded, Store};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::client::Context;
+use crate::{duration, monitoring, output, registries};
+
+/// Decide what each cluster of a fleet installs, and remember why
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    resolver: Settings,
+    #[command(flatten)]
+    monitoring: monitoring::Args,
+    #[command(flatten)]
+    registries: registries::Args,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let resolver = self.resolver.start(&self.registries).await?;
+        let shutdown = super::shutdown_signal()?;
+        let (counted, probed) = (resolver.handle(), resolver.handle());
+        let _endpoints =
+            self.monitoring.serve(move || counted.metrics(), move || probed.readiness()).await?;
+        Ok(resolver.serve(shutdown).await?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Where decisions, catalogs and the certificate authority are kept
+    #[arg(long, env = "OLMFLEET_DATA_DIR", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// The address to serve gRPC on; port 0 picks a free one
+    #[arg(long, env = "OLMFLEET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443")]
+    listen: SocketAddr,
+    /// Offer a directory (a file-based catalog or a tree of bundles) to every cluster
+    #[arg(long, value_name = "NAME=DIR", value_parser = named_directory)]
+    catalog: Vec<(String, PathBuf)>,
+    /// Serve plaintext and authenticate nobody; on loopback only
+    #[arg(long, conflicts_with_all = ["tls_name", "tls_cert", "client_ca"])]
+    insecure: bool,
+    /// A DNS name or IP address by which others reach the resolver
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    tls_name: Vec<String>,
+    /// Serve with this certificate chain, not one from the resolver's own authority
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The authority behind --tls-cert, which agents and users are told to trust
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_ca: Option<PathBuf>,
+    /// Also accept people's certificates from the authorities in this file
+    #[arg(long, value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// How long an agent's certificate is valid [default: 90d]
+    #[arg(long, value_name = "DURATION", value_parser = certificate_lifetime)]
+    agent_certificate_lifetime: Option<Duration>,
+    /// How many requests a second each caller may make
+    #[arg(long, value_name = "N", default_value_t = Config::REQUEST_RATE)]
+    request_rate: NonZeroU32,
+}
+
+fn named_directory(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, directory) = text.split_once('=').ok_or("expected NAME=DIR")?;
+    Ok((name.to_owned(), directory.into()))
+}
+
+fn certificate_lifetime(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_secs(5)..=Duration::from_hours(3650 * 24);
+    Some(duration::parse(text)?).filter(|d| sensible.contains(d)).ok_or("expected 5s to 3650d")
+}
+
+impl Settings {
+    /// Starts a resolver, saves the admin's context, and prints where it listens.
+    pub async fn start(&self, _registries: &registries::Args) -> anyhow::Result<Resolver> {
+        // Each agent takes a file descriptor, and the soft limit is often 1024.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let config = self.config()?;
+        let directory = self.data_dir.join("store");
+        let store = Embedded::open(&directory)
+            .with_context(|| format!("cannot open the store in {}", directory.display()))?;
+        let resolver = Resolver::start(config, Store::new(store)).await?;
+        self.save_admin_context(&resolver.handle()).await?;
+        let scheme = if self.insecure { "http" } else { "https" };
+        output::print(&format!("listening on {scheme}://{}", resolver.handle().address()))?;
+        let context = self.admin_directory().display().to_string();
+        tracing::info!(%context, "the resolver is ready; --context makes a command its admin");
+        Ok(resolver)
+    }
+
+    fn config(&self) -> anyhow::Result<Config> {
+        let mut config = Config::new(self.listen);
+        config.catalogs = BTreeMap::from_iter(self.catalog.clone());
+        ensure!(config.catalogs.len() == self.catalog.len(), "two catalogs have the same name");
+        let files = self.tls_cert.clone().zip(self.tls_key.clone()).zip(self.tls_ca.clone());
+        config.tls = (!self.insecure).then(|| TlsConfig {
+            hostnames: self.tls_name.clone(),
+            serving: files.map(|((certificate, key), ca)| ServingFiles { certificate, key, ca }),
+            client_ca: self.client_ca.clone(),
+        });
+        if let Some(lifetime) = self.agent_certificate_lifetime {
+            config.agent_certificate_lifetime = lifetime;
+        }
+        config.request_rate = self.request_rate;
+        Ok(config)
+    }
+
+    fn admin_directory(&self) -> PathBuf {
+        self.data_dir.join("admin")
+    }
+
+    /// The file that says whom to trust, unless there is no TLS.
+    pub fn ca_file(&self) -> Option<PathBuf> {
+        let own = || self.admin_directory().join("ca.crt");
+        (!self.insecure).then(|| self.tls_ca.clone().unwrap_or_else(own))
+    }
+
+    /// A certificate from elsewhere is unlikely to name the loopback address.
+    pub fn server_name(&self) -> Option<String> {
+        self.tls_cert.as_ref().and(self.tls_name.first().cloned())
+    }
+
+    /// How this machine reaches the resolver.
+    pub fn local_url(&self, resolver: &Handle) -> String {
+        let mut address = resolver.address();
+        if address.ip().is_unspecified() {
+            let v4 = address.is_ipv4();
+            address.set_ip(if v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        format!("{}://{address}", if self.insecure { "http" } else { "https" })
+    }
+
+    async fn save_admin_context(&self, resolver: &Handle) -> anyhow::Result<()> {
+        let mut context = Context::load(&self.admin_directory())?;
+        context.resolver = Some(self.local_url(resolver));
+        if !self.insecure {
+            (context.ca, context.server_name) = (Some(resolver.trust_anchor()), self.server_name());
+            let held = context.key.as_ref().and(context.certificate.as_deref());
+            if let Some(new) = resolver.admin_credential(held).await? {
+                (context.certificate, context.key) = (Some(new.certificate), Some(new.key));
+            }
+        }
+        context.save(&self.admin_directory())
+    }
+}
