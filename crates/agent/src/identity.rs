@@ -128,7 +128,8 @@ impl Keeper<'_> {
         let key = generate_key()?;
         let request = RenewRequest { certificate_request: request_for(&key)? };
         let channel = connect(&self.ctx.config.resolver, Some(held)).await?;
-        let certificate = IdentityClient::new(channel).renew(request).await?.into_inner().certificate;
+        let certificate =
+            IdentityClient::new(channel).renew(request).await?.into_inner().certificate;
         self.save([(CERTIFICATE, Some(certificate)), (KEY, Some(key))]).await?;
         tracing::info!("renewed the certificate");
         Ok(())
@@ -151,7 +152,9 @@ impl Keeper<'_> {
         }
         let secret = self.ctx.api.get::<Secret>(&self.path()).await?;
         let data = secret.and_then(|secret| secret.data).unwrap_or_default().into_iter();
-        Ok(data.filter_map(|(name, bytes)| Some((name, String::from_utf8(bytes.0).ok()?))).collect())
+        Ok(data
+            .filter_map(|(name, bytes)| Some((name, String::from_utf8(bytes.0).ok()?)))
+            .collect())
     }
 
     /// Sets entries, or with `None` removes them.
@@ -174,7 +177,9 @@ impl Keeper<'_> {
             });
             let saved = self.ctx.api.apply(&self.path(), &secret).await;
             let namespace = self.ctx.own_namespace();
-            saved.map_err(|error| format!("cannot write the Secret {namespace}/{SECRET}: {error}"))?;
+            saved.map_err(|error| {
+                format!("cannot write the Secret {namespace}/{SECRET}: {error}")
+            })?;
         }
         self.adopt(entries);
         Ok(())

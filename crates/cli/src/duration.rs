@@ -10,7 +10,9 @@ pub fn parse(text: &str) -> Result<Duration, &'static str> {
     let span = text.parse::<Span>().ok();
     let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
     let positive = signed.filter(|duration| duration.is_positive());
-    positive.map(|duration| duration.unsigned_abs()).ok_or("expected a duration such as 90s, 2h or 30d")
+    positive
+        .map(|duration| duration.unsigned_abs())
+        .ok_or("expected a duration such as 90s, 2h or 30d")
 }
 
 /// How far a time is from now, such as `5m ago` or `in 89d`. Empty if it is unset.

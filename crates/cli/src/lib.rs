@@ -10,8 +10,8 @@ mod fleet;
 mod logging;
 mod monitoring;
 mod output;
-mod roles;
 mod registries;
+mod roles;
 
 use std::process::ExitCode;
 

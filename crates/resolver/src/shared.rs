@@ -56,6 +56,7 @@ impl Shared {
             solver: Solver::new(metrics.clone()),
             sessions: LiveSessions::default(),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),
+            readiness: Mutex::new(Ok(())),
             shutdown,
             config,
             store,

@@ -98,7 +98,9 @@ impl Tls {
         let held = CertificateInfo::from_pem(&certificate)?;
         if held.not_after <= SystemTime::now() {
             let rejoin = format!("`olmfleet cluster add {} --rejoin`", held.name);
-            return Err(format!("the agent's certificate has expired; {rejoin} lets it back in").into());
+            return Err(
+                format!("the agent's certificate has expired; {rejoin} lets it back in").into()
+            );
         }
         Ok(settings.identity(Identity::from_pem(certificate, key)))
     }

@@ -59,7 +59,9 @@ impl Context {
         let mut write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
             self.files().into_iter().try_for_each(|(name, part)| match part {
-                Some(text) => write_synced(&directory.join(name), format!("{}\n", text.trim()).as_ref()),
+                Some(text) => {
+                    write_synced(&directory.join(name), format!("{}\n", text.trim()).as_ref())
+                }
                 None => match fs::remove_file(directory.join(name)) {
                     Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                     removed => removed,
@@ -119,7 +121,8 @@ impl Command {
                 };
                 let probe = ListClustersRequest { page_size: 1, ..Default::default() };
                 answer(context.connect().await?.list_clusters(probe).await)?;
-                let directory = saved_context().context("neither HOME nor XDG_CONFIG_HOME is set")?;
+                let directory =
+                    saved_context().context("neither HOME nor XDG_CONFIG_HOME is set")?;
                 let saved = format!("Saved in {}: {}", directory.display(), context.describe()?);
                 context.save(&directory)?;
                 saved

@@ -53,7 +53,8 @@ pub struct Connection {
 
 /// A text file, without the byte order mark that some editors add.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -112,7 +113,8 @@ impl Context {
         if url.is_secure() {
             let tls = endpoint.tls_config(self.tls()?);
             endpoint = tls.context("the CA, the certificate or the key is not valid PEM")?;
-            let header = self.token.as_ref().map(|token| format!("Bearer {}", token.trim()).parse());
+            let header =
+                self.token.as_ref().map(|token| format!("Bearer {}", token.trim()).parse());
             bearer = Bearer(header.transpose().context("the token is malformed")?);
         }
         let channel = endpoint.connect().await.with_context(|| format!("cannot connect to {url}"));

@@ -96,7 +96,11 @@ impl Command {
                 let response = answer(connection.fleet().await?.label_cluster(request).await)?;
                 let cluster = response.cluster.unwrap_or_default();
                 let labels = Some(labels(&cluster)).filter(|labels| !labels.is_empty());
-                format!("Cluster {} has {}.", cluster.name, labels.as_deref().unwrap_or("no labels"))
+                format!(
+                    "Cluster {} has {}.",
+                    cluster.name,
+                    labels.as_deref().unwrap_or("no labels")
+                )
             }
             Self::Revoke { name, connection } => {
                 let request = pb::RevokeClusterRequest { name: name.clone() };
@@ -149,7 +153,10 @@ impl Add {
         let added = answer(context.connect().await?.add_cluster(request).await)?;
         let join = Join { cluster: &self.name, resolver: &resolver, added: &added };
         self.output.print(&Json(&added), |_| {
-            eprintln!("The join token works once, and expires {}.", relative(added.token_expire_time));
+            eprintln!(
+                "The join token works once, and expires {}.",
+                relative(added.token_expire_time)
+            );
             if resolver.is_loopback() {
                 eprintln!("A pod cannot reach {resolver}: name another URL with --agent-resolver.");
             }

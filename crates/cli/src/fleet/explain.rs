@@ -38,7 +38,8 @@ impl Args {
 fn describe(response: &pb::ExplainResponse) -> String {
     let mut paragraphs = vec![response.explanation.clone()];
     if let Some(decision) = &response.last_plan {
-        let heading = format!("Last planned {}, in {}:", relative(decision.create_time), decision.id);
+        let heading =
+            format!("Last planned {}, in {}:", relative(decision.create_time), decision.id);
         let bundles = decision.plans.iter().flat_map(|plan| &plan.bundles).map(bundle_line);
         paragraphs.push([heading].into_iter().chain(bundles).collect::<Vec<_>>().join("\n"));
     }
@@ -46,7 +47,8 @@ fn describe(response: &pb::ExplainResponse) -> String {
         && cluster.state() != pb::ClusterState::Connected
     {
         let state = word(cluster.state().as_str_name()).to_lowercase();
-        paragraphs.push(format!("Cluster {} is {state}; this is its last known state.", cluster.name));
+        paragraphs
+            .push(format!("Cluster {} is {state}; this is its last known state.", cluster.name));
     }
     paragraphs.join("\n\n")
 }

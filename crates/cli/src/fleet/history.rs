@@ -68,8 +68,10 @@ impl Args {
     }
 
     async fn follow(&self, mut fleet: Fleet) -> anyhow::Result<()> {
-        let ([cluster, selector, namespace, package], with_plans) = (self.filter.fields(), self.with_plans);
-        let request = pb::WatchDecisionsRequest { cluster, selector, namespace, package, with_plans };
+        let ([cluster, selector, namespace, package], with_plans) =
+            (self.filter.fields(), self.with_plans);
+        let request =
+            pb::WatchDecisionsRequest { cluster, selector, namespace, package, with_plans };
         let mut responses = answer(fleet.watch_decisions(request).await)?;
         eprintln!("Watching for decisions.");
         while let Some(response) = responses.message().await.or_else(refusal)? {
@@ -78,7 +80,14 @@ impl Args {
                 output::print("---")?;
             }
             self.output.print(&Json(&d), |_| {
-                format!("{}   {}/{}   {}   {}", d.id, d.cluster, d.namespace, outcome(&d), d.summary)
+                format!(
+                    "{}   {}/{}   {}   {}",
+                    d.id,
+                    d.cluster,
+                    d.namespace,
+                    outcome(&d),
+                    d.summary
+                )
             })?;
         }
         Ok(())
@@ -107,14 +116,17 @@ fn describe(decision: &pb::DecisionRecord) -> String {
         lines.push(format!("InstallPlan {}{waits}:", plan.name));
         lines.extend(plan.bundles.iter().map(bundle_line));
     }
-    lines.extend(decision.withdrawn_plans.iter().map(|plan| format!("InstallPlan {plan}: withdrawn")));
+    lines.extend(
+        decision.withdrawn_plans.iter().map(|plan| format!("InstallPlan {plan}: withdrawn")),
+    );
     for subscription in &decision.subscriptions {
         lines.push(format!("Subscription {}: {}", subscription.name, subscription.reason));
         let messages = subscription.findings.iter().flat_map(|finding| finding.message.lines());
         lines.extend(messages.map(|line| format!("  {line}")));
     }
     for copy in &decision.copies {
-        let to = if copy.all_namespaces { "all namespaces".into() } else { copy.namespaces.join(", ") };
+        let to =
+            if copy.all_namespaces { "all namespaces".into() } else { copy.namespaces.join(", ") };
         lines.push(format!("Copies of {}: {to}", copy.csv));
     }
     lines.extend(decision.catalogs.iter().map(|c| format!("Catalog {}: {}", c.name, c.digest)));

@@ -36,8 +36,10 @@ impl Join<'_> {
     pub fn everything(&self, image: &str) -> String {
         // Pods read the token when they start, so a new token must make new pods.
         let expiry = quoted(self.added.token_expire_time.unwrap_or_default());
-        let restart = format!("{POD_METADATA}      annotations:\n        olmfleet.io/join-by: {expiry}\n");
-        let agent = AGENT.replace(POD_METADATA, &restart).replace(&quoted(DEFAULT_IMAGE), &quoted(image));
+        let restart =
+            format!("{POD_METADATA}      annotations:\n        olmfleet.io/join-by: {expiry}\n");
+        let agent =
+            AGENT.replace(POD_METADATA, &restart).replace(&quoted(DEFAULT_IMAGE), &quoted(image));
         let agent = agent.split_once('\n').map_or("", |(_origin_comment, objects)| objects);
         [NAMESPACE, &self.secret(), agent].join("---\n")
     }
@@ -52,7 +54,8 @@ mod tests {
     #[test]
     fn the_deployment_gets_the_image_and_restarts_for_a_new_token() {
         let added = AddClusterResponse { ca_certificate: "a\nb\n".into(), ..Default::default() };
-        let join = Join { cluster: "no", resolver: &"fleet.example".parse().unwrap(), added: &added };
+        let join =
+            Join { cluster: "no", resolver: &"fleet.example".parse().unwrap(), added: &added };
         let objects: Vec<Value> = serde_saphyr::from_multiple(&join.everything("x\n# y")).unwrap();
         assert!(objects.iter().all(|object| object["apiVersion"].is_string()));
         let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();

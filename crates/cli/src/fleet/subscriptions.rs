@@ -39,8 +39,16 @@ impl Args {
         });
         let headers = ["CLUSTER", "NAMESPACE", "NAME", "PACKAGE", "CHANNEL", "VERSION", "STATUS"];
         print_list(self.output, &subscriptions.await?, headers, |s| {
-            [&s.cluster, &s.namespace, &s.name, &s.package, &s.channel, &s.installed_version, &status(s)]
-                .map(String::clone)
+            [
+                &s.cluster,
+                &s.namespace,
+                &s.name,
+                &s.package,
+                &s.channel,
+                &s.installed_version,
+                &status(s),
+            ]
+            .map(String::clone)
         })
     }
 }

@@ -134,7 +134,8 @@ impl Audit {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut fleet = self.connection.fleet().await?;
         let records = collect(self.limit, async |page_size, page_token| {
-            let [actor, target] = [&self.actor, &self.target].map(|f| f.clone().unwrap_or_default());
+            let [actor, target] =
+                [&self.actor, &self.target].map(|f| f.clone().unwrap_or_default());
             let request = pb::ListAuditRecordsRequest { actor, target, page_size, page_token };
             let page = answer(fleet.list_audit_records(request).await)?;
             Ok((page.records, page.next_page_token))

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use olmfleet_resolver::{Config, Handle, Resolver, ServingFiles, TlsConfig};
+use olmfleet_sources::oci::HostPattern;
 use olmfleet_store::{Embedded, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -37,6 +38,7 @@ impl Args {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Settings {
     /// Where decisions, catalogs and the certificate authority are kept
     #[arg(long, env = "OLMFLEET_DATA_DIR", value_name = "DIR")]
@@ -47,6 +49,9 @@ pub struct Settings {
     /// Offer a directory (a file-based catalog or a tree of bundles) to every cluster
     #[arg(long, value_name = "NAME=DIR", value_parser = named_directory)]
     catalog: Vec<(String, PathBuf)>,
+    /// Pull catalog images from this registry, once for the fleet; agents pull from all others
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_registry: Vec<HostPattern>,
     /// Serve plaintext and authenticate nobody; on loopback only
     #[arg(long, conflicts_with_all = ["tls_name", "tls_cert", "client_ca"])]
     insecure: bool,
@@ -85,11 +90,11 @@ fn certificate_lifetime(text: &str) -> Result<Duration, &'static str> {
 
 impl Settings {
     /// Starts a resolver, saves the admin's context, and prints where it listens.
-    pub async fn start(&self, _registries: &registries::Args) -> anyhow::Result<Resolver> {
+    pub async fn start(&self, registries: &registries::Args) -> anyhow::Result<Resolver> {
         // Each agent takes a file descriptor, and the soft limit is often 1024.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-        let config = self.config()?;
+        let config = Config { registries: registries.config(), ..self.config()? };
         let directory = self.data_dir.join("store");
         let store = Embedded::open(&directory)
             .with_context(|| format!("cannot open the store in {}", directory.display()))?;
@@ -115,6 +120,7 @@ impl Settings {
         if let Some(lifetime) = self.agent_certificate_lifetime {
             config.agent_certificate_lifetime = lifetime;
         }
+        config.allowed_registries.clone_from(&self.allow_registry);
         config.request_rate = self.request_rate;
         Ok(config)
     }
@@ -139,7 +145,11 @@ impl Settings {
         let mut address = resolver.address();
         if address.ip().is_unspecified() {
             let v4 = address.is_ipv4();
-            address.set_ip(if v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            address.set_ip(if v4 {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
         format!("{}://{address}", if self.insecure { "http" } else { "https" })
     }

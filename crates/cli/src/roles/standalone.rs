@@ -26,7 +26,8 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let resolver = self.resolver.start(&self.registries).await?;
         let link = self.link(&resolver.handle()).await?;
-        let config = self.agent.config(link, self.resolver.data_dir.join("agent"), &self.registries);
+        let config =
+            self.agent.config(link, self.resolver.data_dir.join("agent"), &self.registries);
         let counted = (config.monitor.clone(), resolver.handle());
         let probed = counted.clone();
         let metrics = move || counted.0.metrics() + &counted.1.metrics();
