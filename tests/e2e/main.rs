@@ -6,5 +6,6 @@ mod deploy;
 mod monitoring;
 mod operator_object;
 mod registry;
+mod resolve;
 mod takeover;
 mod testbed;

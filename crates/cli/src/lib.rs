@@ -11,6 +11,7 @@ mod logging;
 mod monitoring;
 mod output;
 mod registries;
+mod resolve;
 mod roles;
 
 use std::process::ExitCode;
@@ -53,6 +54,8 @@ enum Command {
     /// Check and browse a catalog, with no cluster
     #[command(subcommand)]
     Catalog(catalog::Command),
+    /// Show what Subscriptions would install from a catalog, or why they cannot
+    Resolve(resolve::Args),
 }
 
 impl Command {
@@ -74,6 +77,7 @@ impl Command {
             Self::MigrateStorage(args) => args.run().await,
             Self::Adopt(args) => args.run().await,
             Self::Catalog(command) => command.run().await,
+            Self::Resolve(args) => args.run().await,
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use olmfleet_catalog::BundleName;
 
+use crate::explain;
 use crate::goal::{Demand, Goal};
 use crate::graph::{Graph, NodeId};
 use crate::offer::Listed;
 use crate::search::Selection;
 use crate::solver::Verdict;
-use crate::{Cause, Failure, Held, HeldBack, Outcome, Pick, Reason, Request, Solution};
+use crate::{Cause, Conflict, Failure, Held, HeldBack, Outcome, Pick, Reason, Request, Solution};
 
 pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], verdict: &Verdict) -> Solution {
     let selection = &verdict.selection;
@@ -41,13 +42,19 @@ impl Answer<'_, '_> {
         if let Some(node) = self.selection.first_of(&goal.options) {
             return Outcome::Picked(self.graph[node].name.clone());
         }
+        if let Outcome::Failed(_) = goal.standstill {
+            return goal.standstill.clone();
+        }
+        let failed = |cause| Outcome::Failed(Failure { request: request.clone(), cause });
+        if let Some(clash) = self.clash(goal) {
+            return failed(Cause::Clash(clash));
+        }
         // Repairs sort first: a missing dependency matters more than a missed upgrade.
         let refusal = self.verdict.refusals.iter().find(|(demand, _)| match **demand {
             Demand::Repair(csv, _) => goal.installed == Some(csv),
             Demand::Move(goal) => goal == index,
         });
         match (refusal, goal.installed) {
-            _ if matches!(goal.standstill, Outcome::Failed(_)) => goal.standstill.clone(),
             (None, _) => goal.standstill.clone(),
             (Some((Demand::Move(_), Cause::Conflict(conflict))), Some(csv))
                 if goal.is_upgrade() =>
@@ -56,10 +63,19 @@ impl Answer<'_, '_> {
                 let by = Held::Conflict(conflict.clone());
                 Outcome::HeldBack(HeldBack::new(request, self.graph[csv].name, versions, by))
             }
-            (Some((_, cause)), _) => {
-                Outcome::Failed(Failure { request: request.clone(), cause: cause.clone() })
-            }
+            (Some((_, cause)), _) => failed(cause.clone()),
         }
+    }
+
+    /// Installed CSVs that exclude each other hold up nobody else, but their Subscriptions say so.
+    fn clash(&self, goal: &Goal) -> Option<Conflict> {
+        let csv = goal.installed?;
+        let (rival, claim) = self.goals.iter().find_map(|other| {
+            let rival =
+                self.selection.first_of(other.installed.as_slice()).filter(|&id| id != csv)?;
+            Some((other, self.graph[csv].contested_with(&self.graph[rival])?))
+        })?;
+        Some(explain::clash(self.graph, [goal, rival], claim))
     }
 
     fn pick(&self, id: NodeId) -> Option<Pick> {
@@ -113,6 +129,6 @@ impl Answer<'_, '_> {
         let (new, csv) = (&self.graph[id], &self.graph[csv]);
         let takes_away =
             |old: NodeId| csv.requirements().any(|r| self.graph[old].meets(r) && !new.meets(r));
-        new.shares_an_api_with(csv) || replaced.is_some_and(takes_away)
+        new.contested_with(csv).is_some() || replaced.is_some_and(takes_away)
     }
 }

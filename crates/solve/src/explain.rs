@@ -29,6 +29,24 @@ pub fn explain<'r, 'a: 'r>(
     Conflict { facts: told.into_iter().map(|rule| story.fact(rule)).collect() }
 }
 
+/// Why the installed CSVs of two goals should not both be there.
+pub fn clash(graph: &Graph, goals: [&Goal; 2], claim: Claim) -> Conflict {
+    let csv = |goal: &Goal| Some(graph[goal.installed?].reference());
+    let stays = goals.into_iter().filter_map(|goal| {
+        let subscription = goal.request.map(|request| request.name.clone());
+        Some(Fact::Installed { csv: csv(goal)?, subscription, upgrades: Vec::new() })
+    });
+    let exclusion = exclusion(claim, goals.into_iter().filter_map(csv).collect());
+    Conflict { facts: stays.chain([exclusion]).collect() }
+}
+
+fn exclusion(claim: Claim, bundles: Vec<BundleRef>) -> Fact {
+    match claim {
+        Claim::Package(name) => Fact::OnePerPackage { package: name.clone(), bundles },
+        Claim::Api(api) => Fact::OneProvider { api: api.clone(), bundles },
+    }
+}
+
 struct Story<'s, 'a> {
     graph: &'s Graph<'a>,
     goals: &'s [Goal<'s>],
@@ -86,13 +104,7 @@ impl Story<'_, '_> {
                 subscription: subscription(goal).unwrap_or_default(),
                 bundles: self.named(nodes),
             },
-            Rule::Exclusive { claim, sides } => {
-                let bundles = self.named(&sides.concat());
-                match *claim {
-                    Claim::Package(name) => Fact::OnePerPackage { package: name.clone(), bundles },
-                    Claim::Api(api) => Fact::OneProvider { api: api.clone(), bundles },
-                }
-            }
+            Rule::Exclusive { claim, sides } => exclusion(*claim, self.named(&sides.concat())),
         }
     }
 

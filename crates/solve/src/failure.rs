@@ -72,6 +72,8 @@ pub enum Cause {
     },
     /// Requirements cannot be met, or bundles exclude each other.
     Conflict(Conflict),
+    /// The installed CSV and another one have the same package or API, and neither can move.
+    Clash(Conflict),
     /// The search did not end within [`TIME_LIMIT`](crate::TIME_LIMIT).
     TimedOut,
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::graph::{Graph, NeedId, NodeId};
-use crate::offer::Offer;
+use crate::offer::{Offer, SkipRanges};
 use crate::problem::sorted_by;
-use crate::{Outcome, Problem, Request, Want};
+use crate::{Outcome, Request, Want};
 
 /// A request, or an installed CSV that has none.
 pub struct Goal<'a> {
@@ -40,9 +40,10 @@ pub enum Bar {
 
 impl<'a> Goal<'a> {
     /// The goals in the order in which they are decided: those without a choice, then by name.
-    pub fn all(problem: &'a Problem, graph: &mut Graph<'a>) -> Vec<Self> {
-        let requests = sorted_by(&problem.requests, |request| &request.name);
-        let mut goals: Vec<_> = requests.into_iter().map(|r| Self::of(problem, r, graph)).collect();
+    pub fn all(graph: &mut Graph<'a>, skip_ranges: SkipRanges) -> Vec<Self> {
+        let requests = sorted_by(&graph.problem.requests, |request| &request.name);
+        let mut goals: Vec<_> =
+            requests.into_iter().map(|r| Self::of(r, graph, skip_ranges)).collect();
         for csv in graph.installed() {
             if goals.iter().all(|goal| goal.installed != Some(csv)) {
                 let (options, standstill) = (Vec::new(), Outcome::UpToDate);
@@ -53,9 +54,9 @@ impl<'a> Goal<'a> {
         goals
     }
 
-    fn of(problem: &'a Problem, request: &'a Request, graph: &mut Graph<'a>) -> Self {
+    fn of(request: &'a Request, graph: &mut Graph<'a>, skip_ranges: SkipRanges) -> Self {
         let installed = graph.adopt(request);
-        let (options, standstill) = match Offer::to(problem, request) {
+        let (options, standstill) = match Offer::to(graph.problem, request, skip_ranges) {
             Offer::Entries(entries) => (graph.options(request, entries), Outcome::UpToDate),
             Offer::Nothing(outcome) => (Vec::new(), *outcome),
         };

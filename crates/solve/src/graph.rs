@@ -244,9 +244,12 @@ impl<'a> Node<'a> {
         packages.map(Claim::Package).chain(self.properties.provides().iter().map(Claim::Api))
     }
 
-    pub fn shares_an_api_with(&self, other: &Self) -> bool {
-        let theirs = other.properties.provides();
-        self.properties.provides().iter().any(|api| theirs.binary_search(api).is_ok())
+    /// A claim that both make.
+    pub fn contested_with(&self, other: &Self) -> Option<Claim<'a>> {
+        self.claims().find(|claim| match claim {
+            Claim::Package(package) => other.package == Some(package),
+            Claim::Api(api) => other.properties.provides().binary_search(api).is_ok(),
+        })
     }
 
     pub fn reference(&self) -> BundleRef {

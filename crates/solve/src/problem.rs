@@ -4,9 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use olmfleet_catalog::{
-    BundleName, Catalog, ChannelName, Digest, PackageName, Properties, Version, VersionRange,
+    Bundle, BundleName, Catalog, ChannelName, Digest, PackageName, Properties, Version,
+    VersionRange,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::Pick;
 
 /// One namespace's Subscriptions, with all that bears on them. The order of lists is irrelevant.
 #[derive(Clone, Default)]
@@ -106,6 +109,12 @@ impl Problem {
         self.catalogs.iter().find(|source| source.id == *id)
     }
 
+    /// The bundle that a pick of this problem's solution names.
+    pub fn bundle(&self, pick: &Pick) -> Option<&Bundle> {
+        let package = self.source(&pick.catalog)?.catalog.package(pick.package.as_str())?;
+        package.bundle(pick.bundle.as_str()).map(Arc::as_ref)
+    }
+
     /// A key under which to remember the solution within one process. Namespaces that ask the
     /// same of the same global catalogs share it.
     pub fn key(&self) -> Digest {
@@ -138,7 +147,7 @@ impl fmt::Display for CatalogId {
 
 impl Want {
     /// The installed CSV that the Subscription stands on.
-    pub(crate) fn installed(&self) -> Option<&BundleName> {
+    pub fn installed(&self) -> Option<&BundleName> {
         match self {
             Self::Fresh { .. } => None,
             Self::Upgrade { installed } | Self::Hold { installed } => Some(installed),

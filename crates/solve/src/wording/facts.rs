@@ -60,7 +60,7 @@ fn line(request: &Request, fact: &Fact) -> String {
         Fact::RuledOut { subscription, bundles: all } => {
             format!("subscription {subscription} exists and does not allow {}", bundles(all))
         }
-        Fact::Deprecated { bundles } => with_others(bundles, "is deprecated", "so is"),
+        Fact::Deprecated { bundles } => of_each(bundles, "is deprecated", "so is"),
     }
 }
 
@@ -79,22 +79,28 @@ fn requires(
     candidates: &[BundleRef],
     other_versions: &[Version],
 ) -> String {
-    let needs = format!("requires an operator {}", requirement(test));
+    let is_installed = |name| candidates.iter().any(|c| c.entry.is_none() && c.name == name);
+    let distinct = candidates.iter().filter(|c| c.entry.is_none() || !is_installed(c.name.clone()));
     let supply = match (candidates, other_versions) {
+        ([], _) if matches!(test, Requirement::Invalid(_)) => "nothing can meet that".to_owned(),
         ([], []) => "no visible catalog has one".to_owned(),
         ([], others) => format!("the visible catalogs have only {}", versions(others)),
-        _ => format!("that means {}", one_of(candidates)),
+        _ => format!("that is met only by {}", bundles(&distinct.cloned().collect::<Vec<_>>())),
     };
-    format!("{}; {supply}", with_others(requiring, &needs, "so does"))
+    of_each(
+        requiring,
+        &format!("requires an operator {}; {supply}", requirement(test)),
+        "it is also required by",
+    )
 }
 
 /// Says something of the first bundle by name, as OLM does, and folds the others.
-fn with_others(all: &[BundleRef], predicate: &str, likewise: &str) -> String {
+fn of_each(all: &[BundleRef], predicate: &str, likewise: &str) -> String {
     let Some(first) = all.first() else { return String::new() };
     let others: Vec<_> = all.iter().filter(|other| other.name != first.name).cloned().collect();
     match &others[..] {
         [] => format!("bundle {} {predicate}", first.name),
-        _ => format!("bundle {} {predicate} ({likewise} {})", first.name, bundles(&others)),
+        _ => format!("bundle {} {predicate}; {likewise} {}", first.name, bundles(&others)),
     }
 }
 

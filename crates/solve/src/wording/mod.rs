@@ -62,12 +62,9 @@ impl fmt::Display for Failure {
 impl fmt::Display for HeldBack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { request, installed, newer, by } = self;
-        let headline = format!(
-            "subscription {} stays at {installed} although {} has newer versions: {}",
-            request.name,
-            shelf(request),
-            versions(newer)
-        );
+        let stays = format!("subscription {} stays at {installed}", request.name);
+        let headline =
+            format!("{stays} although {} has newer versions: {}", shelf(request), versions(newer));
         let explanation = match by {
             Held::Pin => {
                 Explanation::new(headline, format!("change or remove {PIN_ANNOTATION} to upgrade"))
@@ -81,8 +78,9 @@ impl fmt::Display for HeldBack {
                 "no upgrade edge (replaces, skips or skipRange) leads on from {installed}"
             )),
             Held::Conflict(conflict) => Explanation {
-                headline,
-                reasons: facts::reasons(request, conflict),
+                headline: format!("{stays} and cannot upgrade to {}", versions(newer)),
+                // The first one is the wish to upgrade.
+                reasons: facts::reasons(request, conflict).into_iter().skip(1).collect(),
                 advice: facts::advice(request, conflict),
             },
         };
@@ -136,7 +134,7 @@ fn failure(request: &Request, cause: &Cause) -> Explanation {
             unmet_pin(request, &format!("that is older than {from}, and a pin never downgrades"))
         }
         Cause::PinUnreachable { from, reachable } => unreachable_pin(request, from, reachable),
-        Cause::Conflict(conflict) => {
+        Cause::Conflict(conflict) | Cause::Clash(conflict) => {
             let mut reasons = facts::reasons(request, conflict);
             let asked: String = reasons.drain(..1.min(reasons.len())).collect();
             Explanation { reasons, ..Explanation::unsatisfiable(&asked, facts::advice(request, conflict)) }
