@@ -9,3 +9,4 @@ mod registry;
 mod resolve;
 mod takeover;
 mod testbed;
+mod groups;

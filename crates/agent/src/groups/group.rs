@@ -7,12 +7,12 @@ use k8s_openapi::{Resource, api::core::v1::ServiceAccount};
 use kube::core::{Selector, SelectorExt};
 use olm_api::{LabelSelector, OperatorGroup, StringMap, Time};
 use olmfleet_lifecycle::{
-    group::{self, Observed, PROVIDED_APIS, roles},
+    group::{self, Observed, PROVIDED_APIS, Problem, roles},
     labels::{self, Owner},
 };
 use serde_json::json;
 
-use super::{rbac, tenancy};
+use super::{Problems, rbac, tenancy};
 use crate::{
     cluster::{ApiError, Key, Optional, Path, reference},
     context::Context,
@@ -57,20 +57,22 @@ fn subscribe(ctx: &Context) {
 
 async fn reconcile(ctx: &Context, namespace: String) -> Result<(), ApiError> {
     let groups = ctx.groups.within(&namespace);
-    let mut outcome = remove_orphaned_roles(ctx, &namespace, &groups).await;
+    let mut roles = remove_orphaned_roles(ctx, &namespace, &groups).await;
+    let mut outcome = Ok(());
     for group in &groups {
         // Targets decide claims, so claims wait for the turn that the new status brings.
-        if write_status(ctx, group, groups.len()).await? {
-            continue;
-        }
-        let steps = tokio::join!(
-            write_claims(ctx, group),
-            write_roles(ctx, group),
-            label_account(ctx, group)
-        );
-        outcome = outcome.and(steps.0).and(steps.1).and(steps.2);
+        let claim = async {
+            match write_status(ctx, group, groups.len()).await? {
+                true => Ok(()),
+                false => write_claims(ctx, group).await,
+            }
+        };
+        let steps = tokio::join!(claim, label_account(ctx, group), write_roles(ctx, group));
+        (outcome, roles) = (outcome.and(steps.0).and(steps.1), roles.and(steps.2));
     }
-    outcome
+    let failure = Vec::from_iter(roles.as_ref().err().map(ApiError::to_string));
+    Problems::report(ctx, Problem::Roles, &Key::new(&namespace, "ClusterRoles"), &failure);
+    outcome.and(roles)
 }
 
 fn account_key(group: &OperatorGroup) -> Key {

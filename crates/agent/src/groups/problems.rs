@@ -28,7 +28,8 @@ impl Default for Problems {
 }
 
 impl Problems {
-    /// Replaces what is known to be failing for a CSV. News is also an Event on the CSV.
+    /// Replaces what is known to be failing for a CSV, or another part of a group. For a CSV, news
+    /// is also an Event.
     pub fn report(ctx: &Context, problem: Problem, csv: &Key, failures: &[String]) {
         let key = (problem, csv.clone());
         let message = match failures {

@@ -18,6 +18,8 @@ pub enum Problem {
     MissingAccount,
     /// Its target list or selector is malformed.
     InvalidTargets,
+    /// Its own ClusterRoles cannot be written.
+    Roles,
     /// A member cannot be copied to a target.
     Copies,
     /// A member's roles or bindings cannot be written.
@@ -25,10 +27,10 @@ pub enum Problem {
 }
 
 impl Problem {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::MultipleGroups,
         Self::MissingAccount,
-        Self::InvalidTargets,
+        Self::InvalidTargets, Self::Roles,
         Self::Copies,
         Self::Rbac,
     ];
@@ -39,6 +41,7 @@ impl Problem {
             Self::MultipleGroups => ("MultipleOperatorGroup", "MultipleOperatorGroupsFound"),
             Self::MissingAccount => ("OperatorGroupServiceAccount", "ServiceAccountNotFound"),
             Self::InvalidTargets => ("InvalidTargetNamespaces", "InvalidTargetNamespaces"),
+            Self::Roles => ("GroupRolesFailing", "RBACWriteFailed"),
             Self::Copies => ("CopiedCSVsFailing", "CopyFailed"),
             Self::Rbac => ("OperatorRBACFailing", "RBACWriteFailed"),
         }
