@@ -82,6 +82,10 @@ impl Api {
         let mut config = client_config(kubeconfig).await.map_err(Error::Client)?;
         config.default_retry = false;
         let client = kube::Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
+        Ok(Self::new(client))
+    }
+
+    fn new(client: kube::Client) -> Self {
         let shared = Shared {
             client,
             pacing: Pacing::new(),
@@ -89,13 +93,13 @@ impl Api {
             warnings: AtomicU64::new(0),
             mirrors: RwLock::default(),
         };
-        Ok(Self {
+        Self {
             shared: Arc::new(shared),
             impersonate: None,
             metadata_only: false,
             lane: Lane::Normal,
             rehearsal: None,
-        })
+        }
     }
 
     /// The underlying client, for requests that have no [`Path`].
@@ -343,4 +347,34 @@ async fn client_config(
     let Some(path) = kubeconfig else { return Ok(kube::Config::infer().await?) };
     let options = KubeConfigOptions::default();
     Ok(kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use parking_lot::Mutex;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_refusal_for_load_pauses_every_request() {
+        let (start, arrivals) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+        let seen = arrivals.clone();
+        let server = tower::service_fn(move |_| {
+            seen.lock().push(start.elapsed().as_secs());
+            let status = if seen.lock().len() == 1 { 429 } else { 200 };
+            let answer = Response::builder().status(status).header("retry-after", "3");
+            std::future::ready(Ok::<_, Infallible>(answer.body(Body::from(b"{}".to_vec())).unwrap()))
+        });
+        let (api, path) = (Api::new(kube::Client::new(server, "default")), Path::new("v1", "pods"));
+        let later = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            api.in_background().get::<Value>(&path).await
+        };
+        let (first, second) = tokio::join!(api.get::<Value>(&path), later);
+        assert!(first.is_ok() && second.is_ok());
+        assert_eq!(*arrivals.lock(), [0, 3, 3]);
+    }
 }

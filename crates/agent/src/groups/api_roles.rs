@@ -2,7 +2,6 @@
 
 use futures::future::join_all;
 use k8s_openapi::{
-    api::rbac::v1::ClusterRole,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::OwnerReference,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
@@ -34,9 +33,7 @@ pub async fn ensure(ctx: &Context, csv: &ClusterServiceVersion) -> Vec<String> {
 }
 
 async fn ensure_api(ctx: &Context, mut api: ApiRoles) -> Result<(), ApiError> {
-    for role in &mut api.roles {
-        avoid_collision(ctx, role, &api.group);
-    }
+    api.avoid_collisions(|name| ctx.cluster_roles.named(name).map(|role| role.metadata.clone()));
     // Without its CRD or APIService the CSV is about to fail, and to say why.
     let Some(owner) = owner(ctx, &api).await? else { return Ok(()) };
     let changes = api.roles.into_iter().map(|mut role| {
@@ -48,23 +45,6 @@ async fn ensure_api(ctx: &Context, mut api: ApiRoles) -> Result<(), ApiError> {
 
 fn live_owner(ctx: &Context, name: &str) -> Option<OwnerReference> {
     ctx.cluster_roles.named(name)?.metadata.owner_references.as_ref()?.first().cloned()
-}
-
-/// The usual name of an aggregated API's role lacks the API group. It gets the group when the
-/// name is another's: that of a second such API, or of a role that no operator made.
-fn avoid_collision(ctx: &Context, role: &mut ClusterRole, group: &str) {
-    let usual = labels::name(&role.metadata);
-    if usual.contains(&format!(".{group}-")) {
-        return;
-    }
-    let qualified = format!("{usual}.{group}");
-    let is_ours =
-        |owner: OwnerReference| owner.name.split_once('.').is_some_and(|(_, of)| of == group);
-    let taken =
-        ctx.cluster_roles.named(usual).is_some() && !live_owner(ctx, usual).is_some_and(is_ours);
-    if taken || ctx.cluster_roles.named(&qualified).is_some() {
-        role.metadata.name = Some(qualified);
-    }
 }
 
 async fn owner(ctx: &Context, api: &ApiRoles) -> Result<Option<OwnerReference>, ApiError> {

@@ -51,10 +51,25 @@ pub fn group_roles(group: &OperatorGroup, apis: &Apis) -> [ClusterRole; 3] {
 pub struct ApiRoles {
     /// What serves the API, and is to own the roles.
     pub server: Server,
-    /// The API group.
-    pub group: String,
     /// The roles, without an owner.
     pub roles: Vec<ClusterRole>,
+}
+
+impl ApiRoles {
+    /// The usual name of an aggregated API's role lacks the API group, and gets it if that name is
+    /// another's. `existing` looks up a ClusterRole.
+    pub fn avoid_collisions(&mut self, existing: impl Fn(&str) -> Option<ObjectMeta>) {
+        let Server::ApiService(service) = &self.server else { return };
+        let group = service.split_once('.').unwrap_or_default().1;
+        let is_ours = |role: ObjectMeta| role.owner_references.iter().flatten().any(|o| o.name == *service);
+        for role in &mut self.roles {
+            let usual = labels::name(&role.metadata);
+            let qualified = format!("{usual}.{group}");
+            if existing(&qualified).is_some() || !existing(usual).is_none_or(is_ours) {
+                role.metadata.name = Some(qualified);
+            }
+        }
+    }
 }
 
 /// The object that serves an API, by name.
@@ -93,7 +108,7 @@ pub fn api_roles(csv: &ClusterServiceVersion) -> impl Iterator<Item = ApiRoles> 
         } else {
             Server::ApiService(format!("{version}.{}", api.group))
         };
-        ApiRoles { server, group: api.group.to_owned(), roles }
+        ApiRoles { server, roles }
     })
 }
 

@@ -212,3 +212,15 @@ fn the_longest_group_name_still_gives_valid_roles() {
         assert_eq!(Owner::of(&role.metadata).unwrap().name.len(), 63);
     }
 }
+
+#[test]
+fn aggregated_apis_of_one_plural_get_roles_of_their_own() {
+    let owned = json!({"name": "things", "group": "b.io", "version": "v1", "kind": "Thing"});
+    let csv = from_value(json!({"spec": {"apiservicedefinitions": {"owned": [owned]}}})).unwrap();
+    for (owner, expected) in [("v1.b.io", "things-v1-admin"), ("v1.a.io", "things-v1-admin.b.io")] {
+        let existing = json!({"ownerReferences": [{"name": owner}]});
+        let mut api = roles::api_roles(&csv).next().unwrap();
+        api.avoid_collisions(|name| (name == "things-v1-admin").then(|| from_value(existing.clone()).unwrap()));
+        assert_eq!(labels::name(&api.roles[0].metadata), expected);
+    }
+}
