@@ -3,10 +3,10 @@
 mod catalog_sources;
 mod demo;
 mod deploy;
+mod groups;
 mod monitoring;
 mod operator_object;
 mod registry;
 mod resolve;
 mod takeover;
 mod testbed;
-mod groups;

@@ -12,7 +12,9 @@ fn edits_to_a_copy_are_undone_and_copies_go_with_their_namespace() -> Result {
         ("/metadata/labels", json!({"metadata": {"labels": {"olm.copiedFrom": null}}})),
     ] {
         s.api.patch(CSV, &a, &csv, patch)?;
-        s.api.wait(CSV, &a, &csv, "is restored", |now| now.pointer(pointer) == first.pointer(pointer))?;
+        s.api.wait(CSV, &a, &csv, "is restored", |now| {
+            now.pointer(pointer) == first.pointer(pointer)
+        })?;
     }
     s.api.patch_status(CSV, &a, &csv, json!({"phase": "Failed"}))?;
     copy(&s, &a)?;
@@ -23,27 +25,40 @@ fn edits_to_a_copy_are_undone_and_copies_go_with_their_namespace() -> Result {
     s.api.delete(NAMESPACE, "", &s.name)?;
     s.api.gone(NAMESPACE, "", &s.name)?;
     no_copy(&s, &a)?;
-    for (kind, namespace) in [(ROLE, &*a), (ROLE_BINDING, &a), (CLUSTER_ROLE, ""), (CLUSTER_ROLE_BINDING, "")] {
+    for (kind, namespace) in
+        [(ROLE, &*a), (ROLE_BINDING, &a), (CLUSTER_ROLE, ""), (CLUSTER_ROLE_BINDING, "")]
+    {
         let selector = format!("olm.owner={csv}");
-        until("nothing is left", || Ok(s.api.list(kind, namespace, &selector)?.is_empty().then_some(())))?;
+        until("nothing is left", || {
+            Ok(s.api.list(kind, namespace, &selector)?.is_empty().then_some(()))
+        })?;
     }
     Ok(())
 }
 
 #[test]
-fn a_failing_copy_is_visible_and_stops_no_other_and_a_terminating_namespace_is_no_failure() -> Result {
+fn a_failing_copy_is_visible_and_stops_no_other_and_a_terminating_namespace_is_no_failure() -> Result
+{
     let s = Stage::new("og-failing")?;
     let (going, refusing, sound) = (tenant(&s, "a")?, tenant(&s, "b")?, tenant(&s, "c")?);
-    s.api.patch(NAMESPACE, "", &going, json!({"metadata": {"finalizers": ["example.com/hold"]}}))?;
+    s.api.patch(
+        NAMESPACE,
+        "",
+        &going,
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    )?;
     s.api.delete(NAMESPACE, "", &going)?;
-    let path = format!("/apis/operators.coreos.com/v1alpha1/namespaces/{refusing}/clusterserviceversions");
+    let path =
+        format!("/apis/operators.coreos.com/v1alpha1/namespaces/{refusing}/clusterserviceversions");
     let ours = format!("request.namespace == '{refusing}' && request.name == '{}'", s.csv_name(V1));
     let veto = Veto::start(&s, "clusterserviceversions", &ours, &path, s.bundle(V1).csv())?;
     install_for(&s, &[&going, &refusing, &sound])?;
     works_in(&s, &sound, true)?;
     let failure = s.condition(OPERATOR_GROUP, "group", "CopiedCSVsFailing")?;
     assert!(text(&failure["message"]).contains(&format!("cannot copy to {refusing}")), "{failure}");
-    until("there is an Event", || Ok(s.list(EVENT, "")?.into_iter().find(|e| e["reason"] == "CopyFailed")))?;
+    until("there is an Event", || {
+        Ok(s.list(EVENT, "")?.into_iter().find(|e| e["reason"] == "CopyFailed"))
+    })?;
 
     veto.lift()?;
     copy(&s, &refusing)?;
@@ -69,7 +84,7 @@ fn groups_of_one_name_leave_each_others_copies_alone() -> Result {
 fn copies_obey_the_olm_config_and_outlive_both_the_resolver_and_the_agent() -> Result {
     let cluster = Cluster::start("copies")?;
     let mut resolver = Resolver::start("copies", &[])?;
-    let protected = ["--protected-copy-namespaces", "kube-public,wide,missing"];
+    let protected = ["--protected-copy-namespace", "kube-public,wide,missing"];
     let mut agent = cluster.agent("east", &resolver, &protected)?;
     let s = Stage::on(&cluster, "wide")?;
     let bundle = s.bundle(V1).patch(json!({"spec": {"description": "long"}}));
@@ -79,11 +94,13 @@ fn copies_obey_the_olm_config_and_outlive_both_the_resolver_and_the_agent() -> R
 
     let scoped = Stage::on(&cluster, "scoped")?;
     scoped.group(json!({"targetNamespaces": ["default"], "serviceAccountName": "default"}))?;
-    scoped.wait(OPERATOR_GROUP, "group", "has its account", |g| g["status"]["serviceAccountRef"].is_object())?;
+    scoped.wait(OPERATOR_GROUP, "group", "has its account", |g| {
+        g["status"]["serviceAccountRef"].is_object()
+    })?;
     copy(&s, &scoped.name)?;
     restart_without_a_write(&cluster, &mut agent)?;
 
-    resolver.kill();
+    resolver.process.kill();
     agent.kill();
     scoped.delete(OPERATOR_GROUP, "group")?;
     s.api.patch_status(CSV, "default", &s.csv_name(V1), json!({"phase": "Failed"}))?;
@@ -109,7 +126,8 @@ fn obey_the_olm_config(s: &Stage) -> Result {
     };
     let announced = |expected| {
         until("the Event follows", || {
-            let found = s.list(EVENT, "")?.iter().any(|event| event["reason"] == "DisabledCopiedCSVs");
+            let found =
+                s.list(EVENT, "")?.iter().any(|event| event["reason"] == "DisabledCopiedCSVs");
             Ok((found == expected).then_some(()))
         })
     };
@@ -128,7 +146,12 @@ fn obey_the_olm_config(s: &Stage) -> Result {
 
 fn restart_without_a_write(cluster: &Cluster, agent: &mut Process) -> Result {
     let writes = || -> Result<Vec<_>> {
-        Ok(cluster.requests()?.into_iter().filter(Request::is_write).map(|request| request.uri).collect())
+        Ok(cluster
+            .requests()?
+            .into_iter()
+            .filter(Request::is_write)
+            .map(|request| request.uri)
+            .collect())
     };
     let before = until("the agent is at rest", || {
         let before = writes()?;

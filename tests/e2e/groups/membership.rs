@@ -26,7 +26,9 @@ fn a_selector_follows_namespaces_at_once_and_selecting_nothing_is_not_global() -
     s.api.wait(NAMESPACE, "", &b, "is labelled", |ns| ns["metadata"]["labels"][&label] == "")?;
 
     s.api.patch(NAMESPACE, "", &b, json!({"metadata": {"labels": {"team": null}}}))?;
-    s.api.wait(NAMESPACE, "", &b, "is unlabelled", |ns| ns["metadata"]["labels"][&label].is_null())?;
+    s.api.wait(NAMESPACE, "", &b, "is unlabelled", |ns| {
+        ns["metadata"]["labels"][&label].is_null()
+    })?;
     no_copy(&s, &b)?;
     works_in(&s, &b, false)
 }
@@ -35,7 +37,11 @@ fn a_selector_follows_namespaces_at_once_and_selecting_nothing_is_not_global() -
 fn the_older_installation_outlasts_a_conflict_and_the_newer_resumes_after_it() -> Result {
     let (old, new) = (Stage::new("og-conflict-a")?, Stage::new("og-conflict-b")?);
     install_for(&old, &[&old.name])?;
-    install(&new, json!({"targetNamespaces": [new.name]}), new.bundle(V1).owns(&[crd(&old.name, &["v1"])]))?;
+    install(
+        &new,
+        json!({"targetNamespaces": [new.name]}),
+        new.bundle(V1).owns(&[crd(&old.name, &["v1"])]),
+    )?;
     let deployment = old.get(DEPLOYMENT, &old.name)?;
 
     // It is the older one's group that changes, so its CSV is the first to be looked at.
@@ -55,7 +61,8 @@ fn a_group_says_what_is_wrong_with_it() -> Result {
     let s = Stage::new("og-conditions")?;
     s.group(json!({"targetNamespaces": [""], "serviceAccountName": "later"}))?;
     s.apply(merge(operator_group(json!({})), &json!({"metadata": {"name": "extra"}})))?;
-    for type_ in ["InvalidTargetNamespaces", "OperatorGroupServiceAccount", "MultipleOperatorGroup"] {
+    for type_ in ["InvalidTargetNamespaces", "OperatorGroupServiceAccount", "MultipleOperatorGroup"]
+    {
         s.condition(OPERATOR_GROUP, "group", type_)?;
     }
     assert!(items(&s.get(OPERATOR_GROUP, "group")?["status"]["namespaces"]).is_empty());
@@ -63,7 +70,11 @@ fn a_group_says_what_is_wrong_with_it() -> Result {
     s.delete(OPERATOR_GROUP, "extra")?;
     s.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "later"}}))?;
     retarget(&s, &[&s.name])?;
-    let group = s.wait(OPERATOR_GROUP, "group", "is sound", |g| g["status"]["conditions"].is_null())?;
+    let group =
+        s.wait(OPERATOR_GROUP, "group", "is sound", |g| g["status"]["conditions"].is_null())?;
     assert_eq!(group["status"]["serviceAccountRef"]["name"], "later");
-    s.wait(SERVICE_ACCOUNT, "later", "is managed", |a| a["metadata"]["labels"]["olm.managed"] == "true").map(drop)
+    s.wait(SERVICE_ACCOUNT, "later", "is managed", |a| {
+        a["metadata"]["labels"]["olm.managed"] == "true"
+    })
+    .map(drop)
 }

@@ -20,7 +20,7 @@ fn tenant(s: &Stage, suffix: &str) -> Result<String> {
 fn install(s: &Stage, group: Value, bundle: Bundle) -> Result<Value> {
     s.group(group)?;
     s.offer(std::slice::from_ref(&bundle))?;
-    s.subscribe_to(&bundle.package, json!({}))?;
+    s.subscribe_to(bundle.name().trim_end_matches(&format!(".v{V1}")), json!({}))?;
     s.wait(CSV, &bundle.name(), "is Succeeded", is_succeeded)
 }
 
@@ -66,7 +66,13 @@ impl<'a> Veto<'a> {
     const API: &'static str = "admissionregistration.k8s.io/v1";
 
     /// Refuses writes of a resource for which the CEL `expression` holds. `probe` is such an object.
-    fn start(s: &'a Stage<'a>, resource: &str, expression: &str, path: &str, probe: Value) -> Result<Self> {
+    fn start(
+        s: &'a Stage<'a>,
+        resource: &str,
+        expression: &str,
+        path: &str,
+        probe: Value,
+    ) -> Result<Self> {
         let object = |kind, spec| json!({"apiVersion": Self::API, "kind": kind, "metadata": {"name": s.name}, "spec": spec});
         let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]});
         let validation = json!({"expression": format!("!({expression})"), "message": "vetoed"});
@@ -82,6 +88,10 @@ impl<'a> Veto<'a> {
     }
 
     fn lift(self) -> Result {
-        self.0.api.delete(Kind::new(Self::API, "validatingadmissionpolicybindings"), "", &self.0.name)
+        self.0.api.delete(
+            Kind::new(Self::API, "validatingadmissionpolicybindings"),
+            "",
+            &self.0.name,
+        )
     }
 }

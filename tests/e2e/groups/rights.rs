@@ -18,7 +18,13 @@ fn secrets_rule() -> Value {
 }
 
 /// Changes the rules, then the subjects, then the role of the operator's grant.
-fn drift_is_repaired(s: &Stage, roles: Kind, bindings: Kind, namespace: &str, marker: &str) -> Result {
+fn drift_is_repaired(
+    s: &Stage,
+    roles: Kind,
+    bindings: Kind,
+    namespace: &str,
+    marker: &str,
+) -> Result {
     let selector = format!("olm.owner={},{marker}", s.csv_name(V1));
     let role = s.api.list(roles, namespace, &selector)?.remove(0);
     let binding = s.api.get(bindings, namespace, name(&role))?;
@@ -28,11 +34,17 @@ fn drift_is_repaired(s: &Stage, roles: Kind, bindings: Kind, namespace: &str, ma
     let extra = [items(&role["rules"]), items(&secrets_rule()["rules"])].concat();
     s.api.patch(roles, namespace, name(&role), json!({"rules": extra}))?;
     restored(roles, &role, "rules")?;
-    s.api.patch(bindings, namespace, name(&role), json!({"subjects": [{"kind": "User", "name": "x"}]}))?;
+    s.api.patch(
+        bindings,
+        namespace,
+        name(&role),
+        json!({"subjects": [{"kind": "User", "name": "x"}]}),
+    )?;
     restored(bindings, &binding, "subjects")?;
     let metadata = json!({"name": name(&role), "namespace": binding["metadata"]["namespace"]});
-    let other = rbac(text(&binding["kind"]), metadata, binding_to("ClusterRole", "view", &s.name, &s.name));
-    // A finalizer-free delete is undone within milliseconds, so this may take several tries.
+    let other =
+        rbac(text(&binding["kind"]), metadata, binding_to("ClusterRole", "view", &s.name, &s.name));
+    // A deletion is undone within milliseconds, so this may take several tries.
     until("the binding is swapped", || {
         s.api.delete(bindings, namespace, name(&role))?;
         s.api.create(other.clone()).map(Some)
@@ -74,7 +86,9 @@ fn neither_a_labelled_role_nor_a_forged_copy_gains_rights() -> Result {
     s.api.create(merge(s.bundle(V1).csv(), &forged))?;
 
     no_copy(&s, &outside)?;
-    stays("no right is gained", || Ok(!s.may("get", "secrets", &a)? && !s.may("list", "configmaps", &outside)?))
+    stays("no right is gained", || {
+        Ok(!s.may("get", "secrets", &a)? && !s.may("list", "configmaps", &outside)?)
+    })
 }
 
 #[test]
@@ -84,18 +98,32 @@ fn projection_has_only_the_scoped_accounts_rights_and_resumes_when_they_grow() -
     install_for(&s, &[&s.name])?;
     s.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "scoped"}}))?;
     let admin = binding_to("ClusterRole", "cluster-admin", &s.name, "scoped");
-    let admin_in = |namespace: &str| s.apply(rbac("RoleBinding", json!({"name": "scoped", "namespace": namespace}), admin.clone()));
+    let admin_in = |namespace: &str| {
+        s.apply(rbac(
+            "RoleBinding",
+            json!({"name": "scoped", "namespace": namespace}),
+            admin.clone(),
+        ))
+    };
     admin_in(&s.name)?;
-    s.patch(OPERATOR_GROUP, "group", json!({"spec": {"serviceAccountName": "scoped", "targetNamespaces": [a]}}))?;
+    s.patch(
+        OPERATOR_GROUP,
+        "group",
+        json!({"spec": {"serviceAccountName": "scoped", "targetNamespaces": [a]}}),
+    )?;
 
     let refusal = s.condition(OPERATOR_GROUP, "group", "OperatorRBACFailing")?;
-    let expected = format!("system:serviceaccount:{}:scoped\" cannot create resource \"roles\"", s.name);
+    let expected =
+        format!("system:serviceaccount:{}:scoped\" cannot create resource \"roles\"", s.name);
     assert!(text(&refusal["message"]).contains(&expected), "{refusal}");
     assert!(!s.may("list", "configmaps", &a)?);
 
     admin_in(&a)?;
     works_in(&s, &a, true)?;
-    assert_eq!(cleared(&s, "OperatorRBACFailing")?["status"]["serviceAccountRef"]["name"], "scoped");
+    assert_eq!(
+        cleared(&s, "OperatorRBACFailing")?["status"]["serviceAccountRef"]["name"],
+        "scoped"
+    );
     Ok(())
 }
 
@@ -117,7 +145,7 @@ fn one_csv_lifted_from_two_namespaces_gets_two_bindings() -> Result {
     }
     stages.iter().try_for_each(|s| may(s, true))?;
     for s in &stages {
-        assert!(is_succeeded(&s.get(CSV, &bundle.name())?), "a copy replaced an original");
+        s.wait(CSV, &bundle.name(), "is still an original", is_succeeded)?;
     }
     retarget(&stages[0], &[&stages[0].name])?;
     may(&stages[0], false)?;

@@ -19,12 +19,23 @@ fn a_refused_role_is_reported_and_retried_and_its_rules_go_with_the_last_api() -
         "object.metadata.labels['olm.owner.namespace'] == '{}' && object.metadata.labels['olm.owner.kind'] == 'OperatorGroup'",
         s.name
     );
-    let veto = Veto::start(&s, "clusterroles", &ours, "/apis/rbac.authorization.k8s.io/v1/clusterroles", probe)?;
+    let veto = Veto::start(
+        &s,
+        "clusterroles",
+        &ours,
+        "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+        probe,
+    )?;
     s.install(&[s.bundle(V1)])?;
-    assert!(text(&s.condition(OPERATOR_GROUP, "group", "GroupRolesFailing")?["message"]).contains("vetoed"));
+    assert!(
+        text(&s.condition(OPERATOR_GROUP, "group", "GroupRolesFailing")?["message"])
+            .contains("vetoed")
+    );
 
     veto.lift()?;
-    s.api.wait(CLUSTER_ROLE, "", name(&role), "aggregates", |role| items(&role["rules"]).len() == 2)?;
+    s.api.wait(CLUSTER_ROLE, "", name(&role), "aggregates", |role| {
+        items(&role["rules"]).len() == 2
+    })?;
     cleared(&s, "GroupRolesFailing")?;
 
     s.delete(SUBSCRIPTION, &s.name)?;
@@ -32,7 +43,8 @@ fn a_refused_role_is_reported_and_retried_and_its_rules_go_with_the_last_api() -
     s.api.wait(CLUSTER_ROLE, "", name(&role), "is empty", |role| {
         items(&role["rules"]).is_empty() && role["aggregationRule"].is_null()
     })?;
-    let api_role = s.api.get(CLUSTER_ROLE, "", &format!("widgets.{}.example.com-v1-view", s.name))?;
+    let api_role =
+        s.api.get(CLUSTER_ROLE, "", &format!("widgets.{}.example.com-v1-view", s.name))?;
     assert_eq!(api_role["metadata"]["ownerReferences"][0]["kind"], "CustomResourceDefinition");
     Ok(())
 }

@@ -366,7 +366,9 @@ mod tests {
             seen.lock().push(start.elapsed().as_secs());
             let status = if seen.lock().len() == 1 { 429 } else { 200 };
             let answer = Response::builder().status(status).header("retry-after", "3");
-            std::future::ready(Ok::<_, Infallible>(answer.body(Body::from(b"{}".to_vec())).unwrap()))
+            std::future::ready(Ok::<_, Infallible>(
+                answer.body(Body::from(b"{}".to_vec())).unwrap(),
+            ))
         });
         let (api, path) = (Api::new(kube::Client::new(server, "default")), Path::new("v1", "pods"));
         let later = async {

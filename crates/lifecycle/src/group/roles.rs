@@ -61,7 +61,8 @@ impl ApiRoles {
     pub fn avoid_collisions(&mut self, existing: impl Fn(&str) -> Option<ObjectMeta>) {
         let Server::ApiService(service) = &self.server else { return };
         let group = service.split_once('.').unwrap_or_default().1;
-        let is_ours = |role: ObjectMeta| role.owner_references.iter().flatten().any(|o| o.name == *service);
+        let is_ours =
+            |role: ObjectMeta| role.owner_references.iter().flatten().any(|o| o.name == *service);
         for role in &mut self.roles {
             let usual = labels::name(&role.metadata);
             let qualified = format!("{usual}.{group}");

@@ -30,7 +30,8 @@ impl Problem {
     const ALL: [Self; 6] = [
         Self::MultipleGroups,
         Self::MissingAccount,
-        Self::InvalidTargets, Self::Roles,
+        Self::InvalidTargets,
+        Self::Roles,
         Self::Copies,
         Self::Rbac,
     ];

@@ -220,7 +220,9 @@ fn aggregated_apis_of_one_plural_get_roles_of_their_own() {
     for (owner, expected) in [("v1.b.io", "things-v1-admin"), ("v1.a.io", "things-v1-admin.b.io")] {
         let existing = json!({"ownerReferences": [{"name": owner}]});
         let mut api = roles::api_roles(&csv).next().unwrap();
-        api.avoid_collisions(|name| (name == "things-v1-admin").then(|| from_value(existing.clone()).unwrap()));
+        api.avoid_collisions(|name| {
+            (name == "things-v1-admin").then(|| from_value(existing.clone()).unwrap())
+        });
         assert_eq!(labels::name(&api.roles[0].metadata), expected);
     }
 }
