@@ -77,6 +77,7 @@ pub async fn rehearse(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
     // The other controllers act on the resolver's decisions, which cannot be known here.
     tasks.spawn(crate::csv::run(ctx.clone()));
     tasks.spawn(crate::operators::run(ctx.clone()));
+    crate::groups::start(&ctx, &mut tasks);
     loop {
         let before = ctx.api.requests();
         tokio::select! {

@@ -103,9 +103,9 @@ impl Fleet {
     }
 
     fn show(&self) -> Result {
-        for args in [["cluster", "list"], ["subscription", "list"], ["decision", "list"]] {
+        for command in ["clusters", "subscriptions", "history"] {
             let url = self.resolver.url();
-            let args = [&args[..], &["--resolver", &url]].concat();
+            let args = [command, "--resolver", &url];
             print!("\n$ olmfleet {}\n{}", args.join(" "), olmfleet(&args)?.ok()?);
         }
         Ok(())
