@@ -33,11 +33,16 @@ const THROTTLED_ATTEMPTS: u32 = 6;
 
 /// An answer, not yet parsed.
 #[derive(Clone, Debug)]
-pub struct Json(Bytes);
+pub struct Json(Bytes, Vec<String>);
 
 impl Json {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         Ok(serde_json::from_slice(&self.0)?)
+    }
+
+    /// What the API server warned of, such as a deprecated version or an unknown field.
+    pub fn warnings(&self) -> &[String] {
+        &self.1
     }
 }
 
@@ -301,7 +306,10 @@ impl Api {
             }
             attempt += 1;
             if head.status.is_success() {
-                return Ok(Json(answer));
+                let warnings = head.headers.get_all(header::WARNING).into_iter();
+                let texts = warnings.filter_map(|line| line.to_str().ok()?.strip_prefix("299 - "));
+                let texts = texts.filter_map(|quoted| serde_json::from_str(quoted).ok());
+                return Ok(Json(answer, texts.collect()));
             } else if head.status != StatusCode::TOO_MANY_REQUESTS || attempt == THROTTLED_ATTEMPTS
             {
                 return Err(ApiError::from_status(head.status.as_u16(), &answer));

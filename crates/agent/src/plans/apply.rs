@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::future::join_all;
-use olm_api::StepStatus;
+use olm_api::{ObjectReference, StepStatus};
 use olmfleet_lifecycle::{
     json::text,
     steps::{APPLYING, CRD, CSV, Change, Surroundings},
@@ -17,7 +17,7 @@ use super::{
     work::Work,
 };
 use crate::{
-    cluster::{Api, ApiError, CrdSummary, Key, Meta},
+    cluster::{Api, ApiError, CrdSummary, Json, Key, Meta},
     context::Context,
 };
 
@@ -52,6 +52,7 @@ impl Wave {
 
 pub struct Writer<'a> {
     ctx: &'a Context,
+    plan: ObjectReference,
     installer: Api,
     crd_changes: watch::Receiver<()>,
     /// The UID of each bundle's CSV.
@@ -59,8 +60,13 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(ctx: &'a Context, installer: Api, crd_changes: watch::Receiver<()>) -> Self {
-        Self { ctx, installer, crd_changes, csvs: Mutex::default() }
+    pub fn new(
+        ctx: &'a Context,
+        plan: ObjectReference,
+        installer: Api,
+        crd_changes: watch::Receiver<()>,
+    ) -> Self {
+        Self { ctx, plan, installer, crd_changes, csvs: Mutex::default() }
     }
 
     /// Stops after the first wave that meets obstacles, and returns them.
@@ -121,28 +127,32 @@ impl<'a> Writer<'a> {
         };
         let api = if step.kind == CRD { &self.ctx.api } else { &self.installer };
         let live_uid = work.live.as_ref().map(|live| text(&live["metadata"]["uid"]));
-        let created = match step.change(work.live.as_ref(), around) {
-            Change::Keep => None,
-            Change::Update(object) => api.replace(&path, &object).await.map(|_| None)?,
-            Change::Create(object) => Some(api.create(&path, &object).await?),
+        let created =
+            if step.kind == CRD { StepStatus::WaitingForApi } else { StepStatus::Created };
+        let (answer, status) = match step.change(work.live.as_ref(), around) {
+            Change::Keep => (None, StepStatus::Present),
+            Change::Update(object) => {
+                (Some(api.replace(&path, &object).await?), StepStatus::Present)
+            }
+            Change::Create(object) => (Some(api.create(&path, &object).await?), created),
             Change::Recreate(object) => {
                 // Copies are the agent's own.
                 if step.kind == CSV { &self.ctx.api } else { api }.delete(&path, live_uid).await?;
-                Some(api.create(&path, &object).await?)
+                (Some(api.create(&path, &object).await?), created)
             }
         };
+        if let Some(warnings) = answer.as_ref().map(Json::warnings).filter(|all| !all.is_empty()) {
+            let message = format!("{step}: {}", warnings.join("; "));
+            self.ctx.events.warning(&self.plan, "AppliedWithWarnings", &message);
+        }
         if step.kind == CSV {
-            let uid = match &created {
+            let uid = match &answer {
                 Some(answer) => answer.parse::<Meta>()?.metadata.uid,
                 None => live_uid.map(str::to_owned),
             };
             self.csvs.lock().extend(uid.map(|uid| (step.bundle.clone(), uid)));
         }
-        Ok(match created {
-            None => StepStatus::Present,
-            Some(_) if step.kind == CRD => StepStatus::WaitingForApi,
-            Some(_) => StepStatus::Created,
-        })
+        Ok(status)
     }
 
     async fn established(&self, work: &mut Work) -> Result<(), Obstacle> {

@@ -112,7 +112,8 @@ impl Pass<'_> {
         let clear = prepared.obstacles.is_empty() && status::is_approved(self.plan);
         if let Some(installer) = prepared.installer.clone().filter(|_| clear) {
             report.write(self.ctx, Progress::Unfinished, &prepared).await?;
-            let writer = apply::Writer::new(self.ctx, installer, self.waiting.crd_changes());
+            let plan = reference::<InstallPlan>(&self.plan.metadata);
+            let writer = apply::Writer::new(self.ctx, plan, installer, self.waiting.crd_changes());
             prepared.obstacles = writer.apply(&mut prepared.work).await;
             if prepared.obstacles.is_empty() {
                 report.write(self.ctx, Progress::Complete, &prepared).await?;
@@ -135,7 +136,7 @@ impl Pass<'_> {
         for (bundle, loaded) in self.bundles.iter().zip(join_all(loads).await) {
             let work = loaded.and_then(|(manifests, kept)| {
                 prepared.kept.push(kept);
-                work::of_bundle(&self.key, bundle, manifests)
+                work::of_bundle(self.ctx, &self.key, bundle, manifests)
             });
             match work {
                 Ok(work) => prepared.work.extend(work),

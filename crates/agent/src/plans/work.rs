@@ -1,7 +1,10 @@
 //! A step, with what was seen of its object and what became of it.
 
-use olm_api::{StepStatus, Subscription, SubscriptionSpec};
+use olm_api::{ClusterServiceVersion, StepStatus, Subscription, SubscriptionSpec};
 use olmfleet_lifecycle::{
+    csv::FINALIZER,
+    group::Verdict,
+    json::set,
     labels,
     steps::{self, InvalidBundle, Step, Target},
 };
@@ -9,7 +12,11 @@ use olmfleet_plan::PlannedBundle;
 use serde_json::Value;
 
 use super::obstacle::{Cause, Obstacle};
-use crate::cluster::{Key, Path};
+use crate::{
+    cluster::{Key, Path},
+    context::Context,
+    groups,
+};
 
 pub struct Work {
     pub step: Step,
@@ -32,12 +39,13 @@ impl Work {
 
 /// The steps of one bundle of the plan `plan`, with its Subscription if it is a dependency.
 pub fn of_bundle(
+    ctx: &Context,
     plan: &Key,
     bundle: &PlannedBundle,
     manifests: Vec<Value>,
 ) -> Result<Vec<Work>, Obstacle> {
     let name = bundle.name.as_str();
-    let steps = steps_of(plan, bundle, manifests).map_err(|why| {
+    let steps = steps_of(ctx, plan, bundle, manifests).map_err(|why| {
         let message = format!("the InstallPlan contains invalid data: bundle {name}: {why}");
         Obstacle::of_bundle(Cause::InvalidBundle, name, message)
     })?;
@@ -54,6 +62,7 @@ pub fn of_bundle(
 }
 
 fn steps_of(
+    ctx: &Context,
     plan: &Key,
     bundle: &PlannedBundle,
     manifests: Vec<Value>,
@@ -66,10 +75,23 @@ fn steps_of(
         properties: &bundle.properties,
     };
     let mut steps = steps::bundle_steps(target, manifests)?;
+    enrol(ctx, &mut steps[0].manifest)?;
     if let Some(name) = &bundle.generated_subscription {
         steps.push(steps::subscription_step(target, &subscription(name, &plan.name, bundle))?);
     }
     Ok(steps)
+}
+
+/// Gives a CSV what its controller would otherwise add in a write of its own.
+fn enrol(ctx: &Context, csv: &mut Value) -> Result<(), InvalidBundle> {
+    let verdict = groups::verdict(ctx, &ClusterServiceVersion::from_manifest(csv.clone())?);
+    if let Verdict::Member { annotations } | Verdict::Wait { annotations } = verdict {
+        for (key, value) in annotations {
+            set(csv, &["metadata", "annotations", &key], value);
+        }
+    }
+    set(csv, &["metadata", "finalizers"], vec![FINALIZER]);
+    Ok(())
 }
 
 fn subscription(name: &str, plan: &str, bundle: &PlannedBundle) -> Subscription {
