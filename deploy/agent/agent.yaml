@@ -161,7 +161,7 @@ spec:
               valueFrom: {secretKeyRef: {name: "olmfleet-join", key: resolver}}
             - name: OLMFLEET_CA
               value: /etc/olmfleet/join/ca.crt
-            - name: POD_IP
+            - name: OLMFLEET_PACKAGES_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: packages, containerPort: 5443}

@@ -1,6 +1,6 @@
 //! The agent's settings.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
 
 use crate::Monitor;
 use olmfleet_sources::oci::RegistryConfig;
@@ -18,6 +18,8 @@ pub struct Config {
     pub namespace: Option<String>,
     /// A directory for downloaded catalogs and bundles. Losing it only costs time.
     pub data_dir: PathBuf,
+    /// Where to serve PackageManifests: an address of this process that the API server can reach.
+    pub packages_address: Option<SocketAddr>,
     /// How catalog and bundle images are pulled.
     pub registries: RegistryConfig,
     /// Namespaces that keep their copied ClusterServiceVersions when the OLMConfig disables them.
@@ -35,6 +37,7 @@ impl Config {
             global_catalog_namespace: "olm".to_owned(),
             namespace: None,
             data_dir,
+            packages_address: None,
             monitor: Monitor::default(),
             registries: RegistryConfig::default(),
             protected_copy_namespaces: BTreeSet::new(),

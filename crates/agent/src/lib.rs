@@ -19,6 +19,7 @@ mod leader;
 pub mod link;
 mod monitor;
 mod operators;
+mod packages;
 mod plans;
 mod proxy;
 mod queue;
@@ -82,7 +83,9 @@ pub enum Error {
 /// Runs the agent until `shutdown` is cancelled.
 pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Error> {
     // Every write can be repeated, so work in progress is simply dropped.
-    shutdown.run_until_cancelled(serve(config)).await.unwrap_or(Ok(()))
+    let ended = shutdown.run_until_cancelled(serve(config.clone())).await;
+    packages::withdraw(&config).await;
+    ended.unwrap_or(Ok(()))
 }
 
 /// Manages the cluster whenever OLM does not.
@@ -105,6 +108,7 @@ async fn serve(config: Config) -> Result<(), Error> {
             () = olm.started() => {}
             ended = manage(config.clone(), api.clone()) => return ended,
         }
+        packages::withdraw(&config).await;
     }
 }
 
@@ -126,6 +130,7 @@ fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(identity::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
+    tasks.spawn(packages::run(ctx.clone()));
     tasks.spawn(plans::run(ctx.clone()));
     tasks.spawn(admin::on_delete::run(ctx.clone()));
     groups::start(ctx, tasks);

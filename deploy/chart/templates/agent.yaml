@@ -53,7 +53,7 @@ spec:
             {{- end }}
             - name: OLMFLEET_CA
               value: /etc/olmfleet/join/ca.crt
-            - name: POD_IP
+            - name: OLMFLEET_PACKAGES_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             {{- range .Values.agent.extraEnv }}
             - {{ toJson . }}

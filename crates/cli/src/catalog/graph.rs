@@ -33,7 +33,7 @@ enum Format {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let catalog = self.source.load().await?;
+        let catalog = self.source.browse(Some(&self.package)).await?;
         let package = find(&catalog, &self.package)?;
         if let Some(problem) = catalog.withheld(&self.package, self.channel.as_deref()) {
             anyhow::bail!("{problem}");

@@ -6,7 +6,7 @@ use olmfleet_catalog::{
 use serde::Serialize;
 
 use super::{Source, find};
-use crate::output::{Output, harmless, table};
+use crate::output::{Output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,11 +42,8 @@ struct BundleRow<'a> {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let catalog = self.source.load().await?;
+        let catalog = self.source.browse(self.package.as_deref()).await?;
         let Some(name) = &self.package else {
-            for problem in catalog.problems() {
-                eprintln!("warning: {}", harmless(&problem.to_string()));
-            }
             let rows: Vec<_> = catalog.packages().map(PackageRow::of).collect();
             let headers = ["PACKAGE", "DEFAULT CHANNEL", "HEAD", "BUNDLES", "CHANNELS"];
             return self

@@ -8,6 +8,7 @@ use anyhow::Context;
 use olmfleet_catalog::{Catalog, Package};
 
 use crate::failure::WithHint;
+use crate::output::harmless;
 use crate::registries;
 
 #[derive(clap::Subcommand)]
@@ -43,6 +44,17 @@ struct Source {
 impl Source {
     async fn load(&self) -> anyhow::Result<Catalog> {
         Ok(self.registries.open_catalog(&self.catalog).await?.catalog)
+    }
+
+    /// Loads, and warns of each fault that may have changed what is shown of `package`, or of all.
+    async fn browse(&self, package: Option<&str>) -> anyhow::Result<Catalog> {
+        let catalog = self.load().await?;
+        for problem in catalog.problems() {
+            if problem.package.as_ref().zip(package).is_none_or(|(faulty, shown)| faulty == shown) {
+                eprintln!("warning: {}", harmless(&problem.to_string()));
+            }
+        }
+        Ok(catalog)
     }
 }
 

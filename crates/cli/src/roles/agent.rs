@@ -1,5 +1,6 @@
 //! `olmfleet agent`.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
@@ -89,6 +90,18 @@ pub struct Settings {
     /// Act only while holding a Lease, so that replicas can stand by
     #[arg(long)]
     leader_elect: bool,
+    /// Serve PackageManifests on this address of ours, which the API server must be able to reach
+    #[arg(long, env = "OLMFLEET_PACKAGES_IP", value_name = "IP", value_parser = one_address)]
+    packages_ip: Option<IpAddr>,
+    /// The port for PackageManifests
+    #[arg(long, value_name = "PORT", default_value_t = 5443)]
+    packages_port: u16,
+}
+
+fn one_address(text: &str) -> anyhow::Result<IpAddr> {
+    let ip: IpAddr = text.parse()?;
+    anyhow::ensure!(!ip.is_unspecified(), "the API server is told to call it, so name one address");
+    Ok(ip)
 }
 
 impl Settings {
@@ -105,6 +118,7 @@ impl Settings {
             global_catalog_namespace: self.global_catalog_namespace.clone(),
             protected_copy_namespaces: self.protected_copy_namespace.iter().cloned().collect(),
             registries: registries.config(),
+            packages_address: self.packages_ip.map(|ip| SocketAddr::new(ip, self.packages_port)),
             ..Config::new(data_dir)
         }
     }

@@ -1,0 +1,153 @@
+//! How the API server finds and recognises this process, and the objects that tell it so.
+
+use std::{io, net::SocketAddr};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::{Value, json};
+
+use super::GROUP;
+use crate::cluster::Path;
+
+/// The name of the Service, and of everything else that is not the APIService.
+pub const NAME: &str = "olmfleet-packages";
+pub const API_SERVICE: &str = "v1.packages.operators.coreos.com";
+/// Marks the objects as the agent's.
+pub const LABEL: &str = "olmfleet.io/packages";
+pub const PROBE_PATH: &str = "/probe";
+
+/// An object to apply, and where.
+pub struct Object {
+    pub path: Path,
+    pub body: Value,
+}
+
+pub struct Exposure {
+    namespace: String,
+    address: SocketAddr,
+    /// Self-signed and never stored: it is trusted for as long as this process is registered.
+    pub certificate: CertificateDer<'static>,
+    pub key: PrivateKeyDer<'static>,
+    pub ca_bundle: String,
+}
+
+impl Exposure {
+    pub fn new(namespace: &str, address: SocketAddr) -> io::Result<Self> {
+        let host = format!("{NAME}.{namespace}.svc");
+        let issued = rcgen::generate_simple_self_signed([host]).map_err(io::Error::other)?;
+        Ok(Self {
+            namespace: namespace.into(),
+            address,
+            certificate: issued.cert.der().clone(),
+            key: PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into()),
+            ca_bundle: BASE64_STANDARD.encode(issued.cert.pem()),
+        })
+    }
+
+    /// A Service that leads to this process alone. A selector would take in standby replicas.
+    pub fn service(&self) -> Vec<Object> {
+        let (ip, port) = (self.address.ip(), self.address.port());
+        let ports = json!([{"name": "https", "protocol": "TCP", "port": port}]);
+        let service = |spec| self.namespaced("v1", "Service", "services", json!({"spec": spec}));
+        if ip.is_loopback() {
+            // Endpoints cannot be on loopback, but a name can.
+            let name = if ip.is_ipv4() { ip.to_string() } else { "localhost".into() };
+            return vec![service(json!({"type": "ExternalName", "externalName": name, "ports": ports}))];
+        }
+        let family = if ip.is_ipv4() { "IPv4" } else { "IPv6" };
+        // API servers read Endpoints up to Kubernetes 1.33, and EndpointSlices from 1.34.
+        let endpoints = json!({
+            "metadata": {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
+            "subsets": [{"addresses": [{"ip": ip}], "ports": ports}],
+        });
+        let slice = json!({
+            "metadata": {"labels": {
+                "kubernetes.io/service-name": NAME,
+                "endpointslice.kubernetes.io/managed-by": "olmfleet.io",
+            }},
+            "addressType": family,
+            "endpoints": [{"addresses": [ip], "conditions": {"ready": true}}],
+            "ports": ports,
+        });
+        vec![
+            service(json!({"type": "ClusterIP", "ipFamilies": [family], "ports": ports})),
+            self.namespaced("v1", "Endpoints", "endpoints", endpoints),
+            self.namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", slice),
+        ]
+    }
+
+    pub fn api_service(&self) -> Object {
+        let spec = json!({
+            "group": GROUP, "version": "v1", "groupPriorityMinimum": 2000, "versionPriority": 15,
+            "service": self.reference(), "caBundle": self.ca_bundle,
+        });
+        let kind = ("apiregistration.k8s.io/v1", "APIService", "apiservices");
+        object(kind, "", API_SERVICE, json!({"spec": spec}))
+    }
+
+    /// A webhook that is called for [`Self::probe_subject`] and nothing else.
+    pub fn probe(&self) -> Object {
+        let mut service = self.reference();
+        service["path"] = PROBE_PATH.into();
+        let webhook = json!({
+            "name": "packages-probe.olmfleet.io",
+            "clientConfig": {"service": service, "caBundle": self.ca_bundle},
+            "rules": [{
+                "operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"],
+                "resources": ["configmaps"],
+            }],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
+            "objectSelector": {"matchLabels": {LABEL: "true"}},
+            "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 5,
+        });
+        let kind = (
+            "admissionregistration.k8s.io/v1",
+            "ValidatingWebhookConfiguration",
+            "validatingwebhookconfigurations",
+        );
+        object(kind, "", NAME, json!({"webhooks": [webhook]}))
+    }
+
+    /// Only ever created in a dry run.
+    pub fn probe_subject(&self) -> Object {
+        self.namespaced("v1", "ConfigMap", "configmaps", json!({}))
+    }
+
+    fn reference(&self) -> Value {
+        json!({"namespace": self.namespace, "name": NAME, "port": self.address.port()})
+    }
+
+    fn namespaced(&self, api_version: &str, kind: &str, plural: &str, body: Value) -> Object {
+        object((api_version, kind, plural), &self.namespace, NAME, body)
+    }
+}
+
+fn object(
+    (api_version, kind, plural): (&str, &str, &str),
+    namespace: &str,
+    name: &str,
+    mut body: Value,
+) -> Object {
+    body["apiVersion"] = api_version.into();
+    body["kind"] = kind.into();
+    body["metadata"]["name"] = name.into();
+    body["metadata"]["labels"][LABEL] = "true".into();
+    Object { path: Path::new(api_version, plural).within(namespace).named(name), body }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_the_only_endpoint_of_a_service_without_a_selector() {
+        let exposure = Exposure::new("olmfleet", "[2001:db8::7]:5443".parse().unwrap()).unwrap();
+        let bodies: Vec<_> = exposure.service().into_iter().map(|object| object.body).collect();
+        let [service, endpoints, slice] = &bodies[..] else { panic!("{bodies:?}") };
+        assert!(service["spec"]["selector"].is_null());
+        assert_eq!(service["spec"]["ipFamilies"][0], slice["addressType"]);
+        assert_eq!(service["spec"]["ports"], slice["ports"]);
+        assert_eq!(endpoints["subsets"][0]["addresses"], json!([{"ip": "2001:db8::7"}]));
+        assert_eq!(slice["endpoints"][0]["addresses"], json!(["2001:db8::7"]));
+    }
+}
