@@ -13,7 +13,10 @@ const PROBE: &str = "olmfleet-packages";
 fn package_manifests_are_served_while_the_agent_can_be_reached() -> Result {
     let cluster = Cluster::start("packages")?;
     let (fleet, data) = (Scratch::new()?, Scratch::new()?);
-    write_bundles(fleet.path(), &[Bundle::new("everywhere", "1.0.0"), Bundle::new("app", "0.1.0")])?;
+    write_bundles(
+        fleet.path(),
+        &[Bundle::new("everywhere", "1.0.0"), Bundle::new("app", "0.1.0")],
+    )?;
     let catalog = format!("fleet={}", fleet.path().display());
     let mut resolver = Resolver::start("packages", &["--catalog", &catalog])?;
 
@@ -142,11 +145,13 @@ fn only_the_api_server_may_name_a_user(cluster: &Cluster, port: &str) -> Result 
     let read = |file| fs::read(cluster.dir().join(file));
     let front_proxy = [read("front-proxy-client.crt")?, read("front-proxy-client.key")?].concat();
     let status = |identity: Option<&[u8]>, group: &str| -> Result<u16> {
-        let mut client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+        let mut client =
+            reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
         if let Some(pem) = identity {
             client = client.identity(reqwest::Identity::from_pem(pem)?);
         }
-        let request = client.build()?.get(format!("https://127.0.0.1:{port}{API}/packagemanifests"));
+        let request =
+            client.build()?.get(format!("https://127.0.0.1:{port}{API}/packagemanifests"));
         let request = request.header("X-Remote-User", "ann").header("X-Remote-Group", group);
         Ok(block_on(async { request.send().await })?.status().as_u16())
     };

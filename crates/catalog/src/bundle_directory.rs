@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::{
     BundleContent, CatalogBuilder, ChannelName, DeclaredBundle, Effect, InvalidBundle, LoadError,
-    PackageName, Property, csv, documents, documents::first_document, tree::TreeBundle,
+    PackageName, Property, csv, documents, documents::first_document, file_based::read,
+    tree::TreeBundle,
 };
 
 const ANNOTATIONS: &str = "annotations.yaml";
@@ -35,6 +36,19 @@ impl Annotations {
 
     fn require(&self, key: &str) -> Result<&str, String> {
         self.get(key).ok_or_else(|| format!("metadata/{ANNOTATIONS} lacks {PREFIX}{key}"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Lists {
+    dependencies: Option<Vec<Property>>,
+    properties: Option<Vec<Property>>,
+}
+
+impl Lists {
+    fn into_properties(self) -> impl Iterator<Item = Property> {
+        let needs = self.dependencies.into_iter().flatten().map(Property::from_dependency);
+        needs.chain(self.properties.into_iter().flatten())
     }
 }
 
@@ -70,22 +84,21 @@ impl BundleDirectory {
         first_document(bytes).map_err(|error| format!("metadata/{ANNOTATIONS}: {error}"))
     }
 
-    /// The `dependencies` and `properties` lists. OLM finds them in a file of any name.
-    fn properties(&self) -> Result<Vec<Property>, String> {
+    /// The `dependencies` and `properties` lists. OLM finds them in a file of any name, and passes
+    /// over one that it cannot read, which published bundles rely on.
+    fn properties(&self, ignored: &mut Vec<String>) -> Vec<Property> {
         let mut properties = Vec::new();
         for (file, bytes) in &self.metadata {
-            let invalid = |error: &dyn std::fmt::Display| format!("metadata/{file}: {error}");
-            let is_conventional = file.starts_with("dependenc") || file.starts_with("properties");
-            let document = match documents(bytes).next() {
-                Some(Err(error)) if is_conventional => return Err(invalid(&error)),
-                document => document.and_then(Result::ok).unwrap_or(Value::Null),
-            };
-            let list = |key| Option::<Vec<Property>>::deserialize(&document[key]);
-            let dependencies = list("dependencies").map_err(|error| invalid(&error))?;
-            properties.extend(dependencies.into_iter().flatten().map(Property::from_dependency));
-            properties.extend(list("properties").map_err(|it| invalid(&it))?.into_iter().flatten());
+            let document = documents(bytes).next().unwrap_or(Ok(Value::Null));
+            match document.map_err(|it| it.to_string()).and_then(read::<Option<Lists>>) {
+                Ok(lists) => properties.extend(lists.unwrap_or_default().into_properties()),
+                Err(cause) if file.starts_with("dependenc") || file.starts_with("properties") => {
+                    ignored.push(format!("metadata/{file} is ignored: {cause}"));
+                }
+                Err(_) => {}
+            }
         }
-        Ok(properties)
+        properties
     }
 
     fn declare(
@@ -105,7 +118,7 @@ impl BundleDirectory {
             default_channel: annotations.get("channel.default.v1").map(ChannelName::from),
         };
         let mut bundle = csv::bundle(package, content.into_manifests())?;
-        bundle.properties.extend(self.properties()?);
+        bundle.properties.extend(self.properties(ignored));
         Ok((bundle, place))
     }
 }

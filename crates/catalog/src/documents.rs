@@ -105,7 +105,9 @@ fn blank_prefix(text: &str) -> usize {
     loop {
         let marker = rest.strip_prefix("---").or_else(|| rest.strip_prefix("..."));
         let content = marker.unwrap_or(rest).trim_start_matches([' ', '\t']);
-        if !(content.is_empty() || content.starts_with(['\n', '#']) || rest.starts_with('%')) {
+        let is_comment = content.starts_with('#') || content.starts_with("// ");
+        if !(content.is_empty() || content.starts_with('\n') || is_comment || rest.starts_with('%'))
+        {
             return text.len() - rest.len();
         }
         match rest.split_once('\n') {

@@ -80,7 +80,10 @@ impl CatalogBuilder<'_> {
             }
             Some(_) => return Ok(()),
             None => {
-                let cause = "a document has no schema; list other files in .indexignore";
+                let cause = match document {
+                    Value::Array(_) => "a document is a list; write its items one after another",
+                    _ => "a document has no schema; list other files in .indexignore",
+                };
                 self.report(Effect::Ignored, None, cause);
                 return Ok(());
             }

@@ -67,7 +67,10 @@ impl FrontProxy {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         let provider = aws_lc_rs::default_provider().into();
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider).allow_unauthenticated().build().ok()
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider)
+            .allow_unauthenticated()
+            .build()
+            .ok()
     }
 
     /// The user that a client names. `client` is the common name of its verified certificate.
@@ -84,7 +87,10 @@ impl FrontProxy {
         for prefix in self.list("extra-headers-prefix")? {
             for name in headers.keys() {
                 if let Some(key) = name.as_str().strip_prefix(&prefix.to_lowercase()) {
-                    extra.insert(super::routes::percent_decoded(key), values(headers, name.as_str()));
+                    extra.insert(
+                        super::routes::percent_decoded(key),
+                        values(headers, name.as_str()),
+                    );
                 }
             }
         }
@@ -119,8 +125,9 @@ pub async fn authorize(api: &Api, user: &User, action: Action<'_>) -> Result<(),
     review["spec"]["resourceAttributes"] = attributes;
 
     let answer = api.create(&Path::all::<SubjectAccessReview>(), &review).await;
-    let answer: Value = (answer.and_then(|answer| answer.parse()))
-        .map_err(|error| Refusal::Unavailable(format!("cannot check the user's rights: {error}")))?;
+    let answer: Value = (answer.and_then(|answer| answer.parse())).map_err(|error| {
+        Refusal::Unavailable(format!("cannot check the user's rights: {error}"))
+    })?;
     if answer["status"]["allowed"] == true {
         return Ok(());
     }

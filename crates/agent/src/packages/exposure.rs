@@ -52,7 +52,9 @@ impl Exposure {
         if ip.is_loopback() {
             // Endpoints cannot be on loopback, but a name can.
             let name = if ip.is_ipv4() { ip.to_string() } else { "localhost".into() };
-            return vec![service(json!({"type": "ExternalName", "externalName": name, "ports": ports}))];
+            return vec![service(
+                json!({"type": "ExternalName", "externalName": name, "ports": ports}),
+            )];
         }
         let family = if ip.is_ipv4() { "IPv4" } else { "IPv6" };
         // API servers read Endpoints up to Kubernetes 1.33, and EndpointSlices from 1.34.

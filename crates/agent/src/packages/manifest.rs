@@ -10,7 +10,8 @@ use super::API_VERSION;
 use crate::cluster::Key;
 
 const PLACEHOLDER_ICON: &str = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 64 64"><path fill="#aaa" d="M32 4l25 14v28L32 60 7 46V18z"/></svg>"##;
-const ICON_TYPES: [&str; 5] = ["image/svg+xml", "image/png", "image/jpeg", "image/gif", "image/webp"];
+const ICON_TYPES: [&str; 5] =
+    ["image/svg+xml", "image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /// The catalog that a package comes from.
 #[derive(Clone, Default)]
@@ -109,15 +110,14 @@ fn labels(origin: &Origin, head: &Value) -> Map<String, Value> {
 }
 
 pub fn table_columns() -> Value {
-    let column = |name, format| {
-        json!({"name": name, "type": "string", "format": format, "description": "", "priority": 0})
-    };
+    let column = |name, format| json!({"name": name, "type": "string", "format": format, "description": "", "priority": 0});
     json!([column("Name", "name"), column("Catalog", ""), column("Age", "")])
 }
 
 /// A row of the table that kubectl prints, with the whole object or only its metadata.
 pub fn table_row(manifest: Value, origin: &Origin, whole: bool) -> Value {
-    let catalog = if origin.display_name.is_empty() { &origin.key.name } else { &origin.display_name };
+    let catalog =
+        if origin.display_name.is_empty() { &origin.key.name } else { &origin.display_name };
     let age = age(Timestamp::now().duration_since(origin.created).as_secs());
     let cells = json!([manifest["metadata"]["name"], catalog, age]);
     let partial = json!({
@@ -158,7 +158,8 @@ mod tests {
 
     #[test]
     fn labels_come_from_the_catalog_and_the_default_head() {
-        let labels = json!({"operatorframework.io/arch.arm64": "supported", "catalog": "x", "n": 1});
+        let labels =
+            json!({"operatorframework.io/arch.arm64": "supported", "catalog": "x", "n": 1});
         let package = package(json!({"provider": {"name": "Acme"}, "labels": labels}), Value::Null);
         let origin = Origin { key: Key::new("olm", "hub"), ..Origin::default() };
         let manifest = manifest(&package, &origin, "team");
@@ -169,7 +170,10 @@ mod tests {
         });
         assert_eq!(manifest["metadata"]["labels"], expected);
         assert_eq!(manifest["metadata"]["namespace"], "team");
-        assert_eq!(manifest["status"]["channels"][0]["entries"][0]["deprecation"]["message"], "old");
+        assert_eq!(
+            manifest["status"]["channels"][0]["entries"][0]["deprecation"]["message"],
+            "old"
+        );
     }
 
     #[test]

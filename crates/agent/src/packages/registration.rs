@@ -59,7 +59,9 @@ impl Registered {
 enum Obstacle {
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("the API server has no front proxy for aggregated APIs (--requestheader-client-ca-file)")]
+    #[error(
+        "the API server has no front proxy for aggregated APIs (--requestheader-client-ca-file)"
+    )]
     NoFrontProxy,
     #[error("the API server cannot reach this agent: {0}")]
     Unreachable(String),

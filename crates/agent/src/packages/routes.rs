@@ -104,7 +104,9 @@ impl Read {
             _ if segments.contains(&"") => return Err(Refusal::NoSuchPath),
             ["namespaces", namespace, "packagemanifests"] => (namespace, "", ""),
             ["namespaces", namespace, "packagemanifests", name] => (namespace, name, ""),
-            ["namespaces", namespace, "packagemanifests", name, "icon"] => (namespace, name, "icon"),
+            ["namespaces", namespace, "packagemanifests", name, "icon"] => {
+                (namespace, name, "icon")
+            }
             _ => return Err(Refusal::NoSuchPath),
         };
         let query = head.uri.query().unwrap_or_default();
@@ -120,7 +122,11 @@ impl Read {
             name: percent_decoded(name),
             subresource,
             selector: Selector::parse(parameter("labelSelector"), parameter("fieldSelector"))?,
-            shape: if accept.is_some_and(|it| it.contains("as=Table")) { table } else { Shape::Objects },
+            shape: if accept.is_some_and(|it| it.contains("as=Table")) {
+                table
+            } else {
+                Shape::Objects
+            },
         })
     }
 

@@ -71,7 +71,8 @@ impl Test {
     }
 
     fn passes(&self, value: Option<&str>) -> bool {
-        let listed = |value| self.values.as_ref().is_none_or(|all| all.iter().any(|it| it == value));
+        let listed =
+            |value| self.values.as_ref().is_none_or(|all| all.iter().any(|it| it == value));
         value.is_some_and(listed) != self.negated
     }
 }

@@ -41,18 +41,22 @@ pub async fn accept(listener: TcpListener, packages: &Arc<Packages>) {
     }
 }
 
-async fn serve(stream: TcpStream, packages: Arc<Packages>) -> Result<(), Box<dyn Error + Send + Sync>> {
+async fn serve(
+    stream: TcpStream,
+    packages: Arc<Packages>,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
     // Read for each connection, so that a new front-proxy authority needs no restart.
     let verifier = FrontProxy::current(&packages.front_proxy).verifier().ok_or("no front proxy")?;
     let (certificate, key) = (&packages.exposure.certificate, &packages.exposure.key);
     let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-.with_safe_default_protocol_versions()?
+        .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_single_cert(vec![certificate.clone()], key.clone_key())?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
 
     stream.set_nodelay(true)?;
-    let stream = timeout(STRANGER_TIME, TlsAcceptor::from(Arc::new(config)).accept(stream)).await??;
+    let stream =
+        timeout(STRANGER_TIME, TlsAcceptor::from(Arc::new(config)).accept(stream)).await??;
     let verified = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let client: Option<Arc<str>> = verified.and_then(common_name);
     let is_stranger = client.is_none();

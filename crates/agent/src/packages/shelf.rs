@@ -67,7 +67,8 @@ impl Shelf {
     pub fn visible(&self, ctx: &Context, namespace: &str) -> Vec<Origin> {
         let seen = [namespace, &ctx.config.global_catalog_namespace];
         let labels = self.labels.lock().clone().into_iter();
-        let labels = labels.filter(|(key, _)| namespace.is_empty() || seen.contains(&&*key.namespace));
+        let labels =
+            labels.filter(|(key, _)| namespace.is_empty() || seen.contains(&&*key.namespace));
         let origin = |(key, label): (Key, Label)| match ctx.catalog_sources.get(&key) {
             Some(source) => (source.metadata.uid == label.uid).then(|| Origin::from(&*source)),
             None if label.uid.is_some() => None,
@@ -125,8 +126,10 @@ impl Shelf {
                 if is_same_catalog && held.is_some_and(|held| held.summary == summary) {
                     return Ok(());
                 }
-                let label = Label { catalog, uid, summary, loaded_at: loaded_at.unwrap_or_default() };
-                self.store(label, &catalogs::blob(ctx, summary).await.map_err(io::Error::other)?).await
+                let label =
+                    Label { catalog, uid, summary, loaded_at: loaded_at.unwrap_or_default() };
+                self.store(label, &catalogs::blob(ctx, summary).await.map_err(io::Error::other)?)
+                    .await
             }
             // Still loading: the last content serves.
             _ if is_same_catalog && (uid.is_some() || state.is_some()) => Ok(()),
@@ -141,7 +144,8 @@ impl Shelf {
 
     async fn store(&self, label: Label, blob: &[u8]) -> io::Result<()> {
         let key = key_of(&label.catalog);
-        let (path, file) = (self.path(&key), [&serde_json::to_vec(&label)?, &b"\n"[..], blob].concat());
+        let (path, file) =
+            (self.path(&key), [&serde_json::to_vec(&label)?, &b"\n"[..], blob].concat());
         blocking(move || write_synced(&path, &file)).await?;
         self.labels.lock().insert(key, label);
         Ok(())

@@ -76,8 +76,9 @@ impl Draft {
         }
         .clone();
         if !self.channels.contains_key(&default) {
-            return check
-                .withhold(&file, format!("its default channel {default:?} does not exist"));
+            let known: Vec<_> = self.channels.keys().take(10).collect();
+            let cause = format!("its default channel {default:?} does not exist; it has {known:?}");
+            return check.withhold(&file, cause);
         }
         let bundles = check.share(self.bundles);
         let channels = self.channels.into_iter().filter_map(|(name, draft)| {

@@ -19,6 +19,7 @@ fn a_stream_reads_the_same_however_it_was_saved() {
         &format!("# title\n%YAML 1.1\n---\n---\n\n--- # first\n{clean}...\n---\n# end"),
         "{\"a\": \"x\\ny\\n\"}{\"b\": [1]}",
         "# generated\n{\n \"a\": \"x\\ny\\n\"\n}\n---\n{\"b\": [1]} # last\n",
+        "// exported\n{\"a\": \"x\\ny\\n\"}\n// second\n{\"b\": [1]}",
         "{a: \"x\\ny\\n\"}\n--- {b: [1]}",
     ] {
         assert_eq!(read(text), expected, "{text:?}");

@@ -83,3 +83,13 @@ fn an_unreadable_csv_is_named() {
     let error = load(&[directory("1.0.0", "stable", "a: b: c")]).unwrap_err().to_string();
     assert!(error.contains("this one has 0; csv.yaml is ignored: line 5"), "{error}");
 }
+
+#[test]
+fn unreadable_dependencies_are_reported_and_the_bundle_serves() {
+    let mut files = directory("1.0.0", "stable", "");
+    files.metadata.insert("dependencies.yaml".into(), "dependencies:\n- a: b\n    c: d".into());
+    files.metadata.insert("created-at".into(), "yesterday".into());
+    let catalog = load(&[files]).unwrap();
+    assert_eq!(catalog.problems().len(), 1);
+    assert!(problems(&catalog).contains("metadata/dependencies.yaml is ignored: line 3"));
+}
