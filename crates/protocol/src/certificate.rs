@@ -33,9 +33,14 @@ impl fmt::Debug for Credential {
     }
 }
 
+/// Makes a private key. P-256 keeps handshakes cheap when a whole fleet connects at once.
+pub fn generate_key_pair() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Makes a private key, in PEM.
 pub fn generate_key() -> Result<String, InvalidCertificate> {
-    Ok(KeyPair::generate().map_err(invalid)?.serialize_pem())
+    Ok(generate_key_pair().map_err(invalid)?.serialize_pem())
 }
 
 /// Makes a request to certify a private key. It names nobody: that is for the resolver to do.

@@ -25,6 +25,8 @@ mod server;
 mod session;
 mod shared;
 mod solver;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -28,8 +28,9 @@ pub const AUTHORITY: Table<AuthorityRecord> = Table::new("authority");
 
 pub const AUTHORITY_KEY: &str = "ca";
 
+/// The space sorts before every character of a name, so keys sort by cluster first.
 pub fn namespace_key(cluster: &str, namespace: &str) -> String {
-    [cluster, "/", namespace].concat()
+    [cluster, " ", namespace].concat()
 }
 
 #[derive(Clone, PartialEq, Message)]

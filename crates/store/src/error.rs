@@ -1,6 +1,5 @@
 //! Why the store could not do something.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 /// The result of a store operation.
@@ -27,8 +26,8 @@ pub enum Error {
         supported: u32,
     },
     /// Another process has the store open.
-    #[error("{} is in use by another process", .0.display())]
-    InUse(PathBuf),
+    #[error("it is in use by another process")]
+    InUse,
     /// What was read is not what was written.
     #[error("the store is damaged: {0}")]
     Damaged(String),

@@ -39,6 +39,8 @@ pub const HELM: Program = Program::new("helm", "kubernetes-helm", "4.2.0");
 pub const KUSTOMIZE: Program = Program::new("kustomize", "kustomize", "5.8.1");
 /// Runs a program as a container would.
 pub const BUBBLEWRAP: Program = Program::new("bwrap", "bubblewrap", "0.11.1");
+/// Checks `proto/`.
+pub const BUF: Program = Program::new("buf", "buf", "1.66.0");
 
 impl Program {
     /// The executable `name` from that version of a conda-forge package.

@@ -14,19 +14,25 @@ use crate::{Cluster, Process, Scratch, free_port};
 #[derive(Clone, Debug)]
 pub struct Olmfleet(pub PathBuf);
 
-/// A running `olmfleet resolver` or `olmfleet standalone`, serving plaintext on loopback.
+/// A running `olmfleet resolver` or `olmfleet standalone` on loopback.
 pub struct Resolver {
     /// Such as `127.0.0.1:4711`.
     pub address: String,
     /// The process, for its log and for killing it.
     pub process: Process,
+    url: String,
     data: Scratch,
 }
 
 impl Resolver {
     /// Such as `http://127.0.0.1:4711`.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.url.clone()
+    }
+
+    /// The directory that makes a command its admin, with `--context`.
+    pub fn context(&self) -> String {
+        self.data.path().join("admin").display().to_string()
     }
 
     /// Its `--data-dir`.
@@ -40,17 +46,22 @@ impl Resolver {
         self.wait_until_listening()
     }
 
-    fn launch(mut command: Command, log: &Path) -> Result<Self> {
+    /// Gives the command an address and a data directory, and waits until it listens.
+    pub fn launch(mut command: Command, log: &Path) -> Result<Self> {
         let (address, data) = (format!("127.0.0.1:{}", free_port()?), Scratch::new()?);
         command.args(["--listen", &address, "--data-dir"]).arg(data.path());
-        let mut resolver = Self { address, process: Process::start(command, log)?, data };
+        let mut resolver =
+            Self { address, process: Process::start(command, log)?, url: String::new(), data };
         resolver.wait_until_listening()?;
         Ok(resolver)
     }
 
     fn wait_until_listening(&mut self) -> Result<()> {
         let connect = || Ok(TcpStream::connect(&self.address).ok().map(drop));
-        self.process.until("the resolver listens", connect)
+        self.process.until("the resolver listens", connect)?;
+        let line = self.process.wait_for_log("listening on ")?;
+        self.url = line.replace("listening on ", "");
+        Ok(())
     }
 }
 

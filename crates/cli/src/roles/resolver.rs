@@ -28,8 +28,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let resolver = self.resolver.start(&self.registries).await?;
         let shutdown = super::shutdown_signal()?;
+        let start = shutdown.run_until_cancelled(self.resolver.start(&self.registries));
+        let Some(resolver) = start.await.transpose()? else { return Ok(()) };
         let (counted, probed) = (resolver.handle(), resolver.handle());
         let _endpoints =
             self.monitoring.serve(move || counted.metrics(), move || probed.readiness()).await?;

@@ -24,7 +24,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let resolver = self.resolver.start(&self.registries).await?;
+        let shutdown = super::shutdown_signal()?;
+        let start = shutdown.run_until_cancelled(self.resolver.start(&self.registries));
+        let Some(resolver) = start.await.transpose()? else { return Ok(()) };
         let link = self.link(&resolver.handle()).await?;
         let config =
             self.agent.config(link, self.resolver.data_dir.join("agent"), &self.registries);
@@ -34,7 +36,6 @@ impl Args {
         let readiness = move || probed.0.readiness().and(probed.1.readiness());
         let _endpoints = self.monitoring.serve(metrics, readiness).await?;
         // Whichever half ends takes the other along.
-        let shutdown = super::shutdown_signal()?;
         let stop = shutdown.clone();
         let serving = tokio::spawn(async move {
             let _ending = stop.drop_guard_ref();

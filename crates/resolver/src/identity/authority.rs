@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use olmfleet_protocol::certificate::BACKDATING;
+use olmfleet_protocol::certificate::{BACKDATING, generate_key_pair};
 use olmfleet_store::{Error::Conflict, Store, Transaction};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
@@ -91,7 +91,7 @@ impl Authority {
 
     /// A certificate and key for this process to serve with, in PEM. The key is never written down.
     pub fn issue_serving(&self, hosts: Vec<String>) -> Result<(String, String)> {
-        let key = KeyPair::generate()?;
+        let key = generate_key_pair()?;
         let mut params =
             params("olmfleet resolver", hosts, SystemTime::now() + AUTHORITY_LIFETIME)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -100,7 +100,7 @@ impl Authority {
 }
 
 fn generate() -> Result<AuthorityRecord> {
-    let key = KeyPair::generate()?;
+    let key = generate_key_pair()?;
     let name = format!("olmfleet CA {}", &random_id()?[..8]);
     let mut params = params(&name, Vec::new(), SystemTime::now() + AUTHORITY_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use olmfleet_protocol::certificate::{CertificateInfo, Credential};
+use olmfleet_protocol::certificate::{CertificateInfo, Credential, generate_key_pair};
 use olmfleet_protocol::v1::{self as pb, Role};
-use rcgen::KeyPair;
 
 use super::enrol::certify;
 use super::{Caller, Subject, random_id};
@@ -47,7 +46,7 @@ pub async fn admin_credential(shared: &Shared, held: Option<&str>) -> Result<Opt
     let (by, detail) = (&Caller::Resolver, Role::Admin.as_str_name().to_owned());
     let change = Change { by, action: "AddUser", kind: "user", name: ADMIN, detail };
     let record = change.make(shared, &USERS, extend).await?.unwrap_or_default();
-    let key = KeyPair::generate()?;
+    let key = generate_key_pair()?;
     let subject = Subject::user(ADMIN, &record.credential_id);
     let certificate = shared.authority.issue(&subject, &key, expires)?;
     Ok(Some(Credential { certificate, key: key.serialize_pem() }))
@@ -59,8 +58,8 @@ pub async fn local_agent_credential(shared: &Shared, cluster: &str) -> Result<Cr
     let admit = |record: &mut ClusterRecord| {
         if record.revoked {
             return Err(Error::Denied(format!(
-                "cluster {cluster} was revoked; `olmfleet cluster add {cluster} --rejoin` \
-                 lets it back in"
+                "cluster {cluster} was revoked; to let it back in, run `olmfleet resolver` on this \
+                 data directory, and then `olmfleet cluster add {cluster} --rejoin`"
             )));
         }
         if record.credential_id.is_empty() {
@@ -69,7 +68,7 @@ pub async fn local_agent_credential(shared: &Shared, cluster: &str) -> Result<Cr
         record.created = record.created.or_else(now);
         Ok(())
     };
-    let key = KeyPair::generate()?;
+    let key = generate_key_pair()?;
     let certificate = certify(shared, &Caller::Resolver, "Enroll", cluster, &key, admit).await?;
     Ok(Credential { certificate, key: key.serialize_pem() })
 }

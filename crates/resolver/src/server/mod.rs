@@ -29,7 +29,9 @@ pub use self::tls::{Tls, TlsError};
 use crate::RunError;
 use crate::fleet::FleetService;
 use crate::identity::IdentityService;
-use crate::limits::{GREETING_TIMEOUT, MAX_REQUEST_BYTES, MAX_STREAMS_PER_CONNECTION};
+use crate::limits::{
+    GREETING_TIMEOUT, MAX_REQUEST_BYTES, MAX_STREAMS_PER_CONNECTION, STALL_TIMEOUT,
+};
 use crate::session::AgentService;
 use crate::shared::Shared;
 
@@ -56,6 +58,8 @@ pub async fn serve(
 ) -> Result<(), RunError> {
     let (health, health_service) = tonic_health::server::health_reporter();
     let router = Server::builder()
+        // This ends with the response's headers, so it does not bound a stream.
+        .timeout(STALL_TIMEOUT)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))

@@ -46,7 +46,7 @@ impl Embedded {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let lock = File::open(directory)?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse(directory.to_owned()),
+            TryLockError::WouldBlock => Error::InUse,
             TryLockError::Error(error) => error.into(),
         })?;
         let existed = check_format(directory)?;

@@ -1,0 +1,117 @@
+//! Every RPC with every kind of caller.
+
+use std::num::NonZeroU32;
+
+use olmfleet_protocol::json::descriptors;
+use tonic::client::Grpc;
+use tonic::{Code, Request};
+use tonic_prost::ProstCodec;
+
+use super::*;
+use crate::RunError;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Is {
+    Stranger,
+    Agent,
+    Viewer,
+    Admin,
+    /// Presents something that is not, or no longer, a credential.
+    Impostor,
+}
+
+/// The rules as the documentation states them, rather than as the access layer lists them.
+fn may(caller: Is, service: &str, method: &str) -> bool {
+    let reads = ["List", "Get", "Watch", "Explain"].iter().any(|verb| method.starts_with(verb));
+    let for_admins = ["ListUsers", "ListAuditRecords"].contains(&method) || !reads;
+    match (service, method) {
+        _ if caller == Is::Impostor => false,
+        ("grpc.health.v1.Health", _) | ("olmfleet.v1.Identity", "Enroll") => true,
+        ("olmfleet.v1.Agent" | "olmfleet.v1.Identity", _) => caller == Is::Agent,
+        ("olmfleet.v1.Fleet", _) if for_admins => caller == Is::Admin,
+        ("olmfleet.v1.Fleet", _) | (_, "ServerReflectionInfo") => {
+            matches!(caller, Is::Viewer | Is::Admin)
+        }
+        _ => false,
+    }
+}
+
+fn every_rpc() -> Vec<(String, String)> {
+    let mut pool = descriptors().clone();
+    pool.decode_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET).unwrap();
+    pool.decode_file_descriptor_set(tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET).unwrap();
+    pool.decode_file_descriptor_set(tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET).unwrap();
+    let mut all = vec![("olmfleet.v2.Fleet".to_owned(), "ListClusters".to_owned())];
+    for service in pool.services() {
+        all.extend(service.methods().map(|m| (service.full_name().into(), m.name().into())));
+    }
+    all
+}
+
+/// Calls with an empty message. A handler may refuse that, but only `Enroll` for its credential.
+async fn is_let_in(channel: Channel, token: Option<&str>, path: String) -> bool {
+    let mut request = Request::new(futures::stream::iter([()]));
+    if let Some(token) = token {
+        request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+    }
+    let mut client = Grpc::new(channel);
+    client.ready().await.unwrap();
+    let called = client.streaming(request, path.parse().unwrap(), ProstCodec::<(), ()>::default());
+    let Err(status) = called.await else { return true };
+    assert!(!matches!(status.code(), Code::Unknown | Code::Unimplemented), "{path}: {status}");
+    !matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+        || status.message().starts_with("the join token")
+}
+
+#[tokio::test]
+async fn every_rpc_lets_in_exactly_its_callers() {
+    let rig = Rig::start().await;
+    let (revoked, removed) = (rig.join("gone").await, rig.user("left", Role::Admin).await);
+    rig.revoke("gone").await;
+    rig.fleet().remove_user(pb::RemoveUserRequest { name: "left".into() }).await.unwrap();
+    let successor = rig.add_user("left", Role::Admin, None).await.token;
+    let callers = [
+        (Is::Stranger, None, None),
+        // Its name is that of an admin.
+        (Is::Agent, Some(rig.join("admin").await), None),
+        (Is::Viewer, Some(rig.user("vera", Role::Viewer).await), None),
+        (Is::Viewer, None, Some(rig.add_user("vic", Role::Viewer, None).await.token)),
+        (Is::Admin, Some(rig.admin.clone()), None),
+        (Is::Admin, None, Some(successor)),
+        (Is::Impostor, Some(revoked), None),
+        (Is::Impostor, Some(removed), None),
+        (Is::Impostor, None, Some(rig.invite("new").await)),
+        (Is::Impostor, None, Some("olmfleet_user_00_left".into())),
+        (Is::Impostor, None, Some("olmfleet_user__admin".into())),
+    ];
+    let rpcs = every_rpc();
+    assert!(rpcs.len() > 20);
+    for (caller, credential, token) in callers {
+        let channel = rig.channel(credential.as_ref());
+        for (service, method) in &rpcs {
+            let path = format!("/{service}/{method}");
+            let let_in = is_let_in(channel.clone(), token.as_deref(), path.clone()).await;
+            assert_eq!(let_in, may(caller, service, method), "{caller:?} calls {path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_caller_who_is_too_fast_is_refused_and_others_are_not() {
+    let rig = Rig::with(|config, _| config.request_rate = NonZeroU32::MIN).await;
+    let hasty = FleetClient::new(rig.channel(Some(&rig.user("hasty", Role::Viewer).await)));
+    let list = async |mut fleet: FleetClient<Channel>| {
+        fleet.list_clusters(pb::ListClustersRequest::default()).await.err().map(|s| s.code())
+    };
+    let codes = futures::future::join_all((0..30).map(|_| list(hasty.clone()))).await;
+    assert!(codes.contains(&None) && codes.contains(&Some(Code::ResourceExhausted)));
+    assert_eq!(list(rig.fleet()).await, None);
+}
+
+#[tokio::test]
+async fn plaintext_is_refused_off_loopback() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = Config { tls: None, ..Config::new(([0, 0, 0, 0], 0).into()) };
+    let started = Resolver::start(config, Store::new(Embedded::open(directory.path()).unwrap()));
+    assert!(matches!(started.await, Err(RunError::InsecureAddress(_))));
+}
