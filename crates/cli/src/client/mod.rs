@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context as _, anyhow, ensure};
+use olmfleet_protocol::certificate::CertificateInfo;
 use olmfleet_protocol::v1::fleet_client::FleetClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -128,6 +129,7 @@ impl Context {
     fn tls(&self) -> anyhow::Result<ClientTlsConfig> {
         let ca = self.ca.as_ref().ok_or_else(|| anyhow!("no certificate authority is named"));
         let ca = ca.hint("pass --context DATA_DIR/admin, or --ca with the resolver's ca.crt")?;
+        CertificateInfo::from_pem(ca).context("the CA file holds no PEM certificate")?;
         let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
         if let Some(name) = &self.server_name {
             tls = tls.domain_name(name);

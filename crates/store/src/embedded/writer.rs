@@ -96,6 +96,9 @@ impl Committer {
         if self.failure.is_none() && !staged.is_empty() {
             match self.records.write(&staged, self.last) {
                 Ok(()) => drop(self.changes.send(Changes::Keys(staged.into_keys().collect()))),
+                Err(Error::Unavailable(cause)) => {
+                    self.failure = Some(Error::Stopped(cause.to_string()))
+                }
                 Err(error) => self.failure = Some(Error::Stopped(error.to_string())),
             }
         }
