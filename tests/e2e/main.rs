@@ -2,6 +2,7 @@
 
 mod catalog;
 mod catalog_sources;
+mod crd_safety;
 mod demo;
 mod deploy;
 mod fleet;
@@ -10,7 +11,9 @@ mod identity;
 mod monitoring;
 mod operator_object;
 mod packages;
+mod plans;
 mod registry;
 mod resolve;
+mod scripts;
 mod takeover;
 mod testbed;

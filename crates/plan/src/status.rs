@@ -75,7 +75,7 @@ impl<'a> Report<'a> {
         });
         let conditions = [self.ready(hindrance.as_ref()), self.catalog_condition()]
             .into_iter()
-            .chain(hindrance.map(|it| it.condition))
+            .chain(hindrance.map(|it| it.condition).or_else(|| self.handover()))
             .chain(self.upgrade_held())
             .chain(self.deprecations(installed.or(next)));
         SubscriptionStatus {
@@ -193,6 +193,15 @@ impl<'a> Report<'a> {
         let message =
             format!("targeted catalogsource {name} unhealthy since {since:.0}: {cause}{serving}");
         raised("UnhealthyCatalogSourceFound", message)
+    }
+
+    /// The next upgrade is chosen only once the old CSV is gone, so until then this one goes on.
+    fn handover(&self) -> Option<Condition> {
+        let (new, old) = self.footing.installed.zip(self.footing.predecessor)?;
+        (new.view.phase == Some(CsvPhase::Succeeded)).then(|| {
+            let message = format!("the replaced clusterserviceversion {} has yet to go", old.name);
+            Condition::raised(Kind::InstallPlanPending, Reason::Installing.as_str(), message)
+        })
     }
 
     fn upgrade_held(&self) -> Option<Condition> {

@@ -60,7 +60,8 @@ impl Credentials {
             params.not_after = at(now + LIFETIME)?;
             Ok::<_, CertificateError>(params)
         };
-        let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+        let generate = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
+        let (ca_key, key) = (generate()?, generate()?);
         let mut ca = params(Vec::new(), format!("olm-selfsigned-{}", now.as_second()))?;
         ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
