@@ -42,6 +42,7 @@ fn wait_follows_a_subscription_through_its_upgrades() -> Result {
     s.subscribe(json!({"startingCSV": s.csv_name("1.0.0")}))?;
     let printed = run(&s, "wait", &s.name, &["--timeout", "2m"])?.ok()?;
     assert!(printed.ends_with("wait-follows.v1.2.0 is Succeeded\n"), "{printed}");
+    assert!(!printed.contains("sha256:"), "a plan's pin is no trouble: {printed}");
     assert!(is_succeeded(&s.csv("1.2.0")?));
     Ok(())
 }
