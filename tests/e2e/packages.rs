@@ -1,12 +1,13 @@
 //! PackageManifests, through the real API server and kubectl.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use olmfleet_e2e::*;
 
 const NAME: &str = "v1.packages.operators.coreos.com";
 const API: &str = "/apis/packages.operators.coreos.com/v1";
-const PROBE: &str = "olmfleet-packages";
+/// The agent's Service, and the webhook by which it probes.
+const OWN_NAME: &str = "olmfleet-packages";
 
 /// One cluster for all steps: each leaves what the next one needs.
 #[test]
@@ -31,6 +32,8 @@ fn package_manifests_are_served_while_the_agent_can_be_reached() -> Result {
     namespaces_see_their_own_catalogs_then_the_global_ones(&team)?;
     manifests_have_olms_shape(&team)?;
     only_the_api_server_may_name_a_user(&cluster, &port)?;
+
+    an_unavailable_api_is_withdrawn_and_then_repaired(&cluster.api)?;
 
     resolver.process.kill();
     agent.restart()?;
@@ -58,11 +61,11 @@ fn prepare_obstacles(api: &Api) -> Result {
     }))?;
     api.create(json!({
         "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": PROBE},
+        "metadata": {"name": OWN_NAME},
         "webhooks": [{
             "name": "packages-probe.olmfleet.io", "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
-            "clientConfig": {"service": {"namespace": "default", "name": PROBE}},
+            "clientConfig": {"service": {"namespace": "default", "name": OWN_NAME}},
             "matchConditions": [{"name": "never", "expression": "false"}],
         }],
     }))?;
@@ -80,14 +83,14 @@ fn registration_waits_for_the_name_and_for_a_call(api: &Api, agent: &Process) ->
     api.delete(API_SERVICE, "", NAME)?;
 
     let is_probing = |it: &Value| it["webhooks"][0]["clientConfig"]["caBundle"].is_string();
-    let mut probe = api.wait(VALIDATING_WEBHOOK, "", PROBE, "is the agent's", is_probing)?;
+    let mut probe = api.wait(VALIDATING_WEBHOOK, "", OWN_NAME, "is the agent's", is_probing)?;
     stays("nothing is registered", || Ok(api.get(API_SERVICE, "", NAME)?.is_null()))?;
     probe["webhooks"][0]["matchConditions"] = json!([]);
     // Once its patience ends, the agent removes the obstacle itself, with the webhook.
-    let _ = api.patch(VALIDATING_WEBHOOK, "", PROBE, json!({"webhooks": probe["webhooks"]}));
+    let _ = api.patch(VALIDATING_WEBHOOK, "", OWN_NAME, json!({"webhooks": probe["webhooks"]}));
 
     api.condition(API_SERVICE, "", NAME, "Available")?;
-    api.gone(VALIDATING_WEBHOOK, "", PROBE)
+    api.gone(VALIDATING_WEBHOOK, "", OWN_NAME)
 }
 
 fn kubectl(cluster: &Cluster, args: &str) -> Result<Ran> {
@@ -159,4 +162,13 @@ fn only_the_api_server_may_name_a_user(cluster: &Cluster, port: &str) -> Result 
     assert_eq!(status(Some(&front_proxy), "guests")?, 403);
     assert_eq!(status(Some(&front_proxy), "system:masters")?, 200);
     Ok(())
+}
+
+fn an_unavailable_api_is_withdrawn_and_then_repaired(api: &Api) -> Result {
+    let uid = api.get(API_SERVICE, "", NAME)?["metadata"]["uid"].take();
+    api.delete(SERVICE, "default", OWN_NAME)?;
+    until_within(Duration::from_secs(120), "the APIService is withdrawn", || {
+        Ok((api.get(API_SERVICE, "", NAME)?["metadata"]["uid"] != uid).then_some(()))
+    })?;
+    api.condition(API_SERVICE, "", NAME, "Available").map(drop)
 }

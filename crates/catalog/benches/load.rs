@@ -1,6 +1,6 @@
 //! Time and peak memory to load a file-based catalog, and one ten times its size.
 //!
-//! `cargo bench -p olmfleet-sources --bench load -- DIR`, where DIR is an absolute path and holds
+//! `cargo bench -p olmfleet-catalog --bench load -- DIR`, where DIR is an absolute path and holds
 //! the catalog's files directly. Each load runs in a process of its own. Needs Linux.
 
 use std::{
@@ -11,8 +11,7 @@ use std::{
     time::Instant,
 };
 
-use olmfleet_catalog::{DiscardBlobs, documents};
-use olmfleet_sources::directory;
+use olmfleet_catalog::{CatalogBuilder, DiscardBlobs, documents};
 use serde_json::Value;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -34,14 +33,16 @@ fn main() -> Result {
     match &args[..] {
         [flag, catalog] if flag == "--once" => load_once(catalog.as_ref()),
         [catalog] => compare(catalog.as_ref()),
-        _ => Err("usage: cargo bench -p olmfleet-sources --bench load -- DIR".into()),
+        _ => Err("usage: cargo bench -p olmfleet-catalog --bench load -- DIR".into()),
     }
 }
 
 fn compare(catalog: &Path) -> Result {
-    let tenfold = tempfile::tempdir()?;
-    write_tenfold(catalog, tenfold.path())?;
-    let (small, large) = (median(catalog)?, median(tenfold.path())?);
+    let tenfold = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tenfold-catalog");
+    fs::create_dir_all(&tenfold)?;
+    write_tenfold(catalog, &tenfold)?;
+    let (small, large) = (median(catalog)?, median(&tenfold)?);
+    fs::remove_dir_all(tenfold)?;
     for Cost { bundles, seconds, mib } in [&small, &large] {
         println!("{bundles:>7} bundles: {seconds:.3} s, {mib:.1} MiB");
     }
@@ -68,7 +69,12 @@ fn median(catalog: &Path) -> Result<Cost> {
 
 fn load_once(catalog: &Path) -> Result {
     let start = Instant::now();
-    let loaded = directory::load(catalog, &DiscardBlobs)?;
+    let mut builder = CatalogBuilder::new(&DiscardBlobs);
+    for file in fs::read_dir(catalog)? {
+        let file = file?;
+        builder.add_file(&file.file_name().to_string_lossy(), &fs::read(file.path())?)?;
+    }
+    let loaded = builder.finish()?;
     let seconds = start.elapsed().as_secs_f64();
     let status = fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
