@@ -12,6 +12,8 @@ mod monitoring;
 mod operator_object;
 mod packages;
 mod plans;
+mod pod;
+mod pods;
 mod registry;
 mod resolve;
 mod scripts;
