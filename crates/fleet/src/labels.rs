@@ -1,0 +1,192 @@
+//! Names, labels and Kubernetes label selectors.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use crate::Invalid;
+
+type Result<T> = std::result::Result<T, Invalid>;
+
+/// A cluster's labels.
+pub type Labels = BTreeMap<String, String>;
+
+const MAX_LABELS: usize = 64;
+const MAX_SELECTOR_BYTES: usize = 4096;
+
+/// At most `limit` letters, digits and `inner` characters, with a letter or digit at each end.
+fn is_word(text: &str, inner: &str, limit: usize) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= limit
+        && text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || inner.contains(c))
+}
+
+fn is_dns_name(text: &str, limit: usize) -> bool {
+    is_word(text, "-.", limit) && !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
+fn require(holds: bool, text: &str, what: &str, rule: &str) -> Result<()> {
+    holds.then_some(()).ok_or_else(|| {
+        let shown: String = text.chars().take(80).collect();
+        Invalid(format!(
+            "{shown:?} is not a valid {what}: use at most 63 {rule}, \
+             with a letter or digit at each end"
+        ))
+    })
+}
+
+/// Checks a name of the kind that namespaces have. `what` is the kind of name, such as "cluster name".
+pub fn check_name(name: &str, what: &str) -> Result<()> {
+    require(is_dns_name(name, 63), name, what, "lower-case letters, digits, '-' and '.'")
+}
+
+/// Checks a user's name, which may be an email address.
+pub fn check_user_name(name: &str) -> Result<()> {
+    require(is_word(name, "-_.@", 63), name, "user name", "letters, digits, '-', '_', '.' and '@'")
+}
+
+const LABEL_RULE: &str = "letters, digits, '-', '_' and '.'";
+
+fn check_key(key: &str) -> Result<()> {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(p, name)| (Some(p), name));
+    let valid = prefix.is_none_or(|prefix| is_dns_name(prefix, 253)) && is_word(name, "-_.", 63);
+    require(valid, key, "label key", LABEL_RULE)
+}
+
+fn check_value(value: &str) -> Result<()> {
+    require(value.is_empty() || is_word(value, "-_.", 63), value, "label value", LABEL_RULE)
+}
+
+/// Checks labels as Kubernetes would, and their number.
+pub fn check_labels(labels: &Labels) -> Result<()> {
+    if labels.len() > MAX_LABELS {
+        return Err(Invalid(format!("a cluster can have at most {MAX_LABELS} labels")));
+    }
+    labels.iter().try_for_each(|(key, value)| check_key(key).and_then(|()| check_value(value)))
+}
+
+/// Requirements that must all hold. The default matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Selector(Vec<Requirement>, String);
+
+impl TryFrom<String> for Selector {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        selector.1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Requirement {
+    key: String,
+    /// `None` asks only that the key exists.
+    values: Option<Vec<String>>,
+    negated: bool,
+}
+
+impl Selector {
+    /// Whether it has no requirements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether `labels` meet every requirement.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|Requirement { key, values, negated }| {
+            let wanted = |value| values.as_ref().is_none_or(|values| values.contains(value));
+            labels.get(key).is_some_and(wanted) != *negated
+        })
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.len() > MAX_SELECTOR_BYTES {
+            let limit = format!("a selector can have at most {MAX_SELECTOR_BYTES} bytes");
+            return Err(Invalid(limit));
+        }
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let mut in_list = false;
+        let terms = text.split(|c| {
+            in_list = (in_list || c == '(') && c != ')';
+            c == ',' && !in_list
+        });
+        let requirements = terms.map(|term| Requirement::parse(term.trim()));
+        requirements.collect::<Result<_>>().map(|all| Self(all, text.to_owned())).map_err(|cause| {
+            Invalid(format!(
+                "cannot read the selector: {cause}; \
+                 selectors look like `env=prod,tier!=edge,region in (eu,us),!canary`"
+            ))
+        })
+    }
+}
+
+impl Requirement {
+    fn parse(term: &str) -> Result<Self> {
+        let list = |operator: &str| {
+            let (head, values) = term.strip_suffix(')')?.split_once('(')?;
+            Some((head.trim_end().strip_suffix(operator)?, values.split(',').collect()))
+        };
+        let single = |operator| term.split_once(operator).map(|(key, value)| (key, vec![value]));
+        let (key, values, negated): (_, Option<Vec<&str>>, _) =
+            if let Some((key, values)) = list(" notin").or_else(|| single("!=")) {
+                (key, Some(values), true)
+            } else if let Some((key, values)) = list(" in").or(single("==")).or(single("=")) {
+                (key, Some(values), false)
+            } else {
+                (term.strip_prefix('!').unwrap_or(term), None, term.starts_with('!'))
+            };
+        let values: Option<Vec<_>> =
+            values.map(|values| values.iter().map(|value| value.trim().to_owned()).collect());
+        check_key(key.trim())?;
+        values.iter().flatten().try_for_each(|value| check_value(value))?;
+        Ok(Self { key: key.trim().to_owned(), values, negated })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_match_as_in_kubernetes() {
+        let labels = [("env", "prod"), ("example.com/region", "eu")];
+        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
+        for text in ["", "env", "env = prod", "env==prod,!canary", "tier!=a", "tier notin (a)"] {
+            assert!(matches(text), "{text}");
+        }
+        assert!(matches("example.com/region in (us, eu),env"));
+        for text in ["tier", "!env", "env=", "env!=prod", "env notin (dev,prod)", "env,tier=a"] {
+            assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_malformed_selector_is_refused_rather_than_matching_nothing() {
+        for text in ["=a", "a=b=c", "a in (b", "a in b", "a,", "a b", "!a=b", "a>1", "A/b"] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_reach_into_another_key() {
+        assert!(check_name("eu-1.example", "cluster name").is_ok());
+        for name in ["", "a/b", "A", "-a", "a\0", &"a".repeat(64)] {
+            assert!(check_name(name, "cluster name").is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! One cluster's part in a FleetSubscription, and how it is doing.
+
+use jiff::{SignedDuration, Timestamp};
+use olmfleet_catalog::BundleName;
+use serde::{Deserialize, Serialize};
+
+use crate::{Assignment, DeletionPolicy, labels::Labels};
+
+/// What a cluster has been told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// What it is to run.
+    pub assignment: Assignment,
+    /// The number of the release that this came from.
+    pub release: u64,
+    /// The wave that it was admitted in.
+    pub wave: usize,
+    /// When it was told.
+    pub since: Timestamp,
+    /// The bundle that it ran when it first succeeded with this assignment.
+    pub reached: Option<BundleName>,
+    /// The assignment that takes it back to the last bundle that succeeded before this one.
+    pub last_good: Option<Box<Assignment>>,
+    /// The bundle that had failed on it when it was told, which an upgrade does not wait for.
+    pub abandoned: Option<BundleName>,
+    /// Set once the FleetSubscription no longer applies, until the cluster has acted on that.
+    pub leaving: Option<DeletionPolicy>,
+}
+
+/// What a cluster last reported of its Subscription.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Seen {
+    /// The revision of the assignment that this is about.
+    pub revision: String,
+    /// The bundle that is installed.
+    pub installed: Option<BundleName>,
+    /// Whether that runs.
+    pub ready: bool,
+    /// Whether it rests at its pin.
+    pub pinned: bool,
+    /// What has gone wrong for good, if anything.
+    pub fault: Option<String>,
+    /// What it is waiting for, or empty.
+    pub progress: String,
+}
+
+/// A cluster, as one FleetSubscription sees it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cluster {
+    /// Its name.
+    pub name: String,
+    /// Its labels.
+    pub labels: Labels,
+    /// Whether its agent is connected.
+    pub connected: bool,
+    /// What it has been told, if anything.
+    pub member: Option<Member>,
+    /// What it has reported.
+    pub seen: Seen,
+}
+
+/// How a cluster is doing with what it was told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// It is on its way.
+    Updating,
+    /// It runs what it should.
+    Done,
+    /// It does not, for this reason.
+    Failed(String),
+}
+
+impl Member {
+    /// The revision under which the cluster is told, and under which it answers.
+    pub fn revision(&self) -> String {
+        let suffix = if self.leaving.is_some() { "-leaving" } else { "" };
+        self.assignment.revision() + suffix
+    }
+
+    pub(crate) fn health(&self, seen: &Seen, deadline: SignedDuration, now: Timestamp) -> Health {
+        let is_current = seen.revision == self.revision();
+        let at_target = seen.installed.as_ref() == Some(&self.assignment.target);
+        let progress = if is_current { &seen.progress } else { "it has not taken up the change" };
+        match &seen.fault {
+            _ if is_current && seen.ready && (at_target || seen.pinned) => Health::Done,
+            Some(fault) if is_current => Health::Failed(fault.clone()),
+            _ if self.reached.is_some() => Health::Failed(format!("it had succeeded, but now {progress}")),
+            _ if now.duration_since(self.since) >= deadline => {
+                Health::Failed(format!("not done within {deadline:#}: {progress}"))
+            }
+            _ => Health::Updating,
+        }
+    }
+
+    /// The assignment that takes the cluster back to what it ran last, once it is told `next`.
+    pub(crate) fn way_back(&self, next: &Assignment) -> Option<Box<Assignment>> {
+        let back = |target| Box::new(Assignment { target, rolls_back: true, ..self.assignment.clone() });
+        let reached = self.reached.clone().filter(|_| self.assignment != *next);
+        reached.map(back).or_else(|| self.last_good.clone())
+    }
+}

@@ -1,0 +1,270 @@
+//! The objects that people apply: `Catalog` and `FleetSubscription`.
+
+use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
+
+use jiff::SignedDuration;
+use olmfleet_catalog::{ChannelName, PackageName, VersionRange};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use crate::{
+    Invalid, Policy,
+    labels::{Selector, check_name},
+};
+
+/// The `apiVersion` of every fleet object.
+pub const API_VERSION: &str = "olmfleet.io/v1";
+
+const MAX_SPEC_BYTES: usize = 32 << 10;
+const CONFIG_FIELDS: [&str; 10] = [
+    "affinity", "annotations", "env", "envFrom", "nodeSelector", "resources", "selector",
+    "tolerations", "volumeMounts", "volumes",
+];
+
+/// The kinds of fleet object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Kind {
+    /// A catalog that the resolver loads for many clusters.
+    Catalog,
+    /// An operator that many clusters are to run.
+    FleetSubscription,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl FromStr for Kind {
+    type Err = Invalid;
+
+    /// As in kubectl, case and a plural do not matter.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.to_lowercase().trim_end_matches('s') {
+            "catalog" => Ok(Self::Catalog),
+            "fleetsubscription" => Ok(Self::FleetSubscription),
+            _ => Err(Invalid(format!("{text:?} is no kind: use Catalog or FleetSubscription"))),
+        }
+    }
+}
+
+/// A checked fleet object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    /// Its name, unique within its kind.
+    pub name: String,
+    /// The version that an edit was made from, if the author says.
+    pub resource_version: Option<String>,
+    /// What it asks for.
+    pub spec: Spec,
+    /// The same, as it was written.
+    pub written: Value,
+}
+
+/// What a fleet object asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Spec {
+    /// Of a `Catalog`.
+    Catalog(CatalogSpec),
+    /// Of a `FleetSubscription`.
+    Subscription(Box<SubscriptionSpec>),
+}
+
+/// A catalog that the resolver loads once, and offers in the global namespace of clusters.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct CatalogSpec {
+    /// A catalog image.
+    pub image: Option<String>,
+    /// Or a directory on the resolver's machine.
+    pub directory: Option<PathBuf>,
+    /// How often to look for a new image. By default, never.
+    pub poll_interval: Option<SignedDuration>,
+    /// The clusters that get it. By default, all.
+    pub cluster_selector: Selector,
+    /// Dependencies come from catalogs of higher priority first.
+    pub priority: i64,
+}
+
+/// An operator that the matching clusters are to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SubscriptionSpec {
+    /// The clusters that run it. By default, all.
+    #[serde(default)]
+    pub cluster_selector: Selector,
+    /// Where it is installed. The namespace is created if need be.
+    pub namespace: String,
+    /// The OperatorGroup to create if the namespace has none.
+    #[serde(default)]
+    pub operator_group: GroupSpec,
+    /// The fleet catalog that it comes from.
+    pub catalog: String,
+    /// Its package.
+    pub package: PackageName,
+    /// Its channel. By default, the package's default.
+    pub channel: Option<ChannelName>,
+    /// The version or range to stay within. By default, the head of the channel.
+    pub version: Option<String>,
+    /// The Subscription's `spec.config`.
+    pub config: Option<Map<String, Value>>,
+    /// Exceptions. The first that matches a cluster counts.
+    #[serde(default)]
+    pub overrides: Vec<Override>,
+    /// Whether to take over a local Subscription of the same name.
+    #[serde(default)]
+    pub adopt: bool,
+    /// What happens on a cluster that it no longer applies to.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// How a change spreads.
+    #[serde(default)]
+    pub rollout: Policy,
+}
+
+/// An OperatorGroup's spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct GroupSpec {
+    /// The namespaces that the operator serves. By default, all.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub target_namespaces: BTreeSet<String>,
+    /// The account whose rights limit the installation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+}
+
+/// Other settings for some clusters. Each field that is given replaces the general one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Override {
+    /// The clusters that it is for.
+    pub cluster_selector: Selector,
+    /// Their channel.
+    pub channel: Option<ChannelName>,
+    /// Their version or range.
+    pub version: Option<String>,
+    /// Their `spec.config`.
+    pub config: Option<Map<String, Value>>,
+}
+
+/// What happens on a cluster that a FleetSubscription no longer applies to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeletionPolicy {
+    /// The Subscription becomes a local one, pinned to the version that runs.
+    #[default]
+    Keep,
+    /// The operator is uninstalled. Its CRDs and their objects stay.
+    Uninstall,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Envelope {
+    api_version: String,
+    kind: Kind,
+    metadata: Metadata,
+    spec: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    resource_version: Option<String>,
+}
+
+/// Errors name the path of the field at fault, below `root`.
+fn read<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let path = format!("{root}.{}", error.path());
+        match path.trim_matches('.') {
+            "" => Invalid(error.inner().to_string()),
+            path => Invalid(format!("{path}: {}", error.inner())),
+        }
+    })
+}
+
+pub(crate) fn require(holds: bool, message: &str) -> Result<(), Invalid> {
+    holds.then_some(()).ok_or_else(|| Invalid(message.to_owned()))
+}
+
+impl Object {
+    /// Reads and checks a document. Unknown fields are errors.
+    pub fn parse(document: &Value) -> Result<Self, Invalid> {
+        let Envelope { api_version, kind, metadata, spec: written } = read(document, "")?;
+        require(api_version == API_VERSION, &format!("apiVersion must be {API_VERSION}"))?;
+        let Metadata { name, resource_version } = metadata;
+        check_name(&name, "name")?;
+        let spec = Spec::parse(kind, &written).map_err(|why| Invalid(format!("{kind} {name}: {why}")))?;
+        Ok(Self { name, resource_version, spec, written })
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> Kind {
+        match self.spec {
+            Spec::Catalog(_) => Kind::Catalog,
+            Spec::Subscription(_) => Kind::FleetSubscription,
+        }
+    }
+
+    /// Refuses an edit that would leave the old operator behind.
+    pub fn may_replace(&self, old: &Spec) -> Result<(), Invalid> {
+        let (Spec::Subscription(new), Spec::Subscription(old)) = (&self.spec, old) else { return Ok(()) };
+        let message = format!(
+            "FleetSubscription {}: spec.namespace and spec.package cannot change; delete it and \
+             apply a new one",
+            self.name
+        );
+        require((&new.namespace, &new.package) == (&old.namespace, &old.package), &message)
+    }
+}
+
+impl Spec {
+    /// Reads and checks the `spec` of an object of this kind.
+    pub fn parse(kind: Kind, written: &Value) -> Result<Self, Invalid> {
+        let limit = format!("spec is larger than {} KiB", MAX_SPEC_BYTES >> 10);
+        require(written.to_string().len() <= MAX_SPEC_BYTES, &limit)?;
+        Ok(match kind {
+            Kind::Catalog => Self::Catalog(read::<CatalogSpec>(written, "spec")?.checked()?),
+            Kind::FleetSubscription => {
+                Self::Subscription(read::<SubscriptionSpec>(written, "spec")?.checked()?.into())
+            }
+        })
+    }
+}
+
+impl CatalogSpec {
+    fn checked(self) -> Result<Self, Invalid> {
+        let one = self.image.is_some() != self.directory.is_some();
+        require(one, "give either spec.image or spec.directory")?;
+        let absolute = self.directory.as_ref().is_none_or(|path| path.is_absolute());
+        require(absolute, "spec.directory must be an absolute path on the resolver's machine")?;
+        let often = self.poll_interval.is_some_and(|pause| pause < SignedDuration::from_secs(1));
+        require(!often, "spec.pollInterval must be at least 1s")?;
+        Ok(self)
+    }
+}
+
+impl SubscriptionSpec {
+    fn checked(self) -> Result<Self, Invalid> {
+        check_name(&self.catalog, "catalog name")?;
+        for name in self.operator_group.target_namespaces.iter().chain([&self.namespace]) {
+            check_name(name, "namespace")?;
+        }
+        require(!self.package.is_empty(), "spec.package is empty")?;
+        let overrides = self.overrides.iter().map(|it| (&it.version, &it.config));
+        for (version, config) in overrides.chain([(&self.version, &self.config)]) {
+            let range = version.as_deref().map(str::parse::<VersionRange>).transpose();
+            range.map_err(|error| Invalid(format!("version: {error}")))?;
+            for field in config.iter().flat_map(Map::keys) {
+                let known = CONFIG_FIELDS.join(", ");
+                let message = format!("config: unknown field `{field}`, expected one of {known}");
+                require(CONFIG_FIELDS.contains(&field.as_str()), &message)?;
+            }
+        }
+        self.rollout.check()?;
+        Ok(self)
+    }
+}
