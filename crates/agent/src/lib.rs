@@ -13,6 +13,7 @@ mod config;
 mod context;
 mod copies;
 mod csv;
+mod fleet;
 mod groups;
 mod identity;
 mod leader;
@@ -126,6 +127,7 @@ async fn manage(config: Config, api: Api) -> Result<(), Error> {
 
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(subscriptions::run(ctx.clone()));
+    tasks.spawn(fleet::run(ctx.clone()));
     tasks.spawn(csv::run(ctx.clone()));
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(identity::run(ctx.clone()));

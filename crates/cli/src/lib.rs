@@ -37,6 +37,15 @@ enum Command {
     Subscriptions(fleet::subscriptions::Args),
     History(fleet::history::Args),
     Explain(fleet::explain::Args),
+    Apply(fleet::objects::Apply),
+    Diff(fleet::objects::Diff),
+    Get(fleet::objects::Get),
+    Delete(fleet::objects::Delete),
+    /// Follow, pause, resume or abort the rollout of a FleetSubscription
+    #[command(subcommand)]
+    Rollout(fleet::rollout::Command),
+    Rollback(fleet::rollout::Rollback),
+    Approve(fleet::rollout::Approve),
     /// Add, label or revoke a cluster
     #[command(subcommand)]
     Cluster(fleet::clusters::Command),
@@ -68,6 +77,13 @@ impl Command {
             Self::Subscriptions(args) => args.run().await,
             Self::History(args) => args.run().await,
             Self::Explain(args) => args.run().await,
+            Self::Apply(args) => args.run().await,
+            Self::Diff(args) => args.run().await,
+            Self::Get(args) => args.run().await,
+            Self::Delete(args) => args.run().await,
+            Self::Rollback(args) => args.run().await,
+            Self::Approve(args) => args.run().await,
+            Self::Rollout(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
             Self::User(command) => command.run().await,
             Self::Audit(args) => args.run().await,

@@ -85,7 +85,9 @@ impl Member {
         match &seen.fault {
             _ if is_current && seen.ready && (at_target || seen.pinned) => Health::Done,
             Some(fault) if is_current => Health::Failed(fault.clone()),
-            _ if self.reached.is_some() => Health::Failed(format!("it had succeeded, but now {progress}")),
+            _ if self.reached.is_some() => {
+                Health::Failed(format!("it had succeeded, but now {progress}"))
+            }
             _ if now.duration_since(self.since) >= deadline => {
                 Health::Failed(format!("not done within {deadline:#}: {progress}"))
             }
@@ -95,7 +97,8 @@ impl Member {
 
     /// The assignment that takes the cluster back to what it ran last, once it is told `next`.
     pub(crate) fn way_back(&self, next: &Assignment) -> Option<Box<Assignment>> {
-        let back = |target| Box::new(Assignment { target, rolls_back: true, ..self.assignment.clone() });
+        let back =
+            |target| Box::new(Assignment { target, rolls_back: true, ..self.assignment.clone() });
         let reached = self.reached.clone().filter(|_| self.assignment != *next);
         reached.map(back).or_else(|| self.last_good.clone())
     }

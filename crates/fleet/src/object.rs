@@ -17,8 +17,16 @@ pub const API_VERSION: &str = "olmfleet.io/v1";
 
 const MAX_SPEC_BYTES: usize = 32 << 10;
 const CONFIG_FIELDS: [&str; 10] = [
-    "affinity", "annotations", "env", "envFrom", "nodeSelector", "resources", "selector",
-    "tolerations", "volumeMounts", "volumes",
+    "affinity",
+    "annotations",
+    "env",
+    "envFrom",
+    "nodeSelector",
+    "resources",
+    "selector",
+    "tolerations",
+    "volumeMounts",
+    "volumes",
 ];
 
 /// The kinds of fleet object.
@@ -197,7 +205,8 @@ impl Object {
         require(api_version == API_VERSION, &format!("apiVersion must be {API_VERSION}"))?;
         let Metadata { name, resource_version } = metadata;
         check_name(&name, "name")?;
-        let spec = Spec::parse(kind, &written).map_err(|why| Invalid(format!("{kind} {name}: {why}")))?;
+        let spec =
+            Spec::parse(kind, &written).map_err(|why| Invalid(format!("{kind} {name}: {why}")))?;
         Ok(Self { name, resource_version, spec, written })
     }
 
@@ -211,7 +220,9 @@ impl Object {
 
     /// Refuses an edit that would leave the old operator behind.
     pub fn may_replace(&self, old: &Spec) -> Result<(), Invalid> {
-        let (Spec::Subscription(new), Spec::Subscription(old)) = (&self.spec, old) else { return Ok(()) };
+        let (Spec::Subscription(new), Spec::Subscription(old)) = (&self.spec, old) else {
+            return Ok(());
+        };
         let message = format!(
             "FleetSubscription {}: spec.namespace and spec.package cannot change; delete it and \
              apply a new one",

@@ -128,9 +128,15 @@ impl Policy {
     }
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
-        require(self.waves.len() <= MAX_WAVES, &format!("rollout has more than {MAX_WAVES} waves"))?;
+        require(
+            self.waves.len() <= MAX_WAVES,
+            &format!("rollout has more than {MAX_WAVES} waves"),
+        )?;
         for Wave { count, percent, .. } in &self.waves {
-            require(count.is_none() || percent.is_none(), "a wave takes count or percent, not both")?;
+            require(
+                count.is_none() || percent.is_none(),
+                "a wave takes count or percent, not both",
+            )?;
             require(*count != Some(0), "a wave's count must be at least 1")?;
             let is_share = percent.is_none_or(|percent| (1..=100).contains(&percent));
             require(is_share, "a wave's percent must be from 1 to 100")?;
@@ -139,9 +145,13 @@ impl Policy {
         let is_span = |span| (SignedDuration::ZERO..=LONGEST).contains(&span);
         require(is_span(self.soak), "rollout.soak must be from 0s to a year")?;
         let deadline = self.progress_deadline;
-        require(is_span(deadline) && !deadline.is_zero(), "rollout.progressDeadline must be from 1s to a year")?;
+        require(
+            is_span(deadline) && !deadline.is_zero(),
+            "rollout.progressDeadline must be from 1s to a year",
+        )?;
         self.windows.iter().try_for_each(|window| {
-            let message = format!("{:?} is no time zone; use a name like Europe/Berlin", window.time_zone);
+            let message =
+                format!("{:?} is no time zone; use a name like Europe/Berlin", window.time_zone);
             require(window.zone().is_some(), &message)
         })
     }

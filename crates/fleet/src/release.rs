@@ -70,7 +70,8 @@ struct Variant<'a> {
 
 impl SubscriptionSpec {
     fn variants(&self) -> impl Iterator<Item = Variant<'_>> {
-        let (channel, version, config) = (self.channel.as_ref(), self.version.as_ref(), self.config.as_ref());
+        let (channel, version, config) =
+            (self.channel.as_ref(), self.version.as_ref(), self.config.as_ref());
         let overrides = self.overrides.iter().map(move |it| Variant {
             channel: it.channel.as_ref().or(channel),
             version: it.version.as_ref().or(version),
@@ -88,7 +89,8 @@ impl SubscriptionSpec {
     fn target(&self, variant: &Variant, catalog: &Catalog) -> Result<BundleName, Invalid> {
         let (name, package) = (&self.catalog, &self.package);
         let lacks = |what: String| Invalid(format!("catalog {name} has no {what}"));
-        let found = catalog.package(package.as_str()).ok_or_else(|| lacks(format!("package {package}")))?;
+        let found =
+            catalog.package(package.as_str()).ok_or_else(|| lacks(format!("package {package}")))?;
         let channel = match variant.channel {
             Some(channel) => (found.channel(channel.as_str()))
                 .ok_or_else(|| lacks(format!("channel {channel} in package {package}")))?,
@@ -96,17 +98,24 @@ impl SubscriptionSpec {
         };
         let range = variant.version.and_then(|text| text.parse::<VersionRange>().ok());
         let mut entries = channel.ordered().iter().chain(channel.entries());
-        let best = entries.find(|entry| range.as_ref().is_none_or(|it| it.contains(&entry.bundle.version)));
+        let best = entries
+            .find(|entry| range.as_ref().is_none_or(|it| it.contains(&entry.bundle.version)));
         let version = variant.version.map_or("", String::as_str);
-        best.map(|entry| entry.bundle.name.clone())
-            .ok_or_else(|| lacks(format!("version {version} in channel {} of {package}", channel.name)))
+        best.map(|entry| entry.bundle.name.clone()).ok_or_else(|| {
+            lacks(format!("version {version} in channel {} of {package}", channel.name))
+        })
     }
 }
 
 impl Release {
     /// The first release of `spec` from this catalog, unless the catalog lacks what it names.
-    pub fn new(spec: &SubscriptionSpec, digest: Digest, catalog: &Catalog) -> Result<Self, Invalid> {
-        let targets = spec.variants().map(|it| spec.target(&it, catalog)).collect::<Result<_, _>>()?;
+    pub fn new(
+        spec: &SubscriptionSpec,
+        digest: Digest,
+        catalog: &Catalog,
+    ) -> Result<Self, Invalid> {
+        let targets =
+            spec.variants().map(|it| spec.target(&it, catalog)).collect::<Result<_, _>>()?;
         let (spec, pass_over) = (spec.clone(), BTreeSet::new());
         Ok(Self { number: 1, spec, catalog_digest: digest, targets, pass_over })
     }

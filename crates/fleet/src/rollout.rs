@@ -74,13 +74,16 @@ impl Rollout {
             old.spec = spec.clone();
             &*old
         });
-        let candidate = catalog.and_then(|(digest, it)| Release::new(spec, digest, it).map_err(|e| e.0));
+        let candidate =
+            catalog.and_then(|(digest, it)| Release::new(spec, digest, it).map_err(|e| e.0));
         let is_due = match (&candidate, old, self.phase) {
             (Err(_), ..) => false,
             (Ok(_), None, _) => true,
             (Ok(new), Some(old), Phase::Complete) => new.catalog_digest != old.catalog_digest,
             // Other changes to the catalog are no reason to try a failed version again.
-            (Ok(new), Some(old), Phase::Halted | Phase::Aborted | Phase::RolledBack) => new.targets != old.targets,
+            (Ok(new), Some(old), Phase::Halted | Phase::Aborted | Phase::RolledBack) => {
+                new.targets != old.targets
+            }
             (Ok(_), Some(_), _) => false,
         };
         self.obstacle = candidate.as_ref().err().cloned().unwrap_or_default();
@@ -96,7 +99,9 @@ impl Rollout {
             new.pass_over.clone_from(&old.pass_over);
             match self.phase {
                 Phase::Complete => baseline = Some(old),
-                Phase::Halted | Phase::Aborted | Phase::RolledBack => new.pass_over.extend(old.targets),
+                Phase::Halted | Phase::Aborted | Phase::RolledBack => {
+                    new.pass_over.extend(old.targets)
+                }
                 _ => {}
             }
         }
@@ -142,9 +147,11 @@ impl Rollout {
         // Once it is complete, an operator that breaks later is not the rollout's doing.
         let counts = |cluster: &Cluster| {
             let had_succeeded = cluster.member.as_ref().is_some_and(|it| it.reached.is_some());
-            !self.forgiven.contains(&cluster.name) && !(had_succeeded && self.phase == Phase::Complete)
+            let broke_later = had_succeeded && self.phase == Phase::Complete;
+            !broke_later && !self.forgiven.contains(&cluster.name)
         };
-        let failed: Vec<_> = failures(places, clusters).filter(|(cluster, _)| counts(cluster)).collect();
+        let failed: Vec<_> =
+            failures(places, clusters).filter(|(cluster, _)| counts(cluster)).collect();
         let allowed = release.spec.rollout.max_failures;
         if let Some((cluster, why)) = failed.first().filter(|_| failed.len() > allowed) {
             let (count, name) = (failed.len(), &cluster.name);
@@ -153,7 +160,13 @@ impl Rollout {
         }
     }
 
-    fn end_waves(&mut self, release: &Release, places: &[Place], clusters: &[Cluster], now: Timestamp) {
+    fn end_waves(
+        &mut self,
+        release: &Release,
+        places: &[Place],
+        clusters: &[Cluster],
+        now: Timestamp,
+    ) {
         let policy = &release.spec.rollout;
         while self.wave <= policy.waves.len() {
             let name = policy.wave_name(self.wave);
@@ -164,11 +177,14 @@ impl Rollout {
                 Stage::Told(_) => false,
             };
             let vouches = |place: &Place| {
-                place.stage == Stage::Told(Health::Done) || self.forgiven.contains(&clusters[place.cluster].name)
+                place.stage == Stage::Told(Health::Done)
+                    || self.forgiven.contains(&clusters[place.cluster].name)
             };
             let is_empty = wave().next().is_none();
             if wave().any(is_pending) || !(is_empty || wave().any(vouches)) {
-                self.message = match wave().any(|place| place.stage == Stage::Told(Health::Updating)) {
+                self.message = match wave()
+                    .any(|place| place.stage == Stage::Told(Health::Updating))
+                {
                     true => format!("wave {name} is under way"),
                     false if !wave().any(|place| place.stage == Stage::Waiting) => {
                         format!("wave {name} waits for clusters that are offline or have failed")
@@ -180,7 +196,8 @@ impl Rollout {
                 return;
             }
             if !is_empty && places.iter().any(|place| place.wave > self.wave) {
-                let until = *self.soak_until.get_or_insert(now.saturating_add(policy.soak).unwrap_or(now));
+                let until =
+                    *self.soak_until.get_or_insert(now.saturating_add(policy.soak).unwrap_or(now));
                 if now < until {
                     self.message = format!("wave {name} soaks until {until:.0}");
                     return;
@@ -191,21 +208,34 @@ impl Rollout {
         (self.phase, self.message) = (Phase::Complete, String::new());
     }
 
-    fn admit(&self, release: &Release, places: Vec<Place>, clusters: &mut [Cluster], now: Timestamp) {
+    fn admit(
+        &self,
+        release: &Release,
+        places: Vec<Place>,
+        clusters: &mut [Cluster],
+        now: Timestamp,
+    ) {
         let policy = &release.spec.rollout;
         let is_busy = |cluster: &Cluster| {
             let member = cluster.member.as_ref().filter(|member| member.leaving.is_none());
-            member.is_some_and(|it| it.health(&cluster.seen, policy.progress_deadline, now) == Health::Updating)
+            member.is_some_and(|it| {
+                it.health(&cluster.seen, policy.progress_deadline, now) == Health::Updating
+            })
         };
         let busy = clusters.iter().filter(|cluster| is_busy(cluster)).count();
         let mut room = policy.max_concurrent.unwrap_or(usize::MAX).saturating_sub(busy);
         let is_open = policy.is_open(now);
-        let mut waiting: Vec<_> = places.into_iter().filter(|it| it.stage == Stage::Waiting).collect();
+        let mut waiting: Vec<_> =
+            places.into_iter().filter(|it| it.stage == Stage::Waiting).collect();
         waiting.sort_by_key(|place| place.wave);
         for Place { cluster, wave, wanted, .. } in waiting {
             let cluster = &mut clusters[cluster];
-            let is_due = self.phase == Phase::Complete || (self.phase == Phase::Progressing && wave <= self.wave);
-            let baseline = self.baseline.as_ref().and_then(|it| Some((it.number, it.assignment(&cluster.labels)?)));
+            let is_due = self.phase == Phase::Complete
+                || (self.phase == Phase::Progressing && wave <= self.wave);
+            let baseline = self
+                .baseline
+                .as_ref()
+                .and_then(|it| Some((it.number, it.assignment(&cluster.labels)?)));
             let (number, assignment) = match (&cluster.member, baseline) {
                 (Some(member), _) if member.leaving.is_some() || !is_open => continue,
                 _ if is_due => (release.number, wanted),
@@ -233,9 +263,15 @@ impl Rollout {
     }
 
     /// Does what a person asks, and returns a line for each cluster that it could not be done to.
-    pub fn act(&mut self, action: &Action, clusters: &mut [Cluster], now: Timestamp) -> Result<Vec<String>, Invalid> {
+    pub fn act(
+        &mut self,
+        action: &Action,
+        clusters: &mut [Cluster],
+        now: Timestamp,
+    ) -> Result<Vec<String>, Invalid> {
         use Phase::*;
-        let refusal = |phase| Invalid(format!("that cannot be done to a rollout that is {phase:?}"));
+        let refusal =
+            |phase| Invalid(format!("that cannot be done to a rollout that is {phase:?}"));
         let release = self.release.clone().ok_or_else(|| refusal(Pending))?;
         let mut left_out = Vec::new();
         (self.phase, self.message) = match (action, self.phase) {
@@ -243,10 +279,13 @@ impl Rollout {
             (Action::Resume, Paused | Progressing) => (Progressing, String::new()),
             (Action::Resume, Halted) => {
                 let places = release.places(clusters, now);
-                self.forgiven.extend(failures(&places, clusters).map(|(cluster, _)| cluster.name.clone()));
+                self.forgiven
+                    .extend(failures(&places, clusters).map(|(cluster, _)| cluster.name.clone()));
                 (Progressing, String::new())
             }
-            (Action::Abort, Progressing | Paused | Halted | Aborted) => (Aborted, "aborted by hand".into()),
+            (Action::Abort, Progressing | Paused | Halted | Aborted) => {
+                (Aborted, "aborted by hand".into())
+            }
             (Action::RollBack(selector), _) => {
                 left_out = roll_back(&release, selector, clusters, now)?;
                 (RolledBack, "rolled back by hand".into())
@@ -258,7 +297,10 @@ impl Rollout {
     }
 }
 
-fn failures<'a>(places: &'a [Place], clusters: &'a [Cluster]) -> impl Iterator<Item = (&'a Cluster, &'a String)> {
+fn failures<'a>(
+    places: &'a [Place],
+    clusters: &'a [Cluster],
+) -> impl Iterator<Item = (&'a Cluster, &'a String)> {
     places.iter().filter_map(|place| match &place.stage {
         Stage::Told(Health::Failed(why)) => Some((&clusters[place.cluster], why)),
         _ => None,
@@ -283,12 +325,19 @@ fn note_progress(release: &Release, cluster: &mut Cluster, now: Timestamp) {
 
 fn forget_those_that_left(clusters: &mut [Cluster]) {
     for Cluster { member, seen, .. } in clusters {
-        member.take_if(|it| it.leaving.is_some() && seen.revision == it.revision() && seen.fault.is_none());
+        member.take_if(|it| {
+            it.leaving.is_some() && seen.revision == it.revision() && seen.fault.is_none()
+        });
     }
 }
 
 /// A rollback is an emergency: it waits for no window and for no other cluster.
-fn roll_back(release: &Release, selector: &Selector, clusters: &mut [Cluster], now: Timestamp) -> Result<Vec<String>, Invalid> {
+fn roll_back(
+    release: &Release,
+    selector: &Selector,
+    clusters: &mut [Cluster],
+    now: Timestamp,
+) -> Result<Vec<String>, Invalid> {
     let (mut sent_back, mut left_out) = (0, Vec::new());
     for cluster in clusters.iter_mut().filter(|cluster| selector.matches(&cluster.labels)) {
         let is_admitted = |it: &&mut Member| it.release == release.number && it.leaving.is_none();
@@ -305,6 +354,8 @@ fn roll_back(release: &Release, selector: &Selector, clusters: &mut [Cluster], n
     match left_out.first() {
         _ if sent_back > 0 => Ok(left_out),
         Some(first) => Err(Invalid(format!("nothing to roll back to; {first}"))),
-        None => Err(Invalid("nothing to roll back: this rollout has changed no such cluster".into())),
+        None => {
+            Err(Invalid("nothing to roll back: this rollout has changed no such cluster".into()))
+        }
     }
 }

@@ -45,7 +45,9 @@ impl Fleet {
 
     fn follow(&mut self, fields: Value, edition: &str) {
         let bundle = |(new, old)| fixture::bundle("app", new).replaces(old);
-        let catalog = fixture::catalog([("1.0.0", "0.1.0"), ("2.0.0", "1.0.0"), ("3.0.0", "2.0.0")].map(bundle));
+        let catalog = fixture::catalog(
+            [("1.0.0", "0.1.0"), ("2.0.0", "1.0.0"), ("3.0.0", "2.0.0")].map(bundle),
+        );
         self.rollout.follow(&spec(fields), Ok((Digest::of(edition), &catalog)));
         self.wait(0);
     }
@@ -132,7 +134,8 @@ fn a_failure_halts_and_a_rollback_and_a_fix_follow() {
 
 #[test]
 fn the_deadline_and_a_relapse_count_against_the_budget() {
-    let mut fleet = Fleet::running(json!({"maxConcurrent": 2, "maxFailures": 1, "progressDeadline": "3m"}));
+    let mut fleet =
+        Fleet::running(json!({"maxConcurrent": 2, "maxFailures": 1, "progressDeadline": "3m"}));
     fleet.release("2.0.0");
     fleet.succeed("a");
     fleet.wait(2);
@@ -164,7 +167,8 @@ fn pause_and_abort_admit_nobody() {
 #[test]
 fn one_digest_holds_until_the_rollout_is_complete() {
     let mut fleet = Fleet::running(canary());
-    let digest = |fleet: &Fleet| fleet.clusters[0].member.as_ref().unwrap().assignment.catalog_digest;
+    let digest =
+        |fleet: &Fleet| fleet.clusters[0].member.as_ref().unwrap().assignment.catalog_digest;
     fleet.follow(json!({"rollout": canary()}), "second");
     fleet.follow(json!({"rollout": canary()}), "third");
     fleet.succeed("e");
@@ -195,8 +199,10 @@ fn offline_clusters_are_skipped_or_awaited_but_never_the_whole_canary() {
 
 #[test]
 fn a_window_runs_past_midnight_in_its_own_time_zone() {
-    let window = json!({"days": ["Fri"], "start": "23:00", "end": "02:00", "timeZone": "Asia/Tokyo"});
-    let mut fleet = Fleet::running(json!({"windows": [window], "maxConcurrent": 1, "progressDeadline": "9h"}));
+    let window =
+        json!({"days": ["Fri"], "start": "23:00", "end": "02:00", "timeZone": "Asia/Tokyo"});
+    let mut fleet =
+        Fleet::running(json!({"windows": [window], "maxConcurrent": 1, "progressDeadline": "9h"}));
     fleet.release("2.0.0");
     fleet.wait(119);
     assert_eq!(fleet.told(), "11111");
@@ -222,7 +228,10 @@ fn a_new_cluster_gets_the_last_good_release_until_its_wave_comes() {
 fn clusters_follow_their_labels_and_leave_only_once_they_have_heard() {
     let mut fleet = Fleet::running(json!({}));
     let overrides = json!([{"clusterSelector": "ring=canary", "version": "3.0.0"}]);
-    fleet.follow(json!({"version": "2.0.0", "clusterSelector": "ring", "overrides": overrides}), "first");
+    fleet.follow(
+        json!({"version": "2.0.0", "clusterSelector": "ring", "overrides": overrides}),
+        "first",
+    );
     fleet.succeed("abcde");
     fleet.clusters[0].labels.insert("ring".into(), "canary".into());
     fleet.clusters[1].labels.clear();
@@ -238,7 +247,10 @@ fn a_version_that_the_catalog_lacks_changes_nothing() {
     let mut fleet = Fleet::running(json!({}));
     fleet.release("9.0.0");
     assert_eq!(fleet.told(), "11111");
-    assert_eq!(fleet.rollout.obstacle, "catalog main has no version 9.0.0 in channel stable of app");
+    assert_eq!(
+        fleet.rollout.obstacle,
+        "catalog main has no version 9.0.0 in channel stable of app"
+    );
 }
 
 #[test]

@@ -41,10 +41,13 @@ impl Release {
             let Some(wanted) = self.assignment(&cluster.labels) else { continue };
             let admitted = cluster.member.as_ref().filter(|it| it.release == self.number);
             let told = admitted.filter(|member| {
-                member.leaving.is_none() && (member.assignment == wanted || member.assignment.rolls_back)
+                member.leaving.is_none()
+                    && (member.assignment == wanted || member.assignment.rolls_back)
             });
             let stage = match told {
-                Some(member) => Stage::Told(member.health(&cluster.seen, policy.progress_deadline, now)),
+                Some(member) => {
+                    Stage::Told(member.health(&cluster.seen, policy.progress_deadline, now))
+                }
                 None if cluster.connected => Stage::Waiting,
                 None => Stage::Offline,
             };
@@ -58,7 +61,9 @@ impl Release {
             let taken = places.iter().filter(|place| place.wave == index).count();
             let room = wave.count.or(share).unwrap_or(usize::MAX).saturating_sub(taken);
             let mut free: Vec<_> = (places.iter_mut().zip(&mut is_placed))
-                .filter(|(place, placed)| !**placed && wave.cluster_selector.matches(&clusters[place.cluster].labels))
+                .filter(|(place, placed)| {
+                    !**placed && wave.cluster_selector.matches(&clusters[place.cluster].labels)
+                })
                 .collect();
             // A canary chosen by number should be one that can answer.
             free.sort_by_key(|(place, _)| place.stage == Stage::Offline);

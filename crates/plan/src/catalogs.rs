@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use olmfleet_catalog::{Catalog, Digest};
+use olmfleet_solve::CatalogId;
 use serde::{Deserialize, Serialize};
 
 /// Names a catalog within a cluster.
@@ -69,9 +70,29 @@ pub struct KnownCatalog {
     pub state: CatalogState,
     /// The content of `state.index`, once it has arrived.
     pub index: Option<Arc<Catalog>>,
+    /// Set if this is content that a rollout holds, in place of the catalog's latest.
+    pub hold: Option<Hold>,
+}
+
+/// The Subscription that sees held content. The dependencies generated beside it do too.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hold {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub subscription: String,
 }
 
 impl KnownCatalog {
+    /// Its name to the solver, which must tell held content from the latest.
+    pub(crate) fn id(&self) -> CatalogId {
+        let CatalogRef { namespace, name } = &self.catalog;
+        match self.state.index.filter(|_| self.hold.is_some()) {
+            Some(digest) => CatalogId::new(namespace, format!("{name}@{}", &digest.hex()[..12])),
+            None => CatalogId::new(namespace, name),
+        }
+    }
+
     /// Whether content is on its way, with none to serve meanwhile.
     pub(crate) fn is_loading(&self) -> bool {
         self.index.is_none() && self.state.failure.is_none()

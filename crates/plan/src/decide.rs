@@ -19,6 +19,8 @@ pub(crate) struct Scene<'a> {
     pub view: &'a NamespaceView,
     /// The visible catalogs, by name.
     pub catalogs: Vec<&'a KnownCatalog>,
+    /// Their content as rollouts hold it for Subscriptions here.
+    pub held: Vec<&'a KnownCatalog>,
     pub operators: Operators<'a>,
     pub neighbours: Neighbours<'a>,
 }
@@ -31,6 +33,21 @@ impl<'a> Scene<'a> {
 
     pub fn catalog(&self, name: &CatalogRef) -> Option<&'a KnownCatalog> {
         self.catalogs.iter().copied().find(|known| known.catalog == *name)
+    }
+
+    /// The content that a Subscription resolves against.
+    pub fn content(&self, name: &str) -> Option<&'a KnownCatalog> {
+        let catalog = &self.view.subscriptions.get(name)?.catalog;
+        let held = || self.held.iter().copied().filter(|known| known.catalog == *catalog);
+        let is_own =
+            |known: &&KnownCatalog| known.hold.as_ref().is_some_and(|it| it.subscription == name);
+        let is_generated = || name.ends_with(&format!("-{}-{}", catalog.name, catalog.namespace));
+        let held = held().find(is_own).or_else(|| held().next().filter(|_| is_generated()));
+        held.or_else(|| self.catalog(catalog))
+    }
+
+    pub fn all_content(&self) -> impl Iterator<Item = &'a KnownCatalog> {
+        self.catalogs.iter().chain(&self.held).copied()
     }
 
     pub fn fails_forward(&self) -> bool {
@@ -62,10 +79,13 @@ pub fn decide(
         let home = &known.catalog.namespace;
         home == namespace || (sees_global && *home == cluster.global_namespace)
     };
-    let mut catalogs: Vec<_> = catalogs.iter().filter(is_visible).collect();
+    let (mut catalogs, mut held): (Vec<_>, Vec<_>) =
+        catalogs.iter().filter(is_visible).partition(|known| known.hold.is_none());
+    held.retain(|known| known.hold.as_ref().is_some_and(|hold| hold.namespace == namespace));
     catalogs.sort_by_key(|known| &known.catalog);
     let neighbours = Neighbours::of(namespace, group, cluster);
-    let scene = Scene { namespace, view, catalogs, operators: Operators::of(view), neighbours };
+    let scene =
+        Scene { namespace, view, catalogs, held, operators: Operators::of(view), neighbours };
 
     let solution = question::ask(&scene, solver);
     let picks = Picks::of(&scene, &solution);

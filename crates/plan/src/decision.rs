@@ -129,6 +129,9 @@ pub struct PlannedBundle {
     /// For a dependency: the name of the Subscription to generate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generated_subscription: Option<String>,
+    /// CSVs to delete once the rest of the bundle is written: those rolled back or passed over.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removes: Vec<BundleName>,
     /// Why it was chosen, for people.
     pub why: String,
 }

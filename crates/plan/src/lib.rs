@@ -28,7 +28,7 @@ mod status;
 mod tests;
 mod view;
 
-pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, ImageCatalog, KnownCatalog};
+pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, Hold, ImageCatalog, KnownCatalog};
 pub use cluster::{ClusterView, NamespaceEvent, ObjectKind};
 pub use condition::{Condition, ConditionKind, Reason};
 pub use decide::{Solver, decide};
@@ -52,6 +52,12 @@ pub mod annotations {
     pub const APPLYING: &str = "olmfleet.io/applying";
     /// On a Subscription: the version or range to stay within.
     pub const VERSION: &str = "olmfleet.io/version";
+    /// On a Subscription: a bundle to return to and stay at, even if that is a downgrade.
+    pub const ROLLBACK_TO: &str = "olmfleet.io/rollback-to";
+    /// On a Subscription: bundles that an upgrade need not wait for, separated by commas.
+    pub const PASS_OVER: &str = "olmfleet.io/pass-over";
+    /// On a Subscription: the revision of the fleet's assignment that it was written from.
+    pub const FLEET_REVISION: &str = "olmfleet.io/fleet-revision";
     /// On an OperatorGroup: `"true"` gives unrelated Subscriptions their own plans.
     pub const SEPARATE_PLANS: &str = "olmfleet.io/separate-plans";
     /// On an OperatorGroup: `"true"` hides the global catalogs.

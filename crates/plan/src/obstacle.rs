@@ -73,6 +73,7 @@ impl Obstacle {
     /// What is wrong with a Subscription itself, or with its catalog.
     pub fn of_subscription(
         scene: &Scene,
+        name: &str,
         subscription: &SubscriptionView,
         outcome: Option<&Outcome>,
     ) -> Option<Self> {
@@ -81,7 +82,7 @@ impl Obstacle {
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
         }
         let catalog = &subscription.catalog;
-        let unloaded = scene.catalog(catalog).filter(|known| known.index.is_none());
+        let unloaded = scene.content(name).filter(|known| known.index.is_none());
         match (unloaded.map(|known| &known.state.failure), outcome) {
             (Some(None), _) => Some(Self::loading(catalog)),
             (Some(Some(failure)), _) => {

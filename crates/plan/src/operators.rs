@@ -48,9 +48,20 @@ impl<'a> Operators<'a> {
         self.footings.get(subscription).copied().unwrap_or_default()
     }
 
-    /// Whether a CSV of that name exists, with all of its bundle written.
+    /// Whether a CSV of that name exists, with all of its bundle written. One that is to be
+    /// returned to does not count while it is being replaced: its objects have been overwritten.
     pub fn has(&self, name: &BundleName) -> bool {
+        let is_returned_to =
+            || self.view.subscriptions.values().any(|it| it.rollback_to().as_ref() == Some(name));
+        let is_replaced = || self.successor(name).is_some_and(|csv| !csv.view.deleting);
         self.get(name).is_some_and(|csv| !csv.view.incomplete)
+            && !(is_returned_to() && is_replaced())
+    }
+
+    /// `newest` and the CSVs that it is replacing, newest first.
+    pub fn lineage(&self, newest: Csv<'a>) -> impl Iterator<Item = Csv<'a>> {
+        let older = |csv: &Csv<'a>| self.get(csv.view.replaces.as_ref()?);
+        std::iter::successors(Some(newest), older).take(self.view.csvs.len())
     }
 
     /// The CSVs that are here to stay, for the solver.

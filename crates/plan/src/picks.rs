@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::{Bundle, BundleName, BundleSource, Digest};
 use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
 
-use crate::{CatalogRef, PlannedBundle, decide::Scene, obstacle::Obstacle, question};
+use crate::{CatalogRef, CsvPhase, PlannedBundle, decide::Scene, obstacle::Obstacle, question};
 
 /// The longest name of a Kubernetes object.
 const LONGEST_NAME: usize = 253;
@@ -31,7 +31,7 @@ impl<'a> Picks<'a> {
     pub fn of(scene: &Scene<'a>, solution: &'a Solution) -> Self {
         let own = scene.view.subscriptions.iter().filter_map(|(name, subscription)| {
             let outcome = solution.outcomes.get(name);
-            Some((name.as_str(), Obstacle::of_subscription(scene, subscription, outcome)?))
+            Some((name.as_str(), Obstacle::of_subscription(scene, name, subscription, outcome)?))
         });
         let mut picks = Self { wanted: BTreeMap::new(), obstacles: own.collect() };
         let obstructed = picks.obstructed(scene, solution);
@@ -125,8 +125,7 @@ fn subscribers<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &Pick) -> Ve
 }
 
 fn look_up<'a>(scene: &Scene<'a>, pick: &Pick) -> Option<(CatalogRef, Digest, &'a Bundle)> {
-    let (namespace, name) = (pick.catalog.namespace.clone(), pick.catalog.name.clone());
-    let known = scene.catalog(&CatalogRef { namespace, name })?;
+    let known = scene.all_content().find(|known| known.id() == pick.catalog)?;
     let bundle =
         known.index.as_ref()?.package(pick.package.as_str())?.bundle(pick.bundle.as_str())?;
     Some((known.catalog.clone(), known.state.index?, bundle))
@@ -139,6 +138,8 @@ fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Opti
         BundleSource::Image(image) => (None, image.clone()),
     };
     let is_dependency = matches!(pick.reason, Why::Dependency { .. });
+    let (replaces, removes) = succession(scene, pick);
+    let generated_subscription = is_dependency.then(|| generated_name(pick, &catalog));
     let bundle = PlannedBundle {
         name: pick.bundle.clone(),
         package: pick.package.clone(),
@@ -149,8 +150,9 @@ fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Opti
         content,
         image,
         properties: bundle.properties.to_annotation(),
-        replaces: pick.replaces.clone(),
-        generated_subscription: is_dependency.then(|| generated_name(pick)),
+        replaces,
+        generated_subscription,
+        removes,
         why: why(scene, pick),
     };
     let (subscribers, depends_on) = (subscribers(scene, solution, pick), &pick.depends_on);
@@ -162,10 +164,35 @@ fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Opti
     })
 }
 
-/// Whether a Subscription had this very bundle, or had begun to install it.
+/// The CSV that a pick replaces, and those that are deleted for it. A CSV is only ever replaced by
+/// a later one, and only once it has succeeded; a rollback and a passed-over CSV need deleting.
+fn succession(scene: &Scene, pick: &Pick) -> (Option<BundleName>, Vec<BundleName>) {
+    let ordinary = (pick.replaces.clone(), Vec::new());
+    let Why::Requested { subscription: name } = &pick.reason else { return ordinary };
+    let footing = scene.operators.footing(name);
+    let Some((subscription, installed)) = scene.view.subscriptions.get(name).zip(footing.installed)
+    else {
+        return ordinary;
+    };
+    if subscription.rollback_to().is_some() {
+        let lineage = scene.operators.lineage(installed).map(|csv| csv.name.clone());
+        (None, lineage.filter(|name| *name != pick.bundle).collect())
+    } else if subscription.passes_over(installed.name)
+        && installed.view.phase != Some(CsvPhase::Succeeded)
+    {
+        (footing.predecessor.map(|csv| csv.name.clone()), vec![installed.name.clone()])
+    } else {
+        ordinary
+    }
+}
+
+/// Whether a Subscription had this very bundle, had begun to install it, or is to return to it.
 fn is_repeat(scene: &Scene, subscription: &str, bundle: &BundleName) -> bool {
     let footing = scene.operators.footing(subscription);
-    footing.lost == Some(bundle) || footing.incomplete.is_some_and(|csv| csv.name == bundle)
+    let returns_to = scene.view.subscriptions.get(subscription).and_then(|it| it.rollback_to());
+    returns_to.as_ref() == Some(bundle)
+        || footing.lost == Some(bundle)
+        || footing.incomplete.is_some_and(|csv| csv.name == bundle)
 }
 
 /// A dependency is as approved as the pick that brought it in.
@@ -191,7 +218,7 @@ fn why(scene: &Scene, pick: &Pick) -> String {
     let channel = &pick.channel;
     match scene.operators.footing(name).installed {
         _ if is_repeat(scene, name, &pick.bundle) => {
-            format!("subscription {name} had it, and it is gone or was not written whole")
+            format!("subscription {name} returns to it, or had begun to install it")
         }
         Some(csv) => {
             format!("it upgrades {} of subscription {name} in channel {channel}", csv.name)
@@ -201,8 +228,8 @@ fn why(scene: &Scene, pick: &Pick) -> String {
 }
 
 /// Upstream's name, with what a channel may hold and an object's name may not turned into dashes.
-fn generated_name(pick: &Pick) -> String {
-    let Pick { package, channel, catalog, .. } = pick;
+fn generated_name(pick: &Pick, catalog: &CatalogRef) -> String {
+    let Pick { package, channel, .. } = pick;
     let name = format!("{package}-{channel}-{}-{}", catalog.name, catalog.namespace).to_lowercase();
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
     let labels =

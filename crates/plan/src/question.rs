@@ -7,15 +7,15 @@ use olmfleet_catalog::{BundleName, InvalidRange, VersionRange};
 use olmfleet_solve::{CatalogId, Outcome, Problem, Reason, Request, Solution, Source, Want};
 
 use crate::{
-    CatalogRef, SubscriptionView, annotations,
+    KnownCatalog, SubscriptionView, annotations,
     decide::{Scene, Solver},
     operators::{Csv, Footing},
 };
 
 pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
-    let sources = scene.catalogs.iter().filter_map(|known| {
+    let sources = scene.all_content().filter_map(|known| {
         Some(Source {
-            id: id(&known.catalog),
+            id: known.id(),
             priority: known.priority,
             digest: known.state.index?,
             catalog: known.index.clone()?,
@@ -29,6 +29,9 @@ pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
         external: Vec::new(),
         requests: requests.collect(),
     };
+    // Two Subscriptions may be held at the same content.
+    problem.catalogs.sort_by(|a, b| a.id.cmp(&b.id));
+    problem.catalogs.dedup_by(|a, b| a.id == b.id);
     // Most answers do not depend on other namespaces, and without them more questions are equal.
     let alone = solver(&problem);
     if is_self_sufficient(&alone) {
@@ -44,28 +47,30 @@ fn is_self_sufficient(solution: &Solution) -> bool {
         && solution.picks.iter().all(|pick| matches!(pick.reason, Reason::Requested { .. }))
 }
 
-fn id(catalog: &CatalogRef) -> CatalogId {
-    CatalogId::new(&catalog.namespace, &catalog.name)
-}
-
 /// The versions that a Subscription is to stay within.
 pub(crate) fn pin(subscription: &SubscriptionView) -> Result<Option<VersionRange>, InvalidRange> {
     subscription.annotations.get(annotations::VERSION).map(|text| text.trim().parse()).transpose()
 }
 
 fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Request {
-    let pin = pin(subscription);
+    let (pin, source) = (pin(subscription), &subscription.catalog);
     let footing = scene.operators.footing(name);
     let want = match (footing.incomplete, footing.installed, footing.lost) {
+        (_, installed, _) if let Some(bundle) = subscription.rollback_to() => match installed {
+            Some(csv) if *csv.name == bundle || csv.view.deleting => {
+                Want::Hold { installed: csv.name.clone() }
+            }
+            _ => Want::Exactly { bundle, replacing: installed.map(|csv| csv.name.clone()) },
+        },
         (Some(begun), installed, _) => Want::Exactly {
             bundle: begun.name.clone(),
             replacing: installed.map(|csv| csv.name.clone()),
         },
-        (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, csv, footing) => {
+        (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, subscription, csv, footing) => {
             Want::Upgrade { installed: csv.name.clone() }
         }
         (_, Some(csv), _) => Want::Hold { installed: csv.name.clone() },
-        (_, _, Some(lost)) => match stand_in(scene, subscription, lost) {
+        (_, _, Some(lost)) => match stand_in(scene.content(name), subscription, lost) {
             Some(successor) => Want::Fresh { starting_csv: Some(successor) },
             None => Want::Exactly { bundle: lost.clone(), replacing: None },
         },
@@ -73,7 +78,9 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
     };
     Request {
         name: name.to_owned(),
-        catalog: id(&subscription.catalog),
+        catalog: scene
+            .content(name)
+            .map_or_else(|| CatalogId::new(&source.namespace, &source.name), KnownCatalog::id),
         package: subscription.package.clone(),
         channel: subscription.channel.clone(),
         pin: pin.ok().flatten(),
@@ -83,11 +90,12 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
 
 /// Each version gets to run before the next, since it may migrate data. One that cannot run may
 /// be left for a fix, unless it is itself a failed upgrade: that takes fail-forward.
-fn may_upgrade(scene: &Scene, csv: Csv, footing: Footing) -> bool {
+fn may_upgrade(scene: &Scene, subscription: &SubscriptionView, csv: Csv, footing: Footing) -> bool {
     let alone = footing.predecessor.is_none();
     !csv.view.deleting
         && match csv.view.phase {
             Some(CsvPhase::Succeeded) => alone,
+            _ if subscription.passes_over(csv.name) => true,
             Some(CsvPhase::Failed) => alone || scene.fails_forward(),
             Some(CsvPhase::Pending) => {
                 alone && csv.view.reason == Some(CsvReason::RequirementsNotMet)
@@ -98,11 +106,11 @@ fn may_upgrade(scene: &Scene, csv: Csv, footing: Footing) -> bool {
 
 /// If the catalog has dropped a lost bundle, the one that it would have been upgraded to.
 fn stand_in(
-    scene: &Scene,
+    content: Option<&KnownCatalog>,
     subscription: &SubscriptionView,
     lost: &BundleName,
 ) -> Option<BundleName> {
-    let index = scene.catalog(&subscription.catalog)?.index.as_ref()?;
+    let index = content?.index.as_ref()?;
     let package = index.package(subscription.package.as_str())?;
     if package.bundle(lost.as_str()).is_some() {
         return None;

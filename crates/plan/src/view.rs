@@ -6,7 +6,7 @@ use olm_api::{CsvPhase, CsvReason, InstallPlanPhase};
 use olmfleet_catalog::{BundleName, ChannelName, Gvk, PackageName};
 use serde::{Deserialize, Serialize};
 
-use crate::{CatalogRef, CatalogState, ImageCatalog};
+use crate::{CatalogRef, CatalogState, ImageCatalog, annotations};
 
 /// The objects of one namespace, by name. Copied CSVs are never among them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,17 @@ pub struct SubscriptionView {
     pub plan: Option<String>,
     /// `status.installPlanGeneration`.
     pub plan_generation: i64,
+}
+
+impl SubscriptionView {
+    pub(crate) fn rollback_to(&self) -> Option<BundleName> {
+        self.annotations.get(annotations::ROLLBACK_TO).map(|name| name.trim().into())
+    }
+
+    pub(crate) fn passes_over(&self, bundle: &BundleName) -> bool {
+        let list = self.annotations.get(annotations::PASS_OVER);
+        list.is_some_and(|list| list.split(',').any(|name| name.trim() == bundle.as_str()))
+    }
 }
 
 /// The namespaces that an OperatorGroup's members serve.

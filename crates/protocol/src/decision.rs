@@ -141,6 +141,7 @@ impl From<&PlannedBundle> for v1::PlannedBundle {
             replaces: text(&bundle.replaces),
             generated_subscription: text(&bundle.generated_subscription),
             why: bundle.why.clone(),
+            removes: bundle.removes.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -162,6 +163,7 @@ impl TryFrom<v1::PlannedBundle> for PlannedBundle {
             replaces: unless_empty(&bundle.replaces),
             generated_subscription: unless_empty(&bundle.generated_subscription),
             why: bundle.why,
+            removes: each(bundle.removes.iter().map(String::as_str)),
         })
     }
 }

@@ -4,8 +4,10 @@ use std::sync::LazyLock;
 
 use prost::Name;
 use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_types::{ListValue, Struct, value::Kind};
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(crate::DESCRIPTORS).expect("the build has checked the descriptors")
@@ -26,4 +28,41 @@ impl<M: Name> Serialize for Json<'_, M> {
         let message = DynamicMessage::decode(descriptor, self.0.encode_to_vec().as_slice());
         message.map_err(S::Error::custom)?.serialize(serializer)
     }
+}
+
+/// A JSON object as a `google.protobuf.Struct`. Any other value gives an empty one.
+pub fn to_struct(object: &Value) -> Struct {
+    fn convert(value: &Value) -> prost_types::Value {
+        let kind = match value {
+            Value::Null => Kind::NullValue(0),
+            Value::Bool(truth) => Kind::BoolValue(*truth),
+            Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
+            Value::String(text) => Kind::StringValue(text.clone()),
+            Value::Array(items) => {
+                Kind::ListValue(ListValue { values: items.iter().map(convert).collect() })
+            }
+            Value::Object(_) => Kind::StructValue(to_struct(value)),
+        };
+        kind.into()
+    }
+    let members = object.as_object().into_iter().flatten();
+    Struct { fields: members.map(|(name, value)| (name.clone(), convert(value))).collect() }
+}
+
+/// A `google.protobuf.Struct` as JSON. It knows only floats, so whole ones become integers.
+pub fn from_struct(object: &Struct) -> Value {
+    fn convert(value: &prost_types::Value) -> Value {
+        match &value.kind {
+            None | Some(Kind::NullValue(_)) => Value::Null,
+            Some(Kind::BoolValue(truth)) => (*truth).into(),
+            Some(Kind::NumberValue(number)) if *number == *number as i64 as f64 => {
+                (*number as i64).into()
+            }
+            Some(Kind::NumberValue(number)) => (*number).into(),
+            Some(Kind::StringValue(text)) => text.as_str().into(),
+            Some(Kind::ListValue(list)) => list.values.iter().map(convert).collect(),
+            Some(Kind::StructValue(inner)) => from_struct(inner),
+        }
+    }
+    object.fields.iter().map(|(name, value)| (name.clone(), convert(value))).collect()
 }

@@ -5,7 +5,7 @@ use olmfleet_store::{Error::Conflict, Table, Transaction};
 use prost::Message;
 
 use crate::clock::{id_text, now};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::records::AUDIT;
 use crate::shared::Shared;
@@ -45,16 +45,22 @@ impl Change<'_> {
                 Some(value) => transaction.put(table, self.name, value),
                 None => transaction.delete(table, self.name),
             };
-            let record = self.record(shared);
-            transaction.expect(table, self.name, revision).put(&AUDIT, &record.id, &record);
-            match shared.store.commit(transaction).await {
-                Err(Conflict { .. }) if attempts.next().is_some() => continue,
-                committed => committed?,
-            };
-            let pb::AuditRecord { actor, action, target, detail, .. } = record;
-            tracing::info!(%actor, %action, object = %target, detail, "changed");
-            return Ok(new);
+            transaction.expect(table, self.name, revision);
+            match self.commit(shared, transaction).await {
+                Err(Error::Store(Conflict { .. })) if attempts.next().is_some() => {}
+                committed => return committed.map(|()| new),
+            }
         }
+    }
+
+    /// Commits a transaction of several records together with the note of who made it.
+    pub async fn commit(&self, shared: &Shared, mut transaction: Transaction) -> Result<()> {
+        let record = self.record(shared);
+        transaction.put(&AUDIT, &record.id, &record);
+        shared.store.commit(transaction).await?;
+        let pb::AuditRecord { actor, action, target, detail, .. } = record;
+        tracing::info!(%actor, %action, object = %target, detail, "changed");
+        Ok(())
     }
 
     fn record(&self, shared: &Shared) -> pb::AuditRecord {

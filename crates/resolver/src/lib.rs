@@ -21,6 +21,7 @@ mod labels;
 mod limits;
 mod metrics;
 mod records;
+mod rollouts;
 mod server;
 mod session;
 mod shared;
@@ -102,6 +103,9 @@ impl Resolver {
             background
                 .spawn(catalogs::Directory::offer(&shared.catalogs, name, path).await?.follow());
         }
+        background.spawn(catalogs::Declared::open(shared.clone()).await?.follow());
+        background.spawn(session::follow_directives(shared.clone()));
+        background.spawn(rollouts::drive(shared.clone()));
         Ok(Self { handle: Handle(shared), listener, background })
     }
 

@@ -19,6 +19,17 @@ pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
 pub const UPLOADS: Table<UploadRecord> = Table::new("uploads");
 /// By where the content comes from: the last good load of a catalog that the resolver loads.
 pub const FEEDS: Table<pb::CatalogState> = Table::new("feeds");
+/// By `KIND/NAME`: the spec of a fleet object as it was written. The revision is its version.
+pub const OBJECTS: Table<JsonRecord> = Table::new("objects");
+/// By the FleetSubscription's name: an [`olmfleet_fleet::Rollout`]. Every change to its members
+/// rewrites it, so a writer that holds its revision has seen them all.
+pub const ROLLOUTS: Table<JsonRecord> = Table::new("rollouts");
+/// By `CLUSTER/NAME`: an [`olmfleet_fleet::Member`].
+pub const MEMBERS: Table<JsonRecord> = Table::new("members");
+/// By `CLUSTER/NAME`: what the agent last said of that member's assignment.
+pub const RESULTS: Table<pb::AssignmentResult> = Table::new("results");
+/// By `CLUSTER/NAMESPACE/PLAN`: until when the approval of that plan is passed on.
+pub const APPROVALS: Table<Timestamp> = Table::new("approvals");
 /// By user name.
 pub const USERS: Table<UserRecord> = Table::new("users");
 /// By id, and so by time.
@@ -119,4 +130,21 @@ pub struct AuthorityRecord {
     pub certificate: String,
     #[prost(string, tag = "2")]
     pub key: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct JsonRecord {
+    #[prost(string, tag = "1")]
+    json: String,
+}
+
+impl JsonRecord {
+    pub fn of(value: &impl serde::Serialize) -> Self {
+        Self { json: serde_json::json!(value).to_string() }
+    }
+
+    pub fn read<T: serde::de::DeserializeOwned>(&self) -> olmfleet_store::Result<T> {
+        serde_json::from_str(&self.json)
+            .map_err(|why| olmfleet_store::Error::Damaged(why.to_string()))
+    }
 }

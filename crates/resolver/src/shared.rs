@@ -18,7 +18,7 @@ use crate::limits::MAX_WATCHES;
 use crate::metrics::Metrics;
 use crate::records::{DECISIONS, SessionRecord};
 use crate::server::Tls;
-use crate::session::LiveSessions;
+use crate::session::{DirectiveAlerts, LiveSessions};
 use crate::solver::Solver;
 
 pub struct Shared {
@@ -33,6 +33,7 @@ pub struct Shared {
     pub images: Arc<Images>,
     pub solver: Solver,
     pub sessions: LiveSessions,
+    pub directives: DirectiveAlerts,
     /// Places for people's watches.
     pub watches: Arc<Semaphore>,
     pub metrics: Metrics,
@@ -55,6 +56,7 @@ impl Shared {
             catalogs,
             solver: Solver::new(metrics.clone()),
             sessions: LiveSessions::default(),
+            directives: DirectiveAlerts::default(),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),
             readiness: Mutex::new(Ok(())),
             shutdown,

@@ -92,6 +92,7 @@ pub struct Link {
     copies: watch::Sender<BTreeMap<String, Vec<CopyOperation>>>,
     catalogs: watch::Sender<BTreeMap<CatalogRef, CatalogState>>,
     allowed_registries: watch::Sender<Option<Vec<String>>>,
+    directives: watch::Sender<v1::Directives>,
     monitor: Monitor,
 }
 
@@ -213,6 +214,20 @@ impl Link {
     /// The registries that the resolver fetches from, once it has said.
     pub fn allowed_registries(&self) -> watch::Receiver<Option<Vec<String>>> {
         self.allowed_registries.subscribe()
+    }
+
+    /// What the fleet's admins want of this cluster. It is sent again on each new stream.
+    pub fn directives(&self) -> watch::Receiver<v1::Directives> {
+        self.directives.subscribe()
+    }
+
+    /// Tells the resolver how an assignment went, if there is a stream.
+    pub fn report_assignment(&self, result: v1::AssignmentResult) {
+        let mut state = self.state.lock();
+        if state.connected {
+            state.outbox.push(Kind::AssignmentResult(result));
+            self.has_news.notify_one();
+        }
     }
 
     /// Takes an answer to `view`, unless the namespace has changed since.

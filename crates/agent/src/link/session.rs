@@ -136,6 +136,7 @@ impl Session<'_> {
                 Some(Down::Welcome(welcome)) => self.welcomed(welcome),
                 Some(Down::Decision(decision)) => self.decided(decision)?,
                 Some(Down::Catalogs(statuses)) => self.catalogs_changed(statuses)?,
+                Some(Down::Directives(all)) => drop(self.link.directives.send_replace(all)),
                 Some(Down::BlobRequest(request)) => drop(wanted.send(digest(&request.digest)?)),
                 Some(Down::BlobChunk(chunk)) => {
                     self.link.state.lock().downloads.add(digest(&chunk.digest)?, &chunk);

@@ -178,6 +178,10 @@ impl<'a> Writer<'a> {
 
     /// Lets the CSV's own controller go ahead.
     async fn release(&self, csv: &Work) -> Result<(), Obstacle> {
+        for name in &csv.removes {
+            let deleted = self.installer.delete(&csv.path().named(name.as_str()), None).await;
+            deleted.map_err(|error| Obstacle::of_request(&csv.step, &error))?;
+        }
         let uid = self.csvs.lock().get(&csv.step.bundle).cloned();
         let patch = json!({"metadata": {"uid": uid, "annotations": {APPLYING: null}}});
         match self.ctx.api.patch(&csv.path(), &patch).await {

@@ -1,6 +1,7 @@
 //! A step, with what was seen of its object and what became of it.
 
 use olm_api::{ClusterServiceVersion, StepStatus, Subscription, SubscriptionSpec};
+use olmfleet_catalog::BundleName;
 use olmfleet_lifecycle::{
     csv::FINALIZER,
     group::Verdict,
@@ -26,6 +27,8 @@ pub struct Work {
     pub converted: bool,
     /// Whether a CRD of the same plan defines its kind.
     pub needs_own_crd: bool,
+    /// For a CSV: those to delete before it goes ahead.
+    pub removes: Vec<BundleName>,
     pub status: StepStatus,
 }
 
@@ -56,6 +59,7 @@ pub fn of_bundle(
         live: None,
         converted,
         needs_own_crd: false,
+        removes: bundle.removes.clone(),
         status: StepStatus::Unknown,
     });
     Ok(work.collect())

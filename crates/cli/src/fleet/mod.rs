@@ -5,6 +5,8 @@ pub mod clusters;
 pub mod explain;
 pub mod history;
 mod manifests;
+pub mod objects;
+pub mod rollout;
 pub mod subscriptions;
 pub mod users;
 

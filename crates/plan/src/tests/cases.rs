@@ -156,6 +156,51 @@ fn a_failed_upgrade_is_left_behind_only_by_failing_forward() {
 }
 
 #[test]
+fn a_failed_upgrade_can_be_rolled_back_or_passed_over() {
+    let cases = [
+        (annotations::ROLLBACK_TO, "solo.v1.0.0", "solo.v1.0.0"),
+        (annotations::PASS_OVER, "solo.v2.0.0", "solo.v3.0.0"),
+    ];
+    for (annotation, value, end) in cases {
+        let mut world = world();
+        world.crashing.insert("solo.v2.0.0".into());
+        world.subscribe(NS, "solo").starting_csv = Some("solo.v1.0.0".into());
+        world.settle();
+        let subscription = world.view(NS).subscriptions.get_mut("solo").unwrap();
+        subscription.annotations.insert(annotation.into(), value.into());
+        world.settle();
+        assert_eq!(csvs(&mut world, NS), [end]);
+        assert_eq!(planned(&world), ["solo.v1.0.0", "solo.v2.0.0", end]);
+        assert_eq!(reason(&world.status(NS, "solo")), Reason::Succeeded);
+    }
+}
+
+#[test]
+fn a_finished_upgrade_can_be_rolled_back() {
+    let mut world = world();
+    world.subscribe(NS, "solo");
+    world.settle();
+    let subscription = world.view(NS).subscriptions.get_mut("solo").unwrap();
+    subscription.annotations.insert(annotations::ROLLBACK_TO.into(), "solo.v2.0.0".into());
+    world.settle();
+    assert_eq!(csvs(&mut world, NS), ["solo.v2.0.0"]);
+}
+
+#[test]
+fn held_content_serves_its_subscription_and_dependencies_alone() {
+    let mut world = world();
+    let older =
+        vec![bundle("app", "1.0.0").requires_api("Db"), bundle("db", "1.0.0").provides("Db")];
+    let hold = Some(Hold { namespace: NS.into(), subscription: "app".into() });
+    world.catalogs.push(KnownCatalog { hold, ..catalog("main", older) });
+    world.subscribe(NS, "app");
+    world.subscribe(NS, "solo");
+    world.settle();
+    assert_eq!(csvs(&mut world, NS), ["app.v1.0.0", "db.v1.0.0", "solo.v3.0.0"]);
+    assert_eq!(world.view(NS).subscriptions[DB].catalog, MAIN.catalog);
+}
+
+#[test]
 fn a_pin_approves_each_hop_and_stops_there() {
     let mut world = world();
     let subscription = world.subscribe(NS, "solo");

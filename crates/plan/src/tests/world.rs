@@ -36,6 +36,7 @@ pub fn catalog(name: &str, bundles: Vec<BundleFixture>) -> KnownCatalog {
         priority: 0,
         state: CatalogState { index: Some(loaded.digest), ..CatalogState::default() },
         index: Some(loaded.catalog.into()),
+        hold: None,
     }
 }
 
@@ -153,6 +154,9 @@ impl World {
     fn write(&mut self, namespace: &str, bundle: &PlannedBundle) -> bool {
         let uid = self.uid();
         let view = self.view(namespace);
+        if view.csvs.contains_key(&bundle.name) {
+            view.csvs.retain(|name, _| !bundle.removes.contains(name));
+        }
         let Some(csv) = view.csvs.get_mut(&bundle.name) else {
             let properties = Properties::from_annotation(&bundle.properties).unwrap();
             let csv = CsvView {

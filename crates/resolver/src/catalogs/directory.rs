@@ -9,9 +9,9 @@ use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
 use super::feed::StoreSink;
-use super::{Catalogs, Feed};
-use crate::RunError;
+use super::{Catalogs, Feed, Offer, Served};
 use crate::labels::check_name;
+use crate::{Error, RunError};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A large directory is polled less often, so that looking takes a hundredth of the time.
@@ -35,16 +35,26 @@ impl Directory {
         path: &Path,
     ) -> Result<Self, RunError> {
         check_name(name, "catalog name")?;
-        let feed = Arc::new(Feed::open(catalogs, format!("directory/{name}")).await?);
-        let (catalogs, path) = (catalogs.clone(), path.to_owned());
-        let mut directory = Self { catalogs, path, feed: feed.clone(), loaded: None };
+        let mut directory = Self::open(catalogs, name, path).await?;
         directory.load(directory.look().await).await;
-        let state = feed.current().state;
+        let state = directory.feed.current().state;
         if let (None, Some(failure)) = (state.index, state.failure) {
             return Err(RunError::Catalog { name: name.to_owned(), cause: failure.message });
         }
-        directory.catalogs.offer(name, feed);
+        let offer = Offer { content: directory.content(), selector: <_>::default(), priority: 0 };
+        catalogs.offer(name, Some(offer));
         Ok(directory)
+    }
+
+    /// Starts with what was last loaded under this name. [`Directory::follow`] reads the files.
+    pub async fn open(catalogs: &Arc<Catalogs>, name: &str, path: &Path) -> Result<Self, Error> {
+        let feed = Arc::new(Feed::open(catalogs, format!("directory/{name}")).await?);
+        Ok(Self { catalogs: catalogs.clone(), path: path.to_owned(), feed, loaded: None })
+    }
+
+    pub fn content(&self) -> Box<dyn Fn() -> Served + Send> {
+        let feed = self.feed.clone();
+        Box::new(move || feed.current())
     }
 
     /// Loads it again whenever its files have changed and come to rest.

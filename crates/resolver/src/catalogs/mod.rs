@@ -1,5 +1,6 @@
 //! Catalogs, held once for the whole fleet.
 
+mod declared;
 mod directory;
 mod feed;
 mod images;
@@ -13,10 +14,12 @@ use olmfleet_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub use self::declared::Declared;
 pub use self::directory::Directory;
 pub use self::feed::{Feed, Served};
 pub use self::images::{ImageUse, Images};
 use crate::error::{Error, Result};
+use crate::labels::{Labels, Selector};
 
 /// A catalog's index in memory.
 pub struct Index {
@@ -35,12 +38,18 @@ impl Index {
     }
 }
 
+/// A catalog that clusters have in their global catalog namespace.
+pub struct Offer {
+    pub content: Box<dyn Fn() -> Served + Send>,
+    pub selector: Selector,
+    pub priority: i64,
+}
+
 pub struct Catalogs {
     store: Store,
     indexes: InUse<Index>,
     blobs: InUse<Bytes>,
-    /// What every cluster has in its global catalog namespace, by name.
-    offers: Mutex<BTreeMap<String, Arc<Feed>>>,
+    offers: Mutex<BTreeMap<String, Offer>>,
     changed: watch::Sender<()>,
 }
 
@@ -55,13 +64,24 @@ impl Catalogs {
         self.changed.subscribe()
     }
 
-    pub fn offer(&self, name: &str, feed: Arc<Feed>) {
-        self.offers.lock().insert(name.to_owned(), feed);
+    /// Makes, changes or withdraws an offer.
+    pub fn offer(&self, name: &str, offer: Option<Offer>) {
+        match offer {
+            Some(offer) => self.offers.lock().insert(name.to_owned(), offer),
+            None => self.offers.lock().remove(name),
+        };
         self.changed.send_replace(());
     }
 
-    pub fn offers(&self) -> Vec<(String, Served)> {
-        self.offers.lock().iter().map(|(name, feed)| (name.clone(), feed.current())).collect()
+    /// The name, priority and content of what is offered to a cluster with these labels.
+    pub fn offers(&self, labels: &Labels) -> Vec<(String, i64, Served)> {
+        let offers = self.offers.lock();
+        let matching = offers.iter().filter(|(_, offer)| offer.selector.matches(labels));
+        matching.map(|(name, offer)| (name.clone(), offer.priority, (offer.content)())).collect()
+    }
+
+    pub fn offered(&self, name: &str) -> Option<Served> {
+        self.offers.lock().get(name).map(|offer| (offer.content)())
     }
 
     /// A stored blob. Those who send it at the same time share one copy.

@@ -1,8 +1,11 @@
 //! The `Fleet` service. It answers from the store, so that any replica speaks for the whole fleet.
 
+mod approvals;
 mod clusters;
 mod decisions;
+mod objects;
 mod page;
+mod rollouts;
 mod subscriptions;
 mod users;
 
@@ -61,6 +64,59 @@ impl fleet_server::Fleet for FleetService {
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
         Ok(subscriptions::explain(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn apply_objects(
+        &self,
+        request: Request<pb::ApplyObjectsRequest>,
+    ) -> Reply<pb::ApplyObjectsResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(objects::apply(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn list_objects(
+        &self,
+        request: Request<pb::ListObjectsRequest>,
+    ) -> Reply<pb::ListObjectsResponse> {
+        Ok(objects::list(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn delete_objects(
+        &self,
+        request: Request<pb::DeleteObjectsRequest>,
+    ) -> Reply<pb::DeleteObjectsResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(objects::delete(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn list_rollouts(
+        &self,
+        request: Request<pb::ListRolloutsRequest>,
+    ) -> Reply<pb::ListRolloutsResponse> {
+        Ok(rollouts::list(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn list_rollout_clusters(
+        &self,
+        request: Request<pb::ListRolloutClustersRequest>,
+    ) -> Reply<pb::ListRolloutClustersResponse> {
+        Ok(rollouts::clusters(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn control_rollout(
+        &self,
+        request: Request<pb::ControlRolloutRequest>,
+    ) -> Reply<pb::ControlRolloutResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(rollouts::control(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn approve_plans(
+        &self,
+        request: Request<pb::ApprovePlansRequest>,
+    ) -> Reply<pb::ApprovePlansResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(approvals::approve(&self.0, &pass.caller, request).await?.into())
     }
 
     async fn add_cluster(

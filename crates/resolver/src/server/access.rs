@@ -43,13 +43,21 @@ fn audience(path: &str) -> Option<Audience> {
         )
         | (
             "olmfleet.v1.Fleet",
-            "ListClusters" | "ListSubscriptions" | "ListDecisions" | "GetDecision"
-            | "WatchDecisions" | "Explain",
+            "ListClusters"
+            | "ListSubscriptions"
+            | "ListDecisions"
+            | "GetDecision"
+            | "WatchDecisions"
+            | "Explain"
+            | "ListObjects"
+            | "ListRollouts"
+            | "ListRolloutClusters",
         ) => Audience::Viewers,
         (
             "olmfleet.v1.Fleet",
             "AddCluster" | "LabelCluster" | "RevokeCluster" | "AddUser" | "ListUsers"
-            | "RemoveUser" | "ListAuditRecords",
+            | "RemoveUser" | "ListAuditRecords" | "ApplyObjects" | "DeleteObjects"
+            | "ControlRollout" | "ApprovePlans",
         ) => Audience::Admins,
         _ => return None,
     })

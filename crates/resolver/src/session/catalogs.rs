@@ -9,8 +9,9 @@ use olmfleet_plan::{
 };
 use olmfleet_protocol::v1 as pb;
 
+use super::directives::{Directives, Held};
 use super::uploads::{Upload, Uploads};
-use crate::catalogs::{ImageUse, Served};
+use crate::catalogs::{ImageUse, Index, Served};
 use crate::limits::MAX_IMAGES;
 use crate::shared::Shared;
 
@@ -20,6 +21,8 @@ pub struct ClusterCatalogs {
     pub known: Arc<[KnownCatalog]>,
     /// Those that the resolver loads.
     served: BTreeMap<CatalogRef, Served>,
+    /// What rollouts hold for this cluster.
+    held: Vec<Arc<Index>>,
     images: BTreeMap<ImageCatalog, ImageUse>,
     /// The namespaces with a catalog whose index is about to arrive.
     awaited: BTreeSet<String>,
@@ -40,13 +43,19 @@ pub fn agent_indexes(view: &ClusterView) -> BTreeSet<Digest> {
 
 impl ClusterCatalogs {
     /// What follows these catalogs, now that something has changed.
-    pub fn gather(&self, view: &ClusterView, shared: &Shared, uploads: &Uploads<'_>) -> Self {
+    pub fn gather(
+        &self,
+        view: &ClusterView,
+        shared: &Shared,
+        uploads: &Uploads<'_>,
+        directives: &Directives,
+    ) -> Self {
         let mut gathered = Self::default();
         let mut all = BTreeMap::new();
-        for (name, served) in shared.catalogs.offers() {
+        for (name, priority, served) in shared.catalogs.offers(&directives.labels) {
             let catalog = CatalogRef { namespace: view.global_namespace.clone(), name };
             gathered.served.insert(catalog.clone(), served.clone());
-            all.insert(catalog, (0, served));
+            all.insert(catalog, (priority, served));
         }
         for (catalog, source) in sources(view) {
             // A CatalogSource hides an offer of the same name.
@@ -57,10 +66,25 @@ impl ClusterCatalogs {
             };
             all.insert(catalog, (source.priority, served));
         }
-        let known = all.into_iter().map(|(catalog, (priority, Served { state, index }))| {
-            KnownCatalog { catalog, priority, state, index: index.map(|i| i.catalog.clone()) }
-        });
-        Self { known: known.collect(), ..gathered }
+        let mut known = Vec::new();
+        for (catalog, (priority, Served { state, index })) in all {
+            let index = index.map(|index| index.catalog.clone());
+            let latest = KnownCatalog { catalog, priority, state, index, hold: None };
+            let CatalogRef { namespace, name } = &latest.catalog;
+            let is_hidden = view
+                .namespaces
+                .get(namespace)
+                .is_some_and(|it| it.catalog_sources.contains_key(name));
+            let held = directives.held.iter().filter(|held| held.catalog == *name && !is_hidden);
+            for Held { hold, index, .. } in held {
+                let state = CatalogState { index: Some(index.digest), ..CatalogState::default() };
+                let (content, hold) = (Some(index.catalog.clone()), Some(hold.clone()));
+                known.push(KnownCatalog { state, index: content, hold, ..latest.clone() });
+                gathered.held.push(index.clone());
+            }
+            known.push(latest);
+        }
+        Self { known: known.into(), ..gathered }
     }
 
     fn fetched(
@@ -114,12 +138,16 @@ impl ClusterCatalogs {
         let by_name = |of: &'a Self| -> BTreeMap<_, _> {
             of.known
                 .iter()
-                .map(|k| (&k.catalog, (k.priority, &k.state, k.index.is_some())))
+                .map(|k| ((&k.catalog, &k.hold), (k.priority, &k.state, k.index.is_some())))
                 .collect()
         };
         let (ours, theirs) = (by_name(self), by_name(other));
         let differing = ours.keys().chain(theirs.keys()).filter(|c| ours.get(*c) != theirs.get(*c));
-        differing.map(|catalog| catalog.namespace.as_str()).collect()
+        differing
+            .map(|(catalog, hold)| {
+                hold.as_ref().map_or(&catalog.namespace, |it| &it.namespace).as_str()
+            })
+            .collect()
     }
 
     /// Whether deciding a namespace should wait for an index.
@@ -139,6 +167,7 @@ impl ClusterCatalogs {
     /// Whether a blob belongs to a catalog that the resolver loads for this cluster. An uploaded
     /// index entitles to nothing, since it can name any digest.
     pub fn offers(&self, blob: &Digest) -> bool {
-        self.served.values().filter_map(|served| served.index.as_ref()).any(|i| i.names(blob))
+        let latest = self.served.values().filter_map(|served| served.index.as_ref());
+        latest.chain(&self.held).any(|index| index.names(blob))
     }
 }

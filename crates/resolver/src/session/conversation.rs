@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::blobs::BlobRequest;
 use super::catalogs::{ClusterCatalogs, agent_indexes};
+use super::directives::Directives;
 use super::lease::Fence;
 use super::ledger::Ledger;
 use super::record::Decided;
@@ -36,6 +37,7 @@ pub struct Conversation<'a> {
     catalogs: ClusterCatalogs,
     /// What the agent was last told of them.
     told: Option<pb::CatalogStatuses>,
+    directives: Directives,
     ledger: Ledger<'a>,
     /// Nothing is decided on part of a snapshot.
     snapshot_complete: bool,
@@ -64,6 +66,7 @@ impl<'a> Conversation<'a> {
             uploads: Uploads::new(shared, fence),
             catalogs: ClusterCatalogs::default(),
             told: None,
+            directives: Directives::default(),
             ledger: Ledger::open(shared, fence).await?,
             snapshot_complete: false,
             allowance: Bucket::full(),
@@ -73,6 +76,8 @@ impl<'a> Conversation<'a> {
     /// Ends well when the agent hangs up.
     pub async fn run(mut self, inbox: &mut Inbox) -> Result<()> {
         let mut feeds = self.shared.catalogs.subscribe();
+        let directives_changed = self.shared.directives.subscribe(&self.fence.cluster);
+        self.refresh_directives().await?;
         loop {
             let upload_deadline = OptionFuture::from(self.uploads.deadline().map(sleep_until));
             let more_to_decide = self.decidable().next().is_some();
@@ -83,6 +88,7 @@ impl<'a> Conversation<'a> {
                     }
                 }
                 Ok(()) = feeds.changed() => self.views.catalog_sources_changed = true,
+                () = directives_changed.notified() => self.refresh_directives().await?,
                 Some(()) = upload_deadline => self.uploads.tick()?,
                 () = async {}, if more_to_decide => {}
             }
@@ -129,6 +135,9 @@ impl<'a> Conversation<'a> {
                 self.snapshot_complete = true;
             }
             Result(result) => self.ledger.report(result),
+            AssignmentResult(result) => {
+                self.directives.record(self.shared, self.fence, result).await?
+            }
             BlobRequest(request) => self.queue_blob(&request.digest).await?,
             BlobChunk(chunk) => self.uploads.receive(&chunk).await?,
             BlobMissing(missing) => self.uploads.missing(&missing)?,
@@ -150,7 +159,17 @@ impl<'a> Conversation<'a> {
     }
 
     fn gather_catalogs(&self) -> ClusterCatalogs {
-        self.catalogs.gather(&self.views.cluster, self.shared, &self.uploads)
+        self.catalogs.gather(&self.views.cluster, self.shared, &self.uploads, &self.directives)
+    }
+
+    async fn refresh_directives(&mut self) -> Result<()> {
+        let global_namespace = &self.views.cluster.global_namespace;
+        let new = Directives::read(self.shared, &self.fence.cluster, global_namespace).await?;
+        if new.message != self.directives.message {
+            self.outbox.send(Kind::Directives(new.message.clone())).await?;
+        }
+        (self.directives, self.views.catalog_sources_changed) = (new, true);
+        Ok(())
     }
 
     async fn refresh_catalogs(&mut self) -> Result<()> {

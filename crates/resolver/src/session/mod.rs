@@ -8,6 +8,7 @@
 mod blobs;
 mod catalogs;
 mod conversation;
+mod directives;
 mod lease;
 mod ledger;
 mod record;
@@ -24,6 +25,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::conversation::Conversation;
+pub use self::directives::{DirectiveAlerts, follow_directives};
 use self::lease::Lease;
 pub use self::lease::{LiveSessions, follow_store};
 use crate::error::{Error, Result};

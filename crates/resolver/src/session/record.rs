@@ -69,7 +69,10 @@ impl Decided {
         catalogs: &[KnownCatalog],
     ) -> pb::DecisionRecord {
         let nearby = [&self.namespace, &views.cluster.global_namespace];
-        let visible = catalogs.iter().filter(|known| nearby.contains(&&known.catalog.namespace));
+        let visible = catalogs.iter().filter(|known| {
+            nearby.contains(&&known.catalog.namespace)
+                && known.hold.as_ref().is_none_or(|hold| hold.namespace == self.namespace)
+        });
         let used = |known: &KnownCatalog| pb::CatalogUsed {
             name: known.catalog.to_string(),
             digest: text(known.state.index.as_ref()),
@@ -148,6 +151,10 @@ fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::Subscriptio
         findings: findings(&status.conditions),
         ready: ready.is_some_and(|ready| ready.holds),
         reason: text(ready.map(|ready| &ready.reason)),
+        fleet_revision: text(
+            subscription
+                .and_then(|it| it.annotations.get(olmfleet_plan::annotations::FLEET_REVISION)),
+        ),
         ..Default::default()
     }
 }

@@ -1,0 +1,131 @@
+//! Drives every rollout: read the store, advance in `olmfleet_fleet`, write the difference.
+//!
+//! Nothing is kept between passes, so a restart loses nothing. Each write is guarded by the
+//! rollout's revision: two writers cannot both admit clusters against the same count.
+
+mod course;
+mod seen;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::{OptionFuture, select_all};
+use futures::{FutureExt, TryStreamExt};
+use jiff::Timestamp;
+use olmfleet_fleet::{Kind, Spec, SubscriptionSpec};
+use olmfleet_store::Scan;
+use tokio::time::sleep;
+
+pub use self::course::Course;
+use crate::error::Result;
+use crate::records::{CLUSTERS, NAMESPACES, OBJECTS, RESULTS, ROLLOUTS, SESSIONS};
+use crate::shared::Shared;
+
+/// A pass over a large fleet is followed by a rest this many times as long.
+const REST_PER_PASS: u32 = 3;
+const LEAST_REST: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// The stored objects of one kind, by name.
+pub async fn stored_specs(shared: &Shared, kind: Kind) -> Result<BTreeMap<String, Spec>> {
+    let prefix = format!("{kind}/");
+    let (mut records, mut specs) =
+        (shared.store.scan(&OBJECTS, Scan::prefix(&prefix)), BTreeMap::new());
+    while let Some(record) = records.try_next().await? {
+        specs.insert(
+            record.key[prefix.len()..].to_owned(),
+            Spec::parse(kind, &record.value.read()?)?,
+        );
+    }
+    Ok(specs)
+}
+
+pub async fn drive(shared: Arc<Shared>) {
+    let store = &shared.store;
+    let mut catalogs = shared.catalogs.subscribe();
+    let mut objects = store.watch(&OBJECTS);
+    let mut fleet = [
+        store.watch(&ROLLOUTS),
+        store.watch(&CLUSTERS),
+        store.watch(&SESSIONS),
+        store.watch(&NAMESPACES),
+        store.watch(&RESULTS),
+    ];
+    loop {
+        for watch in &mut fleet {
+            while tokio::task::unconstrained(watch.next()).now_or_never().is_some() {}
+        }
+        let started = Instant::now();
+        let ticks = pass(&shared).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot advance the rollouts; trying again");
+            vec![Some(RETRY)]
+        });
+        sleep(LEAST_REST.max(started.elapsed() * REST_PER_PASS)).await;
+        let tick = OptionFuture::from(ticks.iter().flatten().min().copied().map(sleep));
+        let changes = fleet.iter_mut().map(|watch| watch.next().boxed());
+        tokio::select! {
+            _ = objects.next() => {}
+            _ = select_all(changes), if !ticks.is_empty() => {}
+            _ = catalogs.changed() => {}
+            Some(()) = tick => {}
+        }
+    }
+}
+
+/// Returns, for each rollout, how soon the mere passing of time can move it.
+async fn pass(shared: &Shared) -> Result<Vec<Option<Duration>>> {
+    let specs = stored_specs(shared, Kind::FleetSubscription).await?;
+    let mut ticks = Vec::new();
+    for mut course in Course::read(shared, "", specs.keys()).await? {
+        let spec = match specs.get(&course.name) {
+            Some(Spec::Subscription(spec)) => Some(&**spec),
+            _ => None,
+        };
+        let before = course.rollout.phase;
+        if let Some(spec) = spec {
+            follow(shared, &mut course, spec);
+        }
+        course.observe(shared, false).await?;
+        let now = Timestamp::now();
+        match spec {
+            Some(_) => course.rollout.advance(&mut course.clusters, now),
+            None => course.rollout.dissolve(&mut course.clusters),
+        }
+        if let Some(transaction) = course.changes(spec.is_none()) {
+            match shared.store.commit(transaction).await {
+                // Whoever got in between has woken the next pass.
+                Err(olmfleet_store::Error::Conflict { .. }) => {}
+                other => drop(other?),
+            }
+        }
+        if course.rollout.phase != before {
+            let (phase, message) = (course.rollout.phase, &course.rollout.message);
+            tracing::info!(
+                rollout = course.name,
+                ?phase,
+                detail = message,
+                "a rollout changed phase"
+            );
+        }
+        ticks.push(course.tick(now));
+    }
+    Ok(ticks)
+}
+
+/// Shows a rollout the latest spec and catalog.
+pub fn follow(shared: &Shared, course: &mut Course, spec: &SubscriptionSpec) {
+    let name = &spec.catalog;
+    let served = shared.catalogs.offered(name);
+    let content = match &served {
+        None => Err(format!("there is no fleet catalog {name}: apply a Catalog of that name")),
+        Some(served) => match (&served.index, &served.state.failure) {
+            (Some(index), _) => Ok((index.digest, &*index.catalog)),
+            (None, Some(failure)) => {
+                Err(format!("catalog {name} cannot be loaded: {}", failure.message))
+            }
+            (None, None) => Err(format!("catalog {name} is being loaded")),
+        },
+    };
+    course.rollout.follow(spec, content);
+}

@@ -1,0 +1,167 @@
+//! What admins want of one cluster: its labels, its assignments and approvals of its plans.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use futures::TryStreamExt;
+use olmfleet_fleet::{DeletionPolicy, Member};
+use olmfleet_plan::{Hold, annotations};
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::{Changed, Scan};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::brief;
+use super::lease::Fence;
+use crate::catalogs::Index;
+use crate::clock::instant;
+use crate::error::Result;
+use crate::labels::Labels;
+use crate::records::{APPROVALS, CLUSTERS, MEMBERS, RESULTS};
+use crate::shared::Shared;
+
+/// Wakes a cluster's session when its directives change.
+#[derive(Default)]
+pub struct DirectiveAlerts(Mutex<HashMap<String, Weak<Notify>>>);
+
+impl DirectiveAlerts {
+    pub fn subscribe(&self, cluster: &str) -> Arc<Notify> {
+        let alert = Arc::new(Notify::new());
+        self.0.lock().insert(cluster.to_owned(), Arc::downgrade(&alert));
+        alert
+    }
+}
+
+pub fn follow_directives(shared: Arc<Shared>) -> impl Future<Output = ()> {
+    let store = &shared.store;
+    let (mut clusters, mut members, mut approvals) =
+        (store.watch(&CLUSTERS), store.watch(&MEMBERS), store.watch(&APPROVALS));
+    async move {
+        loop {
+            let changed = tokio::select! {
+                changed = clusters.next() => changed,
+                changed = members.next() => changed,
+                changed = approvals.next() => changed,
+            };
+            let alerts = shared.directives.0.lock();
+            let due: Vec<_> = match &changed {
+                Changed::Key(key) => {
+                    key.split('/').take(1).filter_map(|it| alerts.get(it)).collect()
+                }
+                Changed::Unknown => alerts.values().collect(),
+            };
+            due.into_iter().filter_map(Weak::upgrade).for_each(|alert| alert.notify_one());
+        }
+    }
+}
+
+/// The content of a fleet catalog that one Subscription resolves against.
+pub struct Held {
+    pub catalog: String,
+    pub hold: Hold,
+    pub index: Arc<Index>,
+}
+
+#[derive(Default)]
+pub struct Directives {
+    pub labels: Labels,
+    pub held: Vec<Held>,
+    /// What the agent is told.
+    pub message: pb::Directives,
+}
+
+impl Directives {
+    pub async fn read(shared: &Shared, cluster: &str, global_namespace: &str) -> Result<Self> {
+        let (store, prefix) = (&shared.store, format!("{cluster}/"));
+        let labels =
+            store.get(&CLUSTERS, cluster).await?.map(|it| it.value.labels).unwrap_or_default();
+        let mut directives = Self { labels, ..Self::default() };
+
+        let mut members = store.scan(&MEMBERS, Scan::prefix(&prefix));
+        while let Some(record) = members.try_next().await? {
+            let (name, member): (_, Member) = (&record.key[prefix.len()..], record.value.read()?);
+            directives.message.assignments.push(assignment(name, &member, global_namespace));
+            let told = member.assignment;
+            let Some(index) = shared.catalogs.index(told.catalog_digest).await? else {
+                tracing::warn!(cluster, name, digest = %told.catalog_digest, "held content is lost");
+                continue;
+            };
+            let hold = Hold { namespace: told.namespace, subscription: name.to_owned() };
+            directives.held.push(Held { catalog: told.catalog, hold, index });
+        }
+
+        let mut approvals = store.scan(&APPROVALS, Scan::prefix(&prefix));
+        while let Some(record) = approvals.try_next().await? {
+            if let Some((namespace, name)) = record.key[prefix.len()..].split_once('/')
+                && instant(Some(record.value)) > SystemTime::now()
+            {
+                let (namespace, name) = (namespace.to_owned(), name.to_owned());
+                directives.message.approvals.push(pb::PlanApproval { namespace, name });
+            }
+        }
+        Ok(directives)
+    }
+
+    /// Stores what the agent says of an assignment that it has, if that is news.
+    pub async fn record(
+        &self,
+        shared: &Shared,
+        fence: &Fence,
+        result: pb::AssignmentResult,
+    ) -> Result<()> {
+        let is_about =
+            |it: &pb::Assignment| it.name == result.name && it.revision == result.revision;
+        if !self.message.assignments.iter().any(is_about) {
+            return Ok(());
+        }
+        let key = format!("{}/{}", fence.cluster, result.name);
+        let result = pb::AssignmentResult { error: brief(&result.error), ..result };
+        if shared.store.get(&RESULTS, &key).await?.is_none_or(|old| old.value != result) {
+            let mut transaction = fence.transaction();
+            transaction.put(&RESULTS, &key, &result);
+            shared.store.commit(transaction).await?;
+        }
+        Ok(())
+    }
+}
+
+fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assignment {
+    let (told, revision) = (&member.assignment, member.revision());
+    let mut spec = json!({
+        "name": told.package,
+        "channel": told.channel,
+        "source": told.catalog,
+        "sourceNamespace": global_namespace,
+        "installPlanApproval": "Automatic",
+        "config": told.config,
+    });
+    spec.as_object_mut().into_iter().for_each(|spec| spec.retain(|_, value| !value.is_null()));
+    let passed: Vec<_> =
+        told.pass_over.iter().chain(&member.abandoned).map(|it| it.as_str()).collect();
+    let annotations = [
+        (annotations::FLEET_REVISION, Some(revision.clone())),
+        (annotations::VERSION, told.version.clone()),
+        (annotations::ROLLBACK_TO, told.rolls_back.then(|| told.target.to_string())),
+        (annotations::PASS_OVER, (!passed.is_empty()).then(|| passed.join(","))),
+    ];
+    let departure = match member.leaving {
+        None => pb::Departure::Unspecified,
+        Some(DeletionPolicy::Keep) => pb::Departure::Keep,
+        Some(DeletionPolicy::Uninstall) => pb::Departure::Uninstall,
+    };
+    pb::Assignment {
+        name: name.to_owned(),
+        namespace: told.namespace.clone(),
+        revision,
+        subscription_spec: spec.to_string(),
+        annotations: annotations
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.into(), value?)))
+            .collect(),
+        group_spec: json!(told.group).to_string(),
+        adopt: told.adopt,
+        departure: departure.into(),
+    }
+}

@@ -1,0 +1,217 @@
+//! Fleet objects and their rollouts, with a resolver and agents as separate processes.
+
+use std::fs;
+
+use olmfleet_e2e::*;
+
+const NAME: &str = "shop";
+
+struct Fleet {
+    agents: Vec<Process>,
+    resolver: Resolver,
+    clusters: Vec<Cluster>,
+    files: Scratch,
+}
+
+fn bundle(version: &str) -> Bundle {
+    Bundle::new(NAME, version)
+}
+
+impl Fleet {
+    /// Each cluster has the label `name`.
+    fn start(test: &str, names: &[&str], bundles: &[Bundle]) -> Result<Self> {
+        let (resolver, files) = (Resolver::start(test, &[])?, Scratch::new()?);
+        let mut fleet = Self { agents: Vec::new(), resolver, clusters: Vec::new(), files };
+        for name in names {
+            let cluster = Cluster::start(&format!("{test}-{name}"))?;
+            fleet.agents.push(cluster.agent(name, &fleet.resolver, &[])?);
+            fleet.clusters.push(cluster);
+            let label = format!("name={name}");
+            until("it is known", || {
+                fleet.run(&["cluster", "label", name, &label])?.ok().map(Some)
+            })?;
+        }
+        fleet.publish(bundles)?;
+        let directory = fleet.files.path().join("catalog");
+        fleet.apply("Catalog", "main", json!({"directory": directory}))?.ok()?;
+        Ok(fleet)
+    }
+
+    fn run(&self, args: &[&str]) -> Result<Ran> {
+        olmfleet(&[args, &["--resolver", &self.resolver.url()]].concat())
+    }
+
+    fn publish(&self, bundles: &[Bundle]) -> Result {
+        write_catalog(&self.files.path().join("catalog"), bundles)
+    }
+
+    fn file(&self, content: &str) -> Result<String> {
+        let path = self.files.path().join("object.yaml");
+        fs::write(&path, content)?;
+        Ok(path.display().to_string())
+    }
+
+    fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<Ran> {
+        let metadata = json!({"name": name});
+        let object = json!({"apiVersion": "olmfleet.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
+        self.run(&["apply", "-f", &self.file(&object.to_string())?])
+    }
+
+    fn declare(&self, spec: Value) -> Result {
+        let usual = json!({"namespace": NAME, "catalog": "main", "package": NAME});
+        self.apply("FleetSubscription", NAME, merge(usual, &spec))?.ok().map(drop)
+    }
+
+    fn watch(&self) -> Result<Ran> {
+        self.run(&["rollout", "status", NAME, "--watch"])
+    }
+
+    /// Waits until each cluster has just these CSVs, and its Deployment the image of the last.
+    fn runs(&self, versions: &[&[&str]]) -> Result {
+        for (cluster, versions) in self.clusters.iter().zip(versions) {
+            let wanted: Vec<_> = versions.iter().map(|version| bundle(version).name()).collect();
+            until(&format!("a cluster has {wanted:?}"), || {
+                let csvs = cluster.api.list(CSV, NAME, "")?;
+                let names: Vec<_> = csvs.iter().map(|csv| text(&csv["metadata"]["name"])).collect();
+                anyhow::ensure!(names == wanted, "it has {names:?}");
+                let [version] = versions else { return Ok(Some(())) };
+                let deployment = cluster.api.get(DEPLOYMENT, NAME, NAME)?;
+                let image = text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]);
+                Ok((image.ends_with(version) && is_succeeded(&csvs[0])).then_some(()))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_crashing_version_stops_at_the_canary_is_rolled_back_and_is_fixed() -> Result {
+    let crashing = |new, old| bundle(new).replaces(old).image("registry.example/crash:1");
+    let mut bundles =
+        vec![bundle("1.0.0"), bundle("1.1.0").replaces("1.0.0"), crashing("1.2.0", "1.1.0")];
+    let mut fleet = Fleet::start("waves", &["canary", "east", "west"], &bundles)?;
+    let release = |fleet: &Fleet, version: &str, deadline: &str| {
+        let waves = json!([{"name": "canary", "clusterSelector": "name=canary"}]);
+        let rollout = json!({"waves": waves, "maxConcurrent": 1, "progressDeadline": deadline});
+        fleet.declare(json!({"version": version, "rollout": rollout}))
+    };
+    release(&fleet, "1.0.0", "2m")?;
+    fleet.watch()?.ok()?;
+
+    release(&fleet, "1.1.0", "2m")?;
+    assert!(fleet.watch()?.ok()?.contains("(shop.v1.1.0): Complete"));
+    fleet.runs(&[&["1.1.0"], &["1.1.0"], &["1.1.0"]])?;
+    let history = fleet.run(&["history", "-o", "json"])?.json()?;
+    let upgrades =
+        items(&history).iter().rev().filter(|it| it["plans"].to_string().contains("v1.1.0"));
+    let mut order: Vec<_> = upgrades.map(|decision| text(&decision["cluster"])).collect();
+    order.dedup();
+    assert_eq!(order, ["canary", "east", "west"]);
+
+    release(&fleet, "1.2.0", "3s")?;
+    assert!(fleet.watch()?.failed()?.contains("Halted: 1 failed and maxFailures is 0; canary"));
+    fleet.runs(&[&["1.1.0", "1.2.0"], &["1.1.0"], &["1.1.0"]])?;
+    fleet.resolver.restart()?;
+    assert!(fleet.watch()?.failed()?.contains("Halted"));
+
+    release(&fleet, "1.2.0", "2m")?;
+    fleet.run(&["rollback", NAME])?.ok()?;
+    fleet.runs(&[&["1.1.0"], &["1.1.0"], &["1.1.0"]])?;
+
+    bundles
+        .extend([bundle("1.3.0").replaces("1.1.0").skips(&["1.2.0"]), crashing("1.4.0", "1.3.0")]);
+    fleet.publish(&bundles)?;
+    release(&fleet, "1.3.0", "2m")?;
+    fleet.watch()?.ok()?;
+    fleet.runs(&[&["1.3.0"], &["1.3.0"], &["1.3.0"]])?;
+
+    // With no rollback, and a fix whose only edge is from the version that crashes.
+    release(&fleet, "1.4.0", "3s")?;
+    fleet.watch()?.failed()?;
+    fleet.runs(&[&["1.3.0", "1.4.0"]])?;
+    bundles.push(bundle("1.5.0").replaces("1.4.0"));
+    fleet.publish(&bundles)?;
+    release(&fleet, "1.5.0", "2m")?;
+    fleet.watch()?.ok()?;
+    fleet.runs(&[&["1.5.0"], &["1.5.0"], &["1.5.0"]])
+}
+
+#[test]
+fn a_fleet_subscription_respects_local_objects_and_data() -> Result {
+    let second = bundle("2.0.0").replaces("1.1.0").owns(&[crd(NAME, &["v2", "v1"])]);
+    let bundles = [bundle("1.0.0"), bundle("1.1.0").replaces("1.0.0"), second];
+    let fleet = Fleet::start("declared", &["solo"], &bundles)?;
+    let s = Stage::on(&fleet.clusters[0], NAME)?;
+    s.own_group()?;
+    let from_fleet =
+        json!({"source": "main", "sourceNamespace": "olm", "installPlanApproval": "Manual"});
+    s.subscribe(merge(from_fleet, &json!({"startingCSV": "shop.v1.0.0"})))?;
+    s.plan("RequiresApproval")?;
+    assert!(fleet.run(&["approve"])?.failed()?.contains("--all"));
+    assert!(!fleet.run(&["approve", "-l", "name=other"])?.ok()?.contains("install-"));
+    until("it is approved", || {
+        Ok(fleet.run(&["approve", "-l", "name=solo"])?.ok()?.contains("shop.v1.0.0").then_some(()))
+    })?;
+    fleet.runs(&[&["1.0.0"]])?;
+
+    fleet.declare(json!({"version": "1.0.0"}))?;
+    assert!(fleet.watch()?.failed()?.contains("the local Subscription shop/shop is in the way"));
+    assert_eq!(s.subscription()?["spec"]["installPlanApproval"], "Manual");
+    let config = json!({"env": [{"name": "MODE", "value": "fleet"}]});
+    let overrides = json!([{"clusterSelector": "name=solo", "config": config}]);
+    for version in ["1.0.0", "1.1.0"] {
+        fleet.declare(json!({"version": version, "adopt": true, "overrides": overrides}))?;
+        fleet.watch()?.ok()?;
+    }
+    s.patch(SUBSCRIPTION, NAME, json!({"spec": {"config": null}}))?;
+    s.wait(SUBSCRIPTION, NAME, "has its config back", |it| it["spec"]["config"] == config)?;
+    fleet.run(&["rollback", NAME])?.ok()?;
+    fleet.runs(&[&["1.0.0"]])?;
+
+    fleet.declare(json!({"version": "2.0.0", "adopt": true}))?;
+    fleet.watch()?.ok()?;
+    fleet.run(&["rollback", NAME])?.failed()?;
+    assert!(fleet.run(&["rollout", "clusters", NAME])?.ok()?.contains("risk of data loss"));
+    fleet.runs(&[&["2.0.0"]])?;
+
+    fleet.run(&["delete", "fleetsubscription", NAME])?.ok()?;
+    let is_local =
+        |it: &Value| it["metadata"]["labels"]["olmfleet.io/fleet-subscription"].is_null();
+    let local = s.wait(SUBSCRIPTION, NAME, "is local again", is_local)?;
+    assert_eq!(local["metadata"]["annotations"]["olmfleet.io/version"], "2.0.0");
+    fleet.runs(&[&["2.0.0"]])?;
+
+    fleet.declare(
+        json!({"adopt": true, "clusterSelector": "name", "deletionPolicy": "Uninstall"}),
+    )?;
+    fleet.watch()?.ok()?;
+    fleet.run(&["cluster", "label", "solo", "name-"])?.ok()?;
+    s.gone(SUBSCRIPTION, NAME)?;
+    s.gone(CSV, "shop.v2.0.0")
+}
+
+#[test]
+fn edits_of_fleet_objects_are_checked_and_conflict() -> Result {
+    let fleet = Fleet::start("objects", &[], &[bundle("1.0.0")])?;
+    fleet.declare(json!({"version": "1.0.0", "rollout": {"maxConcurrent": 2}}))?;
+    let exported = fleet.run(&["get", "FleetSubscription", NAME, "-o", "yaml"])?.ok()?;
+    let as_windows_saves_it = format!("\u{feff}# a comment\n{exported}---\n").replace('\n', "\r\n");
+    let file = fleet.file(&as_windows_saves_it)?;
+    assert_eq!(fleet.run(&["diff", "-f", &file])?.ok()?, "");
+    assert!(fleet.run(&["apply", "-f", &file])?.ok()?.contains("unchanged"));
+
+    fleet.file(&exported.replace("maxConcurrent: 2", "maxConcurrent: 3"))?;
+    let diff = fleet.run(&["diff", "-f", &file])?;
+    assert!(
+        diff.stdout.contains("- spec.rollout.maxConcurrent: 2\n+ spec.rollout.maxConcurrent: 3")
+    );
+    diff.failed()?;
+    fleet.run(&["apply", "-f", &file])?.ok()?;
+    fleet.file(&exported.replace("maxConcurrent: 2", "maxConcurrent: 4"))?;
+    assert!(fleet.run(&["apply", "-f", &file])?.failed()?.contains("has changed since"));
+    fleet.file(&exported.replace("maxConcurrent", "maxConcurent"))?;
+    let refusal = fleet.run(&["apply", "-f", &file])?.failed()?;
+    assert!(refusal.contains("object.yaml") && refusal.contains("unknown field `maxConcurent`"));
+    assert!(fleet.run(&["get", "-o", "json"])?.ok()?.contains("\"maxConcurrent\": 3"));
+    Ok(())
+}
