@@ -4,8 +4,6 @@
 //! to the mirrors it reads, queues the keys that changed, decides in a pure function and writes
 //! the difference through [`cluster::Api`], which shows every write to the mirrors at once.
 
-#![allow(dead_code, unused_imports)]
-
 pub mod admin;
 mod catalogs;
 mod cluster;

@@ -47,7 +47,7 @@ pub fn warning(catalog: &Catalog) -> String {
 pub fn record(state: &mut CatalogState, outcome: Result<&Stored, &String>, now: Timestamp) {
     match outcome {
         Ok(stored) => {
-            let unchanged = state.index == Some(stored.index);
+            let unchanged = state.index.is_none_or(|index| index == stored.index);
             *state = CatalogState {
                 index: Some(stored.index),
                 summary: Some(stored.summary),

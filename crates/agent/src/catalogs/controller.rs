@@ -82,7 +82,7 @@ async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(
         return ctx.api.patch(&Path::of::<CatalogSource>(&key), &patch).await.optional().map(drop);
     }
     let origin = Origin::of(&source.spec, ctx.link.allowed_registries().borrow().as_deref());
-    let (since, mut progress) = ensure_loader(ctx, &key, uid(&source), &origin).await;
+    let (since, mut progress) = ensure_loader(ctx, &key, &source, &origin).await;
     if let Origin::Resolver(_) = origin {
         progress = resolver_progress(ctx, &key);
     }
@@ -114,17 +114,21 @@ async fn filled_template(
 async fn ensure_loader(
     ctx: &Arc<Context>,
     key: &Key,
-    uid: &str,
+    source: &CatalogSource,
     origin: &Origin,
 ) -> (Instant, Progress) {
-    let catalogs = &ctx.catalogs;
+    let (catalogs, uid) = (&ctx.catalogs, uid(source));
     let known = match catalogs.entries.lock().get(key).filter(|entry| entry.uid == uid) {
         Some(entry) if entry.origin == *origin => return (entry.since, entry.progress.clone()),
         entry => entry.map(|entry| entry.progress.state.clone()),
     };
     let last_good = match known {
         Some(state) => CatalogState { failure: None, ..state },
-        None => catalogs.spool.last_good(uid).await,
+        None => {
+            let kept = catalogs.spool.last_good(uid).await;
+            // An empty data directory is no news about the catalog.
+            CatalogState { loaded_at: status::loaded_at(source, origin).or(kept.loaded_at), ..kept }
+        }
     };
     let (since, progress) = (Instant::now(), Progress { state: last_good, ..Progress::default() });
     {

@@ -63,6 +63,13 @@ pub fn desired(
     }
 }
 
+/// When the status says that the content from `origin` was loaded.
+pub fn loaded_at(source: &CatalogSource, origin: &Origin) -> Option<Timestamp> {
+    let status = &source.status;
+    status.connection_state.as_ref().filter(|c| c.address == address(source, origin))?;
+    status.registry_service.get("createdAt")?.as_str()?.parse().ok()
+}
+
 /// The connection state, the reason and the message.
 fn health(
     source: &CatalogSource,
