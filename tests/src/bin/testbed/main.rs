@@ -1,9 +1,10 @@
-//! `cargo demo` and `cargo bundles`.
+//! `cargo demo`, `cargo bundles` and `cargo copies`.
 //!
 //! Started under the name `olmfleet`, this binary is olmfleet. So Cargo keeps that fresh for the
 //! tests and for these commands, and no second build is needed.
 
 mod bundles;
+mod copies;
 mod demo;
 mod gaps;
 mod library;
@@ -21,6 +22,7 @@ use olmfleet_e2e::{Result, text};
 enum Command {
     Demo(demo::Args),
     Bundles(bundles::Args),
+    Copies(copies::Args),
     /// Get the Kubernetes programs, and print their directories in the form of PATH
     Programs,
 }
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo(args) => args.run(),
         Command::Bundles(args) => args.run(),
+        Command::Copies(args) => args.run(),
         Command::Programs => programs(),
     };
     outcome.map_or_else(
