@@ -41,7 +41,7 @@ fn compare(catalog: &Path) -> Result {
     let tenfold = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tenfold-catalog");
     fs::create_dir_all(&tenfold)?;
     write_tenfold(catalog, &tenfold)?;
-    let (small, large) = (median(catalog)?, median(&tenfold)?);
+    let [small, large] = medians([catalog, &tenfold])?;
     fs::remove_dir_all(tenfold)?;
     for Cost { bundles, seconds, mib } in [&small, &large] {
         println!("{bundles:>7} bundles: {seconds:.3} s, {mib:.1} MiB");
@@ -56,15 +56,20 @@ fn compare(catalog: &Path) -> Result {
     if met { Ok(()) } else { Err(goal.into()) }
 }
 
-fn median(catalog: &Path) -> Result<Cost> {
-    let mut costs: Vec<Cost> = Vec::new();
+/// Runs alternate, so that a busy spell of the machine falls on both catalogs alike.
+fn medians(catalogs: [&Path; 2]) -> Result<[Cost; 2]> {
+    let mut costs: [Vec<Cost>; 2] = Default::default();
     for _ in 0..RUNS {
-        let output = Command::new(env::current_exe()?).arg("--once").arg(catalog).output()?;
-        let failure = |_| String::from_utf8_lossy(&output.stderr).into_owned();
-        costs.push(serde_json::from_slice(&output.stdout).map_err(failure)?);
+        for (catalog, costs) in catalogs.iter().zip(&mut costs) {
+            let output = Command::new(env::current_exe()?).arg("--once").arg(catalog).output()?;
+            let failure = |_| String::from_utf8_lossy(&output.stderr).into_owned();
+            costs.push(serde_json::from_slice(&output.stdout).map_err(failure)?);
+        }
     }
-    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    Ok(costs.swap_remove(RUNS / 2))
+    Ok(costs.map(|mut costs| {
+        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        costs.swap_remove(RUNS / 2)
+    }))
 }
 
 fn load_once(catalog: &Path) -> Result {

@@ -145,16 +145,17 @@ impl<'a> CatalogBuilder<'a> {
     /// Checks every package, and writes the summaries and the index.
     pub fn finish(mut self) -> Result<Loaded, LoadError> {
         self.declare_tree()?;
-        let Self { sink, drafts, mut problems, .. } = self;
-        let mut packages = Vec::new();
-        let served = drafts.into_iter().filter_map(|(name, draft)| {
-            let (package, summary) = draft.finish(name, &mut problems)?;
-            packages.push(package);
-            Some(summary)
-        });
-        let summaries = stored::SUMMARIES.write(served);
+        let (mut packages, mut summaries) = (Vec::new(), Vec::new());
+        for (name, draft) in std::mem::take(&mut self.drafts) {
+            if let Some((package, summary)) = draft.finish(name, &mut self.problems) {
+                packages.push(package);
+                summaries.push(summary);
+            }
+            self.check_limits()?;
+        }
+        let Self { sink, mut problems, .. } = self;
+        let summaries = stored::SUMMARIES.write(summaries);
         problems.sort();
-        problems.truncate(limits::PROBLEMS);
         if packages.is_empty() && !problems.is_empty() {
             return Err(LoadError::NothingServes(problems));
         }
