@@ -43,6 +43,24 @@ pub struct Removal<'a> {
     pub dependents: Vec<String>,
 }
 
+impl<'a> Removal<'a> {
+    /// The leaving operators in the order to delete them, a cycle all at once. A dependency that
+    /// went before its dependent would be installed again.
+    pub fn stages(&self) -> Vec<Vec<&Operator<'a>>> {
+        let (mut stages, mut rest) = (Vec::new(), Vec::from_iter(&self.leaving));
+        while !rest.is_empty() {
+            let is_needed = |one: &&Operator| {
+                rest.iter().any(|other| other.package != one.package && other.needs(one))
+            };
+            let (needed, free): (Vec<_>, Vec<_>) = rest.iter().copied().partition(is_needed);
+            let (stage, later) = if free.is_empty() { (needed, free) } else { (free, needed) };
+            stages.push(stage);
+            rest = later;
+        }
+        stages
+    }
+}
+
 type Key<'a> = (&'a str, String);
 
 /// Works out the removal of `package` from `namespace`, given that namespace's Subscriptions and
@@ -213,7 +231,9 @@ mod tests {
         }
         let found =
             removal("shop", package, &Vec::from_iter(&subscriptions), &Vec::from_iter(&csvs));
-        let leaving = found.leaving.iter().map(|operator| operator.package.clone());
+        let leaving = found.stages().into_iter().map(|stage| {
+            Vec::from_iter(stage.iter().map(|operator| operator.package.as_str())).join("+")
+        });
         let staying =
             found.staying.iter().map(|(operator, why)| format!("({}: {why})", operator.package));
         let dependents = found.dependents.iter().map(|name| format!("!{name}"));
@@ -224,7 +244,7 @@ mod tests {
     fn dependencies_go_at_any_depth_and_in_cycles() {
         assert_eq!(
             remove("a", &[("a", &["b"]), ("+b", &["c"]), ("+c", &["b"]), ("+d", &[])]),
-            "a b c"
+            "a b+c"
         );
     }
 
@@ -238,6 +258,11 @@ mod tests {
     fn another_namespace_counts_only_if_it_is_served() {
         assert_eq!(remove("a", &[("a", &["b"]), ("+b", &[]), ("far/x", &["b"])]), "a b");
         assert_eq!(remove("b", &[("b", &[]), ("served/x", &["b"])]), "b !served/x");
+    }
+
+    #[test]
+    fn a_dependency_goes_after_all_that_need_it() {
+        assert_eq!(remove("a", &[("a", &["b", "c"]), ("+b", &[]), ("+c", &["b"])]), "a c b");
     }
 
     #[test]

@@ -61,7 +61,8 @@ pub struct Uninstall {
     plans: Vec<Item>,
     /// While their operator still runs, as their objects may have its finalizers.
     crds: Vec<Item>,
-    csvs: Vec<Item>,
+    /// In stages, dependents first.
+    csvs: Vec<Vec<Item>>,
     components: Vec<Item>,
     kept: Vec<Item>,
     /// Objects that other operators ship too, each with the label that no longer belongs on it.
@@ -124,8 +125,10 @@ impl Uninstall {
         let leaving = &removal.leaving;
         for operator in leaving {
             this.subscriptions.extend(subscriptions_of(operator, ""));
-            this.csvs.extend(csvs_of(operator, "with its copies"));
             this.add_components(operator, leaving).await?;
+        }
+        for stage in removal.stages() {
+            this.csvs.push(stage.iter().flat_map(|of| csvs_of(of, "with its copies")).collect());
         }
         for (operator, why) in &removal.staying {
             this.kept.extend(subscriptions_of(operator, why).chain(csvs_of(operator, why)));
@@ -235,9 +238,8 @@ impl Uninstall {
 
     /// What is removed, in order.
     pub fn removed(&self) -> impl Iterator<Item = &Item> {
-        [&self.subscriptions, &self.plans, &self.crds, &self.csvs, &self.components]
-            .into_iter()
-            .flatten()
+        let first = [&self.subscriptions, &self.plans, &self.crds].into_iter();
+        first.chain(&self.csvs).chain([&self.components]).flatten()
     }
 
     /// What belongs to the operator, or came with it, and stays.
@@ -249,7 +251,7 @@ impl Uninstall {
     pub async fn run(&self, mut waiting: impl FnMut(&Item) + Send) -> Result<(), Error> {
         self.delete(&self.subscriptions).await?;
         self.delete(&self.plans).await?;
-        for stage in [&self.crds, &self.csvs] {
+        for stage in [&self.crds].into_iter().chain(&self.csvs) {
             self.delete(stage).await?;
             for item in stage {
                 waiting(item);
@@ -270,7 +272,7 @@ impl Uninstall {
 
     /// Waits until the agent has withdrawn the copies of the CSVs.
     pub async fn copies_gone(&self) {
-        for csv in &self.csvs {
+        for csv in self.csvs.iter().flatten() {
             let copies = Path::all::<ClusterServiceVersion>()
                 .param("labelSelector", &format!("{COPIED_FROM}={}", self.namespace))
                 .param("fieldSelector", &format!("metadata.name={}", csv.name));
