@@ -155,12 +155,28 @@ fn the_resolver_downloads_an_image_once_for_all_who_name_it() -> Result {
     s.succeeded("1.1.0").map(drop)
 }
 
+fn push_bundle(s: &Stage, registry: &Registry, name: &str) -> Result<String> {
+    let root = Scratch::new()?;
+    write_bundles(root.path(), &[s.bundle("1.0.0")])?;
+    registry.push(name, &root.path().join(&s.name).join("1.0.0"), "kind=bundle")
+}
+
+#[test]
+fn a_bundle_that_a_server_gives_only_as_an_image_installs_once_it_can_be_pulled() -> Result {
+    let (s, registry) = (Stage::new("bundle-path")?, Registry::open("bundle-path")?);
+    s.prepare(&[s.bundle("1.0.0").bundle_path(&registry.image("bundle:v1"))])?;
+    s.subscribe(json!({}))?;
+    s.wait(SUBSCRIPTION, &s.name, "says that the image is missing", |subscription| {
+        subscription["status"]["conditions"].to_string().contains("has no such image")
+    })?;
+    push_bundle(&s, &registry, "bundle:v1")?;
+    s.succeeded("1.0.0").map(drop)
+}
+
 /// A catalog of one bundle image. Both are pushed below `copy/`, and named as if below `original/`.
 fn push_with_bundle_image(s: &Stage, registry: &Registry) -> Result {
-    let (root, bundle) = (Scratch::new()?, s.bundle("1.0.0"));
-    write_bundles(root.path(), std::slice::from_ref(&bundle))?;
-    registry.push("copy/bundle:v1", &root.path().join(&s.name).join("1.0.0"), "kind=bundle")?;
-
+    push_bundle(s, registry, "copy/bundle:v1")?;
+    let bundle = s.bundle("1.0.0");
     let (root, package, name) = (Scratch::new()?, &s.name, bundle.name());
     let documents = [
         json!({"schema": "olm.package", "name": package, "defaultChannel": "stable"}),

@@ -90,6 +90,7 @@ impl Image {
     }
 }
 
+/// Shared by all names of one digest, so a failure in it names no image.
 type Slot = OnceCell<Result<Stored, String>>;
 
 /// Loads each catalog image once per digest, however many CatalogSources name it.
@@ -134,18 +135,18 @@ impl Follower<'_> {
     /// known costs one request to the registry.
     pub async fn refresh(&mut self, credentials: &Credentials) -> Result<Stored, String> {
         let Self { images, reference, directory, .. } = *self;
-        let describe = |error: ImageError| format!("cannot read the image {reference}: {error}");
+        let describe = |cause: String| format!("cannot read the image {reference}: {cause}");
         let located = images.registries.locate(reference, credentials).await;
-        let image = located.map_err(|error| describe(error.into()))?;
+        let image = located.map_err(|error| describe(error.to_string()))?;
         self.slot = images.slot(image.digest(), directory);
         let load = || async {
             match image.catalog(directory, images.sink.clone()).await {
                 Ok(loaded) => Ok(Ok(Stored::from(&loaded))),
-                Err(error) if error.is_lasting() => Ok(Err(describe(error))),
-                Err(error) => Err(describe(error)),
+                Err(error) if error.is_lasting() => Ok(Err(error.to_string())),
+                Err(error) => Err(error.to_string()),
             }
         };
-        self.slot.get_or_try_init(load).await?.clone()
+        self.slot.get_or_try_init(load).await.and_then(Clone::clone).map_err(describe)
     }
 }
 

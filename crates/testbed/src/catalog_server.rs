@@ -87,7 +87,10 @@ impl Registry for Catalog {
         &self,
         _: Request<wire::ListBundlesRequest>,
     ) -> Reply<Self::ListBundlesStream> {
-        streamed(self.0.iter().map(on_the_wire))
+        streamed(self.0.iter().map(on_the_wire).map(|bundle| match bundle.bundle_path.is_empty() {
+            true => bundle,
+            false => wire::Bundle { csv_json: String::new(), object: Vec::new(), ..bundle },
+        }))
     }
 
     async fn get_bundle_for_channel(
@@ -130,6 +133,7 @@ fn on_the_wire(bundle: &Bundle) -> wire::Bundle {
         properties: properties.iter().map(property).collect(),
         replaces: bundle.replaces.clone(),
         skips: bundle.skips.clone(),
+        bundle_path: bundle.bundle_path.clone(),
         ..Default::default()
     }
 }

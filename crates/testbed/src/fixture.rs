@@ -40,6 +40,7 @@ pub struct Bundle {
     pub(crate) replaces: String,
     pub(crate) skips: Vec<String>,
     pub(crate) skip_range: String,
+    pub(crate) bundle_path: String,
     owns: Vec<Value>,
     needs: Vec<Value>,
     modes: Vec<String>,
@@ -59,6 +60,7 @@ impl Bundle {
             replaces: String::new(),
             skips: Vec::new(),
             skip_range: String::new(),
+            bundle_path: String::new(),
             owns: vec![crd(package, &["v1"])],
             needs: Vec::new(),
             modes: MODES.map(Into::into).into(),
@@ -108,6 +110,11 @@ impl Bundle {
     /// Runs this image. One that contains `crash` never becomes ready.
     pub fn image(self, image: &str) -> Self {
         Self { image: image.into(), ..self }
+    }
+
+    /// Is listed by a [`crate::CatalogServer`] as this image, without its manifests.
+    pub fn bundle_path(self, image: &str) -> Self {
+        Self { bundle_path: image.into(), ..self }
     }
 
     /// Also ships this manifest.
