@@ -30,7 +30,8 @@ pub fn until_within<T>(
             let cause = last.map(|error| format!(": {error:#}")).unwrap_or_default();
             return Err(anyhow!("not within {} s: {what}{cause}", limit.as_secs()));
         }
-        sleep(POLL);
+        // What has taken long is not worth asking about as often.
+        sleep((start.elapsed() / 5).clamp(POLL, 5 * POLL));
     }
 }
 

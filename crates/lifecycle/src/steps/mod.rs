@@ -91,7 +91,7 @@ pub enum InvalidBundle {
 /// The steps that install a bundle: its CSV, CRDs and other manifests, then the generated RBAC.
 pub fn bundle_steps(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, InvalidBundle> {
     let mut steps: Vec<Step> = Vec::new();
-    for manifest in manifests {
+    for manifest in without_samples(manifests) {
         let step = Step::new(target, manifest, false)?;
         steps.retain(|earlier| !earlier.writes_same_object(&step));
         steps.push(step);
@@ -112,6 +112,22 @@ pub fn bundle_steps(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, 
         }
     }
     Ok(steps)
+}
+
+/// Bundle tools sort objects by kind alone, so a sample of the operator's own `Service` or `Role`
+/// ends up among the manifests. It is neither the built-in kind nor meant to be installed.
+fn without_samples(mut manifests: Vec<Value>) -> Vec<Value> {
+    let crds = manifests.iter().filter(|manifest| manifest["kind"] == CRD.name);
+    let defined =
+        |crd: &Value| (crd["spec"]["group"].clone(), crd["spec"]["names"]["kind"].clone());
+    let own: Vec<_> = crds.map(defined).collect();
+    manifests.retain(|manifest| {
+        let group = text(&manifest["apiVersion"]).split_once('/').unwrap_or_default().0;
+        let kind = text(&manifest["kind"]);
+        let is_namesake = BUNDLE_KINDS.iter().any(|k| k.name == kind && k.group != group);
+        !(is_namesake && own.iter().any(|own| own.0 == group && own.1 == kind))
+    });
+    manifests
 }
 
 /// The step that creates the Subscription of a dependency.

@@ -165,3 +165,14 @@ fn a_crd_keeps_its_living_companions_and_its_working_webhook() {
     assert_eq!(after["spec"], json!({"group": "new", "conversion": {"strategy": "Webhook"}}));
     assert_eq!(updated(&step, &live, AROUND)["spec"], json!({"group": "new"}));
 }
+
+#[test]
+fn a_sample_of_an_own_kind_named_like_a_built_in_one_is_left_out() {
+    let mut crd = object("apiextensions.k8s.io/v1", CRD.name);
+    crd["spec"] = json!({"group": "ecs.example.com", "names": {"kind": "Service"}});
+    let services = |api_version| {
+        let manifests = vec![csv(), crd.clone(), object(api_version, "Service")];
+        bundle_steps(TARGET, manifests).unwrap().iter().filter(|s| s.kind.name == "Service").count()
+    };
+    assert_eq!((services("ecs.example.com/v1"), services("v1")), (0, 1));
+}

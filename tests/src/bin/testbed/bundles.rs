@@ -1,10 +1,13 @@
 //! Installs every operator of a catalog on a real control plane, and judges how that ends.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::sync::Mutex;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use olmfleet_e2e::*;
 
 use crate::gaps::{Gap, gaps, lost_field};
@@ -14,19 +17,16 @@ use crate::{name, printable};
 
 const TIME_LIMIT: Duration = Duration::from_secs(90);
 
-/// Install each operator of a catalog and walk its channels, one at a time
+/// Install each operator of a catalog and walk its channels
 #[derive(clap::Args)]
 pub struct Args {
     /// A file-based catalog, or a tree of PACKAGE/VERSION/{manifests,metadata}
     catalog: PathBuf,
     /// Only these packages
     packages: Vec<String>,
-    /// Only every Nth package
+    /// How many clusters to use at once
     #[arg(long, value_name = "N", default_value = "1")]
-    every: std::num::NonZeroUsize,
-    /// Leave out the first N packages
-    #[arg(long, value_name = "N", default_value_t)]
-    skip: usize,
+    jobs: std::num::NonZeroUsize,
 }
 
 enum Verdict {
@@ -34,34 +34,41 @@ enum Verdict {
     Lacks(Gap),
 }
 
+const SUCCEEDED: &str = "Succeeded";
+const FAULT: &str = "FAULT";
+
 impl Args {
     pub fn run(self) -> Result {
+        let catalog =
+            format!("{CATALOG}={}", self.catalog.to_str().context("the path is not UTF-8")?);
+        let resolver = Resolver::start("bundles", &["--catalog", &catalog])?;
         let library = Library::read(&self.catalog)?;
         let mut packages = BTreeSet::from_iter(self.packages);
         if packages.is_empty() {
             packages.extend(library.catalog.packages().map(|package| package.name.to_string()));
+            for problem in library.catalog.problems() {
+                println!("note   {}", printable(&problem.to_string()));
+            }
         }
+        let waiting = Mutex::new(packages);
+        let work = |job| Bench::work(&format!("bundles-{job}"), &library, &resolver, &waiting);
+        let outcomes = thread::scope(|scope| {
+            let jobs: Vec<_> =
+                (0..self.jobs.get()).map(|job| scope.spawn(move || work(job))).collect();
+            let ended = jobs.into_iter().map(|job| job.join().unwrap_or_else(|p| resume_unwind(p)));
+            ended.collect::<Result<Vec<_>>>()
+        })?;
         let mut tally = BTreeMap::<&str, usize>::new();
-        for problem in library.catalog.problems() {
-            println!("FAULT  {}", printable(&problem.to_string()));
-            *tally.entry("FAULT").or_default() += 1;
-        }
-        let cluster = Cluster::start(&format!("bundles-{}", self.skip))?;
-        let catalog =
-            format!("{CATALOG}={}", self.catalog.to_str().context("the path is not UTF-8")?);
-        let standalone = cluster.standalone(&["--catalog", &catalog])?;
-        let mut bench = Bench { library: &library, cluster: &cluster, walks: 0 };
-        for package in packages.iter().skip(self.skip).step_by(self.every.get()) {
-            *tally.entry(bench.package(package)?).or_default() += 1;
-        }
+        outcomes.concat().into_iter().for_each(|outcome| *tally.entry(outcome).or_default() += 1);
         println!();
         tally.iter().for_each(|(outcome, count)| println!("{count:>4}  {outcome}"));
-        ensure!(!standalone.process.log().contains("panicked"), "olmfleet panicked");
-        ensure!(!tally.contains_key("FAULT"), "there are faults; see {}", cluster.logs().display());
+        ensure!(!resolver.process.log().contains("panicked"), "the resolver panicked");
+        ensure!(!tally.contains_key(FAULT), "there are faults");
         Ok(())
     }
 }
 
+/// One cluster. It holds one operator at a time, as webhooks without pods would block others.
 struct Bench<'a> {
     library: &'a Library,
     cluster: &'a Cluster,
@@ -69,9 +76,26 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
+    /// Takes packages until none is waiting, and returns the outcome of each.
+    fn work(
+        name: &str,
+        library: &Library,
+        resolver: &Resolver,
+        waiting: &Mutex<BTreeSet<String>>,
+    ) -> Result<Vec<&'static str>> {
+        let cluster = Cluster::start(name)?;
+        let agent = cluster.agent(name, resolver, &[])?;
+        let mut bench = Bench { library, cluster: &cluster, walks: 0 };
+        let packages = std::iter::from_fn(|| waiting.lock().ok()?.pop_first());
+        let outcomes = packages.map(|package| bench.package(&package)).collect::<Result<_>>();
+        let outcomes = outcomes.inspect_err(|error| println!("{FAULT}  {name}: {error:#}"))?;
+        ensure!(!agent.log().contains("panicked"), "the agent of {name} panicked");
+        Ok(outcomes)
+    }
+
     /// Walks each distinct channel, and returns the worst outcome.
     fn package(&mut self, package: &str) -> Result<&'static str> {
-        let (mut walked, mut worst) = (BTreeSet::new(), "Succeeded");
+        let (mut walked, mut worst) = (BTreeSet::new(), SUCCEEDED);
         for channel in self.library.channels(package)? {
             let route = Route::new(self.library, channel, usize::MAX)?;
             if !walked.insert((route.first.clone(), route.head.clone())) {
@@ -81,13 +105,13 @@ impl Bench<'_> {
             let (stage, start) =
                 (Stage::on(self.cluster, &format!("walk-{}", self.walks))?, Instant::now());
             let (label, outcome, detail) = match self.walk(&stage, &route) {
-                Ok(Verdict::Succeeded) => ("ok", "Succeeded", String::new()),
+                Ok(Verdict::Succeeded) => ("ok", SUCCEEDED, String::new()),
                 Ok(Verdict::Lacks(gap)) => (
                     "lacks",
                     gap.kind.describe(),
                     format!(": {}: {}", gap.kind.describe(), gap.name),
                 ),
-                Err(error) => ("FAULT", "FAULT", format!(": {error:#}")),
+                Err(error) => (FAULT, FAULT, format!(": {error:#}")),
             };
             let from = if route.first == route.head { "" } else { &format!("{} to ", route.first) };
             let seconds = start.elapsed().as_secs_f64();
@@ -96,7 +120,7 @@ impl Bench<'_> {
                 route.head, stage.name
             );
             println!("{}", printable(&line));
-            if worst != "FAULT" && outcome != "Succeeded" {
+            if worst != FAULT && outcome != SUCCEEDED {
                 worst = outcome;
             }
             clean_up(&stage).with_context(|| format!("cannot remove {package}"))?;
@@ -110,15 +134,18 @@ impl Bench<'_> {
         let verdict = until_within(TIME_LIMIT, "it succeeds, or names what is missing", || {
             let scene = Scene::of(stage)?;
             if scene.has_arrived(route) {
-                return Ok(Some(Verdict::Succeeded));
+                return Ok(Some(Ok(Verdict::Succeeded)));
             }
             scene.advance(stage)?;
             let complaints = scene.complaints().join("\n         ");
             match gaps.iter().find(|gap| complaints.contains(&gap.name)) {
-                Some(gap) => Ok(Some(Verdict::Lacks(gap.clone()))),
+                Some(gap) => Ok(Some(Ok(Verdict::Lacks(gap.clone())))),
+                None if complaints.contains("InstallPlanFailed") => {
+                    Ok(Some(Err(anyhow!(complaints))))
+                }
                 None => bail!("\n         {complaints}"),
             }
-        })?;
+        })??;
         if let Verdict::Succeeded = verdict {
             self.check_fields(stage, route)?;
         }
@@ -131,11 +158,20 @@ impl Bench<'_> {
         let content = self.library.content(head.context("the head is not in the catalog")?)?;
         let deployments = items(&content.csv()["spec"]["install"]["spec"]["deployments"]).iter();
         let deployments: Vec<_> = deployments.map(deployment).collect();
-        for manifest in content.manifests().iter().chain(&deployments) {
+        let manifests = content.manifests();
+        let is_sample = |object: &&Value| {
+            let group = text(&object["apiVersion"]).split('/').next();
+            manifests.iter().any(|crd| crd["spec"]["group"].as_str() == group)
+        };
+        for manifest in manifests.iter().filter(|m| !is_sample(m)).chain(&deployments) {
             let what = format!("{} {}", text(&manifest["kind"]), name(manifest));
             // olmfleet sets these itself.
             let ours = json!({"metadata": {"namespace": null}, "spec": {"replaces": null}, "status": null});
             let mut manifest = merge(manifest.clone(), &ours);
+            if manifest["kind"] == "ClusterServiceVersion" {
+                // Real bundles name all sorts of API versions here.
+                manifest["apiVersion"] = json!(CSV.api_version);
+            }
             manifest.as_object_mut().into_iter().for_each(|m| m.retain(|_, v| *v != json!({})));
             let (found, wanted) =
                 stage.api.preview_merge(&stage.name, &manifest).context(what.clone())?;

@@ -103,9 +103,9 @@ impl Fleet {
     }
 
     fn show(&self) -> Result {
-        for command in ["clusters", "subscriptions", "history"] {
+        for command in [&["clusters"][..], &["subscriptions"], &["history", "--with-plans"]] {
             let url = self.resolver.url();
-            let args = [command, "--resolver", &url];
+            let args = [command, &["--resolver", &url]].concat();
             print!("\n$ olmfleet {}\n{}", args.join(" "), olmfleet(&args)?.ok()?);
         }
         Ok(())
