@@ -69,7 +69,7 @@ pub fn grants(csv: &str, namespace: &str, strategy: &StrategySpec) -> Vec<Value>
     accounts.chain(roles).collect()
 }
 
-fn account(entry: &Permission) -> &str {
+pub(crate) fn account(entry: &Permission) -> &str {
     Some(entry.service_account_name.as_str()).filter(|name| !name.is_empty()).unwrap_or("default")
 }
 

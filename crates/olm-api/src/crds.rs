@@ -15,8 +15,11 @@ struct Details {
     cluster_scoped: bool,
     spec_required: bool,
     short_names: &'static [&'static str],
-    /// A version that is still served, with the same schema.
+    /// A version that is still served, with the same fields.
     older_version: Option<&'static str>,
+    /// Keywords of the types' schema that a version has never had: its name, the JSON pointer
+    /// below the top-level properties, and the keyword.
+    waived: &'static [(&'static str, &'static str, &'static str)],
     /// Heading, type and JSON path.
     columns: &'static [(&'static str, &'static str, &'static str)],
 }
@@ -50,6 +53,7 @@ pub fn crds() -> Vec<Value> {
         crd::<InstallPlan>(Details {
             spec_required: true,
             short_names: &["ip"],
+            waived: &[("v1alpha1", "/status/properties/conditions/items", "required")],
             columns: &[
                 ("CSV", "string", ".spec.clusterServiceVersionNames[0]"),
                 ("Approval", "string", ".spec.approval"),
@@ -67,6 +71,11 @@ pub fn crds() -> Vec<Value> {
         crd::<OperatorGroup>(Details {
             short_names: &["og"],
             older_version: Some("v1alpha2"),
+            waived: &[
+                ("v1alpha2", "/spec", "default"),
+                ("v1alpha2", "/spec/properties/targetNamespaces", "x-kubernetes-list-type"),
+                ("v1alpha2", "/status/properties/namespaces", "x-kubernetes-list-type"),
+            ],
             ..Details::default()
         }),
         crd::<Subscription>(Details {
@@ -118,6 +127,12 @@ fn crd<K: Resource + JsonSchema>(details: Details) -> Value {
 }
 
 fn version(name: &str, storage: bool, schema: &Value, details: &Details) -> Value {
+    let mut schema = schema.clone();
+    for (_, pointer, keyword) in details.waived.iter().filter(|waiver| waiver.0 == name) {
+        if let Some(Value::Object(node)) = schema["properties"].pointer_mut(pointer) {
+            node.remove(*keyword);
+        }
+    }
     let mut version = json!({
         "name": name,
         "served": true,

@@ -37,7 +37,7 @@ struct Controller {
 pub async fn run(ctx: Arc<Context>) {
     let mut watches = JoinSet::new();
     let controller = Controller {
-        mirrors: Mirrors::start(&ctx.api, &mut watches).await,
+        mirrors: Mirrors::start(&ctx, &mut watches).await,
         discovery: Arc::default(),
         queue: Queue::new("clusterserviceversions"),
         memories: Mutex::default(),

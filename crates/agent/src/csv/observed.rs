@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::{Controller, apply, discovery::Served};
-use crate::cluster::{Api, CrdSummary, Filter, Key, Mirror, Mirrored, Source};
-use crate::groups::held_rules;
+use crate::cluster::{CrdSummary, Filter, Key, Mirror, Mirrored, Source};
+use crate::{context::Context, groups::held_rules};
 
 const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
 
@@ -55,8 +55,8 @@ impl Mirrored for Packed {}
 pub struct Mirrors(Vec<(Kind, Mirror<Packed>)>);
 
 impl Mirrors {
-    pub async fn start(api: &Api, watches: &mut JoinSet<()>) -> Self {
-        let kinds = [
+    pub async fn start(ctx: &Context, watches: &mut JoinSet<()>) -> Self {
+        let mut kinds = vec![
             Kind::ApiService,
             Kind::Deployment,
             Kind::MutatingWebhookConfiguration,
@@ -65,15 +65,23 @@ impl Mirrors {
             Kind::Service,
             Kind::ValidatingWebhookConfiguration,
         ];
-        let mirrors = kinds.map(|kind| {
+        kinds.extend(ctx.crds.named("proxies.config.openshift.io").map(|_| Kind::Proxy));
+        let mirrors = Vec::from_iter(kinds.into_iter().map(|kind| {
             let by_label = apply::is_watched_by_label(kind);
             let filter = if by_label { Filter::WithLabel(labels::MANAGED) } else { Filter::All };
-            (kind, Mirror::start(api, Source::new(apply::collection(kind)).filter(filter), watches))
-        });
+            (
+                kind,
+                Mirror::start(
+                    &ctx.api,
+                    Source::new(apply::collection(kind)).filter(filter),
+                    watches,
+                ),
+            )
+        }));
         for (_, mirror) in &mirrors {
             mirror.synced().await;
         }
-        Self(mirrors.into())
+        Self(mirrors)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Kind, Mirror<Packed>)> {

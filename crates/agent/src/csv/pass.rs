@@ -269,7 +269,7 @@ impl<'a> Pass<'a> {
         for event in events {
             let (phase, reason) =
                 (event.phase.unwrap_or_default(), event.reason.unwrap_or_default());
-            tracing::info!(csv = %self.key, %phase, %reason, "{}", event.message.escape_debug());
+            tracing::info!(csv = %self.key, %phase, %reason, detail = ?event.message, "changed phase");
             match phase {
                 CsvPhase::Failed => ctx.events.warning(&object, reason.as_str(), &event.message),
                 _ => ctx.events.normal(&object, reason.as_str(), &event.message),

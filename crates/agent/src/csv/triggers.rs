@@ -44,8 +44,10 @@ pub fn subscribe(controller: &Controller) {
         waker.on(mirror, move |waker, key, object| {
             waker.namespace(&key.namespace);
             object.owner.iter().for_each(|owner| waker.queue.add(owner.namespace.clone()));
-            if kind == Kind::ApiService {
-                waker.api_service(&key.name);
+            match kind {
+                Kind::ApiService => waker.api_service(&key.name),
+                Kind::Proxy => waker.those(|_| true),
+                _ => {}
             }
         });
     }

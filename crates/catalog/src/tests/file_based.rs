@@ -101,9 +101,11 @@ fn a_catalog_of_nothing_but_faults_is_refused() {
     assert!(error.starts_with("no package can be served: x.yaml: a document has no schema"));
     let flood = from_files(&[("x.json", &"{}".repeat(crate::limits::PROBLEMS + 1))]);
     assert!(matches!(flood, Err(LoadError::TooLarge(_))));
-    let orphan = |n| json!({"schema": "olm.deprecations", "package": format!("p{n}"), "entries": [
-        {"reference": {"schema": "olm.package"}, "message": "m"},
-    ]});
+    let orphan = |n| {
+        json!({"schema": "olm.deprecations", "package": format!("p{n}"), "entries": [
+            {"reference": {"schema": "olm.package"}, "message": "m"},
+        ]})
+    };
     let orphans: String = (0..=crate::limits::PROBLEMS).map(|n| orphan(n).to_string()).collect();
     assert!(matches!(from_files(&[("x.json", &orphans)]), Err(LoadError::TooLarge(_))));
 }

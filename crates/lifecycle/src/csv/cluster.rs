@@ -18,6 +18,7 @@ pub enum Kind {
     Deployment,
     MutatingWebhookConfiguration,
     OperatorCondition,
+    Proxy,
     Role,
     RoleBinding,
     Secret,
@@ -45,6 +46,7 @@ impl Kind {
             Self::OperatorCondition => {
                 ("operators.coreos.com/v2", "OperatorCondition", "operatorconditions")
             }
+            Self::Proxy => ("config.openshift.io/v1", "Proxy", "proxies"),
             Self::Role => (RBAC, "Role", "roles"),
             Self::RoleBinding => (RBAC, "RoleBinding", "rolebindings"),
             Self::Secret => ("v1", "Secret", "secrets"),

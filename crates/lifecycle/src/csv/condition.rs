@@ -21,8 +21,8 @@ pub fn condition_changes(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
     let (namespace, name, strategy) = (namespace_of(csv), name_of(csv), &csv.spec.install.spec);
     let mut accounts = Vec::new();
     for permission in strategy.cluster_permissions.iter().chain(&strategy.permissions) {
-        let account = permission.service_account_name.as_str();
-        if !account.is_empty() && !accounts.contains(&account) {
+        let account = crate::permissions::account(permission);
+        if !accounts.contains(&account) {
             accounts.push(account);
         }
     }

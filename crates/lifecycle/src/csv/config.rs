@@ -62,6 +62,23 @@ pub(super) fn apply(config: &SubscriptionConfig, pod: &mut Value) {
     }
 }
 
+/// The variables of OpenShift's cluster-wide proxy, unless the configuration sets any of them.
+pub(super) fn proxy_env(config: Option<&SubscriptionConfig>, proxy: Option<&Value>) -> Vec<Object> {
+    let names =
+        [("HTTP_PROXY", "httpProxy"), ("HTTPS_PROXY", "httpsProxy"), ("NO_PROXY", "noProxy")];
+    let mut configured = config.iter().flat_map(|config| &config.env).filter_map(|v| v.get("name"));
+    if configured.any(|set| names.iter().any(|(name, _)| set == name)) {
+        return Vec::new();
+    }
+    let values = names.map(|(name, field)| Some((name, proxy?["status"][field].as_str()?)));
+    let values = values.into_iter().flatten().filter(|(_, value)| !value.is_empty());
+    values.map(|(name, value)| variable(name, value)).collect()
+}
+
+pub(super) fn variable(name: &str, value: &str) -> Object {
+    Object::from_iter([("name".to_owned(), name.into()), ("value".to_owned(), value.into())])
+}
+
 /// An empty part removes that part, and an empty whole removes the whole.
 fn apply_affinity(given: &Object, pod: &mut Value) {
     let mut affinity = pod["affinity"].as_object().cloned().unwrap_or_default();

@@ -43,6 +43,7 @@ impl Wanted {
         csv: &Csv,
         described: &StrategyDeployment,
         subscription: Option<&Subscription>,
+        proxy: Option<&Value>,
         ca_hash: Option<&str>,
     ) -> Result<Self, serde_json::Error> {
         // From here on, indexing cannot meet a value of the wrong type.
@@ -57,17 +58,15 @@ impl Wanted {
         if let Some(config) = config {
             config::apply(config, pod);
         }
-        let condition = Object::from_iter([
-            ("name".to_owned(), "OPERATOR_CONDITION_NAME".into()),
-            ("value".to_owned(), name_of(csv).into()),
-        ]);
-        for container in config::containers(pod) {
-            config::replace_or_append(container, "env", std::slice::from_ref(&condition));
-        }
+        let mut env = config::proxy_env(config, proxy);
+        env.push(config::variable("OPERATOR_CONDITION_NAME", name_of(csv)));
+        config::containers(pod).for_each(|each| config::replace_or_append(each, "env", &env));
         spec["revisionHistoryLimit"] = 1.into();
         drop_nulls(&mut spec);
 
         let configured = config.map(|config| config.annotations.clone()).unwrap_or_default();
+        // `enforced` lacks fields that are newer than our types, and those can change too.
+        let unannotated = hash(&spec);
         let incidental = annotate(&mut spec["template"], csv, &configured, ca_hash);
         let enforced = enforced(&spec, &incidental)?;
 
@@ -77,7 +76,8 @@ impl Wanted {
         }
         let replicas = spec["replicas"].as_u64().unwrap_or(1);
         metadata["labels"][WANTED_REPLICAS] = replicas.to_string().into();
-        metadata["labels"][WANTED_HASH] = hash(&json!([enforced, replicas])).into();
+        metadata["labels"][WANTED_HASH] =
+            hash(&json!([unannotated, enforced["template"]["metadata"]])).into();
         metadata["annotations"] = json!(configured);
         let object = json!({"metadata": change::labelled(csv, metadata), "spec": spec});
         Ok(Self { object, enforced })

@@ -72,6 +72,7 @@ pub struct Plan {
 pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
     let Setting { csv, cluster, chain, .. } = *setting;
     let subscription = config::subscription_of(csv, setting.subscriptions);
+    let proxy = cluster.get(Kind::Proxy, "", "cluster");
     let mut plan = Plan::default();
     // Registered last, so that a webhook cannot refuse the Deployment that is to serve it.
     let mut callers = Vec::new();
@@ -88,7 +89,7 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
             plan.note_term(&serving);
             ca_hash = Some(serving.ca_hash());
         }
-        let wanted = Wanted::new(csv, described, subscription, ca_hash.as_deref())
+        let wanted = Wanted::new(csv, described, subscription, proxy.as_ref(), ca_hash.as_deref())
             .map_err(|error| InstallError::Deployment(described.name.clone(), error))?;
         let live = cluster.get(Kind::Deployment, namespace_of(csv), &described.name);
         plan.changes.extend(wanted.change(csv, live));

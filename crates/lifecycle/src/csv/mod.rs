@@ -27,6 +27,9 @@ mod rights;
 mod serving;
 mod webhooks;
 
+#[cfg(test)]
+mod tests;
+
 pub use certificate::CertificateError;
 pub use chain::Chain;
 pub use change::{Cause, Change, Write};

@@ -13,6 +13,7 @@ use super::{
     cluster::{items, name_of, namespace_of, text},
     rights,
 };
+use crate::permissions::account as account_of;
 
 /// Every requirement of a CSV, in a fixed order.
 pub(super) fn check(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Vec<RequirementStatus> {
@@ -21,7 +22,7 @@ pub(super) fn check(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Vec<Requ
     let crds: BTreeSet<&str> = crds.map(|api| api.name.as_str()).collect();
     let permissions =
         spec.install.spec.permissions.iter().chain(&spec.install.spec.cluster_permissions);
-    let accounts: BTreeSet<&str> = permissions.map(|p| p.service_account_name.as_str()).collect();
+    let accounts: BTreeSet<&str> = permissions.map(account_of).collect();
     (kube_version(csv, cluster).into_iter())
         .chain(crds.into_iter().map(|name| crd(name, csv, chain, cluster)))
         .chain(spec.api_services.required.iter().map(|api| required_api(api, cluster)))
@@ -168,7 +169,7 @@ fn rules(
     permissions: &[Permission],
     held: &[&PolicyRule],
 ) -> Vec<DependentStatus> {
-    let permissions = permissions.iter().filter(|p| p.service_account_name == account);
+    let permissions = permissions.iter().filter(|p| account_of(p) == account);
     (permissions.flat_map(|permission| &permission.rules))
         .map(|rule| DependentStatus {
             group: "rbac.authorization.k8s.io".to_owned(),

@@ -5,6 +5,7 @@
 
 mod bundles;
 mod copies;
+mod crds;
 mod demo;
 mod gaps;
 mod library;
@@ -23,6 +24,7 @@ enum Command {
     Demo(demo::Args),
     Bundles(bundles::Args),
     Copies(copies::Args),
+    Crds(crds::Args),
     /// Get the Kubernetes programs, and print their directories in the form of PATH
     Programs,
 }
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => args.run(),
         Command::Bundles(args) => args.run(),
         Command::Copies(args) => args.run(),
+        Command::Crds(args) => args.run(),
         Command::Programs => programs(),
     };
     outcome.map_or_else(
