@@ -52,9 +52,13 @@ impl Fleet {
     }
 
     fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<Ran> {
+        self.run(&["apply", "-f", &self.object(kind, name, spec)?])
+    }
+
+    fn object(&self, kind: &str, name: &str, spec: Value) -> Result<String> {
         let metadata = json!({"name": name});
         let object = json!({"apiVersion": "olmfleet.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
-        self.run(&["apply", "-f", &self.file(&object.to_string())?])
+        self.file(&object.to_string())
     }
 
     fn declare(&self, spec: Value) -> Result {
@@ -188,6 +192,76 @@ fn a_fleet_subscription_respects_local_objects_and_data() -> Result {
     fleet.run(&["cluster", "label", "solo", "name-"])?.ok()?;
     s.gone(SUBSCRIPTION, NAME)?;
     s.gone(CSV, "shop.v2.0.0")
+}
+
+#[test]
+fn applying_gives_what_the_preview_said() -> Result {
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]});
+    let permissions = json!([{"serviceAccountName": NAME, "rules": [rule]}]);
+    let bundles = [
+        bundle("1.0.0"),
+        bundle("1.1.0").replaces("1.0.0").needs(crd("till", &["v1"])),
+        (bundle("1.2.0").replaces("1.1.0"))
+            .patch(json!({"spec": {"install": {"spec": {"clusterPermissions": permissions}}}})),
+        bundle("2.0.0").replaces("1.2.0").owns(&[crd(NAME, &["v2"])]),
+        Bundle::new("till", "1.0.0"),
+    ];
+    let fleet = Fleet::start("preview", &["east", "west"], &bundles[..1])?;
+    let overrides = json!([{"clusterSelector": "name=west", "version": "1.0.0"}]);
+    fleet.declare(json!({"overrides": overrides}))?;
+    fleet.watch()?.ok()?;
+
+    let next = fleet.files.path().join("next");
+    let catalog = format!("main={}", next.display());
+    let preview = |more: &[&str]| fleet.run(&[&["preview", "--catalog", &catalog], more].concat());
+    write_catalog(&next, &bundles)?;
+    let risky = preview(&[])?;
+    assert!(risky.stdout.contains("AT RISK     shop.v2.0.0 drops version v1"), "{}", risky.stdout);
+    assert_eq!(risky.code, Some(3));
+    write_catalog(&next, &bundles[..3])?;
+    let unresolved = preview(&[])?;
+    assert!(unresolved.stdout.contains("BLOCKED"), "{}", unresolved.stdout);
+    assert_eq!(unresolved.code, Some(3));
+    assert!(
+        preview(&["--catalog", &catalog.replace("main=", "other=")])?.failed()?.contains("other")
+    );
+
+    let safe = [&bundles[..3], &bundles[4..]].concat();
+    write_catalog(&next, &safe)?;
+    let said = preview(&["-o", "json"])?.json()?;
+    let [shop, till] = items(&said["outcomes"]) else { anyhow::bail!("it said {said}") };
+    assert_eq!((&shop["clusters"], &till["clusters"]), (&json!(["east"]), &json!(["east"])));
+    assert_eq!(shop["rightsGained"], json!(["list secrets (cluster-wide)"]));
+    assert!(text(&till["requiredBy"]).starts_with("shop.v1.1.0"));
+    assert_eq!(preview(&["--images"])?.ok()?.lines().count(), 3);
+    assert_eq!(preview(&["--fail-on", "rights"])?.code, Some(3));
+    fleet.runs(&[&["1.0.0"], &["1.0.0"]])?;
+
+    fleet.publish(&safe)?;
+    Stage::on(&fleet.clusters[0], NAME)?.succeeded("1.2.0")?;
+    fleet.watch()?.ok()?;
+    let planned = |cluster: &str, package: &str| -> Result<Vec<Value>> {
+        let history = fleet.run(&["history", "-c", cluster, "-o", "json"])?.json()?;
+        let plans = items(&history).iter().rev().flat_map(|it| items(&it["plans"]));
+        let bundles =
+            plans.flat_map(|it| items(&it["bundles"])).filter(|it| it["package"] == package);
+        let mut names: Vec<_> = bundles.map(|it| it["name"].clone()).collect();
+        names.dedup();
+        Ok(names)
+    };
+    assert_eq!(planned("east", NAME)?[1..], *items(&shop["path"]));
+    assert_eq!(planned("east", "till")?, items(&till["path"]));
+    assert_eq!(planned("west", NAME)?, ["shop.v1.0.0"]);
+    assert!(preview(&["--fail-on", "change"])?.ok()?.contains("0 of 2 clusters"));
+
+    let spec = json!({"namespace": NAME, "catalog": "main", "package": NAME, "version": "1.2.0"});
+    let said =
+        fleet.run(&["preview", "-f", &fleet.object("FleetSubscription", NAME, spec)?])?.ok()?;
+    assert!(
+        said.contains("on west\n  upgrades    shop.v1.0.0 -> shop.v1.1.0 -> shop.v1.2.0"),
+        "{said}"
+    );
+    Ok(())
 }
 
 #[test]

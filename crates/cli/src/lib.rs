@@ -39,6 +39,7 @@ enum Command {
     Explain(fleet::explain::Args),
     Apply(fleet::objects::Apply),
     Diff(fleet::objects::Diff),
+    Preview(fleet::preview::Args),
     Get(fleet::objects::Get),
     Delete(fleet::objects::Delete),
     /// Follow, pause, resume or abort the rollout of a FleetSubscription
@@ -79,6 +80,7 @@ impl Command {
             Self::Explain(args) => args.run().await,
             Self::Apply(args) => args.run().await,
             Self::Diff(args) => args.run().await,
+            Self::Preview(args) => args.run().await,
             Self::Get(args) => args.run().await,
             Self::Delete(args) => args.run().await,
             Self::Rollback(args) => args.run().await,

@@ -1,4 +1,4 @@
-//! Fleet objects, label selectors and the course of a rollout. Nothing here does I/O.
+//! Fleet objects, label selectors, the course of a rollout, and previews. Nothing here does I/O.
 //!
 //! ```text
 //! FleetSubscription + catalog digest ─► Release ─► an Assignment for each cluster
@@ -12,6 +12,7 @@ pub mod labels;
 mod member;
 mod object;
 mod policy;
+pub mod preview;
 mod release;
 mod rollout;
 #[cfg(test)]

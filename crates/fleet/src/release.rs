@@ -1,8 +1,9 @@
 //! A FleetSubscription frozen together with a catalog digest, and what that means for one cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use olmfleet_catalog::{BundleName, Catalog, ChannelName, Digest, PackageName, VersionRange};
+use olmfleet_plan::annotations::{FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -58,6 +59,18 @@ impl Assignment {
     /// Tells it from any other, so that a report can say which one it is about.
     pub fn revision(&self) -> String {
         Digest::of(serde_json::to_vec(self).unwrap_or_default()).hex()[..16].to_owned()
+    }
+
+    /// The annotations that say this to the planner. An upgrade does not wait for `abandoned`.
+    pub fn annotations(&self, abandoned: Option<&BundleName>) -> BTreeMap<String, String> {
+        let passed: Vec<_> = self.pass_over.iter().chain(abandoned).map(|it| it.as_str()).collect();
+        let all = [
+            (FLEET_REVISION, Some(self.revision())),
+            (VERSION, self.version.clone()),
+            (ROLLBACK_TO, self.rolls_back.then(|| self.target.to_string())),
+            (PASS_OVER, (!passed.is_empty()).then(|| passed.join(","))),
+        ];
+        all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 }
 

@@ -92,6 +92,25 @@ impl Rollout {
         }
     }
 
+    /// The release that would reach every cluster in the end, if none failed. There is none while
+    /// the rollout stays stopped.
+    pub fn foresee(
+        mut self,
+        spec: &SubscriptionSpec,
+        catalog: Result<(Digest, &Catalog), String>,
+    ) -> Result<Option<Release>, String> {
+        if matches!(self.phase, Phase::Progressing | Phase::Paused) {
+            self.phase = Phase::Complete;
+        }
+        self.follow(spec, catalog);
+        let goes_on = matches!(self.phase, Phase::Progressing | Phase::Complete);
+        if self.obstacle.is_empty() {
+            Ok(self.release.filter(|_| goes_on))
+        } else {
+            Err(self.obstacle)
+        }
+    }
+
     fn start(&mut self, mut new: Release) {
         let mut baseline = self.baseline.take();
         if let Some(old) = self.release.take() {

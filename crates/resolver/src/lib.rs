@@ -20,6 +20,7 @@ mod identity;
 mod labels;
 mod limits;
 mod metrics;
+mod preview;
 mod records;
 mod rollouts;
 mod server;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Table;
 use prost::Message;
@@ -13,6 +14,8 @@ pub const CLUSTERS: Table<ClusterRecord> = Table::new("clusters");
 pub const SESSIONS: Table<SessionRecord> = Table::new("sessions");
 /// By [`namespace_key`].
 pub const NAMESPACES: Table<NamespaceRecord> = Table::new("namespaces");
+/// By [`namespace_key`]: an encoded [`pb::NamespaceView`], reduced to what previews need.
+pub const STANDINGS: Table<Bytes> = Table::new("standings");
 /// By id, and so by time.
 pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
 /// By `CLUSTER/DIGEST`: that cluster has proved that it holds that blob.
@@ -87,6 +90,8 @@ pub struct SessionRecord {
     pub instance: String,
     #[prost(string, tag = "5")]
     pub kubernetes_version: String,
+    #[prost(string, tag = "6")]
+    pub global_namespace: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -6,6 +6,7 @@ pub mod explain;
 pub mod history;
 mod manifests;
 pub mod objects;
+pub mod preview;
 pub mod rollout;
 pub mod subscriptions;
 pub mod users;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use olmfleet_catalog::Digest;
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
@@ -86,15 +87,20 @@ impl Directory {
     }
 
     async fn load(&mut self, files: u64) {
-        let (path, sink) = (self.path.clone(), StoreSink::new(&self.catalogs));
-        let load = move || {
-            let loaded = olmfleet_sources::directory::load(&path, &sink);
-            loaded.map(|loaded| loaded.digest).map_err(|error| error.to_string())
-        };
-        let loaded = spawn_blocking(load).await.unwrap_or_else(|panic| Err(panic.to_string()));
+        let loaded = load_directory(&self.catalogs, &self.path).await;
         self.feed.publish(&self.catalogs, loaded).await;
         self.loaded = Some((files, Instant::now()));
     }
+}
+
+/// Puts a directory's catalog in the store, and returns the digest of its index.
+pub async fn load_directory(catalogs: &Catalogs, path: &Path) -> Result<Digest, String> {
+    let (path, sink) = (path.to_owned(), StoreSink::new(catalogs));
+    let load = move || {
+        let loaded = olmfleet_sources::directory::load(&path, &sink);
+        loaded.map(|loaded| loaded.digest).map_err(|error| error.to_string())
+    };
+    spawn_blocking(load).await.unwrap_or_else(|panic| Err(panic.to_string()))
 }
 
 /// Changes when a file does. Links are followed, as a mounted ConfigMap is made of them.

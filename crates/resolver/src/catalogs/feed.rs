@@ -23,6 +23,14 @@ pub struct Served {
     pub index: Option<Arc<Index>>,
 }
 
+impl Served {
+    /// Content with no history.
+    pub fn of(index: Arc<Index>) -> Self {
+        let state = CatalogState { index: Some(index.digest), ..CatalogState::default() };
+        Self { state, index: Some(index) }
+    }
+}
+
 pub struct Feed {
     /// Where the content comes from, such as `directory/NAME`.
     key: String,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use olmfleet_catalog::Digest;
+use olmfleet_catalog::{BundleContent, Digest};
 use olmfleet_plan::ImageCatalog;
 use olmfleet_sources::oci::{Credentials, PullError, Reference, Registries, RegistryConfig};
 use olmfleet_sources::{CatalogImages, next_refresh, record};
@@ -26,6 +26,7 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Images {
     catalogs: Arc<Catalogs>,
+    registries: Registries,
     loader: CatalogImages,
     followed: Mutex<HashMap<ImageCatalog, Arc<Followed>>>,
     lingering: Semaphore,
@@ -73,9 +74,9 @@ impl Images {
         let allowed = Some(config.allowed_registries.clone());
         let settings = RegistryConfig { allowed, ..config.registries.clone() };
         let registries = Registries::new(settings, std::env::temp_dir())?;
-        let loader = CatalogImages::new(registries, Arc::new(StoreSink::new(&catalogs)));
+        let loader = CatalogImages::new(registries.clone(), Arc::new(StoreSink::new(&catalogs)));
         let lingering = Semaphore::new(MOST_LINGERING);
-        Ok(Self { catalogs, loader, followed: Mutex::default(), lingering, shutdown })
+        Ok(Self { catalogs, registries, loader, followed: Mutex::default(), lingering, shutdown })
     }
 
     /// Begins to use an image. [`Catalogs::subscribe`] tells when its state changes.
@@ -91,6 +92,25 @@ impl Images {
         let task = self.clone().serve(image.clone(), followed);
         tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(task));
         ImageUse(first)
+    }
+
+    /// Puts a catalog image in the store, without following it. Returns the digest of its index.
+    pub async fn load(&self, image: &str) -> Result<Digest, String> {
+        let reference = image.parse::<Reference>().map_err(|error| error.to_string())?;
+        Ok(self.loader.follow(&reference, "").refresh(&Credentials::default()).await?.index)
+    }
+
+    /// What an image's users were last given, by any replica.
+    pub async fn last_loaded(&self, image: &ImageCatalog) -> Served {
+        let opened = self.open(image).await;
+        opened.map_or_else(|error| Served::refused(&error.to_string()), |(_, feed)| feed.current())
+    }
+
+    /// The manifests of a bundle image.
+    pub async fn bundle(&self, image: &str) -> Result<BundleContent, String> {
+        let reference = image.parse::<Reference>().map_err(|error| error.to_string())?;
+        let located = self.registries.locate(&reference, &Credentials::default()).await;
+        located.map_err(|error| error.to_string())?.bundle().await.map_err(|e| e.to_string())
     }
 
     async fn serve(self: Arc<Self>, image: ImageCatalog, followed: Arc<Followed>) {

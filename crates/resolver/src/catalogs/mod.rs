@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::declared::Declared;
-pub use self::directory::Directory;
+pub use self::directory::{Directory, load_directory};
 pub use self::feed::{Feed, Served};
 pub use self::images::{ImageUse, Images};
 use crate::error::{Error, Result};
@@ -78,6 +78,23 @@ impl Catalogs {
         let offers = self.offers.lock();
         let matching = offers.iter().filter(|(_, offer)| offer.selector.matches(labels));
         matching.map(|(name, offer)| (name.clone(), offer.priority, (offer.content)())).collect()
+    }
+
+    /// The name, selector, priority and content of every offer.
+    pub fn all_offers(&self) -> Vec<(String, Selector, i64, Served)> {
+        let describe = |(name, offer): (&String, &Offer)| {
+            (name.clone(), offer.selector.clone(), offer.priority, (offer.content)())
+        };
+        self.offers.lock().iter().map(describe).collect()
+    }
+
+    /// Content that a rollout holds. The latest never stands in for it: that would skip the waves.
+    pub async fn held(&self, digest: Digest) -> Result<Served> {
+        let mut served = self.index(digest).await?.map(Served::of).unwrap_or_else(|| {
+            Served::refused("the content that its rollout holds is no longer in the store")
+        });
+        served.state.index = Some(digest);
+        Ok(served)
     }
 
     pub fn offered(&self, name: &str) -> Option<Served> {

@@ -89,6 +89,10 @@ impl fleet_server::Fleet for FleetService {
         Ok(objects::delete(&self.0, &pass.caller, request).await?.into())
     }
 
+    async fn preview(&self, request: Request<pb::PreviewRequest>) -> Reply<pb::PreviewResponse> {
+        Ok(crate::preview::preview(&self.0, request.into_inner()).await?.into())
+    }
+
     async fn list_rollouts(
         &self,
         request: Request<pb::ListRolloutsRequest>,

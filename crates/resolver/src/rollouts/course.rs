@@ -117,7 +117,8 @@ impl Course {
     }
 }
 
-async fn roster(shared: &Shared) -> Result<Vec<Cluster>> {
+/// Every cluster that is not revoked, by name.
+pub async fn roster(shared: &Shared) -> Result<Vec<Cluster>> {
     let sessions = shared.store.scan(&SESSIONS, Scan::default());
     let sessions: HashMap<_, _> = sessions.map_ok(|it| (it.key, it.value)).try_collect().await?;
     let (mut records, mut clusters) = (shared.store.scan(&CLUSTERS, Scan::default()), Vec::new());

@@ -13,11 +13,13 @@ use std::time::{Duration, Instant};
 use futures::future::{OptionFuture, select_all};
 use futures::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
+use olmfleet_catalog::{Catalog, Digest};
 use olmfleet_fleet::{Kind, Spec, SubscriptionSpec};
 use olmfleet_store::Scan;
 use tokio::time::sleep;
 
-pub use self::course::Course;
+pub use self::course::{Course, roster};
+use crate::catalogs::Served;
 use crate::error::Result;
 use crate::records::{CLUSTERS, NAMESPACES, OBJECTS, RESULTS, ROLLOUTS, SESSIONS};
 use crate::shared::Shared;
@@ -115,17 +117,22 @@ async fn pass(shared: &Shared) -> Result<Vec<Option<Duration>>> {
 
 /// Shows a rollout the latest spec and catalog.
 pub fn follow(shared: &Shared, course: &mut Course, spec: &SubscriptionSpec) {
-    let name = &spec.catalog;
-    let served = shared.catalogs.offered(name);
-    let content = match &served {
-        None => Err(format!("there is no fleet catalog {name}: apply a Catalog of that name")),
-        Some(served) => match (&served.index, &served.state.failure) {
-            (Some(index), _) => Ok((index.digest, &*index.catalog)),
-            (None, Some(failure)) => {
-                Err(format!("catalog {name} cannot be loaded: {}", failure.message))
-            }
-            (None, None) => Err(format!("catalog {name} is being loaded")),
-        },
-    };
-    course.rollout.follow(spec, content);
+    let served = shared.catalogs.offered(&spec.catalog);
+    course.rollout.follow(spec, content(&spec.catalog, served.as_ref()));
+}
+
+/// What the fleet catalog `name` serves, or why there is nothing.
+pub fn content<'a>(
+    name: &str,
+    served: Option<&'a Served>,
+) -> Result<(Digest, &'a Catalog), String> {
+    let missing = || format!("there is no fleet catalog {name}: apply a Catalog of that name");
+    let Served { state, index } = served.ok_or_else(missing)?;
+    match (index, &state.failure) {
+        (Some(index), _) => Ok((index.digest, &index.catalog)),
+        (None, Some(failure)) => {
+            Err(format!("catalog {name} cannot be loaded: {}", failure.message))
+        }
+        (None, None) => Err(format!("catalog {name} is being loaded")),
+    }
 }

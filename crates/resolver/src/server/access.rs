@@ -57,7 +57,7 @@ fn audience(path: &str) -> Option<Audience> {
             "olmfleet.v1.Fleet",
             "AddCluster" | "LabelCluster" | "RevokeCluster" | "AddUser" | "ListUsers"
             | "RemoveUser" | "ListAuditRecords" | "ApplyObjects" | "DeleteObjects"
-            | "ControlRollout" | "ApprovePlans",
+            | "ControlRollout" | "ApprovePlans" | "Preview",
         ) => Audience::Admins,
         _ => return None,
     })

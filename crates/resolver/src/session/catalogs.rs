@@ -76,11 +76,11 @@ impl ClusterCatalogs {
                 .get(namespace)
                 .is_some_and(|it| it.catalog_sources.contains_key(name));
             let held = directives.held.iter().filter(|held| held.catalog == *name && !is_hidden);
-            for Held { hold, index, .. } in held {
-                let state = CatalogState { index: Some(index.digest), ..CatalogState::default() };
-                let (content, hold) = (Some(index.catalog.clone()), Some(hold.clone()));
+            for Held { hold, served: Served { state, index }, .. } in held {
+                let content = index.as_ref().map(|index| index.catalog.clone());
+                let (state, hold) = (state.clone(), Some(hold.clone()));
                 known.push(KnownCatalog { state, index: content, hold, ..latest.clone() });
-                gathered.held.push(index.clone());
+                gathered.held.extend(index.clone());
             }
             known.push(latest);
         }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use futures::TryStreamExt;
 use olmfleet_fleet::{DeletionPolicy, Member};
-use olmfleet_plan::{Hold, annotations};
+use olmfleet_plan::{Hold, annotations::FLEET_REVISION};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Changed, Scan};
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::brief;
 use super::lease::Fence;
-use crate::catalogs::Index;
+use crate::catalogs::Served;
 use crate::clock::instant;
 use crate::error::Result;
 use crate::labels::Labels;
@@ -61,7 +61,7 @@ pub fn follow_directives(shared: Arc<Shared>) -> impl Future<Output = ()> {
 pub struct Held {
     pub catalog: String,
     pub hold: Hold,
-    pub index: Arc<Index>,
+    pub served: Served,
 }
 
 #[derive(Default)]
@@ -84,12 +84,9 @@ impl Directives {
             let (name, member): (_, Member) = (&record.key[prefix.len()..], record.value.read()?);
             directives.message.assignments.push(assignment(name, &member, global_namespace));
             let told = member.assignment;
-            let Some(index) = shared.catalogs.index(told.catalog_digest).await? else {
-                tracing::warn!(cluster, name, digest = %told.catalog_digest, "held content is lost");
-                continue;
-            };
+            let served = shared.catalogs.held(told.catalog_digest).await?;
             let hold = Hold { namespace: told.namespace, subscription: name.to_owned() };
-            directives.held.push(Held { catalog: told.catalog, hold, index });
+            directives.held.push(Held { catalog: told.catalog, hold, served });
         }
 
         let mut approvals = store.scan(&APPROVALS, Scan::prefix(&prefix));
@@ -138,14 +135,8 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
         "config": told.config,
     });
     spec.as_object_mut().into_iter().for_each(|spec| spec.retain(|_, value| !value.is_null()));
-    let passed: Vec<_> =
-        told.pass_over.iter().chain(&member.abandoned).map(|it| it.as_str()).collect();
-    let annotations = [
-        (annotations::FLEET_REVISION, Some(revision.clone())),
-        (annotations::VERSION, told.version.clone()),
-        (annotations::ROLLBACK_TO, told.rolls_back.then(|| told.target.to_string())),
-        (annotations::PASS_OVER, (!passed.is_empty()).then(|| passed.join(","))),
-    ];
+    let mut annotations = told.annotations(member.abandoned.as_ref());
+    annotations.insert(FLEET_REVISION.to_owned(), revision.clone());
     let departure = match member.leaving {
         None => pb::Departure::Unspecified,
         Some(DeletionPolicy::Keep) => pb::Departure::Keep,
@@ -156,10 +147,7 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
         namespace: told.namespace.clone(),
         revision,
         subscription_spec: spec.to_string(),
-        annotations: annotations
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.into(), value?)))
-            .collect(),
+        annotations,
         group_spec: json!(told.group).to_string(),
         adopt: told.adopt,
         departure: departure.into(),

@@ -100,6 +100,7 @@ impl<'a> Lease<'a> {
             agent_version: brief(&hello.agent_version),
             instance: brief(&hello.instance),
             kubernetes_version: brief(&hello.kubernetes_version),
+            global_namespace: brief(&hello.global_namespace),
         };
         let mut claim = Transaction::default();
         match shared.store.get(&CLUSTERS, &cluster).await? {

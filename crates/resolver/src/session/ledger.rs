@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::brief;
 use super::lease::Fence;
 use super::record::{Decided, summaries_digest};
+use super::standings::Standings;
 use super::views::Views;
 use crate::clock::{id_text, now};
 use crate::error::Result;
@@ -35,6 +36,7 @@ pub struct Ledger<'a> {
     shared: &'a Shared,
     fence: &'a Fence,
     latest: HashMap<String, Latest>,
+    standings: Standings,
     writes: Transaction,
     new_decisions: u64,
     outcomes: BTreeMap<u64, pb::Outcome>,
@@ -56,17 +58,19 @@ impl<'a> Ledger<'a> {
         let records = shared.store.scan(&NAMESPACES, Scan::prefix(&prefix));
         let latest = records.map_ok(remember).try_collect().await?;
         let (writes, outcomes) = (fence.transaction(), BTreeMap::new());
-        Ok(Self { shared, fence, latest, writes, new_decisions: 0, outcomes })
+        let standings = Standings::open(&shared.store, &fence.cluster).await?;
+        Ok(Self { shared, fence, latest, standings, writes, new_decisions: 0, outcomes })
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
-        self.latest.keys().map(String::as_str)
+        self.latest.keys().chain(self.standings.namespaces()).map(String::as_str)
     }
 
     /// Enters what differs from the last decision. Returns the decision's id, and whether it is
     /// new. A namespace that never had anything to decide has no record, and the id 0.
     pub fn enter(&mut self, new: &Decided, views: &Views, known: &[KnownCatalog]) -> (u64, bool) {
         let namespace = &new.namespace;
+        self.standings.enter(&self.fence.cluster, namespace, &new.standing, &mut self.writes);
         if !self.latest.contains_key(namespace) && new.orders == pb::NamespaceOrders::default() {
             return (0, false);
         }

@@ -12,6 +12,7 @@ mod directives;
 mod lease;
 mod ledger;
 mod record;
+mod standings;
 mod uploads;
 mod views;
 

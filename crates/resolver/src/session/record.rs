@@ -1,5 +1,6 @@
 //! A decision in the forms that it leaves in: orders for the agent, and records for people.
 
+use bytes::Bytes;
 use olmfleet_catalog::Digest;
 use olmfleet_plan::{
     ClusterView, Condition, ConditionKind, CopyOperation, Decision, KnownCatalog, NamespaceView,
@@ -23,6 +24,7 @@ pub struct Decided {
     pub fingerprint: Digest,
     pub summaries: Vec<pb::SubscriptionSummary>,
     pub summaries_digest: Digest,
+    pub standing: Bytes,
     decision: Decision,
 }
 
@@ -58,7 +60,8 @@ impl Decided {
         summaries.sort_by(|a, b| a.name.cmp(&b.name));
         let (fingerprint, summaries_digest) =
             (Digest::of(orders.encode_to_vec()), summaries_digest(&summaries));
-        Self { namespace, orders, fingerprint, summaries, summaries_digest, decision }
+        let standing = super::standings::encode(view);
+        Self { namespace, orders, fingerprint, summaries, summaries_digest, standing, decision }
     }
 
     pub fn record(

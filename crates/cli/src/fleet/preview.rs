@@ -1,0 +1,151 @@
+//! `olmfleet preview`.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use olmfleet_protocol::json::{Json, to_struct};
+use olmfleet_protocol::v1 as pb;
+
+use super::objects::Files;
+use crate::client::{Connection, answer};
+use crate::failure::Exit;
+use crate::output::{self, Output};
+
+/// Apart from 1 for an error and 2 for wrong usage.
+const FOUND: Exit = Exit(3);
+const LARGEST_ANSWER: usize = 256 << 20;
+
+/// Show what a change would do to every cluster, and change nothing
+///
+/// Exits with 0 if all is well, 3 if it finds what --fail-on names, and 1 if it cannot tell.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    /// Other content for a fleet catalog, and for CatalogSources of that name: an image, or an
+    /// absolute directory on the resolver's machine
+    #[arg(long = "catalog", value_name = "NAME=IMAGE", value_parser = replacement)]
+    catalogs: Vec<(String, String)>,
+    /// Only clusters with these labels, such as `env=prod,region in (eu,us)`
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
+    /// Name every cluster of an outcome, not only the first ten
+    #[arg(long)]
+    all_names: bool,
+    /// Print only the images that are needed, one per line, for mirroring
+    #[arg(long, conflicts_with = "format")]
+    images: bool,
+    /// The least finding that makes it exit with 3
+    #[arg(long, value_enum, default_value_t = Gravity::Risk, value_name = "FINDING")]
+    fail_on: Gravity,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Gravity {
+    /// Any installation, upgrade or removal
+    Change,
+    /// An operator gains rights, or its bundles could not be checked
+    Rights,
+    /// A CRD version is dropped, or something newly cannot be resolved
+    Risk,
+}
+
+fn replacement(text: &str) -> Result<(String, String), &'static str> {
+    let (name, source) = text.split_once('=').ok_or("expected NAME=IMAGE")?;
+    Ok((name.to_owned(), source.to_owned()))
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let request = pb::PreviewRequest {
+            objects: self.files.read()?.iter().map(|(document, _)| to_struct(document)).collect(),
+            catalogs: self.catalogs.into_iter().collect(),
+            selector: self.selector.unwrap_or_default(),
+            all_names: self.all_names,
+        };
+        let is_empty = request.objects.is_empty() && request.catalogs.is_empty();
+        ensure!(!is_empty, "there is nothing to preview; pass -f FILE or --catalog NAME=IMAGE");
+        let mut fleet = self.connection.fleet().await?.max_decoding_message_size(LARGEST_ANSWER);
+        let preview = answer(fleet.preview(request).await)?;
+        if self.images {
+            print_images(&preview)?;
+        } else {
+            self.output.print(&Json(&preview), |_| text(&preview))?;
+        }
+        let worst = preview.outcomes.iter().filter_map(gravity).max();
+        if worst >= Some(self.fail_on) { Err(FOUND.into()) } else { Ok(()) }
+    }
+}
+
+fn gravity(outcome: &pb::PreviewOutcome) -> Option<Gravity> {
+    let is_new_problem = outcome.problem.as_ref().is_some_and(|it| !it.exists_already);
+    if is_new_problem || !outcome.crd_versions_at_risk.is_empty() {
+        Some(Gravity::Risk)
+    } else if !(outcome.rights_gained.is_empty() && outcome.unchecked.is_empty()) {
+        Some(Gravity::Rights)
+    } else {
+        (outcome.uninstalls || !outcome.path.is_empty()).then_some(Gravity::Change)
+    }
+}
+
+fn print_images(preview: &pb::PreviewResponse) -> anyhow::Result<()> {
+    let all = |of: fn(&pb::PreviewOutcome) -> &Vec<String>| -> BTreeSet<_> {
+        preview.outcomes.iter().flat_map(of).map(String::as_str).collect()
+    };
+    for bundle in all(|outcome| &outcome.unchecked) {
+        eprintln!("The list may lack the images of {}", output::harmless(bundle));
+    }
+    Ok(output::print(&Vec::from_iter(all(|outcome| &outcome.images)).join("\n"))?)
+}
+
+fn text(preview: &pb::PreviewResponse) -> String {
+    let pb::PreviewResponse { cluster_count, affected_count, offline_count, outcomes } = preview;
+    let mut summary = format!("{affected_count} of {cluster_count} clusters would be affected.");
+    if *offline_count > 0 {
+        summary += &format!(" For {offline_count} offline, this rests on their last report.");
+    }
+    outcomes.iter().map(paragraph).chain([summary]).collect::<Vec<_>>().join("\n\n")
+}
+
+fn paragraph(outcome: &pb::PreviewOutcome) -> String {
+    let pb::PreviewOutcome { namespace, package, installed_csv, cluster_count, clusters, .. } =
+        outcome;
+    let mut names = clusters.join(", ");
+    if *cluster_count as usize > clusters.len() {
+        names += &format!(" and {} more", *cluster_count as usize - clusters.len());
+    }
+    let mut lines = vec![format!("{package} in {namespace}, on {names}")];
+    let mut say = |label: &str, text: &str| {
+        let label = |line| if line == 0 { label } else { "" };
+        lines.extend(text.lines().enumerate().map(|(n, it)| format!("  {:<12}{it}", label(n))));
+    };
+    let mut path = outcome.path.join(" -> ");
+    if outcome.needs_approval {
+        path += " (once approved)";
+    }
+    match installed_csv.as_str() {
+        csv if outcome.uninstalls => say("uninstalls", csv),
+        "" => say("installs", &path),
+        csv if path.is_empty() => say("stays at", csv),
+        csv => say("upgrades", &format!("{csv} -> {path}")),
+    }
+    say("because", &outcome.required_by);
+    if let Some(problem) = &outcome.problem {
+        say(if problem.exists_already { "still held" } else { "BLOCKED" }, &problem.message);
+    }
+    for pb::CrdVersionAtRisk { crd, version, dropped_by, stored } in &outcome.crd_versions_at_risk {
+        let objects = if *stored { "objects are stored" } else { "older objects may be stored" };
+        say(
+            "AT RISK",
+            &format!("{dropped_by} drops version {version} of {crd}, at which {objects}"),
+        );
+    }
+    say("gains", &outcome.rights_gained.join("\n"));
+    say("images", &outcome.images.join("\n"));
+    say("unchecked", &outcome.unchecked.join("\n"));
+    lines.join("\n")
+}

@@ -1,0 +1,269 @@
+//! Deciding again and again, as the resolver would, for a cluster on which every plan succeeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use olmfleet_catalog::{BundleName, BundleSource, PackageName, Properties};
+use olmfleet_plan::{
+    CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView, KnownCatalog,
+    NamespaceView, PlannedBundle, Reason, Solver, SubscriptionStatus, SubscriptionView, Targets,
+    annotations::FLEET_REVISION, decide,
+};
+
+use super::standing::retire_replaced;
+use crate::{Assignment, DeletionPolicy};
+
+/// What would become of one operator. Clusters are grouped by this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Outcome {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its package.
+    pub package: PackageName,
+    /// The bundle that it runs now.
+    pub installed: Option<BundleName>,
+    /// The bundles that it would go through.
+    pub path: Vec<Step>,
+    /// Set if it is a new dependency: who needs it.
+    pub required_by: Option<String>,
+    /// Whether the last step would wait for a person.
+    pub needs_approval: bool,
+    /// Whether it would be uninstalled.
+    pub uninstalls: bool,
+    /// Why it would go no further, unless it is where it should be.
+    pub hindrance: Option<Hindrance>,
+}
+
+/// A bundle on an operator's path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    /// Its name.
+    pub bundle: BundleName,
+    /// Where its manifests are.
+    pub source: BundleSource,
+}
+
+/// What a Subscription's condition would say.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Hindrance {
+    /// The Subscription.
+    pub subscription: String,
+    /// The cause, as one CamelCase word.
+    pub reason: String,
+    /// The cause and what to do.
+    pub message: String,
+}
+
+/// One cluster on paper.
+pub struct Forecast {
+    cluster: ClusterView,
+    outcomes: BTreeMap<(String, PackageName), Outcome>,
+}
+
+impl Forecast {
+    /// Starts from the [`standing`](super::standing) of each namespace.
+    pub fn new(cluster: ClusterView) -> Self {
+        Self { cluster, outcomes: BTreeMap::new() }
+    }
+
+    /// The cluster as it stands on paper.
+    pub fn cluster(&self) -> &ClusterView {
+        &self.cluster
+    }
+
+    /// Writes the objects of the FleetSubscription `name`, as the agent would.
+    pub fn assign(&mut self, name: &str, assignment: &Assignment) {
+        let Assignment { namespace, package, .. } = assignment;
+        let catalog = CatalogRef {
+            namespace: self.cluster.global_namespace.clone(),
+            name: assignment.catalog.clone(),
+        };
+        let view = self.cluster.namespaces.entry(namespace.clone()).or_default();
+        if let Some(local) = in_the_way(view, name, assignment) {
+            let message = format!(
+                "the local Subscription {namespace}/{local} is in the way: delete it, or set \
+                 `adopt: true` on a FleetSubscription of the same name and package"
+            );
+            return self.refuse(name, namespace, package, "LocalSubscription", message);
+        }
+        if view.groups.is_empty() {
+            let listed = assignment.group.target_namespaces.clone();
+            let targets =
+                Some(if listed.is_empty() { Targets::All } else { Targets::List(listed) });
+            view.groups.insert(name.to_owned(), GroupView { targets, ..GroupView::default() });
+        }
+        let installed_csv = view.subscriptions.remove(name).and_then(|old| old.installed_csv);
+        let has_failed = |csv: &&BundleName| {
+            view.csvs.get(*csv).is_some_and(|csv| csv.phase != Some(CsvPhase::Succeeded))
+        };
+        let subscription = SubscriptionView {
+            package: package.clone(),
+            catalog,
+            channel: assignment.channel.clone(),
+            annotations: assignment.annotations(installed_csv.as_ref().filter(has_failed)),
+            installed_csv,
+            ..SubscriptionView::default()
+        };
+        view.subscriptions.insert(name.to_owned(), subscription);
+    }
+
+    /// Lets go of what the FleetSubscription `name` has made. Either way it then changes no more.
+    pub fn dismiss(&mut self, name: &str, assignment: &Assignment, policy: DeletionPolicy) {
+        let Some(view) = self.cluster.namespaces.get_mut(&assignment.namespace) else { return };
+        if !view.subscriptions.get(name).is_some_and(is_managed) {
+            return;
+        }
+        let installed = view.subscriptions.remove(name).and_then(|it| it.installed_csv);
+        if let (DeletionPolicy::Uninstall, Some(csv)) = (policy, installed) {
+            view.csvs.remove(&csv);
+            self.outcome(&assignment.namespace, &assignment.package, || Some(csv)).uninstalls =
+                true;
+        }
+    }
+
+    /// Notes that the FleetSubscription `name` cannot be carried out.
+    pub fn refuse(
+        &mut self,
+        name: &str,
+        namespace: &str,
+        package: &PackageName,
+        reason: &str,
+        message: String,
+    ) {
+        let hindrance = Hindrance { subscription: name.into(), reason: reason.into(), message };
+        self.outcome(namespace, package, || None).hindrance = Some(hindrance);
+    }
+
+    /// What would become of each operator that changes or is held up.
+    pub fn run(mut self, catalogs: &[KnownCatalog], solver: Solver) -> Vec<Outcome> {
+        let mut due: BTreeSet<_> = self.cluster.subscribed_namespaces().map(String::from).collect();
+        let mut unfinished = BTreeMap::new();
+        while let Some(namespace) = due.pop_first() {
+            let decision = decide(&namespace, &self.cluster, catalogs, solver);
+            unfinished.remove(&namespace);
+            if self.install(&namespace, &decision) {
+                // What runs here now may be what another namespace was lacking.
+                due.extend(std::mem::take(&mut unfinished).into_keys().chain([namespace]));
+            } else if !decision.plans.is_empty() || hindrances(&decision).next().is_some() {
+                unfinished.insert(namespace, decision);
+            }
+        }
+        for (namespace, decision) in &unfinished {
+            for bundle in decision.plans.iter().filter(|it| !it.approved).flat_map(|it| &it.bundles)
+            {
+                self.step(namespace, decision, bundle).needs_approval = true;
+            }
+            for (status, hindrance) in hindrances(decision) {
+                let installed = || status.installed_csv.clone();
+                self.outcome(namespace, &status.package, installed).hindrance = Some(hindrance);
+            }
+        }
+        self.outcomes.into_values().collect()
+    }
+
+    /// Carries out the approved plans, and returns whether there were any.
+    fn install(&mut self, namespace: &str, decision: &Decision) -> bool {
+        let approved = decision.plans.iter().filter(|it| it.approved).flat_map(|it| &it.bundles);
+        // Channels that disagree about the order of two bundles lead round in a circle.
+        let is_new = |bundle: &&PlannedBundle| {
+            let outcome = self.outcomes.get(&(namespace.to_owned(), bundle.package.clone()));
+            outcome.is_none_or(|it| it.path.iter().all(|step| step.bundle != bundle.name))
+        };
+        let bundles: Vec<_> = approved.filter(is_new).collect();
+        for bundle in &bundles {
+            self.step(namespace, decision, bundle);
+            write(self.cluster.namespaces.entry(namespace.to_owned()).or_default(), bundle);
+        }
+        !bundles.is_empty()
+    }
+
+    fn step(
+        &mut self,
+        namespace: &str,
+        decision: &Decision,
+        bundle: &PlannedBundle,
+    ) -> &mut Outcome {
+        let mut own = decision.subscriptions.iter().filter(|it| it.package == bundle.package);
+        let installed = || own.find_map(|status| status.installed_csv.clone());
+        let outcome = self.outcome(namespace, &bundle.package, installed);
+        let image = || BundleSource::Image(bundle.image.clone());
+        let source = bundle.content.map_or_else(image, BundleSource::Content);
+        outcome.path.push(Step { bundle: bundle.name.clone(), source });
+        if bundle.generated_subscription.is_some() {
+            outcome.required_by = Some(bundle.why.clone());
+        }
+        outcome
+    }
+
+    fn outcome(
+        &mut self,
+        namespace: &str,
+        package: &PackageName,
+        installed: impl FnOnce() -> Option<BundleName>,
+    ) -> &mut Outcome {
+        let key = (namespace.to_owned(), package.clone());
+        self.outcomes.entry(key).or_insert_with_key(|(namespace, package)| Outcome {
+            namespace: namespace.clone(),
+            package: package.clone(),
+            installed: installed(),
+            ..Outcome::default()
+        })
+    }
+}
+
+fn is_managed(subscription: &SubscriptionView) -> bool {
+    subscription.annotations.contains_key(FLEET_REVISION)
+}
+
+fn in_the_way(view: &NamespaceView, name: &str, assignment: &Assignment) -> Option<String> {
+    if view.subscriptions.get(name).is_some_and(is_managed) {
+        return None;
+    }
+    let collides = |(other, it): &(&String, &SubscriptionView)| {
+        let (same_name, same_package) = (*other == name, it.package == assignment.package);
+        (same_name || same_package) && !(same_name && same_package && assignment.adopt)
+    };
+    view.subscriptions.iter().find(collides).map(|(name, _)| name.clone())
+}
+
+/// Leaves the namespace as it is once the bundle's operator has succeeded.
+fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
+    let properties = Properties::from_annotation(&bundle.properties).unwrap_or_default();
+    let csv = CsvView {
+        version: bundle.version.clone(),
+        replaces: bundle.replaces.clone(),
+        phase: Some(CsvPhase::Succeeded),
+        properties: bundle.properties.clone(),
+        provided: properties.provides().iter().cloned().collect(),
+        targets: view.groups.values().next().and_then(|group| group.targets.clone()),
+        ..CsvView::default()
+    };
+    view.csvs.retain(|name, _| !bundle.removes.contains(name));
+    view.csvs.insert(bundle.name.clone(), csv);
+    retire_replaced(view);
+    if let Some(name) = &bundle.generated_subscription {
+        view.subscriptions.entry(name.clone()).or_insert_with(|| SubscriptionView {
+            package: bundle.package.clone(),
+            catalog: bundle.catalog.clone(),
+            channel: Some(bundle.channel.clone()),
+            ..SubscriptionView::default()
+        });
+    }
+}
+
+/// What keeps Subscriptions from going on, other than an approval or a pin.
+fn hindrances(decision: &Decision) -> impl Iterator<Item = (&SubscriptionStatus, Hindrance)> {
+    decision.subscriptions.iter().filter_map(|status| {
+        let is_obstacle = |reason: Reason| match reason {
+            Reason::RequiresApproval | Reason::OperatorFailed => false,
+            Reason::CatalogLoading | Reason::CatalogUnhealthy => true,
+            reason => reason.needs_a_person(),
+        };
+        let unready = (status.condition(ConditionKind::Ready))
+            .filter(|ready| Reason::parse(&ready.reason).is_some_and(is_obstacle));
+        let held = (status.condition(ConditionKind::UpgradeHeld))
+            .filter(|held| held.reason != "VersionPinned");
+        let condition = status.condition(ConditionKind::ResolutionFailed).or(unready).or(held)?;
+        let (reason, message) = (condition.reason.clone(), condition.message.clone());
+        Some((status, Hindrance { subscription: status.name.clone(), reason, message }))
+    })
+}

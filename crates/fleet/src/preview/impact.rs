@@ -1,0 +1,181 @@
+//! What the bundles on an upgrade path ask for that the installed one did not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use olmfleet_catalog::{BundleContent, BundleName};
+use serde_json::Value;
+
+/// Rules multiply out, so a hostile bundle could name billions. Real ones have a few thousand.
+const MOST_RIGHTS: usize = 100_000;
+
+/// What one bundle needs of a cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    rights: BTreeSet<Right>,
+    /// By CRD: each version, and whether objects are stored at it.
+    crds: BTreeMap<String, BTreeMap<String, bool>>,
+    images: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Right {
+    is_cluster_wide: bool,
+    group: String,
+    /// A resource, a URL, or a role that the bundle does not define.
+    resource: String,
+    /// One object's name, or `*`.
+    name: String,
+    verb: String,
+}
+
+/// What going along a path asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Impact {
+    /// The rights that the operator gains, such as `get, list secrets (cluster-wide)`.
+    pub rights: Vec<String>,
+    /// The CRD versions that a bundle on the way no longer defines.
+    pub dropped_versions: Vec<DroppedVersion>,
+    /// The images that the bundles run or refer to.
+    pub images: BTreeSet<String>,
+}
+
+/// A version of a CRD that goes away. If objects are stored at it, the upgrade is refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DroppedVersion {
+    /// The CRD.
+    pub crd: String,
+    /// The version.
+    pub version: String,
+    /// The bundle that lacks it.
+    pub bundle: BundleName,
+    /// Whether an earlier bundle on the path stores objects at it. Otherwise an older one may have.
+    pub was_stored: bool,
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl Needs {
+    /// Reads them from the manifests.
+    pub fn of(content: &BundleContent) -> Self {
+        let of_kind = |kind| content.manifests().iter().filter(move |it| it["kind"] == kind);
+        let csv = &content.csv()["spec"];
+        let strategy = &csv["install"]["spec"];
+        let mut needs = Self::default();
+        for (field, binding, is_cluster_wide) in [
+            ("permissions", "RoleBinding", false),
+            ("clusterPermissions", "ClusterRoleBinding", true),
+        ] {
+            for entry in items(&strategy[field]) {
+                needs.grant(&entry["rules"], is_cluster_wide);
+            }
+            for role in of_kind(binding).map(|binding| &binding["roleRef"]) {
+                needs.bind(role, content, is_cluster_wide);
+            }
+        }
+        for crd in of_kind("CustomResourceDefinition") {
+            let (name, spec) = (text(&crd["metadata"]["name"]), &crd["spec"]);
+            let lone = spec["version"].as_str().map(|version| (version.to_owned(), true));
+            let listed = items(&spec["versions"]).iter();
+            let listed = listed.map(|it| (text(&it["name"]).to_owned(), it["storage"] == true));
+            needs.crds.insert(name.to_owned(), lone.into_iter().chain(listed).collect());
+        }
+        let pods = items(&strategy["deployments"]).iter().map(|it| &it["spec"]["template"]["spec"]);
+        let containers = pods.flat_map(|pod| [&pod["initContainers"], &pod["containers"]]);
+        let users = containers.chain([&csv["relatedImages"]]).flat_map(items);
+        needs.images = users.filter_map(|it| it["image"].as_str()).map(str::to_owned).collect();
+        needs
+    }
+
+    fn bind(&mut self, role: &Value, content: &BundleContent, is_cluster_wide: bool) {
+        let is_it =
+            |it: &&Value| it["kind"] == role["kind"] && it["metadata"]["name"] == role["name"];
+        if let Some(shipped) = content.manifests().iter().find(is_it) {
+            return self.grant(&shipped["rules"], is_cluster_wide);
+        }
+        let resource = format!("{} {}", text(&role["kind"]), text(&role["name"]));
+        let (group, name, verb) = (String::new(), "*".into(), "all of".into());
+        self.rights.insert(Right { is_cluster_wide, group, resource, name, verb });
+    }
+
+    fn grant(&mut self, rules: &Value, is_cluster_wide: bool) {
+        for rule in items(rules) {
+            let each = |field| items(&rule[field]).iter().map(text);
+            let resources = each("apiGroups").flat_map(|g| each("resources").map(move |r| (g, r)));
+            let targets = resources.chain(each("nonResourceURLs").map(|url| ("", url)));
+            let any_name = each("resourceNames").next().is_none().then_some("*");
+            let names = || each("resourceNames").chain(any_name);
+            let objects = targets.flat_map(|target| names().map(move |name| (target, name)));
+            let rights = objects.take(MOST_RIGHTS).flat_map(|((group, resource), name)| {
+                each("verbs").map(move |verb| {
+                    let [group, resource, name, verb] =
+                        [group, resource, name, verb].map(Into::into);
+                    Right { is_cluster_wide, group, resource, name, verb }
+                })
+            });
+            self.rights.extend(rights.take(MOST_RIGHTS.saturating_sub(self.rights.len())));
+        }
+    }
+
+    /// Whether it has the right itself, through wildcards, or cluster-wide.
+    fn has(&self, right: &Right) -> bool {
+        (0..32_u8).any(|widened| {
+            let is_wide = |bit: u8| widened & (1 << bit) != 0;
+            let field = |bit, value: &String| if is_wide(bit) { "*".into() } else { value.clone() };
+            self.rights.contains(&Right {
+                is_cluster_wide: right.is_cluster_wide || is_wide(0),
+                group: field(1, &right.group),
+                resource: field(2, &right.resource),
+                name: field(3, &right.name),
+                verb: field(4, &right.verb),
+            })
+        })
+    }
+}
+
+impl Right {
+    fn object(&self) -> String {
+        let Self { group, resource, name, .. } = self;
+        let kind = if group.is_empty() { resource.clone() } else { format!("{resource}.{group}") };
+        let object = if name == "*" { kind } else { format!("{kind} named {name}") };
+        if self.is_cluster_wide { format!("{object} (cluster-wide)") } else { object }
+    }
+}
+
+impl Impact {
+    /// Compares the bundles of a path with the one that is installed, if any is.
+    pub fn of<'a>(
+        installed: Option<&'a Needs>,
+        path: impl IntoIterator<Item = (&'a BundleName, &'a Needs)>,
+    ) -> Self {
+        let mut impact = Self::default();
+        let mut gained = BTreeMap::<String, BTreeSet<&str>>::new();
+        let mut crds = installed.map(|needs| needs.crds.clone()).unwrap_or_default();
+        for (bundle, needs) in path {
+            for right in needs.rights.iter().filter(|it| installed.is_none_or(|old| !old.has(it))) {
+                gained.entry(right.object()).or_default().insert(&right.verb);
+            }
+            for (crd, versions) in &needs.crds {
+                let known = crds.entry(crd.clone()).or_default();
+                let dropped = known.extract_if(.., |version, _| !versions.contains_key(version));
+                impact.dropped_versions.extend(dropped.map(|(version, was_stored)| {
+                    DroppedVersion { crd: crd.clone(), version, bundle: bundle.clone(), was_stored }
+                }));
+                for (version, is_stored) in versions {
+                    *known.entry(version.clone()).or_default() |= is_stored;
+                }
+            }
+            impact.images.extend(needs.images.iter().cloned());
+        }
+        let line = |(object, verbs): (String, BTreeSet<&str>)| {
+            format!("{} {object}", Vec::from_iter(verbs).join(", "))
+        };
+        impact.rights = gained.into_iter().map(line).collect();
+        impact
+    }
+}

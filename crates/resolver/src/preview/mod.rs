@@ -1,0 +1,132 @@
+//! `Fleet.Preview`: every cluster's last reported state, solved against a proposal.
+//!
+//! It reads the store, not the sessions, so it covers offline clusters and those of other replicas.
+//! All that it writes is the blobs of the catalogs that it loads.
+
+mod proposal;
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use olmfleet_catalog::BundleSource;
+use olmfleet_fleet::Cluster;
+use olmfleet_fleet::preview::{Forecast, Outcome};
+use olmfleet_plan::{ClusterView, KnownCatalog, NamespaceView};
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::Scan;
+use prost::Message;
+
+use self::proposal::Proposal;
+use self::report::{Finding, Report};
+use crate::error::{Error, Result};
+use crate::labels::Selector;
+use crate::records::{NAMESPACES, SESSIONS, STANDINGS, namespace_key};
+use crate::rollouts::roster;
+use crate::shared::Shared;
+
+/// How many clusters take one turn at the solver, between those of the sessions.
+const BATCH: usize = 16;
+
+pub async fn preview(
+    shared: &Arc<Shared>,
+    request: pb::PreviewRequest,
+) -> Result<pb::PreviewResponse> {
+    let selector: Selector = request.selector.parse()?;
+    let proposal = Arc::new(Proposal::read(shared, &request).await?);
+    let mut clusters = roster(shared).await?;
+    clusters.retain(|cluster| selector.matches(&cluster.labels));
+
+    let (mut report, mut unplaced) = (Report::new(&clusters, &request), proposal.unplaced());
+    let batches: Vec<_> = clusters.chunks(BATCH).map(<[_]>::to_vec).collect();
+    let start = |batch| {
+        let task = tokio::spawn(foresee(shared.clone(), proposal.clone(), batch));
+        tokio_util::task::AbortOnDropHandle::new(task)
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut batches = stream::iter(batches).map(start).buffered(cores + 1);
+    while let Some(batch) = batches.next().await {
+        for foreseen in batch.map_err(|error| Error::Internal(error.to_string()))?? {
+            unplaced.retain(|name| !foreseen.catalogs.contains(name));
+            report.add(&foreseen.cluster, foreseen.findings);
+        }
+    }
+    if let Some(name) = unplaced.first() {
+        return Err(Error::NotFound(format!(
+            "no fleet catalog and no CatalogSource is named {name}; preview a new one as a \
+             Catalog object"
+        )));
+    }
+    Ok(report.finish(shared).await)
+}
+
+struct Foreseen {
+    cluster: String,
+    catalogs: BTreeSet<String>,
+    findings: Vec<Finding>,
+}
+
+async fn foresee(
+    shared: Arc<Shared>,
+    proposal: Arc<Proposal>,
+    clusters: Vec<Cluster>,
+) -> Result<Vec<Foreseen>> {
+    let mut papers = Vec::new();
+    for Cluster { name, labels, .. } in clusters {
+        let mut forecast = Forecast::new(last_reported(&shared, &name).await?);
+        let sight = proposal.apply(&shared, (&name, &labels), &mut forecast).await?;
+        papers.push((name, forecast, sight));
+    }
+    let solving = shared.clone();
+    let run = move |(cluster, forecast, sight): (String, Forecast, proposal::Sight)| {
+        let outcomes = forecast.run(&sight.known, &|problem| solving.solver.solve(problem));
+        let findings = outcomes.into_iter().map(|it| finding(it, &sight.known)).collect();
+        let catalogs = sight.known.iter().map(|known| known.catalog.name.clone()).collect();
+        Foreseen { cluster, catalogs, findings }
+    };
+    let mut batch: Vec<_> = shared.solver.run(|| papers.into_iter().map(run).collect()).await?;
+    for Foreseen { cluster, findings, .. } in &mut batch {
+        for finding in findings {
+            finding.is_known = is_reported(&shared, cluster, &finding.outcome).await?;
+        }
+    }
+    Ok(batch)
+}
+
+async fn last_reported(shared: &Shared, cluster: &str) -> Result<ClusterView> {
+    let session = shared.store.get(&SESSIONS, cluster).await?;
+    let global_namespace = session.map(|it| it.value.global_namespace).unwrap_or_default();
+    let (prefix, mut namespaces) = (namespace_key(cluster, ""), BTreeMap::new());
+    let mut records = shared.store.scan(&STANDINGS, Scan::prefix(&prefix));
+    while let Some(record) = records.try_next().await? {
+        let damaged =
+            |why: String| olmfleet_store::Error::Damaged(format!("{}: {why}", record.key));
+        let view = pb::NamespaceView::decode(record.value).map_err(|e| damaged(e.to_string()))?;
+        let view = NamespaceView::try_from(view).map_err(|e| damaged(e.to_string()))?;
+        namespaces.insert(record.key[prefix.len()..].to_owned(), view);
+    }
+    Ok(ClusterView { global_namespace, namespaces })
+}
+
+fn finding(outcome: Outcome, catalogs: &[KnownCatalog]) -> Finding {
+    let source = |known: &KnownCatalog| -> Option<BundleSource> {
+        let package = known.index.as_ref()?.package(outcome.package.as_str())?;
+        Some(package.bundle(outcome.installed.as_ref()?.as_str())?.source.clone())
+    };
+    Finding { installed_source: catalogs.iter().find_map(source), outcome, is_known: false }
+}
+
+/// Whether the Subscription is held up in this way already, and so not by the proposal.
+async fn is_reported(shared: &Shared, cluster: &str, outcome: &Outcome) -> Result<bool> {
+    let Some(hindrance) = outcome.hindrance.as_ref().filter(|_| outcome.path.is_empty()) else {
+        return Ok(false);
+    };
+    let record = shared.store.get(&NAMESPACES, &namespace_key(cluster, &outcome.namespace)).await?;
+    let mut summaries = record.iter().flat_map(|record| &record.value.subscriptions);
+    Ok(summaries.any(|it| {
+        it.name == hindrance.subscription
+            && (it.reason == hindrance.reason
+                || it.findings.iter().any(|finding| finding.reason == hindrance.reason))
+    }))
+}

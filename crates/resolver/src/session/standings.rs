@@ -1,0 +1,54 @@
+//! Keeps each namespace's standing in the store, so that any replica can preview any cluster.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use olmfleet_plan::NamespaceView;
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::{Record, Scan, Store, Transaction};
+use prost::Message;
+
+use crate::error::Result;
+use crate::records::{STANDINGS, namespace_key};
+
+/// What is stored of a view. Empty if there is nothing to store.
+pub fn encode(view: &NamespaceView) -> Bytes {
+    pb::NamespaceView::from(&olmfleet_fleet::preview::standing(view)).encode_to_vec().into()
+}
+
+/// The hash of what is stored, by namespace.
+pub struct Standings(HashMap<String, u64>);
+
+fn hash(standing: &Bytes) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    standing.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Standings {
+    pub async fn open(store: &Store, cluster: &str) -> Result<Self> {
+        let prefix = namespace_key(cluster, "");
+        let remember = |it: Record<Bytes>| (it.key[prefix.len()..].to_owned(), hash(&it.value));
+        Ok(Self(
+            store.scan(&STANDINGS, Scan::prefix(&prefix)).map_ok(remember).try_collect().await?,
+        ))
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
+    /// Adds the write that is needed, if one is.
+    pub fn enter(&mut self, cluster: &str, namespace: &str, new: &Bytes, writes: &mut Transaction) {
+        let (key, hash) = (|| namespace_key(cluster, namespace), hash(new));
+        if new.is_empty() {
+            if self.0.remove(namespace).is_some() {
+                writes.delete(&STANDINGS, &key());
+            }
+        } else if self.0.insert(namespace.to_owned(), hash) != Some(hash) {
+            writes.put(&STANDINGS, &key(), new);
+        }
+    }
+}
