@@ -7,6 +7,7 @@ mod csv;
 mod demo;
 mod deploy;
 mod fleet;
+mod fleet_bench;
 mod groups;
 mod healing;
 mod identity;

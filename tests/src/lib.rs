@@ -5,6 +5,7 @@
 //! Logs stay in `target/debug/testbed-logs/`.
 
 mod launch;
+pub mod simulated;
 mod stage;
 
 pub use launch::{Ran, Roles, Run, StartResolver, binary, http_get, logs, olmfleet, shared};

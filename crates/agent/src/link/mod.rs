@@ -153,6 +153,11 @@ impl Link {
         standing
     }
 
+    /// Where a namespace's question stands, unless it holds nothing.
+    pub fn standing(&self, namespace: &str) -> Option<Standing> {
+        self.state.lock().namespaces.get(namespace).map(|known| known.standing.clone())
+    }
+
     /// Tells the resolver how applying a decision went, unless it has been told. `error` is empty
     /// for success.
     pub fn acknowledge(&self, namespace: &str, id: u64, error: String) {

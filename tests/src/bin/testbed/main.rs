@@ -7,6 +7,7 @@ mod bundles;
 mod copies;
 mod crds;
 mod demo;
+mod fleet_bench;
 mod gaps;
 mod library;
 mod walk;
@@ -25,6 +26,8 @@ enum Command {
     Bundles(bundles::Args),
     Copies(copies::Args),
     Crds(crds::Args),
+    FleetBench(fleet_bench::Args),
+    FleetPlot(fleet_bench::plot::Args),
     /// Get the Kubernetes programs, and print their directories in the form of PATH
     Programs,
 }
@@ -38,6 +41,8 @@ fn main() -> ExitCode {
         Command::Bundles(args) => args.run(),
         Command::Copies(args) => args.run(),
         Command::Crds(args) => args.run(),
+        Command::FleetBench(args) => args.run(),
+        Command::FleetPlot(args) => args.run(),
         Command::Programs => programs(),
     };
     outcome.map_or_else(
