@@ -4,6 +4,7 @@ mod admin;
 mod adopt;
 mod catalog;
 mod client;
+mod completions;
 mod duration;
 mod failure;
 mod fleet;
@@ -33,6 +34,7 @@ enum Command {
     Standalone(roles::standalone::Args),
     Resolver(roles::resolver::Args),
     Agent(roles::agent::Args),
+    Status(fleet::status::Args),
     Clusters(fleet::clusters::List),
     Subscriptions(fleet::subscriptions::Args),
     History(fleet::history::Args),
@@ -66,6 +68,7 @@ enum Command {
     Catalog(catalog::Command),
     /// Show what Subscriptions would install from a catalog, or why they cannot
     Resolve(resolve::Args),
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -74,6 +77,7 @@ impl Command {
             Self::Standalone(args) => args.run().await,
             Self::Resolver(args) => args.run().await,
             Self::Agent(args) => args.run().await,
+            Self::Status(args) => args.run().await,
             Self::Clusters(args) => args.run().await,
             Self::Subscriptions(args) => args.run().await,
             Self::History(args) => args.run().await,
@@ -96,6 +100,7 @@ impl Command {
             Self::Adopt(args) => args.run().await,
             Self::Catalog(command) => command.run().await,
             Self::Resolve(args) => args.run().await,
+            Self::Completions(args) => args.run(),
         }
     }
 }

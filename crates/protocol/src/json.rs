@@ -30,6 +30,25 @@ impl<M: Name> Serialize for Json<'_, M> {
     }
 }
 
+/// Reads a message from the names and values of its fields, as a URL's query gives them.
+pub fn from_fields<M: Name + Default>(
+    fields: impl IntoIterator<Item = (String, String)>,
+) -> serde_json::Result<M> {
+    let descriptor = POOL.get_message_by_name(&M::full_name());
+    let descriptor = descriptor.ok_or_else(|| serde_json::Error::custom("unknown message type"))?;
+    // Protobuf's JSON takes numbers and enums as strings, but not booleans.
+    let typed = |(name, text): (String, String)| {
+        let field = descriptor.get_field_by_json_name(&name);
+        let field = field.or_else(|| descriptor.get_field_by_name(&name));
+        let is_flag = field.is_some_and(|field| field.kind() == prost_reflect::Kind::Bool);
+        let flag = text.parse().ok().filter(|_| is_flag);
+        (name, flag.map_or(Value::String(text), Value::Bool))
+    };
+    let object: Value = fields.into_iter().map(typed).collect();
+    let message = DynamicMessage::deserialize(descriptor, object)?;
+    message.transcode_to().map_err(serde_json::Error::custom)
+}
+
 /// A JSON object as a `google.protobuf.Struct`. Any other value gives an empty one.
 pub fn to_struct(object: &Value) -> Struct {
     fn convert(value: &Value) -> prost_types::Value {

@@ -13,6 +13,8 @@ use olmfleet_sources::oci::{HostPattern, RegistryConfig};
 pub struct Config {
     /// Port 0 picks a free port.
     pub listen: SocketAddr,
+    /// Where to serve the web page, if at all. It has the same TLS and the same users.
+    pub web_listen: Option<SocketAddr>,
     /// `None` serves plaintext and authenticates nobody, which is allowed on loopback only.
     pub tls: Option<TlsConfig>,
     /// Directories by name. Each is a catalog in every cluster's global catalog namespace.
@@ -35,6 +37,7 @@ impl Config {
     pub fn new(listen: SocketAddr) -> Self {
         Self {
             listen,
+            web_listen: None,
             tls: Some(TlsConfig::default()),
             catalogs: BTreeMap::new(),
             allowed_registries: Vec::new(),

@@ -12,6 +12,7 @@
 
 mod audit;
 mod catalogs;
+mod census;
 mod clock;
 mod config;
 mod error;
@@ -29,6 +30,7 @@ mod shared;
 mod solver;
 #[cfg(test)]
 mod tests;
+mod web;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -82,20 +84,19 @@ pub enum RunError {
 pub struct Resolver {
     handle: Handle,
     listener: TcpListener,
+    web_listener: Option<TcpListener>,
     background: JoinSet<()>,
 }
 
 impl Resolver {
     /// Takes the address and loads the catalogs. Callers wait until [`Resolver::serve`].
     pub async fn start(config: Config, store: Store) -> Result<Self, RunError> {
-        let wanted = config.listen;
-        if config.tls.is_none() && !wanted.ip().is_loopback() {
-            return Err(RunError::InsecureAddress(wanted));
-        }
-        let listener = server::listen(wanted).map_err(|error| RunError::Listen(wanted, error))?;
-        let listen = listener.local_addr().map_err(|error| RunError::Listen(wanted, error))?;
-        let shared = Arc::new(Shared::open(Config { listen, ..config }, store).await?);
+        let (listener, listen) = bind(&config, config.listen)?;
+        let web = config.web_listen.map(|wanted| bind(&config, wanted));
+        let (web_listener, web_listen) = web.transpose()?.unzip();
+        let shared = Arc::new(Shared::open(Config { listen, web_listen, ..config }, store).await?);
         let mut background = JoinSet::new();
+        background.spawn(shared.census.follow(shared.store.clone()));
         background.spawn(session::follow_store(shared.clone()));
         if let Some(tls) = &shared.tls {
             background.spawn(tls.clone().follow_files());
@@ -107,7 +108,7 @@ impl Resolver {
         background.spawn(catalogs::Declared::open(shared.clone()).await?.follow());
         background.spawn(session::follow_directives(shared.clone()));
         background.spawn(rollouts::drive(shared.clone()));
-        Ok(Self { handle: Handle(shared), listener, background })
+        Ok(Self { handle: Handle(shared), listener, web_listener, background })
     }
 
     /// What stays usable while it serves.
@@ -117,10 +118,19 @@ impl Resolver {
 
     /// Serves until `shutdown`, then ends every stream and waits a little for calls under way.
     pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), RunError> {
-        let served = server::serve(self.handle.0, self.listener, shutdown).await;
+        let served = server::serve(self.handle.0, self.listener, self.web_listener, shutdown).await;
         self.background.shutdown().await;
         served
     }
+}
+
+fn bind(config: &Config, wanted: SocketAddr) -> Result<(TcpListener, SocketAddr), RunError> {
+    if config.tls.is_none() && !wanted.ip().is_loopback() {
+        return Err(RunError::InsecureAddress(wanted));
+    }
+    let listener = server::listen(wanted).map_err(|error| RunError::Listen(wanted, error))?;
+    let address = listener.local_addr().map_err(|error| RunError::Listen(wanted, error))?;
+    Ok((listener, address))
 }
 
 /// For the process that runs a [`Resolver`].
@@ -131,6 +141,11 @@ impl Handle {
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
         self.0.config.listen
+    }
+
+    /// The address of the web page, if it serves one.
+    pub fn web_address(&self) -> Option<SocketAddr> {
+        self.0.config.web_listen
     }
 
     /// What clients must trust, in PEM. Empty without TLS.

@@ -47,6 +47,11 @@ pub fn namespace_key(cluster: &str, namespace: &str) -> String {
     [cluster, " ", namespace].concat()
 }
 
+/// The cluster and the namespace of a [`namespace_key`].
+pub fn split_namespace_key(key: &str) -> (&str, &str) {
+    key.split_once(' ').unwrap_or((key, ""))
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct ClusterRecord {
     #[prost(btree_map = "string, string", tag = "1")]

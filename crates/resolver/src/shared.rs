@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::RunError;
 use crate::catalogs::{Catalogs, Images};
+use crate::census::Census;
 use crate::clock::Ids;
 use crate::config::Config;
 use crate::error::Result;
@@ -32,6 +33,7 @@ pub struct Shared {
     pub catalogs: Arc<Catalogs>,
     pub images: Arc<Images>,
     pub solver: Solver,
+    pub census: Census,
     pub sessions: LiveSessions,
     pub directives: DirectiveAlerts,
     /// Places for people's watches.
@@ -55,6 +57,7 @@ impl Shared {
             images: Arc::new(Images::new(&config, catalogs.clone(), shutdown.clone())?),
             catalogs,
             solver: Solver::new(metrics.clone()),
+            census: Census::default(),
             sessions: LiveSessions::default(),
             directives: DirectiveAlerts::default(),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),

@@ -28,7 +28,8 @@ impl List {
         let mut fleet = self.connection.fleet().await?;
         let clusters = collect(usize::MAX, async |page_size, page_token| {
             let selector = self.selector.clone().unwrap_or_default();
-            let request = pb::ListClustersRequest { selector, state: 0, page_size, page_token };
+            let request =
+                pb::ListClustersRequest { selector, page_size, page_token, ..<_>::default() };
             let page = answer(fleet.list_clusters(request).await)?;
             Ok((page.clusters, page.next_page_token))
         });

@@ -8,6 +8,7 @@ mod manifests;
 pub mod objects;
 pub mod preview;
 pub mod rollout;
+pub mod status;
 pub mod subscriptions;
 pub mod users;
 

@@ -14,10 +14,38 @@ pub struct Args {
     /// Only those with something to explain
     #[arg(long)]
     with_findings: bool,
+    /// Only those with this health
+    #[arg(long, value_enum, ignore_case = true)]
+    health: Option<Health>,
+    /// Only those that are blocked by this cause, as `olmfleet status` names it
+    #[arg(long)]
+    cause: Option<String>,
+    /// Only those that have installed this version
+    #[arg(long, value_name = "VERSION")]
+    installed_version: Option<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Health {
+    Healthy,
+    Progressing,
+    Blocked,
+    Failed,
+}
+
+impl From<Health> for pb::OperatorHealth {
+    fn from(health: Health) -> Self {
+        match health {
+            Health::Healthy => Self::Healthy,
+            Health::Progressing => Self::Progressing,
+            Health::Blocked => Self::Blocked,
+            Health::Failed => Self::Failed,
+        }
+    }
 }
 
 impl Args {
@@ -31,6 +59,9 @@ impl Args {
                 namespace,
                 package,
                 with_findings: self.with_findings,
+                installed_version: self.installed_version.clone().unwrap_or_default(),
+                health: self.health.map(pb::OperatorHealth::from).unwrap_or_default().into(),
+                cause: self.cause.clone().unwrap_or_default(),
                 page_size,
                 page_token,
             };

@@ -47,6 +47,9 @@ pub struct Settings {
     /// The address to serve gRPC on; port 0 picks a free one
     #[arg(long, env = "OLMFLEET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443")]
     listen: SocketAddr,
+    /// Serve the read-only web page on this address, with the same TLS and users
+    #[arg(long, env = "OLMFLEET_WEB_LISTEN", value_name = "ADDR")]
+    web_listen: Option<SocketAddr>,
     /// Offer a directory (a file-based catalog or a tree of bundles) to every cluster
     #[arg(long, value_name = "NAME=DIR", value_parser = named_directory)]
     catalog: Vec<(String, PathBuf)>,
@@ -102,6 +105,9 @@ impl Settings {
         let resolver = Resolver::start(config, Store::new(store)).await?;
         self.save_admin_context(&resolver.handle()).await?;
         let scheme = if self.insecure { "http" } else { "https" };
+        if let Some(address) = resolver.handle().web_address() {
+            output::print(&format!("web page on {}", self.url_of(address)))?;
+        }
         output::print(&format!("listening on {scheme}://{}", resolver.handle().address()))?;
         let context = self.admin_directory().display().to_string();
         tracing::info!(%context, "the resolver is ready; --context makes a command its admin");
@@ -122,6 +128,7 @@ impl Settings {
             config.agent_certificate_lifetime = lifetime;
         }
         config.allowed_registries.clone_from(&self.allow_registry);
+        config.web_listen = self.web_listen;
         config.request_rate = self.request_rate;
         Ok(config)
     }
@@ -143,7 +150,10 @@ impl Settings {
 
     /// How this machine reaches the resolver.
     pub fn local_url(&self, resolver: &Handle) -> String {
-        let mut address = resolver.address();
+        self.url_of(resolver.address())
+    }
+
+    fn url_of(&self, mut address: SocketAddr) -> String {
         if address.ip().is_unspecified() {
             let v4 = address.is_ipv4();
             address.set_ip(if v4 {

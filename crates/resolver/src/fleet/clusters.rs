@@ -23,18 +23,27 @@ pub fn unknown(name: &str) -> Error {
     Error::NotFound(format!("there is no cluster {name:?}; `olmfleet clusters` lists them"))
 }
 
+pub fn state(
+    shared: &Shared,
+    name: &str,
+    revoked: bool,
+    session: Option<&SessionRecord>,
+) -> ClusterState {
+    match session {
+        _ if revoked => ClusterState::Revoked,
+        None => ClusterState::Pending,
+        Some(session) if shared.is_connected(name, session) => ClusterState::Connected,
+        Some(_) => ClusterState::Offline,
+    }
+}
+
 fn describe(
     shared: &Shared,
     name: &str,
     record: ClusterRecord,
     session: Option<SessionRecord>,
 ) -> pb::Cluster {
-    let state = match &session {
-        _ if record.revoked => ClusterState::Revoked,
-        None => ClusterState::Pending,
-        Some(session) if shared.is_connected(name, session) => ClusterState::Connected,
-        Some(_) => ClusterState::Offline,
-    };
+    let state = state(shared, name, record.revoked, session.as_ref());
     let session = session.unwrap_or_default();
     pb::Cluster {
         name: name.to_owned(),
@@ -45,6 +54,7 @@ fn describe(
         kubernetes_version: session.kubernetes_version,
         certificate_expire_time: record.certificate_expires,
         create_time: record.created,
+        subscriptions: None,
     }
 }
 
@@ -69,9 +79,14 @@ pub async fn list(
     {
         let cluster = describe(shared, &record.key, record.value, sessions.remove(&record.key));
         let in_state = request.state == 0 || request.state == cluster.state;
-        if in_state && selector.matches(&cluster.labels) {
+        let is_named = cluster.name.contains(&request.name_contains);
+        if in_state && is_named && selector.matches(&cluster.labels) {
             page.offer(record.key, cluster);
         }
+    }
+    let roll = shared.census.read().await?;
+    for cluster in &mut page.items {
+        cluster.subscriptions = roll.clusters.get(&cluster.name).map(|it| it.health());
     }
     Ok(pb::ListClustersResponse { clusters: page.items, next_page_token: page.next_token })
 }

@@ -3,7 +3,9 @@
 mod approvals;
 mod clusters;
 mod decisions;
+mod graph;
 mod objects;
+mod overview;
 mod page;
 mod rollouts;
 mod subscriptions;
@@ -24,6 +26,20 @@ pub struct FleetService(pub Arc<Shared>);
 
 #[tonic::async_trait]
 impl fleet_server::Fleet for FleetService {
+    async fn get_overview(
+        &self,
+        request: Request<pb::GetOverviewRequest>,
+    ) -> Reply<pb::GetOverviewResponse> {
+        Ok(overview::get(&self.0, request.into_inner()).await?.into())
+    }
+
+    async fn get_upgrade_graph(
+        &self,
+        request: Request<pb::GetUpgradeGraphRequest>,
+    ) -> Reply<pb::GetUpgradeGraphResponse> {
+        Ok(graph::get(&self.0, request.into_inner()).await?.into())
+    }
+
     async fn list_clusters(
         &self,
         request: Request<pb::ListClustersRequest>,

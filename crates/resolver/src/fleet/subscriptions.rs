@@ -1,15 +1,18 @@
 //! Listing Subscriptions, and explaining one.
 
-use futures::TryStreamExt;
+use std::future::ready;
+
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use olmfleet_protocol::v1 as pb;
-use olmfleet_store::Scan;
+use olmfleet_store::{Record, Scan};
 
 use super::admits;
 use super::clusters::{self, Selection};
 use super::page::Page;
+use crate::census::{Standing, get_each, verdict};
 use crate::clock::id_text;
 use crate::error::{Error, Result};
-use crate::records::{DECISIONS, NAMESPACES, namespace_key};
+use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, namespace_key, split_namespace_key};
 use crate::shared::Shared;
 
 /// How many other Subscriptions the answer for an unknown one names.
@@ -20,16 +23,6 @@ pub async fn list(
     request: pb::ListSubscriptionsRequest,
 ) -> Result<pb::ListSubscriptionsResponse> {
     let clusters = Selection::read(shared, &request.cluster, &request.selector).await?;
-    let wanted = |subscription: &pb::SubscriptionSummary| {
-        clusters.contains(&subscription.cluster)
-            && admits(&request.namespace, &subscription.namespace)
-            && admits(&request.package, &subscription.package)
-            && !(request.with_findings && subscription.findings.is_empty())
-    };
-    let prefix = match request.cluster.as_str() {
-        "" => String::new(),
-        cluster => namespace_key(cluster, &request.namespace),
-    };
     // A page may end in the middle of a namespace's record.
     let (after, last_name) = request.page_token.rsplit_once('/').unzip();
     let mut unfinished = match after {
@@ -39,20 +32,61 @@ pub async fn list(
     if let Some(record) = &mut unfinished {
         record.value.subscriptions.retain(|subscription| Some(&*subscription.name) > last_name);
     }
-    let rest = shared.store.scan(&NAMESPACES, Scan { after, ..Scan::prefix(&prefix) });
-    let mut records = futures::StreamExt::chain(futures::stream::iter(unfinished.map(Ok)), rest);
+    let rest = candidates(shared, &request, &clusters, after).await?;
+    let mut records = stream::iter(unfinished.map(Ok)).chain(rest);
     let mut page = Page::new(request.page_size);
     while page.is_open()
         && let Some(record) = records.try_next().await?
     {
-        for subscription in record.value.subscriptions.into_iter().filter(wanted) {
-            page.offer(format!("{}/{}", record.key, subscription.name), subscription);
+        for mut subscription in record.value.subscriptions {
+            let standing = Standing::of(&subscription);
+            if clusters.contains(&subscription.cluster)
+                && is_wanted(&request, &subscription.namespace, &standing)
+            {
+                subscription.message = verdict(&subscription).message.to_owned();
+                (subscription.health, subscription.cause) =
+                    (standing.health.into(), standing.cause);
+                page.offer(format!("{}/{}", record.key, subscription.name), subscription);
+            }
         }
     }
     Ok(pb::ListSubscriptionsResponse {
         subscriptions: page.items,
         next_page_token: page.next_token,
     })
+}
+
+fn is_wanted(request: &pb::ListSubscriptionsRequest, namespace: &str, standing: &Standing) -> bool {
+    admits(&request.package, &standing.package)
+        && admits(&request.namespace, namespace)
+        && admits(&request.installed_version, &standing.version)
+        && admits(&request.cause, &standing.cause)
+        && [pb::OperatorHealth::Unspecified, standing.health].contains(&request.health())
+        && (standing.has_findings || !request.with_findings)
+}
+
+/// The records that may hold a match. Across clusters, the census spares reading all the others.
+async fn candidates(
+    shared: &Shared,
+    request: &pb::ListSubscriptionsRequest,
+    clusters: &Selection,
+    after: Option<&str>,
+) -> Result<BoxStream<'static, olmfleet_store::Result<Record<NamespaceRecord>>>> {
+    if !request.cluster.is_empty() {
+        let prefix = namespace_key(&request.cluster, &request.namespace);
+        return Ok(shared.store.scan(&NAMESPACES, Scan { after, ..Scan::prefix(&prefix) }));
+    }
+    let (roll, mut keys) = (shared.census.read().await?, Vec::new());
+    let after = after.map(split_namespace_key).unwrap_or_default();
+    let remaining = roll.clusters.iter().filter(|(name, _)| name.as_str() >= after.0);
+    for (name, cluster) in remaining.filter(|(name, _)| clusters.contains(name)) {
+        let matching = cluster.namespaces.iter().filter(|(namespace, standings)| {
+            (name.as_str(), &***namespace) > after
+                && standings.iter().any(|standing| is_wanted(request, namespace, standing))
+        });
+        keys.extend(matching.map(|(namespace, _)| namespace_key(name, namespace)));
+    }
+    Ok(get_each(&shared.store, &NAMESPACES, keys).try_filter_map(|(_, it)| ready(Ok(it))).boxed())
 }
 
 pub async fn explain(shared: &Shared, request: pb::ExplainRequest) -> Result<pb::ExplainResponse> {

@@ -31,6 +31,10 @@ enum Audience {
 
 /// What is not listed here is denied to everyone.
 fn audience(path: &str) -> Option<Audience> {
+    // The page's own files hold nothing of the fleet, and a person needs them to enter a token.
+    if crate::web::is_asset(path) {
+        return Some(Audience::Anyone);
+    }
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
     Some(match (service, method) {
         ("grpc.health.v1.Health", "Check" | "Watch") | ("olmfleet.v1.Identity", "Enroll") => {
@@ -43,7 +47,9 @@ fn audience(path: &str) -> Option<Audience> {
         )
         | (
             "olmfleet.v1.Fleet",
-            "ListClusters"
+            "GetOverview"
+            | "GetUpgradeGraph"
+            | "ListClusters"
             | "ListSubscriptions"
             | "ListDecisions"
             | "GetDecision"
@@ -119,8 +125,20 @@ impl AccessLayer {
         Self { allowances: Arc::new(Buckets::new(shared.config.request_rate)), shared }
     }
 
-    async fn admit(&self, request: &Parts) -> Result<Pass> {
-        let path = request.uri.path();
+    /// Judges a request as a call of `path`, and counts it.
+    pub async fn admit(&self, request: &Parts, path: &str) -> Result<Pass, Status> {
+        let pass = self.judge(request, path).await.map_err(Status::from);
+        match &pass {
+            Ok(_) => self.shared.metrics.request(path),
+            Err(status) => {
+                tracing::debug!(path, error = status.message(), "refused a request");
+                self.shared.metrics.refusal(status.code());
+            }
+        }
+        pass
+    }
+
+    async fn judge(&self, request: &Parts, path: &str) -> Result<Pass> {
         if self.shared.tls.is_none() {
             authorize(&Caller::Unchecked, path)?;
             return Ok(Pass { caller: Caller::Unchecked, proof: Proof::NotNeeded });
@@ -178,19 +196,12 @@ where
         let Self { inner, layer } = self.clone();
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
-            match layer.admit(&head).await {
-                Ok(pass) => {
-                    layer.shared.metrics.request(head.uri.path());
-                    head.extensions.insert(pass);
-                    tower::ServiceExt::oneshot(inner, http::Request::from_parts(head, body)).await
-                }
-                Err(error) => {
-                    tracing::debug!(path = head.uri.path(), %error, "refused a request");
-                    let status = Status::from(error);
-                    layer.shared.metrics.refusal(status.code());
-                    Ok(status.into_http())
-                }
-            }
+            let pass = match layer.admit(&head, head.uri.path()).await {
+                Ok(pass) => pass,
+                Err(status) => return Ok(status.into_http()),
+            };
+            head.extensions.insert(pass);
+            tower::ServiceExt::oneshot(inner, http::Request::from_parts(head, body)).await
         })
     }
 }

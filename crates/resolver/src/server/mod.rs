@@ -1,4 +1,4 @@
-//! The gRPC server: connections, services and shutdown.
+//! The servers for gRPC and for the web page: connections, services and shutdown.
 
 mod access;
 mod tls;
@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::stream::{self, Stream, StreamExt};
 use olmfleet_protocol::v1::agent_server::AgentServer;
 use olmfleet_protocol::v1::fleet_server::FleetServer;
@@ -24,9 +25,8 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use self::access::AccessLayer;
+pub use self::access::AccessLayer;
 pub use self::tls::{Tls, TlsError};
-use crate::RunError;
 use crate::fleet::FleetService;
 use crate::identity::IdentityService;
 use crate::limits::{
@@ -34,6 +34,7 @@ use crate::limits::{
 };
 use crate::session::AgentService;
 use crate::shared::Shared;
+use crate::{RunError, web};
 
 /// After a restart, the whole fleet connects at once.
 const BACKLOG: u32 = 4096;
@@ -54,25 +55,24 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 pub async fn serve(
     shared: Arc<Shared>,
     listener: TcpListener,
+    web_listener: Option<TcpListener>,
     shutdown: CancellationToken,
 ) -> Result<(), RunError> {
     let (health, health_service) = tonic_health::server::health_reporter();
-    let router = Server::builder()
-        // This ends with the response's headers, so it does not bound a stream.
-        .timeout(STALL_TIMEOUT)
-        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .layer(AccessLayer::new(shared.clone()))
+    let access = AccessLayer::new(shared.clone());
+    let router = server()
+        .layer(access.clone())
         .add_routes(routes(&shared).map_err(RunError::Server)?.add_service(health_service));
     let stop = shared.shutdown.cancelled();
-    let serving = async {
+    let grpc = async {
         let plain = connections(listener);
         match shared.tls.clone() {
             Some(tls) => router.serve_with_incoming_shutdown(secured(plain, tls), stop).await,
             None => router.serve_with_incoming_shutdown(plain.map(io::Result::Ok), stop).await,
         }
     };
+    let serving =
+        async { tokio::try_join!(grpc, serve_page(&shared, access, web_listener)).map(drop) };
     tokio::pin!(serving);
     let failure = tokio::select! {
         biased;
@@ -86,6 +86,32 @@ pub async fn serve(
         tracing::info!("cut off the calls that had not ended");
     }
     failure.map_or(Ok(()), |error| Err(RunError::State(error.into())))
+}
+
+fn server() -> Server {
+    Server::builder()
+        // This ends with the response's headers, so it does not bound a stream.
+        .timeout(STALL_TIMEOUT)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+}
+
+async fn serve_page(
+    shared: &Arc<Shared>,
+    access: AccessLayer,
+    listener: Option<TcpListener>,
+) -> Result<(), tonic::transport::Error> {
+    let Some(plain) = listener.map(connections) else { return Ok(()) };
+    let site = web::Site { shared: shared.clone(), access };
+    let page = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+        site.clone().respond(request.into_parts().0).boxed()
+    });
+    let (server, stop) = (server().accept_http1(true), shared.shutdown.cancelled());
+    match shared.tls.clone() {
+        Some(tls) => server.serve_with_incoming_shutdown(page, secured(plain, tls), stop).await,
+        None => server.serve_with_incoming_shutdown(page, plain.map(io::Result::Ok), stop).await,
+    }
 }
 
 fn routes(shared: &Arc<Shared>) -> Result<Routes, Box<dyn Error + Send + Sync>> {

@@ -157,7 +157,7 @@ impl Material {
             .with_client_cert_verifier(clients)
             .with_single_cert(certificates(&self.certificate, "TLS certificate")?, key)
             .map_err(unusable("TLS certificate and key"))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // Connections are long, so resuming them would save little and skip certificate checks.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;

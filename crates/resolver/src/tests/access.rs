@@ -1,4 +1,4 @@
-//! Every RPC with every kind of caller.
+//! Every RPC and every route of the page, with every kind of caller.
 
 use std::num::NonZeroU32;
 
@@ -63,8 +63,35 @@ async fn is_let_in(channel: Channel, token: Option<&str>, path: String) -> bool 
         || status.message().starts_with("the join token")
 }
 
+/// The page's files are for all but impostors. Its calls follow the RPCs, and none of them writes.
+async fn walk_the_page(rig: &Rig, caller: Is, held: Option<&Credential>, token: Option<&str>) {
+    let browser = rig.browser(held);
+    let get = async |path: &str| {
+        let mut request = browser.get(rig.page(path));
+        if let Some(token) = token {
+            request = request.bearer_auth(token);
+        }
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    };
+    for (path, ..) in crate::web::ASSETS {
+        let expected = if caller == Is::Impostor { 401 } else { 200 };
+        assert_eq!(get(path).await.0, expected, "{caller:?} gets {path}");
+    }
+    for (_, method) in every_rpc() {
+        let (status, body) = get(&format!("/api/{method}")).await;
+        let fleet = descriptors().get_service_by_name("olmfleet.v1.Fleet").unwrap();
+        let is_known = fleet.methods().any(|known| known.name() == method);
+        let may_call = |who| is_known && may(who, "olmfleet.v1.Fleet", &method);
+        assert_eq!(!matches!(status, 401 | 403), may_call(caller), "{caller:?} gets {method}");
+        if may_call(caller) && !may_call(Is::Viewer) {
+            assert!(status == 404 && body.contains("nothing at this path"), "{method}: {body}");
+        }
+    }
+}
+
 #[tokio::test]
-async fn every_rpc_lets_in_exactly_its_callers() {
+async fn every_rpc_and_route_lets_in_exactly_its_callers() {
     let rig = Rig::start().await;
     let (revoked, removed) = (rig.join("gone").await, rig.user("left", Role::Admin).await);
     rig.revoke("gone").await;
@@ -87,6 +114,7 @@ async fn every_rpc_lets_in_exactly_its_callers() {
     let rpcs = every_rpc();
     assert!(rpcs.len() > 20);
     for (caller, credential, token) in callers {
+        walk_the_page(&rig, caller, credential.as_ref(), token.as_deref()).await;
         let channel = rig.channel(credential.as_ref());
         for (service, method) in &rpcs {
             let path = format!("/{service}/{method}");

@@ -3,8 +3,10 @@
 mod access;
 mod fleet;
 mod identity;
+mod overview;
 mod script;
 mod sessions;
+mod web;
 
 use std::fs;
 use std::path::Path;
@@ -53,6 +55,7 @@ impl Rig {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let directory = tempfile::tempdir().unwrap();
         let mut config = Config::new(([127, 0, 0, 1], 0).into());
+        config.web_listen = Some(config.listen);
         configure(&mut config, directory.path());
         let store = Store::new(Embedded::open(&directory.path().join("store")).unwrap());
         let started = Resolver::start(config, store).await.unwrap();

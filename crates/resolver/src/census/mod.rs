@@ -1,0 +1,206 @@
+//! Every cluster's Subscriptions in brief, in memory, for questions about the whole fleet.
+//!
+//! It follows the store and not the sessions, so it also counts the clusters of other replicas.
+//! Changes are read in batches: when someone asks, and otherwise once a second.
+
+mod roll;
+mod standing;
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use olmfleet_store::{Changed, Record, Scan, Store, Table, Watch};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::roll::{Roll, Sighting, Tally};
+pub use self::standing::{Standing, verdict};
+use crate::error::{Error, Result};
+use crate::records::{CLUSTERS, NAMESPACES, SESSIONS};
+
+const BATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// A rest is this many times as long as the batch before it, which leaves the CPU to decisions.
+const REST: u32 = 3;
+/// How long a reader waits for the latest changes before it makes do without them.
+const CATCH_UP: Duration = Duration::from_millis(400);
+/// How long it waits if there is nothing to make do with.
+const FIRST_READ: Duration = Duration::from_secs(30);
+/// Past this many changed records, and a quarter of all, one scan is cheaper than reading each.
+const MANY_CHANGES: usize = 1024;
+const READS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Census {
+    roll: Arc<RwLock<Roll>>,
+    /// How the last batch went.
+    outcome: Arc<Mutex<Option<Result<()>>>>,
+    /// Each is dropped once the changes from before it was added have been read.
+    readers: Arc<Mutex<Vec<oneshot::Sender<()>>>>,
+    asked: Arc<Notify>,
+}
+
+impl Census {
+    /// The fleet as of now or, while it changes faster than it can be read, of some seconds ago.
+    pub async fn read(&self) -> Result<OwnedRwLockReadGuard<Roll>> {
+        let (reader, caught_up) = oneshot::channel();
+        self.readers.lock().push(reader);
+        self.asked.notify_one();
+        let is_counted = self.outcome.lock().is_some();
+        let _ = timeout(if is_counted { CATCH_UP } else { FIRST_READ }, caught_up).await;
+        let starting = || Err(Error::Aborted("the fleet is still being read; try again".into()));
+        let outcome = self.outcome.lock().clone();
+        outcome.unwrap_or_else(starting)?;
+        Ok(self.roll.clone().read_owned().await)
+    }
+
+    /// Keeps it up to date, for ever.
+    pub fn follow(&self, store: Store) -> impl Future<Output = ()> + use<> {
+        let (census, mut feed) = (self.clone(), Feed::new(&store));
+        async move {
+            loop {
+                let readers = mem::take(&mut *census.readers.lock());
+                // Takes in all that the feed holds now, however much that is.
+                feed.during(std::future::ready(())).await;
+                let (stale, started) = (mem::take(&mut feed.stale), Instant::now());
+                let outcome = feed.during(census.refresh(&store, stale)).await;
+                let mut rest = started.elapsed() * REST;
+                if let Err(error) = &outcome {
+                    tracing::warn!(%error, "cannot count the fleet");
+                    (feed.stale.everything, rest) = (true, BATCH_INTERVAL);
+                }
+                *census.outcome.lock() = Some(outcome);
+                drop(readers);
+                // The timer's least step would be a long rest after a short batch.
+                if rest > Duration::from_millis(5) {
+                    feed.during(sleep(rest)).await;
+                }
+                let _ = feed.during(timeout(BATCH_INTERVAL, census.asked.notified())).await;
+            }
+        }
+    }
+
+    async fn refresh(&self, store: &Store, stale: Stale) -> Result<()> {
+        let records = self.roll.read().await.records();
+        let changes = stale.clusters.len() + stale.sessions.len() + stale.namespaces.len();
+        if stale.everything || changes > MANY_CHANGES.max(records / 4) {
+            let recounted = recount(store).await?;
+            let _old = mem::replace(&mut *self.roll.write().await, recounted);
+            return Ok(());
+        }
+        self.reread(store, &CLUSTERS, stale.clusters, Roll::set_cluster).await?;
+        self.reread(store, &SESSIONS, stale.sessions, Roll::set_session).await?;
+        self.reread(store, &NAMESPACES, stale.namespaces, Roll::set_namespace).await
+    }
+
+    async fn reread<T: Message + Default + 'static>(
+        &self,
+        store: &Store,
+        table: &'static Table<T>,
+        keys: BTreeSet<String>,
+        set: fn(&mut Roll, &str, Option<T>),
+    ) -> Result<()> {
+        let mut records = get_each(store, table, Vec::from_iter(keys));
+        while let Some((key, record)) = records.try_next().await? {
+            set(&mut *self.roll.write().await, &key, record.map(|record| record.value));
+        }
+        Ok(())
+    }
+}
+
+async fn recount(store: &Store) -> Result<Roll> {
+    let mut roll = Roll::default();
+    scan_into(&mut roll, store, &CLUSTERS, Roll::set_cluster).await?;
+    scan_into(&mut roll, store, &SESSIONS, Roll::set_session).await?;
+    scan_into(&mut roll, store, &NAMESPACES, Roll::set_namespace).await?;
+    Ok(roll)
+}
+
+async fn scan_into<T: Message + Default + 'static>(
+    roll: &mut Roll,
+    store: &Store,
+    table: &Table<T>,
+    set: fn(&mut Roll, &str, Option<T>),
+) -> Result<()> {
+    let mut records = store.scan(table, Scan::default());
+    while let Some(Record { key, value, .. }) = records.try_next().await? {
+        set(roll, &key, Some(value));
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(())
+}
+
+/// A key, and its record if there is one.
+type Found<T> = (String, Option<Record<T>>);
+
+/// Reads records in the order given, several at a time.
+pub fn get_each<T: Message + Default + 'static>(
+    store: &Store,
+    table: &'static Table<T>,
+    keys: Vec<String>,
+) -> BoxStream<'static, olmfleet_store::Result<Found<T>>> {
+    let store = store.clone();
+    let get = move |key: String| {
+        let store = store.clone();
+        async move {
+            let record = store.get(table, &key).await?;
+            Ok((key, record))
+        }
+    };
+    stream::iter(keys).map(get).buffered(READS_AT_ONCE).boxed()
+}
+
+/// The keys of the records that have changed since they were read.
+#[derive(Default)]
+struct Stale {
+    everything: bool,
+    clusters: BTreeSet<String>,
+    sessions: BTreeSet<String>,
+    namespaces: BTreeSet<String>,
+}
+
+struct Feed {
+    clusters: Watch,
+    sessions: Watch,
+    namespaces: Watch,
+    stale: Stale,
+}
+
+impl Feed {
+    fn new(store: &Store) -> Self {
+        Self {
+            clusters: store.watch(&CLUSTERS),
+            sessions: store.watch(&SESSIONS),
+            namespaces: store.watch(&NAMESPACES),
+            stale: Stale { everything: true, ..Stale::default() },
+        }
+    }
+
+    /// Notes changes until `work` is done, since a watch that is not read falls behind.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let Self { clusters, sessions, namespaces, stale } = self;
+        let note = async {
+            loop {
+                let (changed, keys) = tokio::select! {
+                    changed = clusters.next() => (changed, &mut stale.clusters),
+                    changed = sessions.next() => (changed, &mut stale.sessions),
+                    changed = namespaces.next() => (changed, &mut stale.namespaces),
+                };
+                match changed {
+                    Changed::Key(key) => drop(keys.insert(key)),
+                    Changed::Unknown => stale.everything = true,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            // Unconstrained, it is pending only when the watches really are.
+            never = tokio::task::coop::unconstrained(note) => never,
+            done = work => done,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What the census holds, and how Subscriptions are counted.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use olmfleet_protocol::v1::{self as pb, OperatorHealth};
+
+use super::Standing;
+use crate::labels::{Labels, Selector};
+use crate::records::{ClusterRecord, NamespaceRecord, SessionRecord, split_namespace_key};
+
+#[derive(Default)]
+pub struct Roll {
+    pub clusters: BTreeMap<String, Cluster>,
+    /// Clusters are much alike, so they share their standings.
+    standings: HashSet<Arc<Standing>>,
+    namespaces: usize,
+}
+
+#[derive(Default)]
+pub struct Cluster {
+    pub labels: Labels,
+    pub revoked: bool,
+    pub session: Option<SessionRecord>,
+    /// Those that have Subscriptions.
+    pub namespaces: BTreeMap<Box<str>, Box<[Arc<Standing>]>>,
+}
+
+impl Cluster {
+    /// Each Subscription, with its namespace.
+    pub fn subscriptions(&self) -> impl Iterator<Item = (&str, &Standing)> {
+        let namespaces = self.namespaces.iter();
+        namespaces.flat_map(|(namespace, all)| all.iter().map(move |it| (&**namespace, &**it)))
+    }
+
+    pub fn health(&self) -> pb::HealthCounts {
+        let mut tally = Tally::default();
+        self.subscriptions().for_each(|(_, standing)| tally.add("", standing));
+        tally.subscriptions
+    }
+}
+
+/// A Subscription, and where it is.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub cluster: &'a str,
+    pub namespace: &'a str,
+    pub standing: &'a Standing,
+}
+
+impl Roll {
+    /// The Subscriptions of the clusters that match and are not revoked, cluster by cluster.
+    pub fn subscriptions<'a>(&'a self, of: &'a Selector) -> impl Iterator<Item = Sighting<'a>> {
+        let counted = self.clusters.iter().filter(|(_, it)| !it.revoked && of.matches(&it.labels));
+        counted.flat_map(|(cluster, it)| {
+            it.subscriptions().map(|(namespace, standing)| Sighting {
+                cluster,
+                namespace,
+                standing,
+            })
+        })
+    }
+
+    /// About how many records of the store it stands for.
+    pub(super) fn records(&self) -> usize {
+        2 * self.clusters.len() + self.namespaces
+    }
+
+    pub(super) fn set_cluster(&mut self, name: &str, record: Option<ClusterRecord>) {
+        let Some(ClusterRecord { labels, revoked, .. }) = record else {
+            self.namespaces -= self.clusters.remove(name).map_or(0, |it| it.namespaces.len());
+            return;
+        };
+        let cluster = self.clusters.entry(name.to_owned()).or_default();
+        (cluster.labels, cluster.revoked) = (labels, revoked);
+    }
+
+    pub(super) fn set_session(&mut self, name: &str, session: Option<SessionRecord>) {
+        if let Some(cluster) = self.cluster(name, session.is_some()) {
+            cluster.session = session;
+        }
+    }
+
+    pub(super) fn set_namespace(&mut self, key: &str, record: Option<NamespaceRecord>) {
+        let (name, namespace) = split_namespace_key(key);
+        let summaries = record.map(|record| record.subscriptions).unwrap_or_default();
+        let standings: Box<[_]> = summaries.iter().map(|it| self.share(Standing::of(it))).collect();
+        let Some(cluster) = self.cluster(name, !standings.is_empty()) else { return };
+        let before = cluster.namespaces.len();
+        match standings.is_empty() {
+            true => cluster.namespaces.remove(namespace),
+            false => cluster.namespaces.insert(namespace.into(), standings),
+        };
+        let after = cluster.namespaces.len();
+        self.namespaces = self.namespaces + after - before;
+    }
+
+    /// Tables are read one after the other, so a cluster's own record may be the last to be seen.
+    fn cluster(&mut self, name: &str, create: bool) -> Option<&mut Cluster> {
+        if create && !self.clusters.contains_key(name) {
+            self.clusters.insert(name.to_owned(), Cluster::default());
+        }
+        self.clusters.get_mut(name)
+    }
+
+    fn share(&mut self, standing: Standing) -> Arc<Standing> {
+        if let Some(known) = self.standings.get(&standing) {
+            return known.clone();
+        }
+        if self.standings.len() == self.standings.capacity() {
+            self.standings.retain(|standing| Arc::strong_count(standing) > 1);
+            self.standings.reserve(self.standings.len());
+        }
+        let standing = Arc::new(standing);
+        self.standings.insert(standing.clone());
+        standing
+    }
+}
+
+/// Counts Subscriptions, which must come cluster by cluster, and the clusters that they are in.
+#[derive(Clone, Copy, Default)]
+pub struct Tally<'a> {
+    pub clusters: u32,
+    pub subscriptions: pb::HealthCounts,
+    last_cluster: &'a str,
+}
+
+impl<'a> Tally<'a> {
+    pub fn add(&mut self, cluster: &'a str, standing: &Standing) {
+        self.clusters += u32::from(std::mem::replace(&mut self.last_cluster, cluster) != cluster);
+        let counts = &mut self.subscriptions;
+        *match standing.health {
+            OperatorHealth::Healthy => &mut counts.healthy,
+            OperatorHealth::Progressing | OperatorHealth::Unspecified => &mut counts.progressing,
+            OperatorHealth::Blocked => &mut counts.blocked,
+            OperatorHealth::Failed => &mut counts.failed,
+        } += 1;
+    }
+}

@@ -1,0 +1,117 @@
+//! A Subscription's health, and as much else of it as counting needs.
+
+use olmfleet_plan::{ConditionKind as Kind, Reason};
+use olmfleet_protocol::v1::{self as pb, OperatorHealth as Health};
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Standing {
+    pub package: String,
+    /// Empty for the package's default.
+    pub channel: String,
+    pub catalog: String,
+    /// The installed bundle and its version.
+    pub bundle: String,
+    pub version: String,
+    pub health: Health,
+    pub cause: String,
+    pub has_findings: bool,
+}
+
+impl Standing {
+    pub fn of(subscription: &pb::SubscriptionSummary) -> Self {
+        let Verdict { health, cause, .. } = verdict(subscription);
+        Self {
+            package: subscription.package.clone(),
+            channel: subscription.channel.clone(),
+            catalog: subscription.catalog.clone(),
+            bundle: subscription.installed_csv.clone(),
+            version: subscription.installed_version.clone(),
+            health,
+            cause: cause.to_owned(),
+            has_findings: !subscription.findings.is_empty(),
+        }
+    }
+}
+
+pub struct Verdict<'a> {
+    pub health: Health,
+    /// Empty unless it is blocked or has failed.
+    pub cause: &'a str,
+    pub message: &'a str,
+}
+
+/// `Ready` comes first. An operator that runs may still have an upgrade that is stuck.
+pub fn verdict(subscription: &pb::SubscriptionSummary) -> Verdict<'_> {
+    let finding = |kind: Kind| subscription.findings.iter().find(|it| it.r#type == kind.as_str());
+    let refused = finding(Kind::InstallPlanFailed).or(finding(Kind::ResolutionFailed));
+    let (pending, held) = (finding(Kind::InstallPlanPending), finding(Kind::UpgradeHeld));
+    let (health, cause, finding) = match (refused, pending, held) {
+        _ if !subscription.ready => {
+            let finding = finding(Kind::Ready).or(refused).or(pending);
+            (health_of(&subscription.reason), subscription.reason.as_str(), finding)
+        }
+        (Some(it), _, _) => (Health::Blocked, it.r#type.as_str(), refused),
+        (_, Some(it), _) => (health_of(&it.reason), it.reason.as_str(), pending),
+        (_, _, Some(it)) if it.reason == "UpgradeFailed" => (Health::Failed, &*it.reason, held),
+        (_, _, Some(it)) if it.reason != "VersionPinned" => (Health::Blocked, &*it.r#type, held),
+        _ => (Health::Healthy, "", held),
+    };
+    Verdict {
+        health,
+        cause: if matches!(health, Health::Blocked | Health::Failed) { cause } else { "" },
+        message: finding.map_or("", |finding| &finding.message),
+    }
+}
+
+/// For a reason why something is not ready.
+fn health_of(reason: &str) -> Health {
+    match Reason::parse(reason) {
+        Some(Reason::OperatorFailed) => Health::Failed,
+        // These two are retried, but seldom pass without help.
+        Some(Reason::CatalogUnhealthy | Reason::InstallPlanNotCreated) => Health::Blocked,
+        Some(reason) if !reason.needs_a_person() => Health::Progressing,
+        _ => Health::Blocked,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_follows_ready_and_then_the_upgrade() {
+        use Health::*;
+        for (ready, findings, health, cause, deciding) in [
+            ("Succeeded", "", Healthy, "", ""),
+            ("Succeeded", "Deprecated:", Healthy, "", ""),
+            ("Succeeded", "UpgradeHeld:VersionPinned", Healthy, "", "UpgradeHeld"),
+            ("Succeeded", "UpgradeHeld:NoUpgradePath", Blocked, "UpgradeHeld", "UpgradeHeld"),
+            ("Succeeded", "UpgradeHeld:UpgradeFailed", Failed, "UpgradeFailed", "UpgradeHeld"),
+            ("Succeeded", "InstallPlanPending:Installing", Progressing, "", "InstallPlanPending"),
+            (
+                "Succeeded",
+                "UpgradeHeld:VersionPinned InstallPlanPending:RequiresApproval",
+                Blocked,
+                "RequiresApproval",
+                "InstallPlanPending",
+            ),
+            ("Succeeded", "InstallPlanFailed:X", Blocked, "InstallPlanFailed", "InstallPlanFailed"),
+            ("OperatorPending", "Ready:OperatorPending", Progressing, "", "Ready"),
+            ("OperatorFailed", "Deprecated: Ready:", Failed, "OperatorFailed", "Ready"),
+            ("CatalogMissing", "ResolutionFailed:X", Blocked, "CatalogMissing", "ResolutionFailed"),
+        ] {
+            let finding = |text: &str| {
+                let (kind, reason) = text.split_once(':').unwrap();
+                pb::Finding { r#type: kind.into(), reason: reason.into(), message: kind.into() }
+            };
+            let subscription = pb::SubscriptionSummary {
+                ready: ready == "Succeeded",
+                reason: ready.into(),
+                findings: findings.split_whitespace().map(finding).collect(),
+                ..Default::default()
+            };
+            let found = verdict(&subscription);
+            assert_eq!((found.health, found.cause, found.message), (health, cause, deciding));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! A channel's upgrade graph, with the clusters that are at each of its bundles.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use olmfleet_catalog::{Channel, Entry, Package, Version};
+use olmfleet_protocol::v1::{self as pb, GraphEdgeKind, GraphPlace};
+
+use super::overview::newest_first;
+use crate::catalogs::Index;
+use crate::census::{Roll, Sighting, Standing, Tally};
+use crate::clock::id_text;
+use crate::error::{Error, Result};
+use crate::labels::Selector;
+use crate::records::{DECISIONS, NAMESPACES, namespace_key};
+use crate::shared::Shared;
+
+/// How many subscribers are asked which content their own CatalogSource has.
+const WITNESSES: usize = 4;
+
+pub async fn get(
+    shared: &Shared,
+    request: pb::GetUpgradeGraphRequest,
+) -> Result<pb::GetUpgradeGraphResponse> {
+    let selector: Selector = request.selector.parse()?;
+    let name = request.package.as_str();
+    if name.is_empty() {
+        return Err(Error::Invalid("name a package; `olmfleet status` lists them".into()));
+    }
+    let (catalogs, catalog, witnesses) =
+        choose_catalog(&*shared.census.read().await?, &selector, &request)?;
+    let index = content(shared, &catalog, &witnesses).await?;
+    let missing = || Error::NotFound(format!("catalog {catalog} has no package {name:?}"));
+    let package = index.catalog.package(name).ok_or_else(missing)?;
+
+    let roll = shared.census.read().await?;
+    let is_subscriber =
+        |it: &Sighting| it.standing.package == name && it.standing.catalog == catalog;
+    let subscribers: Vec<_> = roll.subscriptions(&selector).filter(is_subscriber).collect();
+    let channel = choose_channel(package, &request.channel, &subscribers)?;
+    let followers =
+        subscribers.iter().filter(|it| followed(package, it.standing) == channel.name.as_str());
+    let bundles = bundles(channel, followers);
+    Ok(pb::GetUpgradeGraphResponse {
+        channel: channel.name.to_string(),
+        channels: package.channels().iter().map(|it| it.name.to_string()).collect(),
+        catalog_digest: index.digest.to_string(),
+        catalog,
+        catalogs,
+        bundles,
+    })
+}
+
+fn most_used_first<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts.into_iter().map(|(name, _)| name).collect()
+}
+
+/// A cluster and a namespace.
+type Witness = (String, String);
+
+/// The catalogs in use, the one to show, and some of its subscribers.
+fn choose_catalog(
+    roll: &Roll,
+    selector: &Selector,
+    request: &pb::GetUpgradeGraphRequest,
+) -> Result<(Vec<String>, String, Vec<Witness>)> {
+    let subscribers = roll.subscriptions(selector);
+    let subscribers: Vec<_> =
+        subscribers.filter(|it| it.standing.package == request.package).collect();
+    let catalogs = most_used_first(subscribers.iter().map(|it| it.standing.catalog.as_str()));
+    let asked = Some(request.catalog.as_str()).filter(|catalog| !catalog.is_empty());
+    let catalog = asked.or(catalogs.first().copied()).ok_or_else(|| {
+        Error::NotFound(format!(
+            "no cluster subscribes to {:?}; name a fleet catalog to see its graph all the same",
+            request.package
+        ))
+    })?;
+    let witnesses = subscribers.iter().filter(|it| it.standing.catalog == catalog).take(WITNESSES);
+    let witnesses = witnesses.map(|it| (it.cluster.to_owned(), it.namespace.to_owned())).collect();
+    Ok((catalogs.into_iter().map(str::to_owned).collect(), catalog.to_owned(), witnesses))
+}
+
+async fn content(shared: &Shared, catalog: &str, witnesses: &[Witness]) -> Result<Arc<Index>> {
+    let (home, name) = catalog.split_once('/').unwrap_or(("", catalog));
+    // A CatalogSource beside its Subscription only happens to have the name of a fleet catalog.
+    let is_local = witnesses.iter().any(|(_, namespace)| namespace == home);
+    if !is_local && let Some(index) = shared.catalogs.offered(name).and_then(|it| it.index) {
+        return Ok(index);
+    }
+    for (cluster, namespace) in witnesses {
+        let record = shared.store.get(&NAMESPACES, &namespace_key(cluster, namespace)).await?;
+        let Some(id) = record.and_then(|mut record| record.value.history.pop()) else { continue };
+        let decision = shared.store.get(&DECISIONS, &id_text(id)).await?;
+        let used = decision.map(|decision| decision.value.catalogs).unwrap_or_default();
+        let digest =
+            used.iter().find(|it| it.name == catalog).and_then(|it| it.digest.parse().ok());
+        if let Some(digest) = digest
+            && let Some(index) = shared.catalogs.index(digest).await?
+        {
+            return Ok(index);
+        }
+    }
+    Err(Error::NotFound(format!(
+        "the resolver has no content of catalog {catalog}; it is missing, or has never loaded"
+    )))
+}
+
+fn followed<'a>(package: &'a Package, standing: &'a Standing) -> &'a str {
+    match standing.channel.as_str() {
+        "" => package.default_channel().name.as_str(),
+        channel => channel,
+    }
+}
+
+fn choose_channel<'a>(
+    package: &'a Package,
+    asked: &str,
+    subscribers: &[Sighting],
+) -> Result<&'a Channel> {
+    if asked.is_empty() {
+        let names = most_used_first(subscribers.iter().map(|it| followed(package, it.standing)));
+        let most_used = names.into_iter().find_map(|name| package.channel(name));
+        return Ok(most_used.unwrap_or(package.default_channel()));
+    }
+    package.channel(asked).ok_or_else(|| {
+        let known: Vec<_> = package.channels().iter().map(|it| it.name.as_str()).collect();
+        let (package, known) = (&package.name, known.join(", "));
+        Error::NotFound(format!("package {package} has no channel {asked:?}; it has {known}"))
+    })
+}
+
+fn bundles<'a>(
+    channel: &Channel,
+    followers: impl Iterator<Item = &'a Sighting<'a>>,
+) -> Vec<pb::GraphBundle> {
+    let mut installed = BTreeMap::<&str, (&str, Tally)>::new();
+    for Sighting { cluster, standing, .. } in followers.filter(|it| !it.standing.bundle.is_empty())
+    {
+        let first = (standing.version.as_str(), Tally::default());
+        installed.entry(&standing.bundle).or_insert(first).1.add(cluster, standing);
+    }
+    let listed = channel.entries().iter().map(|entry| entry.bundle.name.as_str());
+    let known: HashSet<_> = listed.chain(installed.keys().copied()).collect();
+    let describe = |(position, entry)| {
+        let place = match position {
+            0 => GraphPlace::Head,
+            _ if position < channel.ordered().len() => GraphPlace::Chain,
+            _ => GraphPlace::Skipped,
+        };
+        node(entry, place, &known)
+    };
+    let mut bundles: Vec<_> = channel.entries().iter().enumerate().map(describe).collect();
+    for (&name, (version, tally)) in &installed {
+        let position = bundles.iter().position(|it| it.name == name).unwrap_or_else(|| {
+            let (name, version) = (name.to_owned(), (*version).to_owned());
+            let place = GraphPlace::Outside.into();
+            bundles.push(pb::GraphBundle { name, version, place, ..Default::default() });
+            bundles.len() - 1
+        });
+        bundles[position].clusters = tally.clusters;
+        bundles[position].subscriptions = Some(tally.subscriptions);
+
+        let version = Version::parse_tolerant(version).ok();
+        let upgrades = |it: &Entry| it.bundle.name != name && it.upgrades(name, version.as_ref());
+        if let Some(best) = channel.ordered().iter().position(upgrades)
+            && !bundles[best].edges.iter().any(|edge| edge.older == name)
+        {
+            bundles[best].edges.push(edge(name, GraphEdgeKind::SkipRange));
+        }
+    }
+    bundles.sort_by_cached_key(|bundle| newest_first(&bundle.version));
+    bundles
+}
+
+fn node(entry: &Entry, place: GraphPlace, known: &HashSet<&str>) -> pb::GraphBundle {
+    let replaces = entry.replaces.iter().map(|name| edge(name.as_str(), GraphEdgeKind::Replaces));
+    let skips = entry.skips.iter().map(|name| edge(name.as_str(), GraphEdgeKind::Skips));
+    pb::GraphBundle {
+        name: entry.bundle.name.to_string(),
+        version: entry.bundle.version.to_string(),
+        place: place.into(),
+        deprecation: entry.bundle.deprecation.clone().unwrap_or_default(),
+        edges: replaces.chain(skips).filter(|edge| known.contains(edge.older.as_str())).collect(),
+        skip_range: entry.skip_range.as_ref().map(ToString::to_string).unwrap_or_default(),
+        ..Default::default()
+    }
+}
+
+fn edge(older: &str, kind: GraphEdgeKind) -> pb::GraphEdge {
+    pb::GraphEdge { older: older.to_owned(), kind: kind.into() }
+}

@@ -1,0 +1,126 @@
+// A channel's upgrade graph: a row for each bundle, newest on top, with arrows from old to new.
+
+import { h, svg } from "./dom.js";
+import * as ui from "./parts.js";
+
+/** @typedef {import("./api.js").Message} Message */
+/** @typedef {import("./api.js").Route} Route */
+
+const ROW = 40;
+const RADIUS = 6;
+/** Where each column starts. */
+const X = { node: 110, version: 132, bar: 470, end: 1000 };
+const BAR = { width: 400, height: 14 };
+/** So many bundles in a row that no cluster has are drawn as one. */
+const GAP = 4;
+const EDGE_KINDS = new Map([
+  ["GRAPH_EDGE_KIND_REPLACES", "replaces"],
+  ["GRAPH_EDGE_KIND_SKIPS", "skips"],
+  ["GRAPH_EDGE_KIND_SKIP_RANGE", "skipRange"],
+]);
+const NOTES = new Map([["head", "head"], ["skipped", "skipped"], ["outside", "not in this channel"]]);
+
+/** @param {Route} route @param {Message} graph */
+export function graphCard(route, { bundles, channel, channels, catalog, catalogs = [], catalogDigest }) {
+  const asWritten = (/** @type {string} */ name) => name;
+  const controls = [
+    catalogs.length > 1 && ui.choice(route, "catalog", catalogs, catalog, asWritten),
+    ui.choice(route, "channel", channels, channel, asWritten),
+  ];
+  const sample = (/** @type {string} */ kind) =>
+    h("span", {}, svg("svg", { width: 26, height: 8 }, svg("path", { class: `edge ${kind}`, d: "M0 4h22" })), kind);
+  const source = h("span", { title: catalogDigest }, `${catalog} at `, h("code", {}, catalogDigest.slice(0, 19)));
+  const foot = h("div", { class: "legend foot" }, [...EDGE_KINDS.values()].map(sample), source);
+  const rows = route.get("unfold") ? bundles.map((/** @type {Message} */ it) => [it]) : fold(bundles);
+  return ui.card("Upgrade graph", controls, h("div", { class: "scroll" }, draw(route, rows)), foot);
+}
+
+/** The bundles of each row. @param {Message[]} bundles @returns {Message[][]} */
+function fold(bundles) {
+  const stands = (/** @type {Message} */ it) => it.clusters || ui.word(it.place) === "head";
+  /** @type {Message[][]} */
+  const runs = [];
+  for (const bundle of bundles) {
+    const last = runs.at(-1);
+    if (last && !stands(last[0]) && !stands(bundle)) last.push(bundle);
+    else runs.push([bundle]);
+  }
+  return runs.flatMap((run) => (run.length >= GAP ? [run] : run.map((bundle) => [bundle])));
+}
+
+/** @param {number} row */
+function middle(row) {
+  return (row + 0.5) * ROW;
+}
+
+/** @param {Route} route @param {Message[][]} rows */
+function draw(route, rows) {
+  const most = Math.max(1, ...rows.map(([bundle]) => bundle.clusters ?? 0));
+  const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: "auto" };
+  return svg(
+    "svg",
+    { class: "graph", width: X.end, height: rows.length * ROW, role: "group", "aria-label": "Upgrade graph" },
+    svg("marker", arrow, svg("path", { d: "M0 0L8 4L0 8z" })),
+    rows.map((row, index) => (row.length > 1 ? gap(route, row, index) : node(route, row[0], index, most))),
+    edges(rows),
+  );
+}
+
+/** @param {Message[][]} rows */
+function edges(rows) {
+  const rowOf = new Map(rows.flatMap((row, index) => row.map((bundle) => [bundle.name, index])));
+  const paths = new Map();
+  for (const bundle of rows.flat()) {
+    for (const { older, kind } of bundle.edges ?? []) {
+      const [from, to] = [rowOf.get(older) ?? 0, rowOf.get(bundle.name) ?? 0];
+      const d = curve(from, to);
+      if (from === to || paths.has(d)) continue;
+      const title = svg("title", {}, `${bundle.name} ${EDGE_KINDS.get(kind)} ${older}`);
+      paths.set(d, svg("path", { class: `edge ${EDGE_KINDS.get(kind)}`, d, "marker-end": "url(#arrow)" }, title));
+    }
+  }
+  return [...paths.values()];
+}
+
+/** Straight to the next row, and around those in between. @param {number} from @param {number} to */
+function curve(from, to) {
+  const [start, end, clear] = [middle(from), middle(to), RADIUS + 3];
+  if (from - to === 1) return `M${X.node} ${start - clear}V${end + clear}`;
+  const [x, reach] = [X.node - clear, 125 * (1 - 0.83 ** Math.abs(from - to))];
+  return `M${x} ${start}C${x - reach} ${start} ${x - reach} ${end} ${x} ${end}`;
+}
+
+/** @param {Route} route @param {Message} bundle @param {number} index @param {number} most */
+function node(route, bundle, index, most) {
+  const { name, version = name, clusters = 0, skipRange, deprecation } = bundle;
+  const [y, place] = [middle(index), ui.word(bundle.place)];
+  const notes = [NOTES.get(place), deprecation && "deprecated", skipRange && `from ${skipRange}`].filter(Boolean);
+  const width = Math.max(6, (BAR.width * clusters) / most);
+  const box = { x: X.bar, y: y - BAR.height / 2, width, height: BAR.height, class: "count" };
+  const state = [place, clusters && "used", version === route.get("version") && "chosen"].filter(Boolean).join(" ");
+  const label = { x: X.version, y: index * ROW, width: X.bar - X.version - 12, height: ROW };
+  return svg(
+    "a",
+    { class: `row ${state}`, href: route.with({ version }) },
+    svg("title", {}, [name, ...notes, deprecation].filter(Boolean).join("\n")),
+    svg("rect", { class: "band", y: index * ROW, width: "100%", height: ROW }),
+    svg("circle", { cx: X.node, cy: y, r: RADIUS }),
+    svg("svg", label, svg("text", { y: ROW / 2 }, svg("tspan", { class: "version" }, version), svg("tspan", { dx: 10 }, notes.join(" · ")))),
+    clusters > 0 && [
+      svg("svg", box, ui.stack(ui.segments(bundle.subscriptions, ui.HEALTHS))),
+      svg("text", { class: "clusters", x: X.bar + width + 10, y }, ui.plural(clusters, "cluster")),
+    ],
+  );
+}
+
+/** @param {Route} route @param {Message[]} bundles @param {number} index */
+function gap(route, bundles, index) {
+  const y = middle(index);
+  return svg(
+    "a",
+    { class: "row gap", href: route.with({ unfold: true }) },
+    svg("rect", { class: "band", y: index * ROW, width: "100%", height: ROW }),
+    svg("circle", { cx: X.node, cy: y, r: RADIUS }),
+    svg("text", { x: X.version, y }, `${bundles.length} bundles that no cluster has, ${bundles.at(-1)?.version} to ${bundles[0].version}`),
+  );
+}
