@@ -14,6 +14,7 @@ mod output;
 mod registries;
 mod resolve;
 mod roles;
+mod storage;
 
 use std::process::ExitCode;
 
@@ -56,6 +57,8 @@ enum Command {
     #[command(subcommand)]
     User(fleet::users::Command),
     Audit(fleet::users::Audit),
+    Backup(storage::Backup),
+    Restore(storage::Restore),
     /// Remember which resolver to ask, and as whom
     #[command(subcommand)]
     Context(client::Command),
@@ -93,6 +96,8 @@ impl Command {
             Self::Cluster(command) => command.run().await,
             Self::User(command) => command.run().await,
             Self::Audit(args) => args.run().await,
+            Self::Backup(args) => args.run().await,
+            Self::Restore(args) => args.run().await,
             Self::Context(command) => command.run().await,
             Self::Wait(args) => args.run().await,
             Self::Uninstall(args) => args.run().await,

@@ -32,9 +32,9 @@ pub enum Error {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        use olmfleet_store::Error::{Conflict, Damaged};
+        use olmfleet_store::Error::{Conflict, Damaged, KeyTooLong};
         let code = match &error {
-            Error::Invalid(_) => Code::InvalidArgument,
+            Error::Invalid(_) | Error::Store(KeyTooLong) => Code::InvalidArgument,
             Error::NotFound(_) => Code::NotFound,
             Error::Exists(_) => Code::AlreadyExists,
             Error::Unauthenticated(_) => Code::Unauthenticated,

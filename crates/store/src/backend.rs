@@ -2,23 +2,35 @@
 
 use std::ops::Bound;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use olmfleet_catalog::Digest;
 use tokio::sync::broadcast;
 
 use crate::Result;
 
+/// The longest key, with its table's name, that can be written.
+pub const MAX_KEY_BYTES: usize = 1024;
+/// How many records a long read takes from the backend at a time.
+pub(crate) const BATCH: usize = 256;
+
 /// An ordered map of records, and blobs by digest. Keys are compared byte by byte.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
+    /// Whether other processes may have it open too.
+    fn is_shared(&self) -> bool;
+
     /// Reads one record.
     async fn get(&self, key: &str) -> Result<Option<Entry>>;
 
     /// Reads the first `limit` records of a span. Each is whole; together they are no snapshot.
     async fn scan(&self, span: Span, order: Order, limit: usize) -> Result<Vec<Entry>>;
+
+    /// Reads every record as it is now, in batches and in no order, while writing goes on.
+    async fn snapshot(&self) -> Result<BoxStream<'static, Result<Vec<Entry>>>>;
 
     /// Makes all of a transaction's writes or none, and returns once they are durable.
     async fn commit(&self, transaction: Transaction) -> Result<Revision>;
@@ -26,7 +38,7 @@ pub trait Backend: Send + Sync + 'static {
     /// Reports what is committed from now on, by any process.
     fn changes(&self) -> broadcast::Receiver<Changes>;
 
-    /// Stores a blob durably under its digest, or marks it as fresh if it is there.
+    /// Stores a blob durably under its digest, and notes that it is needed now.
     async fn put_blob(&self, content: Bytes) -> Result<Digest>;
 
     /// Reads a blob. One that no longer matches its digest counts as absent.
@@ -35,8 +47,11 @@ pub trait Backend: Send + Sync + 'static {
     /// Lists all blobs.
     async fn blobs(&self) -> Result<Vec<BlobInfo>>;
 
-    /// Removes a blob, if it is there.
-    async fn delete_blob(&self, digest: &Digest) -> Result<()>;
+    /// Notes that these blobs are needed now. Those that are absent stay so.
+    async fn keep_blobs(&self, digests: Vec<Digest>) -> Result<()>;
+
+    /// Removes a blob unless it was put or kept within `idle`, and says whether it did.
+    async fn expire_blob(&self, digest: &Digest, idle: Duration) -> Result<bool>;
 }
 
 /// Names a commit. A record's revision only grows, also if it is deleted and written again.
@@ -92,6 +107,6 @@ pub struct BlobInfo {
     pub digest: Digest,
     /// Its length in bytes.
     pub size: u64,
-    /// When it was last put.
-    pub stored: SystemTime,
+    /// How long ago it was last put or kept.
+    pub idle: Duration,
 }

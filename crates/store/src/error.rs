@@ -25,6 +25,29 @@ pub enum Error {
         /// The latest format that this build knows.
         supported: u32,
     },
+    /// A later olmfleet wrote the backup.
+    #[error(
+        "the backup has format {found}, and this olmfleet reads formats up to {supported}; \
+         restore it with the newer olmfleet that wrote it"
+    )]
+    NewerBackup {
+        /// The backup's format.
+        found: u32,
+        /// The latest format that this build knows.
+        supported: u32,
+    },
+    /// What was given as a backup is not one, or not all of one.
+    #[error("the backup cannot be read: {0}")]
+    BadBackup(String),
+    /// A restore would overwrite something.
+    #[error("it holds a store already, and a restore overwrites nothing")]
+    NotEmpty,
+    /// The URL or the TLS settings of a database make no sense.
+    #[error("the database's address cannot be used: {0}")]
+    BadAddress(String),
+    /// A key is longer than [`crate::MAX_KEY_BYTES`]. Nothing was written.
+    #[error("a name is too long to be stored")]
+    KeyTooLong,
     /// Another process has the store open.
     #[error("it is in use by another process")]
     InUse,

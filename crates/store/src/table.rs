@@ -9,10 +9,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::sync::broadcast;
 
+use crate::backend::{BATCH, MAX_KEY_BYTES};
 use crate::{Backend, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
-
-/// How many records a scan reads from the backend at a time.
-const SCAN_BATCH: usize = 256;
 
 /// Records of type `T` by key. The name and `T`'s field numbers are part of the stored format.
 pub struct Table<T> {
@@ -147,8 +145,8 @@ impl Store {
         let start = (self.clone(), least, end, first);
         let batches = stream::try_unfold(start, move |(store, least, end, span)| async move {
             let Some(span) = span else { return Ok::<_, Error>(None) };
-            let batch = store.0.scan(span, order, SCAN_BATCH).await?;
-            let last = batch.get(SCAN_BATCH - 1);
+            let batch = store.0.scan(span, order, BATCH).await?;
+            let last = batch.get(BATCH - 1);
             let next = last.and_then(|last| remaining(&least, &end, Some(last.key.clone()), order));
             Ok(Some((stream::iter(batch).map(Ok), (store, least, end, next))))
         });
@@ -157,6 +155,9 @@ impl Store {
 
     /// Makes all of a transaction's writes or none, and returns once they are durable.
     pub async fn commit(&self, transaction: Transaction) -> Result<Revision> {
+        if transaction.writes.iter().any(|(key, _)| key.len() > MAX_KEY_BYTES) {
+            return Err(Error::KeyTooLong);
+        }
         self.0.commit(transaction).await
     }
 

@@ -24,14 +24,14 @@ pub fn write<const N: usize>(dir: &Path, users: [&str; N]) -> Result<[String; N]
     Ok(tokens)
 }
 
-fn authority(dir: &Path, name: &str) -> Result<Issuer<'static, KeyPair>> {
+pub fn authority(dir: &Path, name: &str) -> Result<Issuer<'static, KeyPair>> {
     let (mut params, key) = (named(name, &[])?, KeyPair::generate()?);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     fs::write(dir.join(format!("{name}.crt")), params.self_signed(&key)?.pem())?;
     Ok(Issuer::new(params, key))
 }
 
-fn issue(dir: &Path, name: &str, hosts: &[&str], issuer: &Issuer<KeyPair>) -> Result<()> {
+pub fn issue(dir: &Path, name: &str, hosts: &[&str], issuer: &Issuer<KeyPair>) -> Result<()> {
     let key = KeyPair::generate()?;
     fs::write(dir.join(format!("{name}.crt")), named(name, hosts)?.signed_by(&key, issuer)?.pem())?;
     Ok(fs::write(dir.join(format!("{name}.key")), key.serialize_pem())?)

@@ -10,6 +10,7 @@ mod credentials;
 mod fixture;
 pub mod kinds;
 mod kubelet;
+mod postgres;
 mod process;
 pub mod programs;
 mod roles;
@@ -23,6 +24,7 @@ pub use fixture::{
     Bundle, catalog_config_map, crd, deployment, olm_object, operator_group, write_bundles,
     write_catalog,
 };
+pub use postgres::Postgres;
 pub use process::{Process, Scratch, free_port};
 pub use roles::{Olmfleet, Resolver};
 pub use runtime::{Task, block_on};

@@ -96,6 +96,24 @@ impl Process {
         self.wait()
     }
 
+    /// Stops it where it is, with its connections open, until [`Process::thaw`].
+    pub fn freeze(&mut self) -> Result<()> {
+        self.signal(Signal::STOP)
+    }
+
+    /// Lets it go on.
+    pub fn thaw(&mut self) -> Result<()> {
+        self.signal(Signal::CONT)
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
+        // Its id may be another's once it has been waited for.
+        if let Some(status) = self.child.try_wait()? {
+            bail!("the process has ended with {status}");
+        }
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Waits for it to exit.
     pub fn wait(&mut self) -> Result<ExitStatus> {
         until("the process exits", || Ok(self.child.try_wait()?))

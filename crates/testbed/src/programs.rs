@@ -41,6 +41,8 @@ pub const KUSTOMIZE: Program = Program::new("kustomize", "kustomize", "5.8.1");
 pub const BUBBLEWRAP: Program = Program::new("bwrap", "bubblewrap", "0.11.1");
 /// Checks `proto/`.
 pub const BUF: Program = Program::new("buf", "buf", "1.66.0");
+/// The store of several resolvers.
+pub const POSTGRES: Program = Program::new("postgres", "postgresql", "18.6");
 
 impl Program {
     /// The executable `name` from that version of a conda-forge package.
@@ -55,14 +57,24 @@ impl Program {
 
     /// Where the program is. It is installed first if need be.
     pub fn path(self) -> Result<PathBuf> {
+        self.find(user_cache)
+    }
+
+    /// For root: where the program is for other users, who cannot see into root's cache.
+    pub fn path_for_all_users(self) -> Result<PathBuf> {
+        self.find(|| Ok("/var/cache".into()))
+    }
+
+    fn find(self, caches: fn() -> Result<PathBuf>) -> Result<PathBuf> {
         let found = search("KUBEBUILDER_ASSETS", self.name).or_else(|| search("PATH", self.name));
-        found.map_or_else(|| self.cached(), Ok).with_context(|| {
+        found.map_or_else(|| self.cached(&caches()?), Ok).with_context(|| {
             format!("cannot get {}; put it on PATH or in KUBEBUILDER_ASSETS", self.name)
         })
     }
 
-    fn cached(self) -> Result<PathBuf> {
-        let cache = cache_directory()?;
+    fn cached(self, caches: &Path) -> Result<PathBuf> {
+        let cache = caches.join("olmfleet/programs");
+        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
         let prefix = cache.join(format!("{}-{}", self.package, self.version));
         let complete = prefix.join(".complete");
         if !complete.exists() {
@@ -112,10 +124,7 @@ pub fn search(variable: &str, name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os(variable)?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
-fn cache_directory() -> Result<PathBuf> {
+fn user_cache() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let base = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")?;
-    let cache = base.join("olmfleet/programs");
-    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    Ok(cache)
+    base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")
 }

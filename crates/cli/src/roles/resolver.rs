@@ -6,14 +6,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use olmfleet_resolver::{Config, Handle, Resolver, ServingFiles, TlsConfig};
 use olmfleet_sources::oci::HostPattern;
-use olmfleet_store::{Embedded, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::client::Context;
-use crate::{duration, monitoring, output, registries};
+use crate::{duration, monitoring, output, registries, storage};
 
 /// Decide what each cluster of a fleet installs, and remember why
 #[derive(clap::Args)]
@@ -41,9 +40,11 @@ impl Args {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Settings {
-    /// Where decisions, catalogs and the certificate authority are kept
+    /// Where the admin's context is kept and, without --store, the fleet
     #[arg(long, env = "OLMFLEET_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
+    #[command(flatten)]
+    store: storage::Location,
     /// The address to serve gRPC on; port 0 picks a free one
     #[arg(long, env = "OLMFLEET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443")]
     listen: SocketAddr,
@@ -99,10 +100,7 @@ impl Settings {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let config = Config { registries: registries.config(), ..self.config()? };
-        let directory = self.data_dir.join("store");
-        let store = Embedded::open(&directory)
-            .with_context(|| format!("cannot open the store in {}", directory.display()))?;
-        let resolver = Resolver::start(config, Store::new(store)).await?;
+        let resolver = Resolver::start(config, self.store.open(&self.data_dir).await?).await?;
         self.save_admin_context(&resolver.handle()).await?;
         let scheme = if self.insecure { "http" } else { "https" };
         if let Some(address) = resolver.handle().web_address() {

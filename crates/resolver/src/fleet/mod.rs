@@ -1,6 +1,7 @@
 //! The `Fleet` service. It answers from the store, so that any replica speaks for the whole fleet.
 
 mod approvals;
+mod backup;
 mod clusters;
 mod decisions;
 mod graph;
@@ -188,6 +189,13 @@ impl fleet_server::Fleet for FleetService {
         request: Request<pb::ListAuditRecordsRequest>,
     ) -> Reply<pb::ListAuditRecordsResponse> {
         Ok(users::audit(&self.0, request.into_inner()).await?.into())
+    }
+
+    type BackupStream = BoxStream<'static, Result<pb::BackupResponse, Status>>;
+
+    async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
+        let (pass, _) = Pass::take(request)?;
+        Ok(backup::start(self.0.clone(), pass).await?.into())
     }
 }
 

@@ -63,7 +63,7 @@ fn audience(path: &str) -> Option<Audience> {
             "olmfleet.v1.Fleet",
             "AddCluster" | "LabelCluster" | "RevokeCluster" | "AddUser" | "ListUsers"
             | "RemoveUser" | "ListAuditRecords" | "ApplyObjects" | "DeleteObjects"
-            | "ControlRollout" | "ApprovePlans" | "Preview",
+            | "ControlRollout" | "ApprovePlans" | "Backup" | "Preview",
         ) => Audience::Admins,
         _ => return None,
     })

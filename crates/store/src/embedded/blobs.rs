@@ -1,18 +1,26 @@
 //! Blobs as synced files, since sled does not sync large values.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use olmfleet_catalog::Digest;
 use olmfleet_sources::write_synced;
+use parking_lot::RwLock;
 
 use crate::{BlobInfo, Result};
 
 pub struct Blobs {
     directory: PathBuf,
+    /// Keeps a blob from being removed just as it is found to be needed.
+    removal: RwLock<()>,
+}
+
+/// A file's time of modification is when it was last needed.
+fn idle(file: &Metadata) -> Result<Duration> {
+    Ok(file.modified()?.elapsed().unwrap_or_default())
 }
 
 impl Blobs {
@@ -25,7 +33,7 @@ impl Blobs {
                 fs::remove_file(file.path())?;
             }
         }
-        Ok(Self { directory })
+        Ok(Self { directory, removal: RwLock::new(()) })
     }
 
     fn path(&self, digest: &Digest) -> PathBuf {
@@ -35,6 +43,7 @@ impl Blobs {
     pub fn put(&self, content: &[u8]) -> Result<Digest> {
         let digest = Digest::of(content);
         let path = self.path(&digest);
+        let _held = self.removal.read();
         if fs::read(&path).is_ok_and(|stored| stored == content) {
             File::open(&path)?.set_modified(SystemTime::now())?;
         } else {
@@ -61,16 +70,29 @@ impl Blobs {
             let file = file?;
             if let Ok(digest) = file.file_name().to_string_lossy().replace('-', ":").parse() {
                 let metadata = file.metadata()?;
-                blobs.push(BlobInfo { digest, size: metadata.len(), stored: metadata.modified()? });
+                blobs.push(BlobInfo { digest, size: metadata.len(), idle: idle(&metadata)? });
             }
         }
         Ok(blobs)
     }
 
-    pub fn delete(&self, digest: &Digest) -> Result<()> {
-        match fs::remove_file(self.path(digest)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
+    pub fn keep(&self, digest: &Digest) -> Result<()> {
+        let _held = self.removal.read();
+        match File::open(self.path(digest)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            file => Ok(file?.set_modified(SystemTime::now())?),
         }
+    }
+
+    pub fn expire(&self, digest: &Digest, least_idle: Duration) -> Result<bool> {
+        let (_alone, path) = (self.removal.write(), self.path(digest));
+        let is_due = match fs::metadata(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => false,
+            file => idle(&file?)? >= least_idle,
+        };
+        if is_due {
+            fs::remove_file(path)?;
+        }
+        Ok(is_due)
     }
 }

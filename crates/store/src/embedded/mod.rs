@@ -8,6 +8,8 @@
 
 mod blobs;
 mod records;
+mod restore;
+mod snapshot;
 mod writer;
 
 use std::fs::{self, File, TryLockError};
@@ -15,9 +17,11 @@ use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
 use olmfleet_catalog::Digest;
 use olmfleet_sources::write_synced;
 use tokio::sync::broadcast;
@@ -83,6 +87,10 @@ async fn blocking<S: Send + Sync + 'static, T: Send + 'static>(
 
 #[async_trait]
 impl Backend for Embedded {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
         let key = key.to_owned();
         blocking(&self.records, move |records| records.get(&key)).await
@@ -90,6 +98,16 @@ impl Backend for Embedded {
 
     async fn scan(&self, span: Span, order: Order, limit: usize) -> Result<Vec<Entry>> {
         blocking(&self.records, move |records| records.scan(span, order, limit)).await
+    }
+
+    async fn snapshot(&self) -> Result<BoxStream<'static, Result<Vec<Entry>>>> {
+        let start = (self.records.clone(), blocking(&self.records, Records::snapshot).await?);
+        let batches = stream::try_unfold(start, |(records, snapshot)| async move {
+            let walked = snapshot.clone();
+            let batch = blocking(&records, move |records| records.walk(&walked)).await?;
+            Ok(batch.map(|batch| (batch, (records, snapshot))))
+        });
+        Ok(batches.boxed())
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<Revision> {
@@ -113,8 +131,12 @@ impl Backend for Embedded {
         blocking(&self.blobs, Blobs::list).await
     }
 
-    async fn delete_blob(&self, digest: &Digest) -> Result<()> {
+    async fn keep_blobs(&self, digests: Vec<Digest>) -> Result<()> {
+        blocking(&self.blobs, move |blobs| digests.iter().try_for_each(|it| blobs.keep(it))).await
+    }
+
+    async fn expire_blob(&self, digest: &Digest, idle: Duration) -> Result<bool> {
         let digest = *digest;
-        blocking(&self.blobs, move |blobs| blobs.delete(&digest)).await
+        blocking(&self.blobs, move |blobs| blobs.expire(&digest, idle)).await
     }
 }

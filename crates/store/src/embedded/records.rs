@@ -8,10 +8,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Bound;
 use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use super::snapshot::Snapshot;
+use crate::backend::BATCH;
 use crate::{Entry, Error, Order, Result, Revision, Span};
 
 const PART_SIZE: usize = 4096;
@@ -30,6 +33,7 @@ pub struct Records {
     file: File,
     /// Keeps a reader from seeing the parts of two versions of a record.
     parts: RwLock<()>,
+    snapshots: Mutex<Vec<Weak<Mutex<Snapshot>>>>,
 }
 
 struct Header {
@@ -64,7 +68,8 @@ impl Records {
         }
         let config = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES);
         let db = config.open()?;
-        let records = Self { db, file: File::open(path)?, parts: RwLock::new(()) };
+        let (parts, snapshots) = Default::default();
+        let records = Self { db, file: File::open(path)?, parts, snapshots };
         if !records.db.contains_key(LAST_REVISION_KEY)? {
             // sled takes a file that it cannot read for an empty one.
             if existed {
@@ -110,6 +115,21 @@ impl Records {
         }
     }
 
+    pub fn snapshot(&self) -> Result<Arc<Mutex<Snapshot>>> {
+        let mut snapshots = self.snapshots.lock();
+        let snapshot = Arc::new(Mutex::new(Snapshot::at(self.last_revision()?)));
+        snapshots.push(Arc::downgrade(&snapshot));
+        Ok(snapshot)
+    }
+
+    /// The next records of a snapshot, unless it has been read to its end.
+    pub fn walk(&self, snapshot: &Mutex<Snapshot>) -> Result<Option<Vec<Entry>>> {
+        let _between_writes = self.snapshots.lock();
+        let mut snapshot = snapshot.lock();
+        let Some(ahead) = snapshot.ahead() else { return Ok(None) };
+        Ok(Some(snapshot.pass(self.scan(ahead, Order::Ascending, BATCH)?)))
+    }
+
     fn assemble(&self, key: String, stored: &[u8]) -> Result<Entry> {
         let (header, first) = Header::split(&key, stored)?;
         let mut value = first.to_vec();
@@ -142,6 +162,13 @@ impl Records {
         }
         batch.insert(LAST_REVISION_KEY, Header { revision: last, further_parts: 0 }.before(&[]));
         {
+            let mut snapshots = self.snapshots.lock();
+            snapshots.retain(|snapshot| snapshot.strong_count() > 0);
+            for snapshot in snapshots.iter().filter_map(Weak::upgrade) {
+                for old in staged.keys().filter_map(|key| self.get(key).transpose()) {
+                    snapshot.lock().preserve(&old?);
+                }
+            }
             let _whole = self.parts.write();
             self.db.apply_batch(batch)?;
         }

@@ -1,10 +1,14 @@
 //! What every backend must do, then what only the embedded one does.
 
+mod backups;
+mod server;
+
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use futures::future::join_all;
 
 use crate::*;
@@ -40,6 +44,13 @@ macro_rules! on_every_backend {
                 super::$check(super::open(directory.path())).await;
             })*
         }
+        mod postgres {
+            $(#[tokio::test]
+            async fn $check() {
+                let server = super::server::shared();
+                super::$check(super::server::open(&super::server::database(&server)).await).await;
+            })*
+        }
     };
 }
 
@@ -50,6 +61,11 @@ on_every_backend!(
     large_values_grow_and_shrink,
     a_watch_sees_only_its_table,
     blobs_are_found_by_digest,
+    a_blob_expires_unless_it_is_needed,
+    transactions_that_arrive_together_keep_their_order,
+    a_watch_misses_no_key_of_a_large_commit,
+    any_text_is_a_key_unless_it_is_too_long,
+    a_snapshot_ignores_what_is_written_while_it_is_read,
 );
 
 async fn a_stale_epoch_writes_nothing(store: Store) {
@@ -120,8 +136,103 @@ async fn blobs_are_found_by_digest(store: Store) {
         listed.iter().map(|blob| (blob.digest, blob.size)).collect::<Vec<_>>(),
         [(digest, 7)]
     );
-    backend.delete_blob(&digest).await.unwrap();
+    assert!(backend.expire_blob(&digest, Duration::ZERO).await.unwrap());
     assert_eq!(backend.get_blob(&digest).await.unwrap(), None);
+}
+
+async fn a_blob_expires_unless_it_is_needed(store: Store) {
+    let (backend, mut digests) = (store.backend(), Vec::new());
+    for content in ["forgotten", "kept", "put again"] {
+        digests.push(backend.put_blob(content.into()).await.unwrap());
+    }
+    let idle = async |digest| {
+        backend.blobs().await.unwrap().iter().find(|blob| blob.digest == digest).unwrap().idle
+    };
+    while idle(digests[2]).await < Duration::from_millis(50) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    let absent = olmfleet_catalog::Digest::of("absent");
+    backend.keep_blobs(vec![digests[1], absent]).await.unwrap();
+    backend.put_blob("put again".into()).await.unwrap();
+    let mut listed = backend.blobs().await.unwrap();
+    listed.sort_by_key(|blob| blob.idle);
+    assert_eq!((listed.len(), listed[2].digest), (3, digests[0]));
+    assert!(listed[2].idle - listed[1].idle > Duration::from_millis(25), "{listed:?}");
+    assert!(!backend.expire_blob(&digests[0], Duration::from_hours(1)).await.unwrap());
+    assert!(backend.expire_blob(&digests[0], Duration::from_millis(50)).await.unwrap());
+    assert!(!backend.expire_blob(&absent, Duration::ZERO).await.unwrap());
+}
+
+async fn transactions_that_arrive_together_keep_their_order(store: Store) {
+    let old = store.commit(put("epoch", "old")).await.unwrap();
+    let fenced = |key| {
+        let mut write = put(key, "");
+        write.expect(&NOTES, "epoch", Some(old));
+        write
+    };
+    let mut undone = put("undone", "");
+    undone.delete(&NOTES, "undone").delete(&NOTES, "redone").put(&NOTES, "redone", &String::new());
+    let group = [fenced("before"), put("epoch", "new"), fenced("after"), undone, fenced("last")];
+    let results = join_all(group.map(|transaction| store.commit(transaction))).await;
+    let revisions: Vec<_> = results.into_iter().flatten().collect();
+    assert!(revisions.len() == 3 && revisions.is_sorted_by(|a, b| a < b), "{revisions:?}");
+    assert_eq!(keys(&store, Scan::default()).await, ["before", "epoch", "redone"]);
+    assert_eq!(store.get(&NOTES, "epoch").await.unwrap().unwrap().revision, revisions[1]);
+}
+
+async fn a_watch_misses_no_key_of_a_large_commit(store: Store) {
+    let all: Vec<_> = (0..300).map(|n| format!("{n:03} {}", "é".repeat(n + 200))).collect();
+    let (mut watch, mut fill) = (store.watch(&NOTES), Transaction::default());
+    for key in &all {
+        fill.put(&NOTES, key, &String::new());
+    }
+    let mut refused = put("refused", "");
+    refused.expect(&NOTES, "absent", Some(Revision(1)));
+    store.commit(refused).await.unwrap_err();
+    store.commit(fill).await.unwrap();
+    for key in all {
+        assert_eq!(watch.next().await, Changed::Key(key));
+    }
+}
+
+async fn any_text_is_a_key_unless_it_is_too_long(store: Store) {
+    let longest = "z".repeat(MAX_KEY_BYTES - "notes/".len());
+    let sorted = ["", "\0", "\0\0", "'; --", "Z", "a b", "a-b", "a\\", &longest, "é"];
+    join_all(sorted.map(|key| store.commit(put(key, key)))).await;
+    assert_eq!(keys(&store, Scan::default()).await, sorted);
+    assert_eq!(read(&store, "\0").await.as_deref(), Some("\0"));
+    let too_long = longest + "z";
+    assert!(matches!(store.commit(put(&too_long, "")).await, Err(Error::KeyTooLong)));
+    assert_eq!(read(&store, &too_long.repeat(9)).await, None);
+}
+
+async fn everything(store: &Store) -> Vec<Entry> {
+    let all = (std::ops::Bound::Unbounded, std::ops::Bound::Unbounded);
+    store.backend().scan(all, Order::Ascending, usize::MAX).await.unwrap()
+}
+
+async fn a_snapshot_ignores_what_is_written_while_it_is_read(store: Store) {
+    let rewrite = async |round: usize| {
+        let mut edits = Transaction::default();
+        for n in 0..900 {
+            match (n + round) % 5 {
+                0 => edits.delete(&NOTES, &format!("{n:03}")),
+                _ if round > 0 && n % 2 == 0 => continue,
+                _ => edits.put(&NOTES, &format!("{n:03}"), &round.to_string()),
+            };
+        }
+        store.commit(edits).await.unwrap();
+    };
+    rewrite(0).await;
+    let (before, mut read) = (everything(&store).await, Vec::new());
+    let mut batches = store.backend().snapshot().await.unwrap().enumerate();
+    rewrite(1).await;
+    while let Some((round, batch)) = batches.next().await {
+        read.extend(batch.unwrap());
+        rewrite(round + 2).await;
+    }
+    read.sort_by(|a, b| a.key.cmp(&b.key));
+    assert!(read == before && everything(&store).await != before);
 }
 
 #[tokio::test]

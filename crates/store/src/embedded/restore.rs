@@ -1,0 +1,39 @@
+//! Making a store from a backup.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use super::Embedded;
+use crate::backup::{Contents, Reader};
+use crate::{Error, Result, Revision};
+
+impl Embedded {
+    /// Creates `directory` as a store with a backup's content. Its parent must exist. The store is
+    /// built beside it and renamed, so it appears whole or not at all.
+    pub fn restore(directory: &Path, mut backup: Reader<impl Read>) -> Result<Contents> {
+        match fs::read_dir(directory).map(|mut files| files.next().is_none()) {
+            Ok(false) => return Err(Error::NotEmpty),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+        let directory = std::path::absolute(directory)?;
+        let parent = directory.parent().unwrap_or(&directory);
+        let scratch = tempfile::Builder::new().prefix(".restoring-").tempdir_in(parent)?;
+        let built = scratch.path().join("store");
+        let (store, mut last) = (Self::open(&built)?, Revision(0));
+        while let Some(batch) = backup.batch()? {
+            for blob in batch.blobs {
+                store.blobs.put(&blob)?;
+            }
+            last = batch.records.iter().map(|record| record.revision).fold(last, Revision::max);
+            let records = batch.records.into_iter();
+            let staged = records.map(|it| (it.key, Some((it.revision, it.value)))).collect();
+            store.records.write(&staged, last)?;
+        }
+        drop(store);
+        fs::rename(built, &directory)?;
+        File::open(parent)?.sync_all()?;
+        Ok(backup.contents())
+    }
+}

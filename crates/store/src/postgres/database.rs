@@ -1,0 +1,182 @@
+//! Where the database is, and how it is reached.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Config, Row};
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::{Error, Result};
+
+/// For a connection, and then for an answer on it.
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Guards need to see what was committed before the lock was granted. The time limits make the
+/// server let go of a replica that has frozen.
+const SESSION_SETTINGS: &str = "-c default_transaction_isolation=read\\ committed \
+    -c statement_timeout=30s -c idle_in_transaction_session_timeout=120s -c tcp_user_timeout=60s";
+
+/// A PostgreSQL database. It is displayed without its password.
+#[derive(Clone)]
+pub struct Database {
+    pub(super) config: Config,
+    pub(super) tls: MakeRustlsConnect,
+}
+
+fn refused(why: impl Into<String>) -> Error {
+    Error::BadAddress(why.into())
+}
+
+impl Database {
+    /// Reads a `postgres://` URL. Unless it says `sslmode=disable`, the server's certificate must
+    /// name its host and come from an authority in the file `ca`, or else from the system's.
+    pub fn new(url: &str, ca: Option<&Path>) -> Result<Self> {
+        let mut config = parse(url.trim())?;
+        let roots = match (config.get_ssl_mode(), ca) {
+            (SslMode::Disable, None) => RootCertStore::empty(),
+            (SslMode::Disable, Some(_)) => {
+                return Err(refused("it says sslmode=disable, yet a CA is given"));
+            }
+            (_, ca) => authorities(ca)?,
+        };
+        let options = format!("{SESSION_SETTINGS} {}", config.get_options().unwrap_or_default());
+        config.options(options.trim_end());
+        // A standby would answer from the past.
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        if config.get_connect_timeout().is_none() {
+            config.connect_timeout(CONNECT_TIMEOUT);
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("olmfleet");
+        }
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let tls = tls.map_err(Error::unavailable)?.with_root_certificates(roots);
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls.with_no_client_auth()) })
+    }
+
+    pub(super) fn connections(&self, most: usize) -> Result<Connections> {
+        let pool = Pool::builder(Manager::new(self.config.clone(), self.tls.clone()));
+        Ok(Connections(pool.max_size(most).build().map_err(Error::unavailable)?))
+    }
+}
+
+/// No refusal quotes the URL, of which any part may be a misplaced piece of the password.
+fn parse(url: &str) -> Result<Config> {
+    let malformed = || {
+        refused(
+            "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters \
+             percent-encoded and only the parameters that docs/storage.md lists",
+        )
+    };
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let is_postgres = base.starts_with("postgres://") || base.starts_with("postgresql://");
+    if !is_postgres || base.matches('@').count() > 1 || query.contains('@') {
+        return Err(malformed());
+    }
+    let (mut mode, mut others) = (SslMode::Require, Vec::new());
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        match parameter.split_once('=') {
+            Some(("sslmode", "disable")) => mode = SslMode::Disable,
+            Some(("sslmode", "require" | "verify-ca" | "verify-full")) => mode = SslMode::Require,
+            Some(("sslmode", _)) => return Err(refused("sslmode must be verify-full or disable")),
+            Some(("sslrootcert", _)) => return Err(refused("give sslrootcert as --store-ca")),
+            _ => others.push(parameter),
+        }
+    }
+    let mut config: Config =
+        format!("{base}?{}", others.join("&")).parse().map_err(|_| malformed())?;
+    if config.get_hosts().is_empty() {
+        return Err(malformed());
+    }
+    config.ssl_mode(mode);
+    Ok(config)
+}
+
+fn authorities(file: Option<&Path>) -> Result<RootCertStore> {
+    let certificates = match file {
+        Some(file) => CertificateDer::pem_file_iter(file)
+            .and_then(Iterator::collect)
+            .map_err(|error| refused(format!("cannot read {}: {error}", file.display())))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    if roots.is_empty() {
+        let place = file.map_or("this system".into(), Path::to_string_lossy);
+        return Err(refused(format!("{place} holds no CA certificate; give one with --store-ca")));
+    }
+    Ok(roots)
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |host: &Host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(directory) => directory.display().to_string(),
+        };
+        let hosts: Vec<_> = self.config.get_hosts().iter().map(name).collect();
+        let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
+        write!(f, "the database {database} on {}", hosts.join(" or "))
+    }
+}
+
+/// Connections that are opened when they are needed, and again after they have failed.
+#[derive(Clone)]
+pub struct Connections(Pool);
+
+pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(silent()))
+}
+
+fn silent() -> Error {
+    Error::unavailable(format!("PostgreSQL has not answered for {TIMEOUT:?}"))
+}
+
+impl Connections {
+    pub async fn get(&self) -> Result<Object> {
+        in_time(async {
+            self.0.get().await.map_err(|error| match error {
+                PoolError::Backend(error) => error.into(),
+                other => Error::unavailable(other.to_string()),
+            })
+        })
+        .await
+    }
+
+    /// Runs one statement.
+    pub async fn query(
+        &self,
+        sql: &str,
+        parameters: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>> {
+        let client = self.get().await?;
+        let rows =
+            in_time(async { Ok(client.query(&client.prepare_cached(sql).await?, parameters).await?) })
+                .await;
+        if rows.is_err() {
+            // It may lead to a server that is gone, or that is now a standby.
+            drop(Object::take(client));
+        }
+        rows
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::unavailable(match (error.as_db_error(), std::error::Error::source(&error)) {
+            // The server's detail can quote a row, and so a secret.
+            (Some(refusal), _) => format!("PostgreSQL says: {}", refusal.message()),
+            (None, Some(cause)) => format!("PostgreSQL: {error}: {cause}"),
+            (None, None) => format!("PostgreSQL: {error}"),
+        })
+    }
+}
