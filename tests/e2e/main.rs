@@ -21,5 +21,6 @@ mod registry;
 mod resolve;
 mod rollouts;
 mod scripts;
+mod storage;
 mod takeover;
 mod testbed;

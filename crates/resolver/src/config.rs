@@ -27,6 +27,10 @@ pub struct Config {
     pub agent_certificate_lifetime: Duration,
     /// How many requests a second each caller may make.
     pub request_rate: NonZeroU32,
+    /// How long the decisions of an emptied namespace or a revoked cluster are kept.
+    pub history_retention: Duration,
+    /// How long audit records are kept.
+    pub audit_retention: Duration,
 }
 
 impl Config {
@@ -44,6 +48,8 @@ impl Config {
             registries: RegistryConfig::default(),
             agent_certificate_lifetime: Duration::from_hours(90 * 24),
             request_rate: Self::REQUEST_RATE,
+            history_retention: Duration::from_hours(30 * 24),
+            audit_retention: Duration::from_hours(400 * 24),
         }
     }
 }

@@ -23,6 +23,8 @@ mod limits;
 mod metrics;
 mod preview;
 mod records;
+mod replicas;
+mod retention;
 mod rollouts;
 mod server;
 mod session;
@@ -97,6 +99,9 @@ impl Resolver {
         let shared = Arc::new(Shared::open(Config { listen, web_listen, ..config }, store).await?);
         let mut background = JoinSet::new();
         background.spawn(shared.census.follow(shared.store.clone()));
+        if shared.store.backend().is_shared() {
+            background.spawn(replicas::join(shared.clone()).await?);
+        }
         background.spawn(session::follow_store(shared.clone()));
         if let Some(tls) = &shared.tls {
             background.spawn(tls.clone().follow_files());
@@ -108,6 +113,7 @@ impl Resolver {
         background.spawn(catalogs::Declared::open(shared.clone()).await?.follow());
         background.spawn(session::follow_directives(shared.clone()));
         background.spawn(rollouts::drive(shared.clone()));
+        background.spawn(retention::run(shared.clone()));
         Ok(Self { handle: Handle(shared), listener, web_listener, background })
     }
 
@@ -118,8 +124,12 @@ impl Resolver {
 
     /// Serves until `shutdown`, then ends every stream and waits a little for calls under way.
     pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), RunError> {
-        let served = server::serve(self.handle.0, self.listener, self.web_listener, shutdown).await;
+        let shared = self.handle.0;
+        let served = server::serve(shared.clone(), self.listener, self.web_listener, shutdown).await;
         self.background.shutdown().await;
+        if shared.store.backend().is_shared() {
+            replicas::leave(&shared).await;
+        }
         served
     }
 }

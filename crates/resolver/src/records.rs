@@ -39,6 +39,12 @@ pub const USERS: Table<UserRecord> = Table::new("users");
 pub const AUDIT: Table<pb::AuditRecord> = Table::new("audit");
 /// One record, [`AUTHORITY_KEY`].
 pub const AUTHORITY: Table<AuthorityRecord> = Table::new("authority");
+/// By id: when each resolver process that shares the store last gave a sign of life.
+pub const REPLICAS: Table<Timestamp> = Table::new("replicas");
+/// By name: work that one replica does for all. The revision of a record is its holder's epoch.
+pub const DUTIES: Table<DutyRecord> = Table::new("duties");
+/// Keyed as [`FEEDS`] is: when a replica last asked the one that polls an image to look now.
+pub const REFRESHES: Table<Timestamp> = Table::new("refreshes");
 
 pub const AUTHORITY_KEY: &str = "ca";
 
@@ -97,6 +103,12 @@ pub struct SessionRecord {
     pub kubernetes_version: String,
     #[prost(string, tag = "6")]
     pub global_namespace: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct DutyRecord {
+    #[prost(fixed64, tag = "1")]
+    pub replica: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

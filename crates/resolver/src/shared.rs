@@ -18,6 +18,7 @@ use crate::identity::{Authority, random_id};
 use crate::limits::MAX_WATCHES;
 use crate::metrics::Metrics;
 use crate::records::{DECISIONS, SessionRecord};
+use crate::replicas::Duties;
 use crate::server::Tls;
 use crate::session::{DirectiveAlerts, LiveSessions};
 use crate::solver::Solver;
@@ -27,6 +28,7 @@ pub struct Shared {
     pub store: Store,
     /// Names this process among those that ever used the store. Never zero.
     pub replica: u64,
+    pub duties: Duties,
     pub ids: Ids,
     pub authority: Authority,
     pub tls: Option<Arc<Tls>>,
@@ -49,8 +51,9 @@ impl Shared {
         let tls = config.tls.clone().map(|tls| Tls::new(tls, &authority, config.listen));
         let replica = number(&random_id()?[..16]).max(1);
         let metrics = Metrics::new();
+        let duties = Duties::new(store.clone(), replica);
         let (catalogs, shutdown) =
-            (Arc::new(Catalogs::new(store.clone())), CancellationToken::new());
+            (Arc::new(Catalogs::new(store.clone(), duties.clone())), CancellationToken::new());
         Ok(Self {
             ids: Ids::new(replica, last_decision(&store).await?),
             tls: tls.transpose()?.map(Arc::new),
@@ -66,15 +69,20 @@ impl Shared {
             config,
             store,
             replica,
+            duties,
             authority,
             metrics,
         })
     }
 
-    /// Whether the stream that a record describes is still open. One that another process held has
-    /// ended with that process, since the store is open in one at a time.
+    /// Whether the stream that a record describes is still open. Replicas end the records of one
+    /// that is gone. On a store that is not shared, any other process is gone.
     pub fn is_connected(&self, cluster: &str, session: &SessionRecord) -> bool {
-        session.replica == self.replica && self.sessions.contains(cluster)
+        match session.replica {
+            0 => false,
+            holder if holder == self.replica => self.sessions.contains(cluster),
+            _ => self.store.backend().is_shared(),
+        }
     }
 
     pub fn trust_anchor(&self) -> String {

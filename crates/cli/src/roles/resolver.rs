@@ -81,6 +81,12 @@ pub struct Settings {
     /// How many requests a second each caller may make
     #[arg(long, value_name = "N", default_value_t = Config::REQUEST_RATE)]
     request_rate: NonZeroU32,
+    /// How long the decisions of an emptied namespace or a revoked cluster are kept [default: 30d]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    history_retention: Option<Duration>,
+    /// How long audit records are kept [default: 400d]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    audit_retention: Option<Duration>,
 }
 
 fn named_directory(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -128,6 +134,8 @@ impl Settings {
         config.allowed_registries.clone_from(&self.allow_registry);
         config.web_listen = self.web_listen;
         config.request_rate = self.request_rate;
+        config.history_retention = self.history_retention.unwrap_or(config.history_retention);
+        config.audit_retention = self.audit_retention.unwrap_or(config.audit_retention);
         Ok(config)
     }
 

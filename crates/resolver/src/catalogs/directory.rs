@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 use super::feed::StoreSink;
 use super::{Catalogs, Feed, Offer, Served};
 use crate::labels::check_name;
+use crate::replicas::Duty;
 use crate::{Error, RunError};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,10 +27,12 @@ pub struct Directory {
     feed: Arc<Feed>,
     /// The files as they were when they were last loaded, and when that was.
     loaded: Option<(u64, Instant)>,
+    /// Held from the first load until [`Directory::follow`] takes it.
+    duty: Option<Duty>,
 }
 
 impl Directory {
-    /// Loads a directory and offers it to every cluster.
+    /// Loads a directory, unless another replica does, and offers it to every cluster.
     pub async fn offer(
         catalogs: &Arc<Catalogs>,
         name: &str,
@@ -37,7 +40,10 @@ impl Directory {
     ) -> Result<Self, RunError> {
         check_name(name, "catalog name")?;
         let mut directory = Self::open(catalogs, name, path).await?;
-        directory.load(directory.look().await).await;
+        if let Some(duty) = directory.feed.try_turn(catalogs).await? {
+            directory.load(&duty, directory.look().await).await;
+            directory.duty = Some(duty);
+        }
         let state = directory.feed.current().state;
         if let (None, Some(failure)) = (state.index, state.failure) {
             return Err(RunError::Catalog { name: name.to_owned(), cause: failure.message });
@@ -50,7 +56,7 @@ impl Directory {
     /// Starts with what was last loaded under this name. [`Directory::follow`] reads the files.
     pub async fn open(catalogs: &Arc<Catalogs>, name: &str, path: &Path) -> Result<Self, Error> {
         let feed = Arc::new(Feed::open(catalogs, format!("directory/{name}")).await?);
-        Ok(Self { catalogs: catalogs.clone(), path: path.to_owned(), feed, loaded: None })
+        Ok(Self { catalogs: catalogs.clone(), path: path.to_owned(), feed, loaded: None, duty: None })
     }
 
     pub fn content(&self) -> Box<dyn Fn() -> Served + Send> {
@@ -58,8 +64,20 @@ impl Directory {
         Box::new(move || feed.current())
     }
 
-    /// Loads it again whenever its files have changed and come to rest.
+    /// Keeps it up to date, from this replica's files whenever the duty falls to it.
     pub async fn follow(mut self) {
+        loop {
+            let duty = match self.duty.take() {
+                Some(duty) => duty,
+                None => self.feed.turn(&self.catalogs).await,
+            };
+            duty.perform(self.poll(&duty)).await;
+            self.loaded = None;
+        }
+    }
+
+    /// Loads it again whenever its files have changed and come to rest.
+    async fn poll(&mut self, duty: &Duty) {
         let mut before = None;
         loop {
             let started = Instant::now();
@@ -68,7 +86,7 @@ impl Directory {
             if !self.is_due(files) {
                 tokio::time::sleep(rest.min(RETRY_INTERVAL)).await;
             } else if before.replace(files) == Some(files) {
-                self.load(files).await;
+                self.load(duty, files).await;
             } else {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
@@ -86,9 +104,9 @@ impl Directory {
         spawn_blocking(move || fingerprint(&path)).await.unwrap_or_default()
     }
 
-    async fn load(&mut self, files: u64) {
+    async fn load(&mut self, duty: &Duty, files: u64) {
         let loaded = load_directory(&self.catalogs, &self.path).await;
-        self.feed.publish(&self.catalogs, loaded).await;
+        self.feed.publish(&self.catalogs, duty, loaded).await;
         self.loaded = Some((files, Instant::now()));
     }
 }

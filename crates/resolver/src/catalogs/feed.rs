@@ -1,20 +1,35 @@
 //! A catalog that the resolver loads itself. Its last good content outlasts failures and restarts.
+//!
+//! The replica that has a feed's duty loads it and publishes; the others serve what it has stored.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use olmfleet_catalog::{BlobSink, Digest};
 use olmfleet_plan::{CatalogFailure, CatalogState};
-use olmfleet_store::{Store, Transaction};
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::{Error::Conflict, Revision, Store, Transaction};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::{Catalogs, Index};
+use crate::clock::now;
 use crate::error::{Error, Result};
-use crate::records::FEEDS;
+use crate::records::{FEEDS, REFRESHES};
+use crate::replicas::{Duty, changed_elsewhere};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// The name of the duty to load the feed with this key.
+pub fn feed_duty(key: &str) -> String {
+    format!("catalog/{key}")
+}
 
 /// A catalog's state, and the index that the state names.
 #[derive(Clone, Default)]
@@ -28,6 +43,13 @@ impl Served {
     pub fn of(index: Arc<Index>) -> Self {
         let state = CatalogState { index: Some(index.digest), ..CatalogState::default() };
         Self { state, index: Some(index) }
+    }
+
+    /// The same content, with a failure to load newer.
+    fn failing(&self, message: String) -> Self {
+        let since = self.state.failure.as_ref().map_or_else(Timestamp::now, |run| run.since);
+        let failure = Some(CatalogFailure { since, message });
+        Self { state: CatalogState { failure, ..self.state.clone() }, index: self.index.clone() }
     }
 }
 
@@ -48,7 +70,7 @@ impl Feed {
             && let Some(digest) = state.index
             && let Ok(index @ Some(_)) = catalogs.index(digest).await
         {
-            served = Served { state, index };
+            served = Served { state: CatalogState { failure: None, ..state }, index };
         }
         Ok(Self { key, served: Mutex::new(served), changed: catalogs.changed.clone() })
     }
@@ -57,20 +79,103 @@ impl Feed {
         self.served.lock().clone()
     }
 
+    /// Takes the duty to load it, unless someone has that.
+    pub async fn try_turn(&self, catalogs: &Catalogs) -> Result<Option<Duty>> {
+        catalogs.duties.try_take(&feed_duty(&self.key)).await
+    }
+
+    /// Serves what other replicas publish, until the duty to load it falls to this one.
+    pub async fn turn(&self, catalogs: &Catalogs) -> Duty {
+        let name = feed_duty(&self.key);
+        let mut taking = std::pin::pin!(catalogs.duties.take(&name));
+        let mut known = None;
+        loop {
+            tokio::select! {
+                duty = &mut taking => {
+                    // A failure is published with the last good content, so that must be the last.
+                    if catalogs.store.backend().is_shared() {
+                        self.catch_up(catalogs).await;
+                    }
+                    return duty;
+                }
+                caught_up = async {
+                    changed_elsewhere(&catalogs.store, &FEEDS, &self.key, known).await;
+                    self.catch_up(catalogs).await
+                } => known = caught_up,
+            }
+        }
+    }
+
+    /// Serves what is stored, and returns its revision.
+    async fn catch_up(&self, catalogs: &Catalogs) -> Option<Revision> {
+        loop {
+            match self.adopt(catalogs).await {
+                Ok(revision) => return revision,
+                Err(error) => tracing::debug!(catalog = self.key, %error, "cannot read a catalog"),
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn adopt(&self, catalogs: &Catalogs) -> Result<Option<Revision>> {
+        let Some(stored) = catalogs.store.get(&FEEDS, &self.key).await? else { return Ok(None) };
+        if let Ok(state) = CatalogState::try_from(stored.value) {
+            match OptionFuture::from(state.index.map(|digest| catalogs.index(digest))).await {
+                None => self.serve(Served { state, index: None }),
+                Some(Ok(index @ Some(_))) => self.serve(Served { state, index }),
+                Some(Err(error @ Error::Store(_))) => return Err(error),
+                Some(_) => tracing::warn!(catalog = self.key, "its stored index is unusable"),
+            }
+        }
+        Ok(Some(stored.revision))
+    }
+
+    /// Asks the replica that has the duty to look at the source now.
+    pub async fn request_refresh(&self, catalogs: &Catalogs) {
+        let mut request = Transaction::default();
+        request.put(&REFRESHES, &self.key, &now().unwrap_or_default());
+        if let Err(error) = catalogs.store.commit(request).await {
+            tracing::warn!(catalog = self.key, %error, "cannot ask for a refresh");
+        }
+    }
+
+    /// Waits for a request that is later than the one that was `served`.
+    pub async fn refresh_requested(&self, catalogs: &Catalogs, served: &mut Option<Revision>) {
+        loop {
+            *served = changed_elsewhere(&catalogs.store, &REFRESHES, &self.key, *served).await;
+            if served.is_some() {
+                return;
+            }
+        }
+    }
+
     /// Serves the index with this digest, whose blobs are in the store, or says why loading failed.
-    pub async fn publish(&self, catalogs: &Catalogs, loaded: Result<Digest, String>) {
+    pub async fn publish(&self, catalogs: &Catalogs, duty: &Duty, loaded: Result<Digest, String>) {
         let old = self.current();
         let switched = match loaded {
             Ok(digest) => self.switch(catalogs, &old, digest).await.map_err(|e| e.to_string()),
             Err(message) => Err(message),
         };
-        let new = switched.unwrap_or_else(|message| {
-            let since = old.state.failure.as_ref().map_or_else(Timestamp::now, |run| run.since);
-            let mut new = old.clone();
-            new.state.failure = Some(CatalogFailure { since, message });
-            new
-        });
-        if new.state == old.state {
+        let new = switched.unwrap_or_else(|message| old.failing(message));
+        match self.remember(catalogs, duty, (&new.state).into()).await {
+            Ok(()) => self.serve(new),
+            // The duty has passed on, and its new holder may have seen newer content.
+            Err(Error::Store(Conflict { .. })) => {}
+            Err(error) => self.serve(old.failing(error.to_string())),
+        }
+    }
+
+    async fn remember(&self, catalogs: &Catalogs, duty: &Duty, state: pb::CatalogState) -> Result<()> {
+        if catalogs.store.get(&FEEDS, &self.key).await?.is_none_or(|stored| stored.value != state) {
+            let mut remember = Transaction::default();
+            remember.put(&FEEDS, &self.key, &state);
+            catalogs.store.commit(duty.guard(remember)).await?;
+        }
+        Ok(())
+    }
+
+    fn serve(&self, new: Served) {
+        if new.state == self.served.lock().state {
             return;
         }
         match (&new.state.failure, new.state.index) {
@@ -84,11 +189,12 @@ impl Feed {
         self.changed.send_replace(());
     }
 
-    /// Lets go of the last good content, once nobody needs it.
+    /// Lets go of the last good content, which this replica no longer needs, unless another polls it.
     pub async fn forget(&self, catalogs: &Catalogs) {
+        let Ok(Some(duty)) = self.try_turn(catalogs).await else { return };
         let mut forget = Transaction::default();
         forget.delete(&FEEDS, &self.key);
-        if let Err(error) = catalogs.store.commit(forget).await {
+        if let Err(error) = catalogs.store.commit(duty.guard(forget)).await {
             tracing::warn!(catalog = self.key, %error, "cannot forget a catalog");
         }
     }
@@ -110,9 +216,6 @@ impl Feed {
             warning: olmfleet_sources::warning(&index.catalog),
             ..CatalogState::default()
         };
-        let mut remember = Transaction::default();
-        remember.put(&FEEDS, &self.key, &(&state).into());
-        catalogs.store.commit(remember).await?;
         Ok(Served { state, index: Some(index) })
     }
 }

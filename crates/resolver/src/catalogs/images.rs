@@ -18,6 +18,7 @@ use super::feed::StoreSink;
 use super::{Catalogs, Feed, Served};
 use crate::config::Config;
 use crate::error::Error;
+use crate::replicas::Duty;
 
 /// An image that nobody uses is kept this long, so that a cluster that reconnects finds it loaded.
 const LINGER: Duration = Duration::from_secs(600);
@@ -40,6 +41,15 @@ struct Followed {
     /// Its receivers are the image's users.
     feed: watch::Sender<Opened>,
     new_user: Notify,
+}
+
+/// An image that is being followed.
+struct Source<'a> {
+    reference: Reference,
+    directory: &'a str,
+    poll: Option<Duration>,
+    feed: Arc<Feed>,
+    followed: &'a Followed,
 }
 
 /// Keeps an image followed.
@@ -138,18 +148,43 @@ impl Images {
             }
         };
         let poll = Some(Duration::from_secs(image.poll_seconds.into())).filter(|d| !d.is_zero());
-        let (mut follower, mut failures) = (self.loader.follow(&reference, &image.directory), 0);
+        let source = Source { reference, directory: &image.directory, poll, feed, followed };
+        loop {
+            let duty = tokio::select! {
+                biased;
+                duty = source.feed.turn(&self.catalogs) => duty,
+                () = self.pass_on_new_users(&source), if !source.reference.is_pinned() => continue,
+            };
+            duty.perform(self.poll(&source, &duty)).await;
+        }
+    }
+
+    /// A new CatalogSource expects what the tag stands for now, not at the last poll.
+    async fn pass_on_new_users(&self, source: &Source<'_>) {
+        loop {
+            source.feed.request_refresh(&self.catalogs).await;
+            sleep(LEAST_PAUSE).await;
+            source.followed.new_user.notified().await;
+        }
+    }
+
+    async fn poll(&self, source: &Source<'_>, duty: &Duty) {
+        let Source { reference, directory, poll, feed, followed } = source;
+        let (mut follower, mut failures) = (self.loader.follow(reference, directory), 0);
+        let mut last_request = None;
         loop {
             let loaded = follower.refresh(&Credentials::default()).await;
-            feed.publish(&self.catalogs, loaded.map(|stored| stored.index)).await;
+            feed.publish(&self.catalogs, duty, loaded.map(|stored| stored.index)).await;
             failures = if feed.current().state.failure.is_some() { failures + 1 } else { 0 };
-            // A new CatalogSource expects what the tag stands for now, not at the last poll.
             let asked = async {
                 sleep(LEAST_PAUSE).await;
-                followed.new_user.notified().await;
+                tokio::select! {
+                    () = followed.new_user.notified() => {}
+                    () = feed.refresh_requested(&self.catalogs, &mut last_request) => {}
+                }
             };
             tokio::select! {
-                () = next_refresh(poll, failures) => {}
+                () = next_refresh(*poll, failures) => {}
                 () = asked, if !reference.is_pinned() => {}
             }
         }

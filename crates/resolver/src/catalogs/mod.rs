@@ -16,10 +16,11 @@ use tokio::sync::watch;
 
 pub use self::declared::Declared;
 pub use self::directory::{Directory, load_directory};
-pub use self::feed::{Feed, Served};
+pub use self::feed::{Feed, Served, feed_duty};
 pub use self::images::{ImageUse, Images};
 use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
+use crate::replicas::Duties;
 
 /// A catalog's index in memory.
 pub struct Index {
@@ -47,6 +48,7 @@ pub struct Offer {
 
 pub struct Catalogs {
     store: Store,
+    duties: Duties,
     indexes: InUse<Index>,
     blobs: InUse<Bytes>,
     offers: Mutex<BTreeMap<String, Offer>>,
@@ -54,9 +56,10 @@ pub struct Catalogs {
 }
 
 impl Catalogs {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Store, duties: Duties) -> Self {
         let (indexes, blobs) = (InUse(Mutex::default()), InUse(Mutex::default()));
-        Self { store, indexes, blobs, offers: Mutex::default(), changed: watch::Sender::new(()) }
+        let (offers, changed) = Default::default();
+        Self { store, duties, indexes, blobs, offers, changed }
     }
 
     /// Wakes its holder when an offer or any feed changes.
@@ -99,6 +102,12 @@ impl Catalogs {
 
     pub fn offered(&self, name: &str) -> Option<Served> {
         self.offers.lock().get(name).map(|offer| (offer.content)())
+    }
+
+    /// The indexes that anything in this process holds.
+    pub fn indexes_in_use(&self) -> Vec<Arc<Index>> {
+        let slots = self.indexes.0.lock();
+        slots.values().filter_map(|slot| slot.try_lock().ok()?.upgrade()).collect()
     }
 
     /// A stored blob. Those who send it at the same time share one copy.

@@ -22,6 +22,7 @@ pub use self::course::{Course, roster};
 use crate::catalogs::Served;
 use crate::error::Result;
 use crate::records::{CLUSTERS, NAMESPACES, OBJECTS, RESULTS, ROLLOUTS, SESSIONS};
+use crate::replicas::Duty;
 use crate::shared::Shared;
 
 /// A pass over a large fleet is followed by a rest this many times as long.
@@ -43,7 +44,15 @@ pub async fn stored_specs(shared: &Shared, kind: Kind) -> Result<BTreeMap<String
     Ok(specs)
 }
 
+/// One replica at a time does, so that the others spend nothing on it.
 pub async fn drive(shared: Arc<Shared>) {
+    loop {
+        let duty = shared.duties.take("rollouts").await;
+        duty.perform(drive_alone(&shared, &duty)).await;
+    }
+}
+
+async fn drive_alone(shared: &Shared, duty: &Duty) {
     let store = &shared.store;
     let mut catalogs = shared.catalogs.subscribe();
     let mut objects = store.watch(&OBJECTS);
@@ -59,7 +68,7 @@ pub async fn drive(shared: Arc<Shared>) {
             while tokio::task::unconstrained(watch.next()).now_or_never().is_some() {}
         }
         let started = Instant::now();
-        let ticks = pass(&shared).await.unwrap_or_else(|error| {
+        let ticks = pass(shared, duty).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot advance the rollouts; trying again");
             vec![Some(RETRY)]
         });
@@ -76,7 +85,7 @@ pub async fn drive(shared: Arc<Shared>) {
 }
 
 /// Returns, for each rollout, how soon the mere passing of time can move it.
-async fn pass(shared: &Shared) -> Result<Vec<Option<Duration>>> {
+async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
     let specs = stored_specs(shared, Kind::FleetSubscription).await?;
     let mut ticks = Vec::new();
     for mut course in Course::read(shared, "", specs.keys()).await? {
@@ -95,7 +104,7 @@ async fn pass(shared: &Shared) -> Result<Vec<Option<Duration>>> {
             None => course.rollout.dissolve(&mut course.clusters),
         }
         if let Some(transaction) = course.changes(spec.is_none()) {
-            match shared.store.commit(transaction).await {
+            match shared.store.commit(duty.guard(transaction)).await {
                 // Whoever got in between has woken the next pass.
                 Err(olmfleet_store::Error::Conflict { .. }) => {}
                 other => drop(other?),

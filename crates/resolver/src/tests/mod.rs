@@ -4,6 +4,8 @@ mod access;
 mod fleet;
 mod identity;
 mod overview;
+mod replicas;
+mod retention;
 mod script;
 mod sessions;
 mod web;
@@ -42,23 +44,20 @@ impl Rig {
 
     /// Offers these bundles as the catalog `olm/shared`.
     async fn offering(bundles: impl IntoIterator<Item = BundleFixture>) -> Self {
-        Self::with(|config, directory| {
-            let catalog = directory.join("catalog");
-            fs::create_dir(&catalog).unwrap();
-            fs::write(catalog.join("index.json"), file(bundles)).unwrap();
-            config.catalogs.insert("shared".into(), catalog);
-        })
-        .await
+        Self::with(|config, directory| offer(config, directory, bundles)).await
     }
 
     async fn with(configure: impl FnOnce(&mut Config, &Path)) -> Self {
+        Self::on(|at| Store::new(Embedded::open(&at.join("store")).unwrap()), configure).await
+    }
+
+    async fn on(store: impl FnOnce(&Path) -> Store, configure: impl FnOnce(&mut Config, &Path)) -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let directory = tempfile::tempdir().unwrap();
         let mut config = Config::new(([127, 0, 0, 1], 0).into());
         config.web_listen = Some(config.listen);
         configure(&mut config, directory.path());
-        let store = Store::new(Embedded::open(&directory.path().join("store")).unwrap());
-        let started = Resolver::start(config, store).await.unwrap();
+        let started = Resolver::start(config, store(directory.path())).await.unwrap();
         let (resolver, stop) = (started.handle(), CancellationToken::new());
         let admin = resolver.admin_credential(None).await.unwrap().unwrap();
         tokio::spawn(started.serve(stop.clone()));
@@ -129,6 +128,13 @@ impl Rig {
     async fn decisions(&self, request: pb::ListDecisionsRequest) -> Vec<pb::DecisionRecord> {
         self.fleet().list_decisions(request).await.unwrap().into_inner().decisions
     }
+}
+
+fn offer(config: &mut Config, directory: &Path, bundles: impl IntoIterator<Item = BundleFixture>) {
+    let catalog = directory.join("catalog");
+    fs::create_dir(&catalog).unwrap();
+    fs::write(catalog.join("index.json"), file(bundles)).unwrap();
+    config.catalogs.insert("shared".into(), catalog);
 }
 
 async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {

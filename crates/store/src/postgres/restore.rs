@@ -25,7 +25,7 @@ impl Postgres {
         schema::migrate(&transaction).await?;
         let exclusively = "SELECT FROM olmfleet.state FOR UPDATE; SET LOCAL statement_timeout = 0";
         transaction.batch_execute(exclusively).await?;
-        if transaction.query_one_scalar(IS_USED, &[]).await? {
+        if transaction.query_one(IS_USED, &[]).await?.try_get(0)? {
             return Err(Error::NotEmpty);
         }
         let put_blob = transaction.prepare(PUT_BLOB).await?;

@@ -20,8 +20,8 @@ pub async fn migrate(transaction: &Transaction<'_>) -> Result<()> {
     transaction.execute("SELECT pg_advisory_xact_lock($1)", &[&LOCK]).await?;
     let exists = "SELECT EXISTS (SELECT FROM pg_tables \
                   WHERE schemaname = 'olmfleet' AND tablename = 'state')";
-    let found: i32 = match transaction.query_one_scalar(exists, &[]).await? {
-        true => transaction.query_one_scalar("SELECT format FROM olmfleet.state", &[]).await?,
+    let found: i32 = match transaction.query_one(exists, &[]).await?.try_get(0)? {
+        true => transaction.query_one("SELECT format FROM olmfleet.state", &[]).await?.try_get(0)?,
         false => 0,
     };
     if found > FORMAT {

@@ -1,0 +1,161 @@
+//! Several resolvers on one store.
+//!
+//! Each rewrites its record every second. One that falls silent is struck off by the others, who
+//! then end its streams and free its [duties](Duties). That only decides when work moves: what keeps
+//! a replica that returns late from writing is the guard on each of its transactions.
+//!
+//! Silence is counted in the observer's own beats. So no clocks are compared, and an outage of the
+//! store, or an observer's own freeze, strikes nobody off.
+
+mod duties;
+mod orphans;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use olmfleet_store::Error::Conflict;
+use olmfleet_store::{Changed, Record, Revision, Scan, Store, Table, Transaction};
+use prost::Message;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+pub use self::duties::{Duties, Duty};
+use crate::clock::{id_text, now};
+use crate::error::Result;
+use crate::records::REPLICAS;
+use crate::shared::Shared;
+
+const BEAT: Duration = Duration::from_secs(1);
+const SILENT_BEATS: u32 = 10;
+/// How often orphans are looked for even though nobody was struck off.
+const ORPHAN_INTERVAL: Duration = Duration::from_secs(15);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Makes this replica known. It stays so for as long as the future that is returned runs.
+pub async fn join(shared: Arc<Shared>) -> Result<impl Future<Output = ()>> {
+    beat(&shared).await?;
+    tracing::info!(replica = id_text(shared.replica), "joined the replicas");
+    Ok(async move {
+        let struck_off = Notify::new();
+        tokio::join!(keep_watch(&shared, &struck_off), clear_up(&shared, &struck_off));
+    })
+}
+
+/// Hands its work over now, rather than when its silence is noticed.
+pub async fn leave(shared: &Shared) {
+    let mut withdrawal = Transaction::default();
+    withdrawal.delete(&REPLICAS, &id_text(shared.replica));
+    let leave = async {
+        shared.store.commit(withdrawal).await?;
+        orphans::clear(shared).await
+    };
+    if !matches!(timeout(LEAVE_TIMEOUT, leave).await, Ok(Ok(()))) {
+        tracing::warn!("cannot tell the other replicas that this one leaves");
+    }
+}
+
+async fn beat(shared: &Shared) -> Result<()> {
+    let mut beat = Transaction::default();
+    beat.put(&REPLICAS, &id_text(shared.replica), &now().unwrap_or_default());
+    Ok(shared.store.commit(beat).await.map(drop)?)
+}
+
+async fn keep_watch(shared: &Shared, struck_off: &Notify) {
+    let mut silences = Silences::default();
+    loop {
+        sleep(BEAT).await;
+        if let Err(error) = look_around(shared, &mut silences, struck_off).await {
+            tracing::debug!(%error, "missed a beat");
+            silences = Silences::default();
+        }
+    }
+}
+
+async fn look_around(shared: &Shared, silences: &mut Silences, struck_off: &Notify) -> Result<()> {
+    beat(shared).await?;
+    let beats = shared.store.scan(&REPLICAS, Scan::default());
+    let beats = beats.map_ok(|Record { key, revision, .. }| (key, revision)).try_collect().await?;
+    for (replica, last_beat) in silences.observe(beats) {
+        let mut strike = Transaction::default();
+        strike.expect(&REPLICAS, &replica, Some(last_beat)).delete(&REPLICAS, &replica);
+        if commit_unless_changed(&shared.store, strike).await? {
+            tracing::warn!(replica, "a replica has fallen silent; its work is handed over");
+            struck_off.notify_one();
+        }
+    }
+    Ok(())
+}
+
+async fn clear_up(shared: &Shared, struck_off: &Notify) {
+    loop {
+        if let Err(error) = orphans::clear(shared).await {
+            tracing::debug!(%error, "cannot clear up after other replicas");
+        }
+        let _ = timeout(ORPHAN_INTERVAL, struck_off.notified()).await;
+    }
+}
+
+/// For each replica and its latest beat, how many of ours it has been the latest for.
+#[derive(Default)]
+struct Silences(HashMap<(String, Revision), u32>);
+
+impl Silences {
+    /// Returns those that have been silent for too long.
+    fn observe(&mut self, beats: Vec<(String, Revision)>) -> Vec<(String, Revision)> {
+        let count = |beat| {
+            let silence = self.0.get(&beat).map_or(0, |silence| silence + 1);
+            (beat, silence)
+        };
+        self.0 = beats.into_iter().map(count).collect();
+        let silent = self.0.iter().filter(|(_, silence)| **silence >= SILENT_BEATS);
+        silent.map(|(beat, _)| beat.clone()).collect()
+    }
+}
+
+/// For work that is moot if someone else has got in between. Says whether it was committed.
+pub async fn commit_unless_changed(store: &Store, transaction: Transaction) -> Result<bool> {
+    match store.commit(transaction).await {
+        Err(Conflict { .. }) => Ok(false),
+        committed => Ok(committed.map(|_| true)?),
+    }
+}
+
+/// Waits until a record is no longer at the revision `known`, through any outage of the store.
+/// It is for records that only other replicas change, so with none it waits for ever.
+pub async fn changed_elsewhere<T: Message + Default>(
+    store: &Store,
+    table: &Table<T>,
+    key: &str,
+    known: Option<Revision>,
+) -> Option<Revision> {
+    if !store.backend().is_shared() {
+        return std::future::pending().await;
+    }
+    let mut changes = store.watch(table);
+    loop {
+        match store.get(table, key).await.map(|record| record.map(|it| it.revision)) {
+            Ok(revision) if revision != known => return revision,
+            Ok(_) => while matches!(changes.next().await, Changed::Key(other) if other != key) {},
+            Err(_) => sleep(BEAT).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unbroken_silence_counts() {
+        let mut silences = Silences::default();
+        let struck_off: Vec<_> = (0..=u64::from(SILENT_BEATS))
+            .map(|now| {
+                let beats = [("alive", now), ("hesitant", now / 9), ("dead", 0)];
+                silences.observe(beats.map(|(name, at)| (name.into(), Revision(at))).into())
+            })
+            .collect();
+        assert_eq!(struck_off.concat(), [("dead".into(), Revision(0))]);
+    }
+}

@@ -1,0 +1,116 @@
+//! A blob goes a day after anything last needed it. The day covers catalogs that are being loaded,
+//! backups that are being read, and clusters that are away for a while.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use olmfleet_catalog::Digest;
+use olmfleet_store::{Scan, Store};
+use serde_json::Value;
+
+use crate::catalogs::Index;
+use crate::clock::id_text;
+use crate::error::{Error, Result};
+use crate::records::{DECISIONS, FEEDS, MEMBERS, NAMESPACES, NamespaceRecord, ROLLOUTS};
+use crate::shared::Shared;
+
+const GRACE: Duration = Duration::from_hours(24);
+/// A blob that was needed more recently than this is not written to again.
+const FRESH: Duration = Duration::from_hours(1);
+
+fn parts(index: &Index) -> impl Iterator<Item = Digest> {
+    index.catalog.blobs().chain([index.digest])
+}
+
+/// The catalogs that this process has in memory are those of its sessions and its offers.
+fn in_use(shared: &Shared) -> HashSet<Digest> {
+    shared.catalogs.indexes_in_use().iter().flat_map(|index| parts(index)).collect()
+}
+
+pub async fn keep_those_in_use(shared: &Shared) -> Result<()> {
+    keep(&shared.store, &in_use(shared)).await.map(drop)
+}
+
+/// Returns the blobs that are not needed, and have not been for too long.
+async fn keep(store: &Store, needed: &HashSet<Digest>) -> Result<Vec<Digest>> {
+    let (mut kept, mut overdue) = (Vec::new(), Vec::new());
+    for blob in store.backend().blobs().await? {
+        match needed.contains(&blob.digest) {
+            true if blob.idle >= FRESH => kept.push(blob.digest),
+            false if blob.idle >= GRACE => overdue.push(blob.digest),
+            _ => {}
+        }
+    }
+    store.backend().keep_blobs(kept).await?;
+    Ok(overdue)
+}
+
+/// Returns how many it has deleted.
+pub async fn expire(shared: &Shared) -> Result<usize> {
+    let mut needed = in_use(shared);
+    for digest in named_indexes(&shared.store).await? {
+        needed.insert(digest);
+        match shared.catalogs.index(digest).await {
+            Ok(index) => needed.extend(index.iter().flat_map(|index| parts(index))),
+            Err(Error::Invalid(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let mut deleted = 0;
+    for digest in keep(&shared.store, &needed).await? {
+        deleted += usize::from(shared.store.backend().expire_blob(&digest, GRACE).await?);
+    }
+    Ok(deleted)
+}
+
+/// The catalog indexes that records name.
+async fn named_indexes(store: &Store) -> Result<BTreeSet<Digest>> {
+    let mut indexes = BTreeSet::new();
+    let mut feeds = store.scan(&FEEDS, Scan::default());
+    while let Some(feed) = feeds.try_next().await? {
+        indexes.extend(feed.value.index.parse::<Digest>());
+    }
+    for table in [ROLLOUTS, MEMBERS] {
+        let mut records = store.scan(&table, Scan::default());
+        while let Some(record) = records.try_next().await? {
+            digests_in(&record.value.read()?, &mut indexes);
+        }
+    }
+    let mut namespaces = store.scan(&NAMESPACES, Scan::default());
+    while let Some(namespace) = namespaces.try_next().await? {
+        of_unfinished_plans(store, &namespace.value, &mut indexes).await?;
+    }
+    Ok(indexes)
+}
+
+/// Releases, baselines, assignments and ways back all name content. None can be overlooked here.
+fn digests_in(value: &Value, found: &mut BTreeSet<Digest>) {
+    match value {
+        Value::String(text) => found.extend(text.parse::<Digest>()),
+        Value::Array(items) => items.iter().for_each(|item| digests_in(item, found)),
+        Value::Object(fields) => fields.values().for_each(|field| digests_in(field, found)),
+        _ => {}
+    }
+}
+
+async fn of_unfinished_plans(
+    store: &Store,
+    namespace: &NamespaceRecord,
+    found: &mut BTreeSet<Digest>,
+) -> Result<()> {
+    let subscriptions = namespace.subscriptions.iter();
+    let under_way = subscriptions.filter(|it| !it.ready || it.current_csv != it.installed_csv);
+    let mut plans: HashSet<_> =
+        under_way.map(|it| it.install_plan.as_str()).filter(|plan| !plan.is_empty()).collect();
+    let mut history = namespace.history.iter().rev();
+    while !plans.is_empty()
+        && let Some(id) = history.next()
+    {
+        let decision = store.get(&DECISIONS, &id_text(*id)).await?;
+        let made = decision.into_iter().flat_map(|decision| decision.value.plans);
+        let bundles = made.filter(|plan| plans.remove(&*plan.name)).flat_map(|plan| plan.bundles);
+        found.extend(bundles.filter_map(|bundle| bundle.catalog?.digest.parse::<Digest>().ok()));
+    }
+    Ok(())
+}

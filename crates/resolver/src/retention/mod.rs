@@ -1,0 +1,62 @@
+//! Keeps the store bounded. Each deletion is guarded by what it was judged on, so it can run beside
+//! everything else. `docs/storage.md` lists the same periods.
+
+mod blobs;
+mod records;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::sleep;
+
+use crate::error::Result;
+use crate::shared::Shared;
+
+/// How often each replica says which blobs it has in use.
+const KEEP_INTERVAL: Duration = Duration::from_mins(10);
+/// After a start, agents have reconnected by then, and every replica has said what they use.
+const FIRST_SWEEP: Duration = Duration::from_mins(30);
+const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
+
+pub async fn run(shared: Arc<Shared>) {
+    let keep = async {
+        loop {
+            sleep(KEEP_INTERVAL).await;
+            if let Err(error) = blobs::keep_those_in_use(&shared).await {
+                tracing::warn!(%error, "cannot note which blobs are in use");
+            }
+        }
+    };
+    let sweep_in_turn = async {
+        loop {
+            shared.duties.take("retention").await.perform(sweep_regularly(&shared)).await;
+        }
+    };
+    tokio::join!(keep, sweep_in_turn);
+}
+
+async fn sweep_regularly(shared: &Shared) {
+    sleep(FIRST_SWEEP).await;
+    loop {
+        if let Err(error) = sweep(shared, SystemTime::now()).await {
+            tracing::warn!(%error, "cannot delete what is no longer kept");
+        }
+        sleep(SWEEP_INTERVAL).await;
+    }
+}
+
+pub async fn sweep(shared: &Shared, now: SystemTime) -> Result<()> {
+    let mut sweeper = records::Sweeper::new(shared, now);
+    sweeper.revoked_clusters().await?;
+    sweeper.emptied_namespaces().await?;
+    sweeper.approvals().await?;
+    sweeper.audit().await?;
+    sweeper.feeds().await?;
+    let blobs = blobs::expire(shared).await?;
+    sweeper.uploads().await?;
+    let records = sweeper.finish().await?;
+    if records + blobs > 0 {
+        tracing::info!(records, blobs, "deleted what is no longer kept");
+    }
+    Ok(())
+}
