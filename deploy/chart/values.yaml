@@ -17,6 +17,16 @@ resolver:
   service:
     type: ClusterIP
     annotations: {}
+  # Serves the web page on port 8444.
+  web: {enabled: false}
+  # More than one needs PostgreSQL.
+  replicas: 1
+  # With a Secret named here, the fleet is kept in PostgreSQL and no volume is claimed.
+  postgres:
+    # Holds postgres://USER:PASSWORD@HOST/DATABASE.
+    urlSecret: {name: "", key: uri}
+    # Holds the authority behind the server's certificate. The default is the image's authorities.
+    caSecret: {name: "", key: ca.crt}
   storage:
     size: 10Gi
     className: ""

@@ -34,7 +34,8 @@ spec:
   selector:
     app.kubernetes.io/name: olmfleet
     app.kubernetes.io/component: resolver
-  ports: [{name: grpc, port: 8443, targetPort: grpc}]
+  ports:
+    - {name: grpc, port: 8443, targetPort: grpc}
 ---
 apiVersion: v1
 kind: Service

@@ -77,6 +77,20 @@ fn the_chart_and_the_bases_install_on_a_real_api_server() -> Result {
     assert_eq!(agent["spec"]["template"]["spec"]["containers"][0]["image"], "olmfleet:1.10");
     helm(&["uninstall", "olmfleet"])?.ok()?;
 
+    let replicated = "--set=resolver.replicas=3,resolver.web.enabled=true";
+    let install = ["install", "olmfleet", "chart", &values, replicated];
+    assert!(helm(&install)?.failed()?.contains("several resolvers need PostgreSQL"));
+    let secrets = "--set=resolver.postgres.urlSecret.name=db,resolver.postgres.caSecret.name=db-ca";
+    let installed = helm(&[&install[..], &[secrets]].concat())?;
+    assert_eq!((installed.code, installed.stderr.as_str()), (Some(0), ""));
+    let path = "/apis/apps/v1/namespaces/fleet/statefulsets/olmfleet-resolver";
+    let set = &cluster.api.call("GET", path, &Value::Null)?["spec"];
+    assert_eq!((&set["replicas"], &set["volumeClaimTemplates"]), (&json!(3), &Value::Null));
+    let url = json!({"secretKeyRef": {"name": "db", "key": "uri"}});
+    let variables = items(&set["template"]["spec"]["containers"][0]["env"]);
+    assert!(variables.contains(&json!({"name": "OLMFLEET_STORE", "valueFrom": url})));
+    helm(&["uninstall", "olmfleet"])?.ok()?;
+
     restricted_namespace(&cluster, "olmfleet")?;
     for base in ["agent", "resolver"] {
         apply(&cluster, &KUSTOMIZE.command()?.arg("build").arg(deploy(base)).run()?.ok()?)?;

@@ -18,6 +18,7 @@ mod plans;
 mod pod;
 mod pods;
 mod registry;
+mod replicas;
 mod resolve;
 mod rollouts;
 mod scripts;

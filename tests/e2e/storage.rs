@@ -11,8 +11,8 @@ fn admin(resolver: &Resolver, args: &[&str]) -> Result<Ran> {
 }
 
 /// A resolver with TLS, on PostgreSQL.
-pub fn replica(postgres: &Postgres, url: &str, log: &Path) -> Result<Resolver> {
-    let mut command = binary()?.command(&["resolver"]);
+pub fn replica(postgres: &Postgres, url: &str, log: &Path, flags: &[&str]) -> Result<Resolver> {
+    let mut command = binary()?.command(&[&["resolver"], flags].concat());
     command.env("OLMFLEET_STORE", url).env("OLMFLEET_STORE_CA", postgres.ca());
     Resolver::launch(command, log)
 }
@@ -49,7 +49,7 @@ fn a_fleet_moves_from_a_data_directory_to_postgres() -> Result {
     let restore = ["restore", &at("backup"), "--store", &url, "--store-ca", &ca];
     let said = olmfleet(&restore)?.ok()? + &olmfleet(&restore)?.failed()?;
     assert!(said.contains("Restored") && said.contains("overwrites nothing"), "{said}");
-    let new = replica(&postgres, &url, &logs.join("new.log"))?;
+    let new = replica(&postgres, &url, &logs.join("new.log"), &[])?;
 
     // The old admin's certificate, the old CA and the old token all still count.
     let ask = |args: &[&str]| admin(&old, &[args, &["--resolver", &new.url()]].concat())?.ok();

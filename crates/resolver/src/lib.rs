@@ -125,7 +125,8 @@ impl Resolver {
     /// Serves until `shutdown`, then ends every stream and waits a little for calls under way.
     pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), RunError> {
         let shared = self.handle.0;
-        let served = server::serve(shared.clone(), self.listener, self.web_listener, shutdown).await;
+        let served =
+            server::serve(shared.clone(), self.listener, self.web_listener, shutdown).await;
         self.background.shutdown().await;
         if shared.store.backend().is_shared() {
             replicas::leave(&shared).await;

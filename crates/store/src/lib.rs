@@ -17,7 +17,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use backend::{Backend, BlobInfo, Changes, Entry, MAX_KEY_BYTES, Order, Revision, Span, Transaction};
+pub use backend::{
+    Backend, BlobInfo, Changes, Entry, MAX_KEY_BYTES, Order, Revision, Span, Transaction,
+};
 pub use embedded::{Embedded, FORMAT};
 pub use error::{Error, Result};
 pub use postgres::{Database, Postgres};

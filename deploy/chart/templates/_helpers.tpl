@@ -70,6 +70,9 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: {{ index . 1 }}}]
+    {{- if and (eq (last .) "resolver") $root.Values.resolver.web.enabled }}
+    - ports: [{port: web}]
+    {{- end }}
     {{- with $root.Values.networkPolicy.monitoringNamespaces }}
     - ports: [{port: metrics}]
       from:

@@ -1,6 +1,11 @@
 {{- if .Values.resolver.enabled }}
 {{- $role := list . "resolver" }}
 {{- with .Values.resolver }}
+{{- $postgres := .postgres.urlSecret.name }}
+{{- $postgresCa := and $postgres .postgres.caSecret.name }}
+{{- if and (gt (int .replicas) 1) (not $postgres) }}
+{{- fail "several resolvers need PostgreSQL: set resolver.postgres.urlSecret.name" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -11,13 +16,20 @@ metadata:
 spec:
   type: {{ quote .service.type }}
   selector: {{- include "olmfleet.labels" "resolver" | nindent 4 }}
-  ports: [{name: grpc, port: 8443, targetPort: grpc}]
+  ports:
+    - {name: grpc, port: 8443, targetPort: grpc}
+    {{- if .web.enabled }}
+    - {name: web, port: 8444, targetPort: web}
+    {{- end }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "olmfleet.metadata" $role | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ int .replicas }}
+  {{- if $postgres }}
+  podManagementPolicy: Parallel
+  {{- end }}
   serviceName: olmfleet-resolver-metrics
   selector:
     matchLabels: {{- include "olmfleet.labels" "resolver" | nindent 6 }}
@@ -27,6 +39,14 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "olmfleet.scheduling" $role | nindent 6 }}
+      {{- if $postgres }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "olmfleet.labels" "resolver" | nindent 14 }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -43,6 +63,9 @@ spec:
             - --metrics-listen={{ $.Values.listenAddress }}:9090
             - --log-format=json
             - --tls-name=olmfleet-resolver.$(POD_NAMESPACE).svc
+            {{- if .web.enabled }}
+            - --web-listen={{ $.Values.listenAddress }}:8444
+            {{- end }}
             {{- range .tlsNames }}
             - {{ print "--tls-name=" . | quote }}
             {{- end }}
@@ -55,24 +78,48 @@ spec:
           env:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- if $postgres }}
+            - name: OLMFLEET_STORE
+              valueFrom: {secretKeyRef: {{ toJson .postgres.urlSecret }}}
+            {{- end }}
+            {{- if $postgresCa }}
+            - {name: OLMFLEET_STORE_CA, value: /etc/olmfleet/postgres/ca.crt}
+            {{- end }}
             {{- range .extraEnv }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - {name: grpc, containerPort: 8443}
             - {name: metrics, containerPort: 9090}
+            {{- if .web.enabled }}
+            - {name: web, containerPort: 8444}
+            {{- end }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/olmfleet}
             - {name: tmp, mountPath: /tmp}
+            {{- if $postgresCa }}
+            - {name: postgres-ca, mountPath: /etc/olmfleet/postgres, readOnly: true}
+            {{- end }}
             {{- range .extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
         - name: tmp
           emptyDir: {}
+        {{- if $postgres }}
+        - name: data
+          emptyDir: {}
+        {{- end }}
+        {{- if $postgresCa }}
+        - name: postgres-ca
+          secret:
+            secretName: {{ quote $postgresCa }}
+            items: [{key: {{ quote .postgres.caSecret.key }}, path: ca.crt}]
+        {{- end }}
         {{- range .extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+  {{- if not $postgres }}
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -82,6 +129,18 @@ spec:
         {{- with .storage.className }}
         storageClassName: {{ quote . }}
         {{- end }}
+  {{- end }}
+{{- if gt (int .replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "olmfleet.metadata" $role | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "olmfleet.labels" "resolver" | nindent 6 }}
+{{- end }}
 {{- end }}
 ---
 {{ include "olmfleet.network" (list . "grpc" "resolver") }}

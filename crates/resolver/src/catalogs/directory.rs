@@ -56,7 +56,13 @@ impl Directory {
     /// Starts with what was last loaded under this name. [`Directory::follow`] reads the files.
     pub async fn open(catalogs: &Arc<Catalogs>, name: &str, path: &Path) -> Result<Self, Error> {
         let feed = Arc::new(Feed::open(catalogs, format!("directory/{name}")).await?);
-        Ok(Self { catalogs: catalogs.clone(), path: path.to_owned(), feed, loaded: None, duty: None })
+        Ok(Self {
+            catalogs: catalogs.clone(),
+            path: path.to_owned(),
+            feed,
+            loaded: None,
+            duty: None,
+        })
     }
 
     pub fn content(&self) -> Box<dyn Fn() -> Served + Send> {

@@ -165,7 +165,12 @@ impl Feed {
         }
     }
 
-    async fn remember(&self, catalogs: &Catalogs, duty: &Duty, state: pb::CatalogState) -> Result<()> {
+    async fn remember(
+        &self,
+        catalogs: &Catalogs,
+        duty: &Duty,
+        state: pb::CatalogState,
+    ) -> Result<()> {
         if catalogs.store.get(&FEEDS, &self.key).await?.is_none_or(|stored| stored.value != state) {
             let mut remember = Transaction::default();
             remember.put(&FEEDS, &self.key, &state);

@@ -28,7 +28,8 @@ pub async fn start(
     // A task of its own, so that a reader who stalls does not hold the snapshot open.
     let writing = tokio::spawn(async move {
         let mut reader = Reader { shared: &shared, pass, chunks };
-        let written = shared.shutdown.run_until_cancelled(backup::write(&shared.store, &mut reader));
+        let written =
+            shared.shutdown.run_until_cancelled(backup::write(&shared.store, &mut reader));
         written.await.unwrap_or(Err(Error::ShuttingDown))
     });
     let ending = stream::once(writing).filter_map(|ended| async {

@@ -69,7 +69,8 @@ impl<'a> Sweeper<'a> {
             let records = deletion.writes.len();
             commit_unless_changed(store, deletion).await.map(|done| if done { records } else { 0 })
         };
-        let counts = try_join_all(std::mem::take(&mut self.pending).into_iter().map(commit)).await?;
+        let counts =
+            try_join_all(std::mem::take(&mut self.pending).into_iter().map(commit)).await?;
         self.deleted += counts.iter().sum::<usize>();
         Ok(())
     }
@@ -101,7 +102,8 @@ impl<'a> Sweeper<'a> {
     async fn all_of(&self, cluster: &str) -> Result<Vec<Transaction>> {
         let (by_namespace, by_name) = (namespace_key(cluster, ""), format!("{cluster}/"));
         let namespaces = self.store.scan(&NAMESPACES, Scan::prefix(&by_namespace));
-        let mut all: Vec<_> = namespaces.map_ok(|it| deletion_with_history(&it)).try_collect().await?;
+        let mut all: Vec<_> =
+            namespaces.map_ok(|it| deletion_with_history(&it)).try_collect().await?;
         all.extend(self.all_under(&STANDINGS, &by_namespace).await?);
         all.extend(self.all_under(&MEMBERS, &by_name).await?);
         all.extend(self.all_under(&RESULTS, &by_name).await?);
@@ -127,7 +129,8 @@ impl<'a> Sweeper<'a> {
                 continue;
             }
             let last = id_text(namespace.value.history.last().copied().unwrap_or_default());
-            let emptied = self.store.get(&DECISIONS, &last).await?.and_then(|it| it.value.create_time);
+            let emptied =
+                self.store.get(&DECISIONS, &last).await?.and_then(|it| it.value.create_time);
             if self.is_older(emptied, self.shared.config.history_retention) {
                 self.submit(deletion_with_history(&namespace)).await?;
             }

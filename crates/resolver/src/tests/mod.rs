@@ -51,7 +51,10 @@ impl Rig {
         Self::on(|at| Store::new(Embedded::open(&at.join("store")).unwrap()), configure).await
     }
 
-    async fn on(store: impl FnOnce(&Path) -> Store, configure: impl FnOnce(&mut Config, &Path)) -> Self {
+    async fn on(
+        store: impl FnOnce(&Path) -> Store,
+        configure: impl FnOnce(&mut Config, &Path),
+    ) -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let directory = tempfile::tempdir().unwrap();
         let mut config = Config::new(([127, 0, 0, 1], 0).into());

@@ -80,7 +80,10 @@ async fn history_outlives_its_namespace_or_cluster_for_a_while() {
 
 #[tokio::test]
 async fn a_blob_stays_for_as_long_as_anything_needs_it() {
-    let app = |version| bundle("app", version).manifests([json!({"kind": "ConfigMap"})]);
+    let app = |version: &str| {
+        let csv = olmfleet_testbed::Bundle::new("app", version).csv();
+        bundle("app", version).manifests([csv])
+    };
     let rig = Rig::offering([app("1.0.0")]).await;
     let (shared, blobs) = (&rig.resolver.0, MemoryBlobs::default());
     let parts = |version| {

@@ -9,9 +9,9 @@ use deadpool_postgres::{Manager, Object, Pool, PoolError};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, Row};
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Error, Result};
@@ -58,7 +58,8 @@ impl Database {
             config.application_name("olmfleet");
         }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let tls =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let tls = tls.map_err(Error::unavailable)?.with_root_certificates(roots);
         Ok(Self { config, tls: MakeRustlsConnect::new(tls.with_no_client_auth()) })
     }
@@ -153,15 +154,12 @@ impl Connections {
     }
 
     /// Runs one statement.
-    pub async fn query(
-        &self,
-        sql: &str,
-        parameters: &[&(dyn ToSql + Sync)],
-    ) -> Result<Vec<Row>> {
+    pub async fn query(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
         let client = self.get().await?;
-        let rows =
-            in_time(async { Ok(client.query(&client.prepare_cached(sql).await?, parameters).await?) })
-                .await;
+        let rows = in_time(async {
+            Ok(client.query(&client.prepare_cached(sql).await?, parameters).await?)
+        })
+        .await;
         if rows.is_err() {
             // It may lead to a server that is gone, or that is now a standby.
             drop(Object::take(client));

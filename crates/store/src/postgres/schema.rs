@@ -21,7 +21,9 @@ pub async fn migrate(transaction: &Transaction<'_>) -> Result<()> {
     let exists = "SELECT EXISTS (SELECT FROM pg_tables \
                   WHERE schemaname = 'olmfleet' AND tablename = 'state')";
     let found: i32 = match transaction.query_one(exists, &[]).await?.try_get(0)? {
-        true => transaction.query_one("SELECT format FROM olmfleet.state", &[]).await?.try_get(0)?,
+        true => {
+            transaction.query_one("SELECT format FROM olmfleet.state", &[]).await?.try_get(0)?
+        }
         false => 0,
     };
     if found > FORMAT {

@@ -102,7 +102,8 @@ impl Group {
             (*number, key.as_bytes(), at.map(|revision| revision.0.cast_signed()))
         });
         let writes = self.writes.iter();
-        let writes = writes.map(|(key, (number, value))| (*number, key.as_bytes(), value.as_deref()));
+        let writes =
+            writes.map(|(key, (number, value))| (*number, key.as_bytes(), value.as_deref()));
         let guards: (Vec<_>, Vec<_>, Vec<_>) = guards.collect();
         let writes: (Vec<_>, Vec<_>, Vec<_>) = writes.collect();
         let count = self.replies.len() as i32;
@@ -128,6 +129,9 @@ impl Group {
         }
         let (refused, keys): (Vec<i32>, Vec<Vec<u8>>) =
             (row.try_get("refused")?, row.try_get("conflicts")?);
-        Ok(Outcome { base: row.try_get("base")?, conflicts: refused.into_iter().zip(keys).collect() })
+        Ok(Outcome {
+            base: row.try_get("base")?,
+            conflicts: refused.into_iter().zip(keys).collect(),
+        })
     }
 }

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
 use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt};
 
 use crate::*;
 

@@ -85,7 +85,8 @@ async fn the_server_is_verified_unless_tls_is_disabled() {
     let (url, ca) = (server.database().unwrap(), server.ca());
     let encrypted = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) \
                      WHERE application_name = 'olmfleet' AND datname = current_database()";
-    let _store = open(&Database::new(&format!("{url}?sslmode=verify-full"), Some(&ca)).unwrap()).await;
+    let _store =
+        open(&Database::new(&format!("{url}?sslmode=verify-full"), Some(&ca)).unwrap()).await;
     assert_eq!(server.sql(&url, encrypted).unwrap(), "t");
 
     assert!(refusal(&url, Some(&server.other_ca())).await.contains("UnknownIssuer"));

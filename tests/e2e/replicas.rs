@@ -1,0 +1,229 @@
+//! Three resolvers on one PostgreSQL, under load, through a kill, a freeze and a database crash.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use olmfleet_e2e::simulated::{Agent, Fleet};
+use olmfleet_e2e::*;
+
+use crate::storage::replica;
+
+const CLUSTERS: usize = 18;
+const MAX_CONCURRENT: usize = 3;
+/// An agent's pings take 40 seconds to find that a replica is frozen.
+const LONG: Duration = Duration::from_secs(150);
+
+struct Scene {
+    agents: Vec<Agent>,
+    fleet: Fleet,
+    replicas: Vec<(Resolver, String)>,
+    postgres: Postgres,
+    url: String,
+    files: Scratch,
+    versions: Vec<Bundle>,
+    rounds: usize,
+    /// The id of every decision that an agent was seen to hold.
+    acknowledged: BTreeSet<u64>,
+    most_changing: usize,
+}
+
+fn csvs(agent: &Agent) -> Vec<(String, bool)> {
+    let view = agent.view("shop");
+    let succeeded = |phase: Option<String>| phase.as_deref() == Some("Succeeded");
+    let csvs = view.csvs.iter();
+    csvs.map(|(name, it)| (name.to_string(), succeeded(it.phase.as_ref().map(|p| p.to_string()))))
+        .collect()
+}
+
+impl Scene {
+    fn start() -> Result<Self> {
+        let (logs, files) = (logs("replicas")?, Scratch::new()?);
+        let postgres = Postgres::start(Some(&logs.join("postgres.log")))?;
+        let (url, mut replicas) = (postgres.database()?, Vec::new());
+        for name in ["a.log", "b.log", "c.log"] {
+            let metrics = format!("127.0.0.1:{}", free_port()?);
+            let flags = ["--metrics-listen", &metrics];
+            replicas.push((replica(&postgres, &url, &logs.join(name), &flags)?, metrics));
+        }
+        let mut scene = Self {
+            agents: Vec::new(),
+            fleet: Fleet::of(&replicas[0].0)?,
+            replicas,
+            postgres,
+            url,
+            files,
+            versions: Vec::new(),
+            rounds: 0,
+            acknowledged: BTreeSet::new(),
+            most_changing: 0,
+        };
+        scene.route_around(None);
+        for number in 0..CLUSTERS {
+            let agent = scene.fleet.join(&format!("cluster-{number}"), &[])?;
+            agent.edit("shop", |shop| shop.stalled = true);
+            agent.settle()?;
+            scene.agents.push(agent);
+        }
+        write_catalog(&scene.catalog(), &[Bundle::new("extra", "1.0.0")])?;
+        scene.apply(1, "Catalog", "main", json!({"directory": scene.catalog()}))?;
+        let rollout = json!({"maxConcurrent": MAX_CONCURRENT, "offline": "Wait"});
+        let spec =
+            json!({"namespace": "shop", "catalog": "main", "package": "shop", "rollout": rollout});
+        scene.apply(2, "FleetSubscription", "shop", spec)?;
+        Ok(scene)
+    }
+
+    fn catalog(&self) -> PathBuf {
+        self.files.path().join("catalog")
+    }
+
+    fn ask(&self, replica: usize, args: &[&str]) -> Result<Ran> {
+        olmfleet(&[args, &["--context", &self.replicas[replica].0.context()]].concat())
+    }
+
+    fn apply(&self, replica: usize, kind: &str, name: &str, spec: Value) -> Result {
+        let (file, metadata) = (self.files.path().join("object.json"), json!({"name": name}));
+        let object = json!({"apiVersion": "olmfleet.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
+        fs::write(&file, object.to_string())?;
+        self.ask(replica, &["apply", "-f", &file.to_string_lossy()])?.ok().map(drop)
+    }
+
+    /// What a Service does about a pod that is not ready.
+    fn route_around(&self, unready: Option<usize>) {
+        let ready = self.replicas.iter().enumerate().filter(|(place, _)| Some(*place) != unready);
+        self.fleet.spread_over(ready.map(|(_, (replica, _))| replica.url()));
+    }
+
+    fn streams(&self, replica: usize) -> Result<usize> {
+        let (_, metrics) = http_get(&self.replicas[replica].1, "/metrics")?;
+        let name = "olmfleet_resolver_connected_clusters ";
+        Ok(metrics.lines().find_map(|line| line.strip_prefix(name)).context(name)?.parse()?)
+    }
+
+    /// The one replica that says it drives the rollouts.
+    fn driver(&self) -> Result<usize> {
+        let drives = |place: &usize| {
+            let log = self.replicas[*place].0.process.log();
+            let mut changes =
+                log.lines().filter(|it| it.contains("a duty") && it.contains("rollouts"));
+            changes.next_back().is_some_and(|last| last.contains("takes on"))
+        };
+        match (0..self.replicas.len()).filter(drives).collect::<Vec<_>>()[..] {
+            [driver] => Ok(driver),
+            ref drivers => anyhow::bail!("the replicas {drivers:?} drive the rollouts"),
+        }
+    }
+
+    /// One round of load. No operator starts but by this, so the count of those that wait is exact.
+    fn round(&mut self) {
+        self.rounds += 1;
+        let is_changing = |agent: &&Agent| csvs(agent).iter().any(|(_, succeeded)| !succeeded);
+        let changing: Vec<_> = self.agents.iter().filter(is_changing).collect();
+        self.most_changing = self.most_changing.max(changing.len());
+        if changing.len() >= MAX_CONCURRENT || self.rounds.is_multiple_of(4) {
+            for agent in changing.iter().take(2) {
+                agent.edit("shop", |shop| shop.stalled = false);
+                agent.edit("shop", |shop| shop.stalled = true);
+            }
+        }
+        for agent in self.agents.iter().skip(self.rounds % 5).step_by(5) {
+            agent
+                .edit(&format!("team-{}", self.rounds), |team| _ = team.subscribe("extra", "main"));
+        }
+        for agent in &self.agents {
+            self.acknowledged.extend(agent.state().answers.values().map(|it| it.answer.id));
+        }
+    }
+
+    fn under_load(&mut self, what: &str, mut holds: impl FnMut(&Self) -> Result<bool>) -> Result {
+        until_within(LONG, what, || {
+            self.round();
+            Ok(holds(self)?.then_some(()))
+        })
+    }
+
+    fn upgraded(&self) -> usize {
+        let latest: Vec<_> = self.versions.last().map(|it| (it.name(), true)).into_iter().collect();
+        self.agents.iter().filter(|agent| csvs(agent) == latest).count()
+    }
+
+    /// Publishes a version, and returns when its rollout is under way.
+    fn release(&mut self) -> Result {
+        let number = self.versions.len();
+        let new = Bundle::new("shop", &format!("{}.0.0", number + 1));
+        self.versions.push(if number == 0 { new } else { new.replaces(&format!("{number}.0.0")) });
+        let bundles = [&self.versions[..], &[Bundle::new("extra", "1.0.0")]].concat();
+        write_catalog(&self.catalog(), &bundles)?;
+        self.under_load("the rollout is under way", |scene| Ok(scene.upgraded() > 0))?;
+        ensure!(self.upgraded() < CLUSTERS, "the rollout has ended before the fault");
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        self.under_load("every cluster is upgraded", |scene| Ok(scene.upgraded() == CLUSTERS))?;
+        self.agents.iter().try_for_each(Agent::settle)
+    }
+
+    /// The latest write to anything but the replicas' signs of life.
+    fn last_write(&self) -> Result<String> {
+        let query =
+            "SELECT max(revision), count(*) FROM olmfleet.records WHERE key NOT LIKE 'replicas/%'";
+        self.postgres.sql(&self.url, query)
+    }
+}
+
+#[test]
+fn a_fleet_outlasts_a_killed_replica_a_frozen_one_and_a_crash_of_postgres() -> Result {
+    let mut scene = Scene::start()?;
+    assert_eq!([0, 1, 2].map(|replica| scene.streams(replica).ok()), [Some(CLUSTERS / 3); 3]);
+
+    scene.release()?;
+    let killed = scene.driver()?;
+    scene.replicas[killed].0.process.kill();
+    scene.finish()?;
+    scene.replicas[killed].0.restart()?;
+
+    scene.release()?;
+    let frozen = scene.driver()?;
+    assert!(frozen != killed && scene.streams(frozen)? > 0);
+    scene.route_around(Some(frozen));
+    scene.replicas[frozen].0.process.freeze()?;
+    scene.finish()?;
+    // It returns to unread events, old views, and a rollout that it believes half done.
+    let before = until("the store is at rest", || {
+        let last = scene.last_write()?;
+        stays("nothing is written", || Ok(scene.last_write()? == last)).map(|()| Some(last))
+    })?;
+    scene.replicas[frozen].0.process.thaw()?;
+    until("it has let go of its streams", || Ok((scene.streams(frozen)? == 0).then_some(())))?;
+    assert_ne!(until("it has stopped driving", || scene.driver().map(Some))?, frozen);
+    stays("a stale replica writes nothing", || Ok(scene.last_write()? == before))?;
+    scene.route_around(None);
+
+    scene.release()?;
+    scene.postgres.crash()?;
+    scene.under_load("no replica is ready", |scene| {
+        let ready = scene.replicas.iter().map(|(_, metrics)| http_get(metrics, "/readyz"));
+        Ok(ready.collect::<Result<Vec<_>>>()?.iter().all(|(status, _)| *status == 503))
+    })?;
+    scene.postgres.recover()?;
+    scene.finish()?;
+
+    assert_eq!(scene.most_changing, MAX_CONCURRENT);
+    scene.acknowledged.remove(&0);
+    println!("{} decisions in {} rounds", scene.acknowledged.len(), scene.rounds);
+    for replica in 0..3 {
+        let clusters = scene.ask(replica, &["clusters"])?.ok()?;
+        assert_eq!(clusters.matches("Connected").count(), CLUSTERS, "{clusters}");
+        scene.ask(replica, &["rollout", "status", "shop", "--watch"])?.ok()?;
+    }
+    let history = scene.ask(frozen, &["history", "--limit=1000000"])?.ok()?;
+    let kept: BTreeSet<_> = history.split_whitespace().collect();
+    let is_lost = |id: &&u64| !kept.contains(format!("{id:016x}").as_str());
+    assert_eq!(scene.acknowledged.iter().filter(is_lost).count(), 0);
+    assert!(scene.acknowledged.len() > 10 * CLUSTERS);
+    Ok(())
+}
