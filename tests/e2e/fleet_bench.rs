@@ -20,6 +20,12 @@ fn a_small_fleet_gets_no_wrong_decision() -> Result {
     for key in ["connect_seconds", "catalog_update_seconds", "event_p99_ms", "cache_share"] {
         assert!(figures[key].as_f64() > Some(0.0), "{key} in {figures}");
     }
+
+    let files = Scratch::new()?;
+    let results = files.path().join("results.jsonl");
+    fs::write(&results, format!("{figures}\n{}", merge(figures.clone(), &json!({"clusters": 30}))))?;
+    let plot = testbed(&["fleet-plot", &results.to_string_lossy()])?.ok()?;
+    assert_eq!(plot.matches("<circle").count(), 2 * 5, "{plot}");
     Ok(())
 }
 

@@ -52,6 +52,17 @@ impl NamespaceEvent {
         self.removed.iter().any(|(removed, _)| *removed == kind)
     }
 
+    /// Whether this adds, changes or removes a CatalogSource.
+    pub fn changes_catalogs(&self) -> bool {
+        self.removes(ObjectKind::CatalogSource) || !self.changed.catalog_sources.is_empty()
+    }
+
+    /// Whether applying this to `view` may change the decisions of other namespaces. `is_global`
+    /// says whether they see its catalogs.
+    pub fn is_felt_elsewhere(&self, view: &NamespaceView, is_global: bool) -> bool {
+        (is_global && self.changes_catalogs()) || self.changes_reach(view)
+    }
+
     /// Whether this changes which APIs the namespace's operators serve, or where.
     fn changes_reach(&self, view: &NamespaceView) -> bool {
         let differs = |(name, new): (&BundleName, &CsvView)| {
@@ -60,7 +71,8 @@ impl NamespaceEvent {
         self.removes(ObjectKind::Csv) || self.changed.csvs.iter().any(differs)
     }
 
-    fn apply_to(self, view: &mut NamespaceView) {
+    /// Makes the changes.
+    pub fn apply_to(self, view: &mut NamespaceView) {
         for (kind, name) in self.removed {
             match kind {
                 ObjectKind::Subscription => drop(view.subscriptions.remove(&name)),
@@ -106,10 +118,7 @@ impl ClusterView {
     /// Applies an event, and returns the namespaces whose decisions may have changed.
     pub fn apply(&mut self, namespace: &str, event: NamespaceEvent) -> Vec<String> {
         let view = self.namespaces.entry(namespace.to_owned()).or_default();
-        let catalogs_changed =
-            event.removes(ObjectKind::CatalogSource) || !event.changed.catalog_sources.is_empty();
-        let felt_elsewhere =
-            (catalogs_changed && namespace == self.global_namespace) || event.changes_reach(view);
+        let felt_elsewhere = event.is_felt_elsewhere(view, namespace == self.global_namespace);
         event.apply_to(view);
         if view.is_empty() {
             self.namespaces.remove(namespace);

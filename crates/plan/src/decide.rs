@@ -60,6 +60,7 @@ fn only_group(view: &NamespaceView) -> Option<&GroupView> {
 }
 
 /// Decides what is to be true of one namespace. `catalogs` are all those of the cluster.
+/// Of its other namespaces, only the CSVs are read.
 pub fn decide(
     namespace: &str,
     cluster: &ClusterView,

@@ -23,6 +23,7 @@ mod operators;
 mod picks;
 mod plans;
 mod question;
+mod recorded;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ pub use decision::{
     SubscriptionStatus,
 };
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
+pub use recorded::RecordedProperties;
 pub use status::readiness;
 pub use view::{
     CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, SubscriptionView, Targets,

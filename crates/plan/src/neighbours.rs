@@ -8,7 +8,7 @@ use olmfleet_solve::Installed;
 
 use crate::{
     ClusterView, GroupView, Targets,
-    operators::{Csv, describe, recorded},
+    operators::{Csv, describe},
 };
 
 pub(crate) struct Neighbours<'a> {
@@ -38,7 +38,7 @@ impl<'a> Neighbours<'a> {
             _ => false,
         };
         let covering = self.all().filter(covers).map(|neighbour| neighbour.csv);
-        covering.map(|csv| describe(csv, recorded(csv.view), None)).collect()
+        covering.map(|csv| describe(csv, None)).collect()
     }
 
     /// One that already serves any of `apis` where an operator here would, and that API.

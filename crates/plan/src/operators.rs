@@ -14,6 +14,13 @@ pub(crate) struct Csv<'a> {
     pub view: &'a CsvView,
 }
 
+impl<'a> Csv<'a> {
+    /// The package that it is recorded as coming from.
+    fn package(&self) -> Option<&'a PackageName> {
+        self.view.properties.parsed()?.package()
+    }
+}
+
 /// What a Subscription has in the cluster.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Footing<'a> {
@@ -30,14 +37,12 @@ pub(crate) struct Footing<'a> {
 /// The CSVs of one namespace.
 pub(crate) struct Operators<'a> {
     view: &'a NamespaceView,
-    recorded: BTreeMap<&'a BundleName, Properties>,
     footings: BTreeMap<&'a str, Footing<'a>>,
 }
 
 impl<'a> Operators<'a> {
     pub fn of(view: &'a NamespaceView) -> Self {
-        let recorded = view.csvs.iter().filter_map(|(name, csv)| Some((name, recorded(csv)?)));
-        let mut operators = Self { view, recorded: recorded.collect(), footings: BTreeMap::new() };
+        let mut operators = Self { view, footings: BTreeMap::new() };
         operators.footings = (view.subscriptions.iter())
             .map(|(name, subscription)| (name.as_str(), operators.find_footing(subscription)))
             .collect();
@@ -67,11 +72,7 @@ impl<'a> Operators<'a> {
     /// The CSVs that are here to stay, for the solver.
     pub fn installed(&self) -> Vec<Installed> {
         let staying = self.whole().filter(|csv| self.successor(csv.name).is_none());
-        let described = staying.map(|csv| {
-            let properties = self.recorded.get(csv.name).cloned();
-            describe(csv, properties, self.subscribed_package(csv.name))
-        });
-        described.collect()
+        staying.map(|csv| describe(csv, self.subscribed_package(csv.name))).collect()
     }
 
     /// The names of the Subscriptions that stand on a CSV.
@@ -101,9 +102,8 @@ impl<'a> Operators<'a> {
     }
 
     fn find_footing(&self, subscription: &'a SubscriptionView) -> Footing<'a> {
-        let package = |csv: &Csv| self.recorded.get(csv.name).and_then(Properties::package);
-        let is_recorded = |csv: &Csv| package(csv) == Some(&subscription.package);
-        let may_be_ours = |csv: &Csv| package(csv).is_none() || is_recorded(csv);
+        let is_recorded = |csv: &Csv| csv.package() == Some(&subscription.package);
+        let may_be_ours = |csv: &Csv| csv.package().is_none() || is_recorded(csv);
         let hints = [&subscription.current_csv, &subscription.installed_csv].into_iter().flatten();
         let hinted = hints.filter_map(|name| self.get(name).or_else(|| self.successor(name)));
         let ours: Vec<_> =
@@ -128,17 +128,9 @@ impl<'a> Operators<'a> {
     }
 }
 
-/// The properties that a CSV was installed with. Unreadable ones count as none.
-pub(crate) fn recorded(csv: &CsvView) -> Option<Properties> {
-    Properties::from_annotation(&csv.properties).ok().filter(|_| !csv.properties.is_empty())
-}
-
 /// A CSV for the solver. With no recorded properties, they are inferred from its APIs.
-pub(crate) fn describe(
-    csv: Csv,
-    recorded: Option<Properties>,
-    package: Option<&PackageName>,
-) -> Installed {
+pub(crate) fn describe(csv: Csv, package: Option<&PackageName>) -> Installed {
+    let recorded = csv.view.properties.parsed().cloned();
     let written = Version::parse_tolerant(&csv.view.version).ok();
     let version = written.or_else(|| recorded.as_ref()?.version().cloned()).unwrap_or_default();
     let inferred = || {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use olm_api::{CsvPhase, CsvReason};
 use olmfleet_catalog::{BundleName, InvalidRange, VersionRange};
-use olmfleet_solve::{CatalogId, Outcome, Problem, Reason, Request, Solution, Source, Want};
+use olmfleet_solve::{CatalogId, Held, Outcome, Problem, Reason, Request, Solution, Source, Want};
 
 use crate::{
     KnownCatalog, SubscriptionView, annotations,
@@ -42,7 +42,11 @@ pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
 }
 
 fn is_self_sufficient(solution: &Solution) -> bool {
-    let is_plain = |outcome| matches!(outcome, &Outcome::Picked(_) | &Outcome::UpToDate);
+    let is_plain = |outcome: &Outcome| match outcome {
+        Outcome::Picked(_) | Outcome::UpToDate => true,
+        Outcome::HeldBack(held) => matches!(held.by, Held::Pin | Held::NoEdge),
+        Outcome::Failed(_) => false,
+    };
     solution.outcomes.values().all(is_plain)
         && solution.picks.iter().all(|pick| matches!(pick.reason, Reason::Requested { .. }))
 }

@@ -6,7 +6,7 @@ use olm_api::{CsvPhase, CsvReason, InstallPlanPhase};
 use olmfleet_catalog::{BundleName, ChannelName, Gvk, PackageName};
 use serde::{Deserialize, Serialize};
 
-use crate::{CatalogRef, CatalogState, ImageCatalog, annotations};
+use crate::{CatalogRef, CatalogState, ImageCatalog, RecordedProperties, annotations};
 
 /// The objects of one namespace, by name. Copied CSVs are never among them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,8 +112,8 @@ pub struct CsvView {
     pub reason: Option<CsvReason>,
     /// The same, for people.
     pub message: String,
-    /// Its `operatorframework.io/properties` annotation, or empty.
-    pub properties: String,
+    /// Its `operatorframework.io/properties` annotation.
+    pub properties: RecordedProperties,
     /// The APIs that it owns.
     pub provided: BTreeSet<Gvk>,
     /// The APIs that it requires.

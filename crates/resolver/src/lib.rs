@@ -21,6 +21,7 @@ mod identity;
 mod labels;
 mod limits;
 mod metrics;
+mod packed;
 mod preview;
 mod records;
 mod replicas;

@@ -14,8 +14,8 @@ pub const CLUSTERS: Table<ClusterRecord> = Table::new("clusters");
 pub const SESSIONS: Table<SessionRecord> = Table::new("sessions");
 /// By [`namespace_key`].
 pub const NAMESPACES: Table<NamespaceRecord> = Table::new("namespaces");
-/// By [`namespace_key`]: an encoded [`pb::NamespaceView`], reduced to what previews need.
-pub const STANDINGS: Table<Bytes> = Table::new("standings");
+/// By [`namespace_key`]: the namespace's view, reduced to what previews need.
+pub const STANDINGS: Table<StandingRecord> = Table::new("standings");
 /// By id, and so by time.
 pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
 /// By `CLUSTER/DIGEST`: that cluster has proved that it holds that blob.
@@ -122,6 +122,16 @@ pub struct NamespaceRecord {
     /// By name.
     #[prost(message, repeated, tag = "3")]
     pub subscriptions: Vec<pb::SubscriptionSummary>,
+}
+
+#[derive(Clone, PartialEq, Hash, Message)]
+pub struct StandingRecord {
+    /// An encoded [`pb::NamespaceView`] whose CSVs lack their properties and APIs.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub view: Bytes,
+    /// Those of each CSV, in the order of their names: a [`pb::CsvView`] as a zstd frame.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub traits: Vec<Bytes>,
 }
 
 #[derive(Clone, PartialEq, Message)]

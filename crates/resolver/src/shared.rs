@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::identity::{Authority, random_id};
 use crate::limits::MAX_WATCHES;
 use crate::metrics::Metrics;
+use crate::packed::SharedTraits;
 use crate::records::{DECISIONS, SessionRecord};
 use crate::replicas::Duties;
 use crate::server::Tls;
@@ -35,6 +36,7 @@ pub struct Shared {
     pub catalogs: Arc<Catalogs>,
     pub images: Arc<Images>,
     pub solver: Solver,
+    pub traits: SharedTraits,
     pub census: Census,
     pub sessions: LiveSessions,
     pub directives: DirectiveAlerts,
@@ -61,6 +63,7 @@ impl Shared {
             catalogs,
             solver: Solver::new(metrics.clone()),
             census: Census::default(),
+            traits: SharedTraits::default(),
             sessions: LiveSessions::default(),
             directives: DirectiveAlerts::default(),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),

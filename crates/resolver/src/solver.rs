@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use olmfleet_catalog::Digest;
 use olmfleet_solve::{Problem, Solution};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
@@ -14,12 +14,17 @@ use crate::metrics::Metrics;
 /// The memo holds the last this many distinct questions, and at most twice as many.
 const GENERATION: usize = 8192;
 
+/// How many sessions may hold decisions that are not stored yet: enough to share each sync of the
+/// disk, and a bound on memory when the store is slower than the solver.
+const ROUNDS: usize = 128;
+
 /// Whoever asks while the answer is being worked out waits for it.
 type Answer = Arc<OnceLock<Arc<Solution>>>;
 
 pub struct Solver {
     /// First come, first served, and a session asks for one turn at a time.
     turns: Arc<Semaphore>,
+    rounds: Semaphore,
     memo: Mutex<Memo>,
     metrics: Metrics,
 }
@@ -44,7 +49,13 @@ impl Solver {
     pub fn new(metrics: Metrics) -> Self {
         // With two turns at least, one cluster's hard question never holds up all the others.
         let turns = std::thread::available_parallelism().map_or(0, usize::from).max(2);
-        Self { turns: Arc::new(Semaphore::new(turns)), memo: Mutex::default(), metrics }
+        let (turns, rounds) = (Arc::new(Semaphore::new(turns)), Semaphore::new(ROUNDS));
+        Self { turns, rounds, memo: Mutex::default(), metrics }
+    }
+
+    /// A place to decide and store a batch. Its holder must not wait for an agent.
+    pub async fn round(&self) -> Option<SemaphorePermit<'_>> {
+        self.rounds.acquire().await.ok()
     }
 
     /// Runs work that keeps a core busy, when its turn comes.

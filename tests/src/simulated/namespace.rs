@@ -94,7 +94,7 @@ impl Namespace {
             provided: parsed.provides().iter().cloned().collect(),
             required: required.collect(),
             version,
-            properties,
+            properties: properties.into(),
             targets,
             ..CsvView::default()
         };

@@ -11,7 +11,7 @@ use olmfleet_protocol::{
     },
 };
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
@@ -43,13 +43,14 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
 struct Session<'a> {
     link: &'a Link,
     up: mpsc::Sender<v1::AgentMessage>,
+    is_welcome: Notify,
     /// What the resolver holds of each namespace, and its digest.
     sent: Mutex<HashMap<String, (Arc<NamespaceView>, String)>>,
 }
 
 pub(super) async fn run(link: &Link, peer: &impl Peer) -> Broken {
     let (up, outgoing) = mpsc::channel(MESSAGES_IN_FLIGHT);
-    let session = Session { link, up, sent: Mutex::default() };
+    let session = Session { link, up, is_welcome: Notify::new(), sent: Mutex::default() };
     let open = async {
         session.send(Up::Hello(peer.hello())).await;
         let channel = peer.dial().await.map_err(Broken::Dial)?;
@@ -77,6 +78,8 @@ impl Session<'_> {
     }
 
     async fn write(&self) -> Infallible {
+        // A resolver that a whole fleet has dialled at once says when it is ready for the snapshot.
+        self.is_welcome.notified().await;
         {
             let state = &mut *self.link.state.lock();
             state.unsent = state.namespaces.keys().cloned().collect();
@@ -155,6 +158,7 @@ impl Session<'_> {
         let mut state = self.link.state.lock();
         (state.connected, state.last_failure) = (true, None);
         drop(state);
+        self.is_welcome.notify_one();
         publish(&self.link.allowed_registries, Some(welcome.allowed_registries));
     }
 

@@ -84,7 +84,7 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         phase: status.phase.clone(),
         reason: status.reason.clone(),
         message: shortened(&status.message),
-        properties: annotation(metadata, PROPERTIES).unwrap_or_default().to_owned(),
+        properties: annotation(metadata, PROPERTIES).unwrap_or_default().to_owned().into(),
         provided: apis(&spec.crds.owned, &spec.api_services.owned),
         required: apis(&spec.crds.required, &spec.api_services.required),
         incomplete: annotation(metadata, annotations::APPLYING).is_some(),

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, BundleSource, PackageName, Properties};
+use olmfleet_catalog::{BundleName, BundleSource, PackageName};
 use olmfleet_plan::{
     CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView, KnownCatalog,
-    NamespaceView, PlannedBundle, Reason, Solver, SubscriptionStatus, SubscriptionView, Targets,
+    NamespaceView, PlannedBundle, Reason, RecordedProperties, Solver, SubscriptionStatus, SubscriptionView, Targets,
     annotations::FLEET_REVISION, decide,
 };
 
@@ -227,13 +227,13 @@ fn in_the_way(view: &NamespaceView, name: &str, assignment: &Assignment) -> Opti
 
 /// Leaves the namespace as it is once the bundle's operator has succeeded.
 fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
-    let properties = Properties::from_annotation(&bundle.properties).unwrap_or_default();
+    let properties = RecordedProperties::from(bundle.properties.clone());
     let csv = CsvView {
         version: bundle.version.clone(),
         replaces: bundle.replaces.clone(),
         phase: Some(CsvPhase::Succeeded),
-        properties: bundle.properties.clone(),
-        provided: properties.provides().iter().cloned().collect(),
+        provided: properties.parsed().iter().flat_map(|it| it.provides()).cloned().collect(),
+        properties,
         targets: view.groups.values().next().and_then(|group| group.targets.clone()),
         ..CsvView::default()
     };

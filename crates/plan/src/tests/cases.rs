@@ -87,7 +87,7 @@ fn a_new_subscription_relinks_by_the_recorded_package_alone() {
     assert_eq!(world.status(NS, "solo").installed_csv, Some("solo.v3.0.0".into()));
     assert!(world.decide(NS).plans.is_empty());
 
-    world.view(NS).csvs.values_mut().for_each(|csv| csv.properties.clear());
+    world.view(NS).csvs.values_mut().for_each(|csv| csv.properties = <_>::default());
     assert!(message(&world, "solo", Kind::ResolutionFailed).contains("solo.v3.0.0 exists"));
     assert_eq!(world.status(NS, "solo").installed_csv, None);
 }

@@ -163,7 +163,7 @@ impl World {
                 uid,
                 version: bundle.version.clone(),
                 replaces: bundle.replaces.clone(),
-                properties: bundle.properties.clone(),
+                properties: bundle.properties.clone().into(),
                 provided: properties.provides().iter().cloned().collect(),
                 incomplete: true,
                 ..CsvView::default()

@@ -20,6 +20,10 @@ use crate::limits::MAX_WATCHES;
 use crate::records::{CLUSTERS, DECISIONS, NAMESPACES, namespace_key};
 use crate::shared::Shared;
 
+/// A page ends after so many decisions have been looked at, so that a rare match takes no longer
+/// a call than a common one.
+const MOST_SEARCHED: usize = 10_000;
+
 type Decisions = BoxStream<'static, olmfleet_store::Result<Record<pb::DecisionRecord>>>;
 
 /// All filters but the selector, which needs the cluster's labels.
@@ -47,11 +51,16 @@ pub async fn list(
     };
     let filter = pb::WatchDecisionsRequest { cluster, selector, namespace, package, with_plans };
     let mut page = Page::new(request.page_size);
+    let mut searched = 0;
     while page.is_open()
         && let Some(Record { key, value, .. }) = decisions.try_next().await?
     {
         if clusters.contains(&value.cluster) && matches(&filter, &value) {
-            page.offer(key, value);
+            page.offer(key.clone(), value);
+        }
+        searched += 1;
+        if searched == MOST_SEARCHED && page.is_open() {
+            page.next_token = key;
         }
     }
     Ok(pb::ListDecisionsResponse { decisions: page.items, next_page_token: page.next_token })

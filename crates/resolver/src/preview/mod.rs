@@ -13,15 +13,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use olmfleet_catalog::BundleSource;
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{Forecast, Outcome};
-use olmfleet_plan::{ClusterView, KnownCatalog, NamespaceView};
+use olmfleet_plan::{ClusterView, KnownCatalog};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Scan;
-use prost::Message;
 
 use self::proposal::Proposal;
 use self::report::{Finding, Report};
 use crate::error::{Error, Result};
 use crate::labels::Selector;
+use crate::packed::RecordReader;
 use crate::records::{NAMESPACES, SESSIONS, STANDINGS, namespace_key};
 use crate::rollouts::roster;
 use crate::shared::Shared;
@@ -40,8 +40,9 @@ pub async fn preview(
 
     let (mut report, mut unplaced) = (Report::new(&clusters, &request), proposal.unplaced());
     let batches: Vec<_> = clusters.chunks(BATCH).map(<[_]>::to_vec).collect();
+    let reader = Arc::new(RecordReader::default());
     let start = |batch| {
-        let task = tokio::spawn(foresee(shared.clone(), proposal.clone(), batch));
+        let task = tokio::spawn(foresee(shared.clone(), proposal.clone(), reader.clone(), batch));
         tokio_util::task::AbortOnDropHandle::new(task)
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -70,11 +71,12 @@ struct Foreseen {
 async fn foresee(
     shared: Arc<Shared>,
     proposal: Arc<Proposal>,
+    reader: Arc<RecordReader>,
     clusters: Vec<Cluster>,
 ) -> Result<Vec<Foreseen>> {
     let mut papers = Vec::new();
     for Cluster { name, labels, .. } in clusters {
-        let mut forecast = Forecast::new(last_reported(&shared, &name).await?);
+        let mut forecast = Forecast::new(last_reported(&shared, &reader, &name).await?);
         let sight = proposal.apply(&shared, (&name, &labels), &mut forecast).await?;
         papers.push((name, forecast, sight));
     }
@@ -94,16 +96,14 @@ async fn foresee(
     Ok(batch)
 }
 
-async fn last_reported(shared: &Shared, cluster: &str) -> Result<ClusterView> {
+async fn last_reported(shared: &Shared, reader: &RecordReader, cluster: &str) -> Result<ClusterView> {
     let session = shared.store.get(&SESSIONS, cluster).await?;
     let global_namespace = session.map(|it| it.value.global_namespace).unwrap_or_default();
     let (prefix, mut namespaces) = (namespace_key(cluster, ""), BTreeMap::new());
     let mut records = shared.store.scan(&STANDINGS, Scan::prefix(&prefix));
     while let Some(record) = records.try_next().await? {
-        let damaged =
-            |why: String| olmfleet_store::Error::Damaged(format!("{}: {why}", record.key));
-        let view = pb::NamespaceView::decode(record.value).map_err(|e| damaged(e.to_string()))?;
-        let view = NamespaceView::try_from(view).map_err(|e| damaged(e.to_string()))?;
+        let damaged = |why| olmfleet_store::Error::Damaged(format!("{}: {why}", record.key));
+        let view = reader.read(&record.value, &shared.traits).map_err(damaged)?;
         namespaces.insert(record.key[prefix.len()..].to_owned(), view);
     }
     Ok(ClusterView { global_namespace, namespaces })

@@ -11,10 +11,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::stream::{self, Stream, StreamExt};
-use olmfleet_protocol::v1::agent_server::AgentServer;
 use olmfleet_protocol::v1::fleet_server::FleetServer;
 use olmfleet_protocol::v1::identity_server::IdentityServer;
-use olmfleet_protocol::{DESCRIPTORS, MAX_MESSAGE_BYTES};
+use olmfleet_protocol::DESCRIPTORS;
 use olmfleet_store::{Error as StoreError, Transaction};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -123,10 +122,9 @@ fn routes(shared: &Arc<Shared>) -> Result<Routes, Box<dyn Error + Send + Sync>> 
             .with_service_name("grpc.health.v1.Health");
         SERVICES[1..].iter().fold(builder, |builder, name| builder.with_service_name(*name))
     };
-    let agent = AgentServer::new(AgentService(shared.clone()));
     let fleet = FleetServer::new(FleetService(shared.clone()));
     let identity = IdentityServer::new(IdentityService(shared.clone()));
-    Ok(Routes::new(agent.max_decoding_message_size(MAX_MESSAGE_BYTES))
+    Ok(Routes::new(AgentService(shared.clone()))
         .add_service(fleet.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(reflection().build_v1()?)

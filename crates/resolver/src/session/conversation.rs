@@ -1,5 +1,6 @@
 //! The loop of a session: take in what has arrived, decide what it affects, store, answer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -13,7 +14,7 @@ use super::catalogs::{ClusterCatalogs, agent_indexes};
 use super::directives::Directives;
 use super::lease::Fence;
 use super::ledger::Ledger;
-use super::record::Decided;
+use super::record::{Decided, Orders};
 use super::uploads::Uploads;
 use super::views::Views;
 use super::{Inbox, Outbox};
@@ -32,7 +33,7 @@ pub struct Conversation<'a> {
     fence: &'a Fence,
     outbox: &'a Outbox,
     blob_requests: mpsc::Sender<BlobRequest>,
-    views: Views,
+    views: Views<'a>,
     uploads: Uploads<'a>,
     catalogs: ClusterCatalogs,
     /// What the agent was last told of them.
@@ -53,16 +54,12 @@ impl<'a> Conversation<'a> {
         blob_requests: mpsc::Sender<BlobRequest>,
     ) -> Result<Self> {
         check_name(&hello.global_namespace, "global catalog namespace")?;
-        let resolver_version = env!("CARGO_PKG_VERSION").to_owned();
-        let allowed = shared.config.allowed_registries.iter().map(ToString::to_string);
-        let welcome = pb::Welcome { resolver_version, allowed_registries: allowed.collect() };
-        outbox.send(Kind::Welcome(welcome)).await?;
         Ok(Self {
             shared,
             fence,
             outbox,
             blob_requests,
-            views: Views::new(hello.global_namespace),
+            views: Views::new(hello.global_namespace, &shared.traits),
             uploads: Uploads::new(shared, fence),
             catalogs: ClusterCatalogs::default(),
             told: None,
@@ -77,7 +74,9 @@ impl<'a> Conversation<'a> {
     pub async fn run(mut self, inbox: &mut Inbox) -> Result<()> {
         let mut feeds = self.shared.catalogs.subscribe();
         let directives_changed = self.shared.directives.subscribe(&self.fence.cluster);
-        self.refresh_directives().await?;
+        let directives = self.read_directives().await?;
+        self.welcome().await?;
+        self.pass_on(directives).await?;
         loop {
             let upload_deadline = OptionFuture::from(self.uploads.deadline().map(sleep_until));
             let more_to_decide = self.decidable().next().is_some();
@@ -88,7 +87,7 @@ impl<'a> Conversation<'a> {
                     }
                 }
                 Ok(()) = feeds.changed() => self.views.catalog_sources_changed = true,
-                () = directives_changed.notified() => self.refresh_directives().await?,
+                () = directives_changed.notified() => self.pass_on(self.read_directives().await?).await?,
                 Some(()) = upload_deadline => self.uploads.tick()?,
                 () = async {}, if more_to_decide => {}
             }
@@ -97,27 +96,31 @@ impl<'a> Conversation<'a> {
         }
     }
 
+    /// The agent answers this with its snapshot. So it comes once the store has been read, or the
+    /// snapshots of a whole fleet would pile up meanwhile.
+    async fn welcome(&self) -> Result<()> {
+        let resolver_version = env!("CARGO_PKG_VERSION").to_owned();
+        let allowed = self.shared.config.allowed_registries.iter().map(ToString::to_string);
+        let welcome = pb::Welcome { resolver_version, allowed_registries: allowed.collect() };
+        self.outbox.send(Kind::Welcome(welcome)).await
+    }
+
     /// Takes in a message and those right behind it, so that a burst is decided once. Returns
     /// whether the stream goes on.
     async fn take_in(
         &mut self,
-        first: Result<Option<pb::AgentMessage>, tonic::Status>,
+        first: Result<Option<pb::AgentMessage>>,
         inbox: &mut Inbox,
     ) -> Result<bool> {
         let ready = std::iter::from_fn(|| inbox.message().now_or_never());
         for message in std::iter::once(first).chain(ready).take(BURST) {
-            let message = match message {
-                Ok(Some(message)) => message,
-                Err(status) if status.code() == tonic::Code::OutOfRange => {
-                    return Err(Error::OverLimit(status.message().to_owned()));
-                }
-                Ok(None) | Err(_) => return Ok(false),
-            };
+            let Some(message) = message? else { return Ok(false) };
             while let Err(later) = self.allowance.take(MESSAGE_RATE) {
                 sleep_until(later).await;
             }
             OptionFuture::from(message.kind.map(|kind| self.handle(kind))).await.transpose()?;
         }
+        self.views.pack()?;
         Ok(true)
     }
 
@@ -159,12 +162,14 @@ impl<'a> Conversation<'a> {
     }
 
     fn gather_catalogs(&self) -> ClusterCatalogs {
-        self.catalogs.gather(&self.views.cluster, self.shared, &self.uploads, &self.directives)
+        self.catalogs.gather(&self.views.sources, self.shared, &self.uploads, &self.directives)
     }
 
-    async fn refresh_directives(&mut self) -> Result<()> {
-        let global_namespace = &self.views.cluster.global_namespace;
-        let new = Directives::read(self.shared, &self.fence.cluster, global_namespace).await?;
+    async fn read_directives(&self) -> Result<Directives> {
+        Directives::read(self.shared, &self.fence.cluster, &self.views.sources.global_namespace).await
+    }
+
+    async fn pass_on(&mut self, new: Directives) -> Result<()> {
         if new.message != self.directives.message {
             self.outbox.send(Kind::Directives(new.message.clone())).await?;
         }
@@ -177,9 +182,9 @@ impl<'a> Conversation<'a> {
         {
             return Ok(());
         }
-        self.uploads.want(agent_indexes(&self.views.cluster), self.outbox).await?;
+        self.uploads.want(agent_indexes(&self.views.sources), self.outbox).await?;
         (self.views.catalog_sources_changed, self.uploads.changed) = (false, false);
-        let (new, view) = (self.gather_catalogs(), &self.views.cluster);
+        let (new, view) = (self.gather_catalogs(), &self.views.packed);
         let changed = new.differences(&self.catalogs);
         let everywhere = changed.contains(view.global_namespace.as_str());
         let affected = view.subscribed_namespaces().filter(|ns| everywhere || changed.contains(ns));
@@ -195,41 +200,56 @@ impl<'a> Conversation<'a> {
 
     fn decidable(&self) -> impl Iterator<Item = &String> {
         let stale = self.views.stale.iter().take_while(|_| self.snapshot_complete);
-        stale.filter(|namespace| !self.catalogs.holds_up(namespace, &self.views.cluster))
+        stale.filter(|namespace| !self.catalogs.holds_up(namespace, &self.views.sources))
     }
 
     async fn decide(&mut self) -> Result<()> {
         let namespaces: Vec<_> = self.decidable().take(BATCH).cloned().collect();
+        if namespaces.is_empty() && !self.ledger.has_outcomes() {
+            return Ok(());
+        }
+        let round = self.shared.solver.round().await;
+        self.views.stale.retain(|namespace| namespaces.binary_search(namespace).is_err());
         let mut answers = Vec::new();
         for decided in self.solve(namespaces).await? {
             let (id, changed) = self.ledger.enter(&decided, &self.views, &self.catalogs.known);
             let (namespace, orders) = (decided.namespace, Some(decided.orders));
-            self.views.stale.remove(&namespace);
             if let Some(view_digest) = self.views.answer(&namespace, changed) {
-                answers.push(pb::NamespaceDecision { id, namespace, view_digest, orders });
+                let answer = pb::NamespaceDecision { id, namespace, view_digest, orders };
+                answers.push(Kind::Decision(answer));
             }
         }
         self.ledger.commit().await?;
-        for answer in answers {
-            self.outbox.send(Kind::Decision(answer)).await?;
-        }
-        Ok(())
+        drop(round);
+        self.outbox.send_all(answers).await
     }
 
+    /// Leaves out the namespaces in which neither the view nor the decision is new.
     async fn solve(&self, namespaces: Vec<String>) -> Result<Vec<Decided>> {
         if namespaces.is_empty() {
             return Ok(Vec::new());
         }
+        let with_last = |namespace: String| {
+            let last = self.ledger.fingerprint(&namespace);
+            let last = last.filter(|_| self.views.is_answered(&namespace));
+            (namespace, last)
+        };
+        let namespaces: BTreeMap<_, _> = namespaces.into_iter().map(with_last).collect();
         let (shared, cluster) = (self.shared.clone(), self.fence.cluster.clone());
-        let (view, catalogs) = (self.views.cluster.clone(), self.catalogs.known.clone());
-        let decide = move |namespace: String| {
-            let solve = |problem: &_| shared.solver.solve(problem);
-            let decision = olmfleet_plan::decide(&namespace, &view, &catalogs, &solve);
-            Decided::new(&cluster, namespace, &view, decision)
+        let (packed, catalogs) = (self.views.packed.clone(), self.catalogs.known.clone());
+        let decide_all = move || {
+            let view = packed.unpack(|namespace| namespaces.contains_key(namespace))?;
+            let decide = |(namespace, last): (String, _)| {
+                let solve = |problem: &_| shared.solver.solve(problem);
+                let orders = Orders::new(olmfleet_plan::decide(&namespace, &view, &catalogs, &solve));
+                (last != Some(orders.fingerprint))
+                    .then(|| Decided::new(&cluster, namespace, &view, orders, &shared.traits))
+            };
+            Ok(namespaces.into_iter().filter_map(decide).collect())
         };
         let started = Instant::now();
-        let decided = self.shared.solver.run(|| namespaces.into_iter().map(decide).collect()).await;
+        let decided = self.shared.solver.run(decide_all).await;
         self.shared.metrics.decide_seconds.observe(started.elapsed().as_secs_f64());
-        decided
+        decided?
     }
 }

@@ -15,6 +15,7 @@ use super::lease::Fence;
 use super::record::{Decided, summaries_digest};
 use super::standings::Standings;
 use super::views::Views;
+use crate::census::get_each;
 use crate::clock::{id_text, now};
 use crate::error::Result;
 use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, namespace_key};
@@ -64,6 +65,17 @@ impl<'a> Ledger<'a> {
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
         self.latest.keys().chain(self.standings.namespaces()).map(String::as_str)
+    }
+
+    /// The fingerprint of a namespace's latest decision.
+    pub fn fingerprint(&self, namespace: &str) -> Option<Digest> {
+        let stored = self.latest.get(namespace)?.fingerprint.as_slice();
+        <[u8; 32]>::try_from(stored).ok().map(Digest::from)
+    }
+
+    /// Whether the agent has reported anything since the last commit.
+    pub fn has_outcomes(&self) -> bool {
+        !self.outcomes.is_empty()
     }
 
     /// Enters what differs from the last decision. Returns the decision's id, and whether it is
@@ -124,8 +136,12 @@ impl<'a> Ledger<'a> {
 
     /// Makes durable all that was entered.
     pub async fn commit(&mut self) -> Result<()> {
-        for (id, outcome) in mem::take(&mut self.outcomes) {
-            self.write_outcome(id, outcome).await?;
+        let (ids, outcomes): (Vec<_>, Vec<_>) = mem::take(&mut self.outcomes).into_iter().unzip();
+        let mut stored = get_each(&self.shared.store, &DECISIONS, ids.into_iter().map(id_text).collect());
+        for outcome in outcomes {
+            if let Some((_, Some(decision))) = stored.try_next().await? {
+                self.write_outcome(decision, outcome);
+            }
         }
         if self.writes.writes.is_empty() {
             return Ok(());
@@ -137,9 +153,8 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    async fn write_outcome(&mut self, id: u64, new: pb::Outcome) -> Result<()> {
-        let stored = self.shared.store.get(&DECISIONS, &id_text(id)).await?;
-        let Some(Record { key, value: mut decision, .. }) = stored else { return Ok(()) };
+    fn write_outcome(&mut self, stored: Record<pb::DecisionRecord>, new: pb::Outcome) {
+        let Record { key, value: mut decision, .. } = stored;
         let old = decision.outcome.take().unwrap_or_default();
         let is_news = match new.state() {
             OutcomeState::Superseded => old.state() == OutcomeState::Pending,
@@ -152,6 +167,5 @@ impl<'a> Ledger<'a> {
             decision.outcome = Some(new);
             self.writes.put(&DECISIONS, &key, &decision);
         }
-        Ok(())
     }
 }

@@ -15,45 +15,59 @@ mod record;
 mod standings;
 mod uploads;
 mod views;
+mod wire;
 
+use std::convert::Infallible;
+use std::future::{Ready, ready};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use futures::stream::{self, BoxStream, StreamExt};
-use olmfleet_protocol::v1::{self as pb, agent_message, agent_server, resolver_message};
+use futures::FutureExt;
+use olmfleet_protocol::v1::{self as pb, agent_message, agent_server};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::{Request, Status};
 
 use self::conversation::Conversation;
 pub use self::directives::{DirectiveAlerts, follow_directives};
 use self::lease::Lease;
 pub use self::lease::{LiveSessions, follow_store};
+use self::wire::{Inbox, Outbox};
 use crate::error::{Error, Result};
 use crate::identity::Pass;
-use crate::limits::{GREETING_TIMEOUT, MAX_BLOB_REQUESTS, MAX_REPORT_CHARS, STALL_TIMEOUT};
+use crate::limits::{GREETING_TIMEOUT, MAX_BLOB_REQUESTS, MAX_REPORT_CHARS};
 use crate::shared::Shared;
 
-/// How many messages may wait for an agent to read them.
-const OUTBOX: usize = 8;
-
-type Inbox = Streaming<pb::AgentMessage>;
-
+/// The `Agent` service. The access layer lets no call through to it but `Sync`.
+#[derive(Clone)]
 pub struct AgentService(pub Arc<Shared>);
 
-#[tonic::async_trait]
-impl agent_server::Agent for AgentService {
-    type SyncStream = BoxStream<'static, Result<pb::ResolverMessage, Status>>;
+impl NamedService for AgentService {
+    const NAME: &str = agent_server::SERVICE_NAME;
+}
 
-    async fn sync(&self, request: Request<Inbox>) -> Result<Response<Self::SyncStream>, Status> {
-        let (pass, inbox) = Pass::take(request)?;
-        let (outbox, messages) = mpsc::channel(OUTBOX);
-        let session = tokio::spawn(run(self.0.clone(), pass, inbox, Outbox(outbox)));
-        let ending = stream::once(session).filter_map(|ended| async {
-            let ended = ended.unwrap_or_else(|panic| Err(Error::Internal(panic.to_string())));
-            ended.err().map(|error| Err(error.into()))
-        });
-        Ok(Response::new(ReceiverStream::new(messages).map(|m| Ok(*m)).chain(ending).boxed()))
+impl tower::Service<http::Request<Body>> for AgentService {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let (pass, body) = match Pass::take(Request::from_http(request)) {
+            Ok(parts) => parts,
+            Err(error) => return ready(Ok(Status::from(error).into_http())),
+        };
+        ready(Ok(wire::respond(|outbox| {
+            tokio::spawn(run(self.0.clone(), pass, Inbox::new(body), outbox)).map(|ended| {
+                let ended = ended.unwrap_or_else(|panic| Err(Error::Internal(panic.to_string())));
+                ended.map_or_else(Status::from, |()| Status::ok(""))
+            })
+        })))
     }
 }
 
@@ -84,17 +98,6 @@ async fn run(shared: Arc<Shared>, pass: Pass, mut inbox: Inbox, outbox: Outbox) 
     }
     lease.release().await;
     ended
-}
-
-/// Messages are boxed because the channel allocates room for dozens, for each of many sessions.
-struct Outbox(mpsc::Sender<Box<pb::ResolverMessage>>);
-
-impl Outbox {
-    async fn send(&self, kind: resolver_message::Kind) -> Result<()> {
-        let message = Box::new(pb::ResolverMessage { kind: Some(kind) });
-        let sent = self.0.send_timeout(message, STALL_TIMEOUT).await;
-        sent.map_err(|_| Error::Aborted("the agent has stopped reading".into()))
-    }
 }
 
 /// An agent's text, cut to what is worth keeping.

@@ -1,6 +1,5 @@
 //! A decision in the forms that it leaves in: orders for the agent, and records for people.
 
-use bytes::Bytes;
 use olmfleet_catalog::Digest;
 use olmfleet_plan::{
     ClusterView, Condition, ConditionKind, CopyOperation, Decision, KnownCatalog, NamespaceView,
@@ -11,6 +10,8 @@ use prost::Message;
 
 use super::views::Views;
 use crate::clock::{id_text, now};
+use crate::packed::SharedTraits;
+use crate::records::StandingRecord;
 
 /// Leaves room in a message for the namespace, the id and the view's digest.
 const MAX_ORDERS_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
@@ -24,7 +25,7 @@ pub struct Decided {
     pub fingerprint: Digest,
     pub summaries: Vec<pb::SubscriptionSummary>,
     pub summaries_digest: Digest,
-    pub standing: Bytes,
+    pub standing: StandingRecord,
     decision: Decision,
 }
 
@@ -37,18 +38,34 @@ fn text(value: Option<&impl ToString>) -> String {
     value.map(ToString::to_string).unwrap_or_default()
 }
 
+/// A decision as the agent gets it.
+pub struct Orders {
+    message: pb::NamespaceOrders,
+    pub fingerprint: Digest,
+    decision: Decision,
+}
+
+impl Orders {
+    pub fn new(mut decision: Decision) -> Self {
+        let mut message = pb::NamespaceOrders::from(&decision);
+        let mut encoded = message.encode_to_vec();
+        if encoded.len() > MAX_ORDERS_BYTES {
+            give_up(&mut decision);
+            message = (&decision).into();
+            encoded = message.encode_to_vec();
+        }
+        Self { message, fingerprint: Digest::of(encoded), decision }
+    }
+}
+
 impl Decided {
     pub fn new(
         cluster: &str,
         namespace: String,
         view: &ClusterView,
-        mut decision: Decision,
+        Orders { message: orders, fingerprint, decision }: Orders,
+        traits: &SharedTraits,
     ) -> Self {
-        let mut orders = pb::NamespaceOrders::from(&decision);
-        if orders.encoded_len() > MAX_ORDERS_BYTES {
-            give_up(&mut decision);
-            orders = (&decision).into();
-        }
         let empty = NamespaceView::default();
         let view = view.namespaces.get(&namespace).unwrap_or(&empty);
         let summarise = |status| pb::SubscriptionSummary {
@@ -58,9 +75,8 @@ impl Decided {
         };
         let mut summaries: Vec<_> = decision.subscriptions.iter().map(summarise).collect();
         summaries.sort_by(|a, b| a.name.cmp(&b.name));
-        let (fingerprint, summaries_digest) =
-            (Digest::of(orders.encode_to_vec()), summaries_digest(&summaries));
-        let standing = super::standings::encode(view);
+        let summaries_digest = summaries_digest(&summaries);
+        let standing = super::standings::encode(view, traits);
         Self { namespace, orders, fingerprint, summaries, summaries_digest, standing, decision }
     }
 
@@ -71,7 +87,7 @@ impl Decided {
         views: &Views,
         catalogs: &[KnownCatalog],
     ) -> pb::DecisionRecord {
-        let nearby = [&self.namespace, &views.cluster.global_namespace];
+        let nearby = [&self.namespace, &views.sources.global_namespace];
         let visible = catalogs.iter().filter(|known| {
             nearby.contains(&&known.catalog.namespace)
                 && known.hold.as_ref().is_none_or(|hold| hold.namespace == self.namespace)

@@ -3,25 +3,24 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use bytes::Bytes;
 use futures::TryStreamExt;
+use olmfleet_fleet::preview::standing;
 use olmfleet_plan::NamespaceView;
-use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Record, Scan, Store, Transaction};
-use prost::Message;
 
 use crate::error::Result;
-use crate::records::{STANDINGS, namespace_key};
+use crate::packed::{PackedView, SharedTraits};
+use crate::records::{STANDINGS, StandingRecord, namespace_key};
 
-/// What is stored of a view. Empty if there is nothing to store.
-pub fn encode(view: &NamespaceView) -> Bytes {
-    pb::NamespaceView::from(&olmfleet_fleet::preview::standing(view)).encode_to_vec().into()
+/// What is stored of a view. Its `view` is empty if there is nothing to store.
+pub fn encode(view: &NamespaceView, traits: &SharedTraits) -> StandingRecord {
+    PackedView::new(standing(view), traits).into_record()
 }
 
 /// The hash of what is stored, by namespace.
 pub struct Standings(HashMap<String, u64>);
 
-fn hash(standing: &Bytes) -> u64 {
+fn hash(standing: &StandingRecord) -> u64 {
     let mut hasher = DefaultHasher::new();
     standing.hash(&mut hasher);
     hasher.finish()
@@ -30,7 +29,7 @@ fn hash(standing: &Bytes) -> u64 {
 impl Standings {
     pub async fn open(store: &Store, cluster: &str) -> Result<Self> {
         let prefix = namespace_key(cluster, "");
-        let remember = |it: Record<Bytes>| (it.key[prefix.len()..].to_owned(), hash(&it.value));
+        let remember = |it: Record<StandingRecord>| (it.key[prefix.len()..].to_owned(), hash(&it.value));
         Ok(Self(
             store.scan(&STANDINGS, Scan::prefix(&prefix)).map_ok(remember).try_collect().await?,
         ))
@@ -41,9 +40,9 @@ impl Standings {
     }
 
     /// Adds the write that is needed, if one is.
-    pub fn enter(&mut self, cluster: &str, namespace: &str, new: &Bytes, writes: &mut Transaction) {
+    pub fn enter(&mut self, cluster: &str, namespace: &str, new: &StandingRecord, writes: &mut Transaction) {
         let (key, hash) = (|| namespace_key(cluster, namespace), hash(new));
-        if new.is_empty() {
+        if new.view.is_empty() {
             if self.0.remove(namespace).is_some() {
                 writes.delete(&STANDINGS, &key());
             }

@@ -1,29 +1,43 @@
 //! A cluster's views as its agent reported them, within the limits.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
 use std::sync::Arc;
 
-use olmfleet_plan::{ClusterView, NamespaceEvent, NamespaceView, ObjectKind};
+use olmfleet_plan::{ClusterView, NamespaceEvent, NamespaceView};
 use olmfleet_protocol::v1 as pb;
 use prost::Message;
 
 use crate::error::{Error, Result};
 use crate::labels::check_name;
 use crate::limits::{MAX_NAMESPACES, MAX_OBJECTS, MAX_VIEW_BYTES, MIB};
+use crate::packed::{PackedCluster, PackedView, SharedTraits};
 
 const MAX_DIGEST_BYTES: usize = 128;
 
-pub struct Views {
-    /// Shared only while a batch is being decided.
-    pub cluster: Arc<ClusterView>,
+pub struct Views<'a> {
+    /// As of the last [`Views::pack`]. Shared only while a batch is being decided.
+    pub packed: Arc<PackedCluster>,
+    /// The cluster's CatalogSources, and no other object.
+    pub sources: ClusterView,
     /// The namespaces that are to be decided again.
     pub stale: BTreeSet<String>,
     /// Whether a CatalogSource has changed since this was last cleared.
     pub catalog_sources_changed: bool,
+    traits: &'a SharedTraits,
+    burst: Burst,
     reports: HashMap<String, Report>,
     objects: usize,
-    /// Bytes that have arrived since the views were last measured.
-    unmeasured: u64,
+    packed_bytes: usize,
+}
+
+/// What events have changed since the views were last packed.
+#[derive(Default)]
+struct Burst {
+    views: BTreeMap<String, NamespaceView>,
+    is_felt_everywhere: bool,
+    bytes: u64,
 }
 
 struct Report {
@@ -40,52 +54,87 @@ fn over(limit: String) -> Error {
     Error::OverLimit(format!("a cluster may report at most {limit}"))
 }
 
-impl Views {
-    pub fn new(global_namespace: String) -> Self {
+impl<'a> Views<'a> {
+    pub fn new(global_namespace: String, traits: &'a SharedTraits) -> Self {
         Self {
-            cluster: Arc::new(ClusterView { global_namespace, ..ClusterView::default() }),
+            sources: ClusterView { global_namespace: global_namespace.clone(), ..<_>::default() },
+            packed: Arc::new(PackedCluster { global_namespace, ..<_>::default() }),
             stale: BTreeSet::new(),
             catalog_sources_changed: true,
+            traits,
+            burst: Burst::default(),
             reports: HashMap::new(),
             objects: 0,
-            unmeasured: 0,
+            packed_bytes: 0,
         }
     }
 
     pub fn apply(&mut self, mut message: pb::NamespaceEvent) -> Result<()> {
-        self.unmeasured += message.encoded_len() as u64;
-        let namespace = std::mem::take(&mut message.namespace);
-        let view_digest = std::mem::take(&mut message.view_digest);
+        self.burst.bytes += message.encoded_len() as u64;
+        let namespace = mem::take(&mut message.namespace);
+        let view_digest = mem::take(&mut message.view_digest);
         check_name(&namespace, "namespace")?;
         if view_digest.len() > MAX_DIGEST_BYTES {
             return Err(Error::Invalid(format!("the view digest of {namespace} is too long")));
         }
         let malformed = |error| Error::Invalid(format!("an event of {namespace}: {error}"));
         let event = NamespaceEvent::try_from(message).map_err(malformed)?;
-        self.catalog_sources_changed |= !event.changed.catalog_sources.is_empty()
-            || event.removed.iter().any(|(kind, _)| *kind == ObjectKind::CatalogSource);
-        let cluster = Arc::make_mut(&mut self.cluster);
-        self.objects -= cluster.namespaces.get(&namespace).map_or(0, count);
-        self.stale.extend(cluster.apply(&namespace, event));
-        self.objects += cluster.namespaces.get(&namespace).map_or(0, count);
+        self.change(&namespace, event)?;
+        self.stale.insert(namespace.clone());
         self.reports.insert(namespace, Report { view_digest, answered: false });
-        self.check_limits()
-    }
-
-    fn check_limits(&mut self) -> Result<()> {
         if self.reports.len() > MAX_NAMESPACES {
             return Err(over(format!("{MAX_NAMESPACES} namespaces with operator objects")));
         }
         if self.objects > MAX_OBJECTS {
             return Err(over(format!("{MAX_OBJECTS} objects")));
         }
-        // Measuring takes as long as the views are large, so it is done only now and then.
-        if self.unmeasured > MAX_VIEW_BYTES / 8 {
-            self.unmeasured = 0;
-            let size = |view| pb::NamespaceView::from(view).encoded_len() as u64;
-            if self.cluster.namespaces.values().map(size).sum::<u64>() > MAX_VIEW_BYTES {
-                return Err(over(format!("{} MiB of objects", MAX_VIEW_BYTES / MIB)));
+        // Their size is known only once they are packed.
+        if self.burst.bytes > MAX_VIEW_BYTES / 8 { self.pack() } else { Ok(()) }
+    }
+
+    fn change(&mut self, namespace: &str, event: NamespaceEvent) -> Result<()> {
+        let view = match self.burst.views.entry(namespace.to_owned()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => {
+                let packed = self.packed.namespaces.get(namespace);
+                place.insert(packed.map(|it| it.unpack()).transpose()?.unwrap_or_default())
             }
+        };
+        let (is_global, changes_catalogs) =
+            (namespace == self.sources.global_namespace, event.changes_catalogs());
+        self.burst.is_felt_everywhere |= event.is_felt_elsewhere(view, is_global);
+        self.objects -= count(view);
+        event.apply_to(view);
+        self.objects += count(view);
+        if changes_catalogs {
+            self.catalog_sources_changed = true;
+            self.sources.namespaces.remove(namespace);
+            if !view.catalog_sources.is_empty() {
+                let catalog_sources = view.catalog_sources.clone();
+                let sources = NamespaceView { catalog_sources, ..NamespaceView::default() };
+                self.sources.namespaces.insert(namespace.to_owned(), sources);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a burst of events.
+    pub fn pack(&mut self) -> Result<()> {
+        let Burst { views, is_felt_everywhere, .. } = mem::take(&mut self.burst);
+        let cluster = Arc::make_mut(&mut self.packed);
+        for (name, view) in views {
+            self.packed_bytes -= cluster.namespaces.remove(&name).map_or(0, |old| old.size());
+            if !view.is_empty() {
+                let packed = PackedView::new(view, self.traits);
+                self.packed_bytes += packed.size();
+                cluster.namespaces.insert(name, packed.into());
+            }
+        }
+        if is_felt_everywhere {
+            self.stale.extend(cluster.subscribed_namespaces().map(str::to_owned));
+        }
+        if self.packed_bytes as u64 > MAX_VIEW_BYTES {
+            return Err(over(format!("{} MiB of objects", MAX_VIEW_BYTES / MIB)));
         }
         Ok(())
     }
@@ -95,13 +144,18 @@ impl Views {
         self.reports.get(namespace).map(|report| report.view_digest.as_str())
     }
 
+    /// Whether a namespace has been decided on this stream as it is now.
+    pub fn is_answered(&self, namespace: &str) -> bool {
+        self.reports.get(namespace).is_some_and(|report| report.answered)
+    }
+
     /// Notes that a namespace is decided. Returns its view's digest if the agent is to be told,
     /// which it is after each event of its own, and whenever the decision has changed.
     pub fn answer(&mut self, namespace: &str, decision_changed: bool) -> Option<String> {
         let report = self.reports.get_mut(namespace)?;
-        let owed = !std::mem::replace(&mut report.answered, true);
+        let owed = !mem::replace(&mut report.answered, true);
         let digest = (owed || decision_changed).then(|| report.view_digest.clone());
-        if !self.cluster.namespaces.contains_key(namespace) {
+        if !self.packed.namespaces.contains_key(namespace) {
             self.reports.remove(namespace);
         }
         digest

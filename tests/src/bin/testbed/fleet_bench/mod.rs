@@ -15,6 +15,7 @@ use std::{process, thread};
 use anyhow::{Context, ensure};
 use olmfleet_e2e::simulated::{Agent, Fleet, State};
 use olmfleet_e2e::*;
+use olmfleet_protocol::v1::PreviewRequest;
 
 use self::catalog::Edition;
 use self::check::Tally;
@@ -80,6 +81,7 @@ impl Args {
         let clusters = workload::clusters(&bench.fleet, self.clusters.get(), &catalog, self.seed);
         bench.agents = block_on(clusters)?;
         bench.connect(&first)?;
+        bench.preview(&second)?;
         bench.update_catalog(&first, &second)?;
         bench.send_events(&second, Duration::from_secs(self.seconds), self.seed)?;
         bench.query(catalog::everywhere(&catalog)?.name.as_str())?;
@@ -135,6 +137,18 @@ impl Bench {
         self.come_to_rest()?;
         self.record("connect_and_apply", &start)?;
         self.tally.sample(&self.fleet, &self.agents, &edition.known)
+    }
+
+    fn preview(&mut self, edition: &Edition) -> Result {
+        let catalogs = [(catalog::NAME.into(), edition.directory.display().to_string())].into();
+        let mut client = self.fleet.client().max_decoding_message_size(usize::MAX);
+        let start = self.mark()?;
+        let preview = block_on(client.preview(PreviewRequest { catalogs, ..Default::default() }))?;
+        self.record("preview", &start)?;
+        let affected = preview.get_ref().affected_count as usize;
+        ensure!(affected == self.agents.len(), "the preview affects only {affected} clusters");
+        self.figures["preview_outcomes"] = preview.get_ref().outcomes.len().into();
+        Ok(())
     }
 
     fn update_catalog(&mut self, old: &Edition, new: &Edition) -> Result {

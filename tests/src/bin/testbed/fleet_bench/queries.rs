@@ -25,6 +25,9 @@ macro_rules! timed {
 #[allow(clippy::needless_update, clippy::useless_conversion)]
 pub async fn time(fleet: &Fleet, package: &str) -> Result<BTreeMap<&'static str, Duration>> {
     Ok(timed! { fleet:
+        "overview" => get_overview(GetOverviewRequest {}),
+        "overview_of_selector" => get_overview(GetOverviewRequest { selector: "env=prod" }),
+        "upgrade_graph" => get_upgrade_graph(GetUpgradeGraphRequest { package: package }),
         "clusters" => list_clusters(ListClustersRequest {}),
         "clusters_none_match" => list_clusters(ListClustersRequest { selector: ABSENT }),
         "subscriptions" => list_subscriptions(ListSubscriptionsRequest {}),
@@ -41,7 +44,7 @@ pub async fn time(fleet: &Fleet, package: &str) -> Result<BTreeMap<&'static str,
         "decisions_none_match" => list_decisions(ListDecisionsRequest { package: ABSENT }),
         "explain" => explain(ExplainRequest {
             cluster: "cluster-00000",
-            namespace: "platform",
+            namespace: package,
             name: package
         }),
     })

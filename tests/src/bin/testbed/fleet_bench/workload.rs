@@ -15,7 +15,7 @@ use super::catalog;
 const SUBSCRIPTIONS: usize = 20;
 /// So many of them share one namespace and serve the whole cluster. The rest have one each.
 const CLUSTER_WIDE: usize = 10;
-pub const SHARED_NAMESPACE: &str = "operators";
+const SHARED_NAMESPACE: &str = "operators";
 const ENROLMENTS_AT_ONCE: usize = 24;
 const EVENTS_PER_SECOND: u32 = 500;
 
@@ -45,10 +45,10 @@ pub async fn clusters(
             namespace.target(Targets::All);
             shared.iter().for_each(|it| install(namespace, it, Policy::any(&mut random)));
         });
-        agent.edit("platform", |namespace| install(namespace, everywhere, Policy::Follow));
-        for (team, package) in alone.iter().enumerate() {
+        agent.edit(everywhere.name.as_str(), |namespace| install(namespace, everywhere, Policy::Follow));
+        for package in alone {
             let policy = Policy::any(&mut random);
-            agent.edit(&format!("team-{team}"), |namespace| install(namespace, package, policy));
+            agent.edit(package.name.as_str(), |namespace| install(namespace, package, policy));
         }
     }
     Ok(agents)
