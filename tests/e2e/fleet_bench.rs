@@ -23,7 +23,10 @@ fn a_small_fleet_gets_no_wrong_decision() -> Result {
 
     let files = Scratch::new()?;
     let results = files.path().join("results.jsonl");
-    fs::write(&results, format!("{figures}\n{}", merge(figures.clone(), &json!({"clusters": 30}))))?;
+    fs::write(
+        &results,
+        format!("{figures}\n{}", merge(figures.clone(), &json!({"clusters": 30}))),
+    )?;
     let plot = testbed(&["fleet-plot", &results.to_string_lossy()])?.ok()?;
     assert_eq!(plot.matches("<circle").count(), 2 * 5, "{plot}");
     Ok(())

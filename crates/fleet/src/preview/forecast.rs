@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::{BundleName, BundleSource, PackageName};
 use olmfleet_plan::{
     CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView, KnownCatalog,
-    NamespaceView, PlannedBundle, Reason, RecordedProperties, Solver, SubscriptionStatus, SubscriptionView, Targets,
-    annotations::FLEET_REVISION, decide,
+    NamespaceView, PlannedBundle, Reason, RecordedProperties, Solver, SubscriptionStatus,
+    SubscriptionView, Targets, annotations::FLEET_REVISION, decide,
 };
 
 use super::standing::retire_replaced;

@@ -96,7 +96,11 @@ async fn foresee(
     Ok(batch)
 }
 
-async fn last_reported(shared: &Shared, reader: &RecordReader, cluster: &str) -> Result<ClusterView> {
+async fn last_reported(
+    shared: &Shared,
+    reader: &RecordReader,
+    cluster: &str,
+) -> Result<ClusterView> {
     let session = shared.store.get(&SESSIONS, cluster).await?;
     let global_namespace = session.map(|it| it.value.global_namespace).unwrap_or_default();
     let (prefix, mut namespaces) = (namespace_key(cluster, ""), BTreeMap::new());

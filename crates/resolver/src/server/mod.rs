@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::stream::{self, Stream, StreamExt};
+use olmfleet_protocol::DESCRIPTORS;
 use olmfleet_protocol::v1::fleet_server::FleetServer;
 use olmfleet_protocol::v1::identity_server::IdentityServer;
-use olmfleet_protocol::DESCRIPTORS;
 use olmfleet_store::{Error as StoreError, Transaction};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};

@@ -166,7 +166,8 @@ impl<'a> Conversation<'a> {
     }
 
     async fn read_directives(&self) -> Result<Directives> {
-        Directives::read(self.shared, &self.fence.cluster, &self.views.sources.global_namespace).await
+        Directives::read(self.shared, &self.fence.cluster, &self.views.sources.global_namespace)
+            .await
     }
 
     async fn pass_on(&mut self, new: Directives) -> Result<()> {
@@ -241,7 +242,8 @@ impl<'a> Conversation<'a> {
             let view = packed.unpack(|namespace| namespaces.contains_key(namespace))?;
             let decide = |(namespace, last): (String, _)| {
                 let solve = |problem: &_| shared.solver.solve(problem);
-                let orders = Orders::new(olmfleet_plan::decide(&namespace, &view, &catalogs, &solve));
+                let orders =
+                    Orders::new(olmfleet_plan::decide(&namespace, &view, &catalogs, &solve));
                 (last != Some(orders.fingerprint))
                     .then(|| Decided::new(&cluster, namespace, &view, orders, &shared.traits))
             };

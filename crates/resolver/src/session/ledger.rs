@@ -137,7 +137,8 @@ impl<'a> Ledger<'a> {
     /// Makes durable all that was entered.
     pub async fn commit(&mut self) -> Result<()> {
         let (ids, outcomes): (Vec<_>, Vec<_>) = mem::take(&mut self.outcomes).into_iter().unzip();
-        let mut stored = get_each(&self.shared.store, &DECISIONS, ids.into_iter().map(id_text).collect());
+        let mut stored =
+            get_each(&self.shared.store, &DECISIONS, ids.into_iter().map(id_text).collect());
         for outcome in outcomes {
             if let Some((_, Some(decision))) = stored.try_next().await? {
                 self.write_outcome(decision, outcome);

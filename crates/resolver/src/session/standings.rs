@@ -29,7 +29,8 @@ fn hash(standing: &StandingRecord) -> u64 {
 impl Standings {
     pub async fn open(store: &Store, cluster: &str) -> Result<Self> {
         let prefix = namespace_key(cluster, "");
-        let remember = |it: Record<StandingRecord>| (it.key[prefix.len()..].to_owned(), hash(&it.value));
+        let remember =
+            |it: Record<StandingRecord>| (it.key[prefix.len()..].to_owned(), hash(&it.value));
         Ok(Self(
             store.scan(&STANDINGS, Scan::prefix(&prefix)).map_ok(remember).try_collect().await?,
         ))
@@ -40,7 +41,13 @@ impl Standings {
     }
 
     /// Adds the write that is needed, if one is.
-    pub fn enter(&mut self, cluster: &str, namespace: &str, new: &StandingRecord, writes: &mut Transaction) {
+    pub fn enter(
+        &mut self,
+        cluster: &str,
+        namespace: &str,
+        new: &StandingRecord,
+        writes: &mut Transaction,
+    ) {
         let (key, hash) = (|| namespace_key(cluster, namespace), hash(new));
         if new.view.is_empty() {
             if self.0.remove(namespace).is_some() {

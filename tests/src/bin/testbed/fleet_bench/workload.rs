@@ -45,7 +45,9 @@ pub async fn clusters(
             namespace.target(Targets::All);
             shared.iter().for_each(|it| install(namespace, it, Policy::any(&mut random)));
         });
-        agent.edit(everywhere.name.as_str(), |namespace| install(namespace, everywhere, Policy::Follow));
+        agent.edit(everywhere.name.as_str(), |namespace| {
+            install(namespace, everywhere, Policy::Follow)
+        });
         for package in alone {
             let policy = Policy::any(&mut random);
             agent.edit(package.name.as_str(), |namespace| install(namespace, package, policy));
