@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use olmfleet_e2e::simulated::{Agent, Fleet};
 use olmfleet_e2e::*;
+use olmfleet_plan::{CatalogSourceView, CsvPhase, ImageCatalog};
 
+use crate::registry::Registry;
 use crate::storage::replica;
 
 const CLUSTERS: usize = 18;
@@ -30,12 +32,10 @@ struct Scene {
     most_changing: usize,
 }
 
+/// Its CSVs of `shop`, each with whether it has succeeded.
 fn csvs(agent: &Agent) -> Vec<(String, bool)> {
-    let view = agent.view("shop");
-    let succeeded = |phase: Option<String>| phase.as_deref() == Some("Succeeded");
-    let csvs = view.csvs.iter();
-    csvs.map(|(name, it)| (name.to_string(), succeeded(it.phase.as_ref().map(|p| p.to_string()))))
-        .collect()
+    let csvs = agent.view("shop").csvs.into_iter();
+    csvs.map(|(name, csv)| (name.to_string(), csv.phase == Some(CsvPhase::Succeeded))).collect()
 }
 
 impl Scene {
@@ -225,5 +225,44 @@ fn a_fleet_outlasts_a_killed_replica_a_frozen_one_and_a_crash_of_postgres() -> R
     let is_lost = |id: &&u64| !kept.contains(format!("{id:016x}").as_str());
     assert_eq!(scene.acknowledged.iter().filter(is_lost).count(), 0);
     assert!(scene.acknowledged.len() > 10 * CLUSTERS);
+    Ok(())
+}
+
+#[test]
+fn one_replica_pulls_an_image_for_all() -> Result {
+    let (logs, registry) = (logs("replicas-image")?, Registry::open("replicas-image")?);
+    let postgres = Postgres::start(Some(&logs.join("postgres.log")))?;
+    let (url, flags) = (postgres.database()?, ["--allow-registry", &registry.host]);
+    let start = |name| replica(&postgres, &url, &logs.join(name), &flags);
+    let (mut first, second) = (start("first.log")?, start("second.log")?);
+    let bundles = [Bundle::new("shop", "1.0.0"), Bundle::new("shop", "2.0.0").replaces("1.0.0")];
+    let join = |replica: &Resolver, name: &str| -> Result<Agent> {
+        let agent = Fleet::of(replica)?.join(name, &[])?;
+        let image = registry.image("catalog:v1");
+        let fetch = Some(ImageCatalog { image, directory: String::new(), poll_seconds: 0 });
+        let source = CatalogSourceView { fetch, ..Default::default() };
+        agent.edit("olm", |olm| _ = olm.view.catalog_sources.insert("main".into(), source));
+        agent.edit("shop", |shop| _ = shop.subscribe("shop", "main"));
+        Ok(agent)
+    };
+    let runs = |agent: &Agent, bundle: &Bundle| {
+        until(&bundle.name(), || Ok((csvs(agent) == [(bundle.name(), true)]).then_some(())))
+    };
+
+    registry.push_catalog("catalog:v1", &bundles[..1])?;
+    let east = join(&first, "east")?;
+    runs(&east, &bundles[0])?;
+    // The image is not polled, but a new user has its tag looked at, on whichever replica.
+    registry.push_catalog("catalog:v1", &bundles)?;
+    let before = registry.served("GET", "/blobs/");
+    let west = join(&second, "west")?;
+    runs(&west, &bundles[1])?;
+    runs(&east, &bundles[1])?;
+    assert_eq!(registry.served("GET", "/blobs/") - before, 2, "one configuration and one layer");
+    assert!(!second.process.log().contains("takes on a duty"));
+
+    assert!(first.process.terminate()?.success());
+    second.process.wait_for_log("takes on a duty duty=\"catalog/image/")?;
+    assert!(!second.process.log().contains("fallen silent"), "it was handed over at once");
     Ok(())
 }

@@ -89,7 +89,7 @@ impl Postgres {
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {
-        let answers = || self.installation.run("pg_isready", &[]).map(Some);
+        let answers = || self.installation.run("pg_isready", &["--dbname=postgres"]).map(Some);
         self.process.until("PostgreSQL is ready", answers).map(drop)
     }
 
