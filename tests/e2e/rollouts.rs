@@ -238,7 +238,7 @@ fn applying_gives_what_the_preview_said() -> Result {
     fleet.runs(&[&["1.0.0"], &["1.0.0"]])?;
 
     fleet.publish(&safe)?;
-    Stage::on(&fleet.clusters[0], NAME)?.succeeded("1.2.0")?;
+    fleet.clusters[0].api.wait(CSV, NAME, "shop.v1.2.0", "has succeeded", is_succeeded)?;
     fleet.watch()?.ok()?;
     let planned = |cluster: &str, package: &str| -> Result<Vec<Value>> {
         let history = fleet.run(&["history", "-c", cluster, "-o", "json"])?.json()?;

@@ -1,6 +1,6 @@
 //! Which CSV each Subscription stands on. Its status is only a hint: the CSVs that exist decide.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use olmfleet_catalog::{BundleName, PackageName, Properties, Property, Version};
 use olmfleet_solve::Installed;
@@ -37,12 +37,17 @@ pub(crate) struct Footing<'a> {
 /// The CSVs of one namespace.
 pub(crate) struct Operators<'a> {
     view: &'a NamespaceView,
+    /// CSVs that were rolled back or passed over, and are only waiting to go.
+    abandoned: BTreeSet<&'a BundleName>,
     footings: BTreeMap<&'a str, Footing<'a>>,
 }
 
 impl<'a> Operators<'a> {
     pub fn of(view: &'a NamespaceView) -> Self {
-        let mut operators = Self { view, footings: BTreeMap::new() };
+        let (abandoned, footings) = (BTreeSet::new(), BTreeMap::new());
+        let mut operators = Self { view, abandoned, footings };
+        operators.abandoned =
+            operators.all().filter(|csv| operators.is_abandoned(*csv)).map(|csv| csv.name).collect();
         operators.footings = (view.subscriptions.iter())
             .map(|(name, subscription)| (name.as_str(), operators.find_footing(subscription)))
             .collect();
@@ -85,15 +90,35 @@ impl<'a> Operators<'a> {
         Some(&self.view.subscriptions.get(self.subscribers(name).next()?)?.package)
     }
 
+    /// Whether another version of its package has taken its place without replacing it.
+    fn is_abandoned(&self, csv: Csv<'a>) -> bool {
+        let leads_to = |from: Csv, to| self.lineage(to).any(|it| it.name == from.name);
+        let mut versions = self.whole().filter(|other| {
+            other.name != csv.name && csv.package().is_some() && other.package() == csv.package()
+        });
+        versions.any(|other| {
+            let is_left = |it: &SubscriptionView| {
+                it.passes_over(csv.name) || it.rollback_to().as_ref() == Some(other.name)
+            };
+            let stays = !other.view.deleting
+                && !self.view.subscriptions.values().any(|it| it.passes_over(other.name));
+            stays
+                && (csv.view.deleting || self.view.subscriptions.values().any(is_left))
+                && !(leads_to(csv, other) || leads_to(other, csv))
+        })
+    }
+
     fn get(&self, name: &BundleName) -> Option<Csv<'a>> {
-        self.view.csvs.get_key_value(name).map(|(name, view)| Csv { name, view })
+        let found = self.view.csvs.get_key_value(name).filter(|_| !self.abandoned.contains(name));
+        found.map(|(name, view)| Csv { name, view })
     }
 
-    fn all(&self) -> impl Iterator<Item = Csv<'a>> + use<'a> {
-        self.view.csvs.iter().map(|(name, view)| Csv { name, view })
+    fn all(&self) -> impl Iterator<Item = Csv<'a>> {
+        let csvs = self.view.csvs.iter().filter(|(name, _)| !self.abandoned.contains(name));
+        csvs.map(|(name, view)| Csv { name, view })
     }
 
-    fn whole(&self) -> impl Iterator<Item = Csv<'a>> + use<'a> {
+    fn whole(&self) -> impl Iterator<Item = Csv<'a>> {
         self.all().filter(|csv| !csv.view.incomplete)
     }
 

@@ -21,9 +21,11 @@ type Reported = Mutex<HashMap<String, AssignmentResult>>;
 pub async fn run(ctx: Arc<Context>) {
     // By namespace, so that two assignments never both create its OperatorGroup.
     let queue = Queue::new("fleet");
-    let (subscriptions, groups) = (queue.clone(), queue.clone());
+    let (subscriptions, groups, plans) = (queue.clone(), queue.clone(), queue.clone());
     ctx.subscriptions.subscribe(move |key, _, _| subscriptions.add(key.namespace.clone()));
     ctx.groups.subscribe(move |key, _, _| groups.add(key.namespace.clone()));
+    // An approval can arrive before the plan that it is for.
+    ctx.plans.subscribe(move |key, _, _| plans.add(key.namespace.clone()));
 
     let reported = Reported::default();
     let follow = async {

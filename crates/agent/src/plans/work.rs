@@ -79,6 +79,9 @@ fn steps_of(
         properties: &bundle.properties,
     };
     let mut steps = steps::bundle_steps(target, manifests)?;
+    if bundle.replaces.is_none() && !bundle.removes.is_empty() {
+        steps[0].manifest["metadata"]["annotations"][steps::APPLYING] = steps::RETURNING.into();
+    }
     enrol(ctx, &mut steps[0].manifest)?;
     if let Some(name) = &bundle.generated_subscription {
         steps.push(steps::subscription_step(target, &subscription(name, &plan.name, bundle))?);

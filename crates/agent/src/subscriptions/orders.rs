@@ -54,7 +54,12 @@ impl Orders {
             let refusal = wanted.plan.as_ref().and_then(|plan| refused.get(plan.name.as_str()));
             Some(status::write(ctx, subscription, wanted, refusal))
         });
-        join_all(writes).await.into_iter().collect::<Result<(), _>>()?;
+        match join_all(writes).await.into_iter().collect() {
+            // The plans are what this decision was for, and the next one brings the statuses.
+            Err(ApiError::Conflict(_)) if !decision.plans.is_empty() => {}
+            Ok(()) => {}
+            Err(error) => return Err(error),
+        }
         refused.into_values().next().map_or(Ok(()), Err)
     }
 

@@ -12,8 +12,8 @@ use super::{
     requirements, rights, webhooks,
 };
 
-/// The annotation on a CSV whose InstallPlan is still writing the rest of its bundle.
-pub const APPLYING: &str = "olmfleet.io/applying";
+pub use crate::steps::APPLYING;
+use crate::steps::RETURNING;
 
 /// What was observed of one CSV.
 #[derive(Debug, Default)]
@@ -63,12 +63,11 @@ impl Facts {
                 .map(|change| (change.cause, change.to_string())),
             Err(error) => Some((Cause::Outdated, error.to_string())),
         };
+        let applying = crate::labels::annotation(&csv.metadata, APPLYING);
+        // A rollback writes the earlier CSV first, and only then deletes the one that replaces it.
+        let successor = chain.later.first().filter(|_| applying != Some(RETURNING));
         Self {
-            is_applying: csv
-                .metadata
-                .annotations
-                .as_ref()
-                .is_some_and(|a| a.contains_key(APPLYING)),
+            is_applying: applying.is_some(),
             has_installed: has_installed(csv),
             fails_forward: group.spec.upgrade_strategy == UpgradeStrategy::FailForward,
             invalid: invalid(csv),
@@ -79,7 +78,7 @@ impl Facts {
                 phase: earlier.status.phase.clone().unwrap_or_default(),
                 objection: condition::objection(earlier, cluster),
             }),
-            successor: chain.later.first().map(|later| Successor {
+            successor: successor.map(|later| Successor {
                 name: name_of(later).to_owned(),
                 has_taken_over: chain.later.iter().any(|later| has_begun(later, cluster)),
                 has_succeeded: chain

@@ -23,6 +23,9 @@ use crate::{
 /// The annotation that a CSV carries until every step of its bundle is written.
 pub const APPLYING: &str = "olmfleet.io/applying";
 
+/// The value of [`APPLYING`] on a CSV that is being rolled back to.
+pub const RETURNING: &str = "rollback";
+
 /// The annotation of a dependency's Subscription that names the plan that created it.
 pub const GENERATED_BY: &str = "olm.generated-by";
 

@@ -176,6 +176,29 @@ fn a_failed_upgrade_can_be_rolled_back_or_passed_over() {
 }
 
 #[test]
+fn a_csv_that_is_on_its_way_out_is_no_conflict() {
+    let cases = [
+        (annotations::ROLLBACK_TO, "solo.v1.0.0", "solo.v3.0.0", "solo.v1.0.0"),
+        (annotations::PASS_OVER, "solo.v2.0.0", "solo.v2.0.0", "solo.v3.0.0"),
+    ];
+    for (annotation, value, left, end) in cases {
+        let mut world = world();
+        world.crashing.extend(Some(value.into()).filter(|_| value == left));
+        world.subscribe(NS, "solo").starting_csv = Some("solo.v1.0.0".into());
+        world.settle();
+        let old = world.view(NS).csvs[left].clone();
+        let subscription = world.view(NS).subscriptions.get_mut("solo").unwrap();
+        subscription.annotations.insert(annotation.into(), value.into());
+        world.settle();
+        for deleting in [false, true] {
+            world.view(NS).csvs.insert(left.into(), CsvView { deleting, ..old.clone() });
+            let status = world.status(NS, "solo");
+            assert_eq!((reason(&status), status.installed_csv), (Reason::Succeeded, Some(end.into())));
+        }
+    }
+}
+
+#[test]
 fn a_finished_upgrade_can_be_rolled_back() {
     let mut world = world();
     world.subscribe(NS, "solo");

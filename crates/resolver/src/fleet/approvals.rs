@@ -75,7 +75,7 @@ async fn waiting(
                 name: install_plan.clone(),
                 csvs: sharing.map(|other| other.current_csv.clone()).collect(),
             };
-            plans.insert(format!("{}/{install_plan}", record.key), plan);
+            plans.insert(format!("{cluster}/{namespace}/{install_plan}"), plan);
         }
     }
     Ok(plans)

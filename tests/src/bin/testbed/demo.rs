@@ -1,10 +1,12 @@
 //! A fleet of two clusters on this machine.
 
 use std::collections::HashSet;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use olmfleet_e2e::programs::{GRPCURL, KUBECTL};
 use olmfleet_e2e::*;
 
@@ -14,6 +16,7 @@ use crate::{name, printable};
 
 const CLUSTERS: [&str; 2] = ["east", "west"];
 const NAMESPACE: &str = "demo";
+const FLEET_WIDE: &str = "telemetry";
 
 /// Install and upgrade an operator on two local clusters
 #[derive(clap::Args)]
@@ -32,6 +35,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result {
         let example = Scratch::new()?;
+        let is_example = self.catalog.is_none();
         let (catalog, package) = match (self.catalog, self.package) {
             (Some(catalog), Some(package)) => (catalog, package),
             _ => (write_example(example.path())?, "shop".into()),
@@ -48,6 +52,9 @@ impl Args {
         for (name, cluster, _) in &fleet.clusters {
             install(name, &Stage::on(cluster, NAMESPACE)?, &route, &mut progress)?;
         }
+        if is_example {
+            fleet.roll_out(example.path())?;
+        }
         fleet.show()?;
         if self.once {
             return Ok(());
@@ -57,14 +64,38 @@ impl Args {
     }
 }
 
-/// Two versions of an operator that needs the API of another.
+/// Two versions of an operator that needs the API of another, and two of one for the whole fleet.
 fn write_example(scratch: &Path) -> Result<PathBuf> {
     let shop = |version| Bundle::new("shop", version).needs(crd("database", &["v1"]));
-    let bundles =
-        [Bundle::new("database", "2.3.0"), shop("1.0.0"), shop("1.1.0").replaces("1.0.0")];
+    let bundles = [
+        Bundle::new("database", "2.3.0"),
+        shop("1.0.0"),
+        shop("1.1.0").replaces("1.0.0"),
+        Bundle::new(FLEET_WIDE, "0.9.0"),
+        Bundle::new(FLEET_WIDE, "1.0.0").replaces("0.9.0"),
+    ];
     let directory = scratch.join("catalog");
     write_catalog(&directory, &bundles)?;
     Ok(directory)
+}
+
+fn fleet_subscription(version: &str) -> String {
+    format!(
+        "apiVersion: olmfleet.io/v1
+kind: FleetSubscription
+metadata:
+  name: {FLEET_WIDE}
+spec:
+  namespace: {FLEET_WIDE}
+  catalog: {CATALOG}
+  package: {FLEET_WIDE}
+  version: {version}
+  rollout:
+    waves:
+      - name: canary
+        clusterSelector: ring=canary
+    soak: 2s"
+    )
 }
 
 struct Progress {
@@ -90,7 +121,8 @@ struct Fleet {
 impl Fleet {
     fn start(catalog: &Path, progress: &mut Progress) -> Result<Self> {
         let catalog = format!("{CATALOG}={}", catalog.to_str().context("the path is not UTF-8")?);
-        let resolver = Resolver::start("demo", &["--catalog", &catalog])?;
+        let flags = ["--catalog", &catalog, "--web-listen", "127.0.0.1:0"];
+        let resolver = Resolver::start("demo", &flags)?;
         progress.say("resolver", &format!("listens on {}", resolver.address));
         let mut clusters = Vec::new();
         for name in CLUSTERS {
@@ -102,22 +134,44 @@ impl Fleet {
         Ok(Self { clusters, resolver })
     }
 
+    /// Declares an operator for the fleet, then previews an upgrade and rolls it out in two waves.
+    fn roll_out(&self, scratch: &Path) -> Result {
+        let path = scratch.join("telemetry.yaml");
+        let file = path.to_str().context("the path is not UTF-8")?;
+        let (apply, watch) = (["apply", "-f", file], ["rollout", "status", FLEET_WIDE, "--watch"]);
+        self.perform(&["cluster", "label", CLUSTERS[0], "ring=canary"])?;
+        fs::write(&path, fleet_subscription("0.9.0"))?;
+        self.perform(&apply)?;
+        self.command(&watch)?.run()?.ok()?;
+        fs::write(&path, fleet_subscription("1.0.0"))?;
+        println!("\nThat has installed 0.9.0. The file now reads:\n\n{}", fs::read_to_string(&path)?);
+        [&["preview", "-f", file][..], &apply, &watch].iter().try_for_each(|it| self.perform(it))
+    }
+
     fn show(&self) -> Result {
-        for command in [&["clusters"][..], &["subscriptions"], &["history", "--with-plans"]] {
-            let url = self.resolver.url();
-            let args = [command, &["--resolver", &url]].concat();
-            print!("\n$ olmfleet {}\n{}", args.join(" "), olmfleet(&args)?.ok()?);
-        }
+        let commands = [&["clusters"][..], &["subscriptions"], &["history", "--with-plans"]];
+        commands.iter().try_for_each(|command| self.perform(command))
+    }
+
+    fn command(&self, args: &[&str]) -> Result<Command> {
+        Ok(binary()?.command(&[args, &["--resolver", &self.resolver.url()]].concat()))
+    }
+
+    /// Runs a command as a person would, for all to see.
+    fn perform(&self, args: &[&str]) -> Result {
+        println!("\n$ olmfleet {}", args.join(" "));
+        ensure!(self.command(args)?.status()?.success(), "that command failed");
         Ok(())
     }
 
     fn suggest(&self) -> Result {
         let (grpcurl, kubectl) = (quoted(&GRPCURL.path()?), quoted(&KUBECTL.path()?));
         let address = &self.resolver.address;
-        println!("\nTry these in another terminal:\n");
+        println!("\nThere is a {}", self.resolver.process.wait_for_log("web page on ")?);
+        println!("Try these in another terminal:\n");
         println!("  {grpcurl} -plaintext {address} list");
         println!("  {grpcurl} -plaintext {address} olmfleet.v1.Fleet/ListDecisions");
-        println!("  {} --help", quoted(&binary()?.0));
+        println!("  {} subscriptions --resolver {}", quoted(&binary()?.0), self.resolver.url());
         for (_, cluster, _) in &self.clusters {
             let kinds =
                 "subscriptions.operators.coreos.com,clusterserviceversions.operators.coreos.com";

@@ -48,6 +48,14 @@ fn a_csv_that_is_being_applied_is_held() {
 }
 
 #[test]
+fn a_csv_that_is_returned_to_outlasts_its_successor() {
+    let mut world = World::with(upgrade("v2", "v1", "fine"));
+    let annotations = json!({APPLYING: crate::steps::RETURNING});
+    world.add(csv("v1", json!({"metadata": {"annotations": annotations}})));
+    assert_eq!(world.state("v1"), "Pending/RequirementsUnknown");
+}
+
+#[test]
 fn a_timeout_stays_visible_until_the_operator_is_healthy() {
     let mut world = World::with(upgrade("v1", "", "crash"));
     assert_eq!(world.state("v1"), "Installing/InstallWaiting");
