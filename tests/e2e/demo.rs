@@ -20,7 +20,11 @@ fn upgrades_on_both_clusters_and_leaves_nothing_behind_when_killed() -> Result {
         }
     }
     assert!(said.contains("(telemetry.v1.0.0): Complete"), "{said}");
-    assert!(said.lines().filter(|it| it.contains("Applied") && it.contains("upgrade shop")).count() == 2, "{said}");
+    assert!(
+        said.lines().filter(|it| it.contains("Applied") && it.contains("upgrade shop")).count()
+            == 2,
+        "{said}"
+    );
     let page = said.lines().find_map(|line| line.strip_prefix("There is a web page on http://"));
     assert_eq!(http_get(page.unwrap_or_default().trim_end_matches('/'), "/")?.0, 200);
 

@@ -46,8 +46,11 @@ impl<'a> Operators<'a> {
     pub fn of(view: &'a NamespaceView) -> Self {
         let (abandoned, footings) = (BTreeSet::new(), BTreeMap::new());
         let mut operators = Self { view, abandoned, footings };
-        operators.abandoned =
-            operators.all().filter(|csv| operators.is_abandoned(*csv)).map(|csv| csv.name).collect();
+        operators.abandoned = operators
+            .all()
+            .filter(|csv| operators.is_abandoned(*csv))
+            .map(|csv| csv.name)
+            .collect();
         operators.footings = (view.subscriptions.iter())
             .map(|(name, subscription)| (name.as_str(), operators.find_footing(subscription)))
             .collect();

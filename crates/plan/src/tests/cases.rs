@@ -193,7 +193,10 @@ fn a_csv_that_is_on_its_way_out_is_no_conflict() {
         for deleting in [false, true] {
             world.view(NS).csvs.insert(left.into(), CsvView { deleting, ..old.clone() });
             let status = world.status(NS, "solo");
-            assert_eq!((reason(&status), status.installed_csv), (Reason::Succeeded, Some(end.into())));
+            assert_eq!(
+                (reason(&status), status.installed_csv),
+                (Reason::Succeeded, Some(end.into()))
+            );
         }
     }
 }

@@ -192,7 +192,8 @@ impl World {
         let successor = |name: &BundleName| {
             before.iter().find(|(_, it)| !it.incomplete && it.replaces.as_ref() == Some(name))
         };
-        let returns: Vec<_> = view.subscriptions.values().filter_map(|it| it.rollback_to()).collect();
+        let returns: Vec<_> =
+            view.subscriptions.values().filter_map(|it| it.rollback_to()).collect();
         view.csvs.retain(|name, csv| {
             csv.targets = targets.clone();
             if csv.incomplete && returns.contains(name) {

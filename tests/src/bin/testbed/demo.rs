@@ -144,7 +144,10 @@ impl Fleet {
         self.perform(&apply)?;
         self.command(&watch)?.run()?.ok()?;
         fs::write(&path, fleet_subscription("1.0.0"))?;
-        println!("\nThat has installed 0.9.0. The file now reads:\n\n{}", fs::read_to_string(&path)?);
+        println!(
+            "\nThat has installed 0.9.0. The file now reads:\n\n{}",
+            fs::read_to_string(&path)?
+        );
         [&["preview", "-f", file][..], &apply, &watch].iter().try_for_each(|it| self.perform(it))
     }
 
