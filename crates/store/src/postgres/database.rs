@@ -19,10 +19,14 @@ use crate::{Error, Result};
 /// For a connection, and then for an answer on it.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Guards need to see what was committed before the lock was granted. The time limits make the
-/// server let go of a replica that has frozen.
-const SESSION_SETTINGS: &str = "-c default_transaction_isolation=read\\ committed \
-    -c statement_timeout=30s -c idle_in_transaction_session_timeout=120s -c tcp_user_timeout=60s";
+const SESSION_SETTINGS: &str = concat!(
+    // Guards must see what was committed while they waited for the lock.
+    r"-c default_transaction_isolation=read\ committed",
+    // The server lets go of a replica that has frozen.
+    " -c statement_timeout=30s -c idle_in_transaction_session_timeout=120s -c tcp_user_timeout=60s",
+    // A plan that was made while the table was small must not read all of it later.
+    " -c enable_seqscan=off -c jit=off",
+);
 
 /// A PostgreSQL database. It is displayed without its password.
 #[derive(Clone)]

@@ -5,6 +5,7 @@
 
 mod database;
 mod feed;
+mod lookups;
 mod restore;
 mod schema;
 mod writer;
@@ -23,6 +24,7 @@ use tokio_postgres::Row;
 pub use self::database::Database;
 use self::database::{Connections, in_time};
 use self::feed::Feed;
+use self::lookups::Lookups;
 use self::writer::Writer;
 use crate::backend::BATCH;
 use crate::{Backend, BlobInfo, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
@@ -30,7 +32,6 @@ use crate::{Backend, BlobInfo, Changes, Entry, Error, Order, Result, Revision, S
 /// The writer and the change feed have one more each.
 const READERS: usize = 12;
 
-const GET: &str = "SELECT key, revision, value FROM olmfleet.records WHERE key = $1";
 const ASCENDING: &str = "SELECT key, revision, value FROM olmfleet.records \
     WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
 const DESCENDING: &str = "SELECT key, revision, value FROM olmfleet.records \
@@ -51,6 +52,7 @@ const EXPIRE_BLOB: &str = "DELETE FROM olmfleet.blobs \
 /// A store in a database, which any number of processes can open.
 pub struct Postgres {
     readers: Connections,
+    lookups: Lookups,
     writer: Writer,
     feed: Feed,
 }
@@ -64,7 +66,8 @@ impl Postgres {
         schema::migrate(&transaction).await?;
         transaction.commit().await?;
         let writer = Writer::start(database.connections(1)?);
-        Ok(Self { readers, writer, feed: Feed::start(database).await? })
+        let lookups = Lookups::start(readers.clone());
+        Ok(Self { readers, lookups, writer, feed: Feed::start(database).await? })
     }
 }
 
@@ -104,7 +107,7 @@ impl Backend for Postgres {
     }
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
-        Ok(entries(self.readers.query(GET, &[&key.as_bytes()]).await?)?.pop())
+        self.lookups.get(key).await
     }
 
     async fn scan(&self, span: Span, order: Order, limit: usize) -> Result<Vec<Entry>> {

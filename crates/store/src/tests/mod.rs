@@ -200,7 +200,10 @@ async fn any_text_is_a_key_unless_it_is_too_long(store: Store) {
     let sorted = ["", "\0", "\0\0", "'; --", "Z", "a b", "a-b", "a\\", &longest, "é"];
     join_all(sorted.map(|key| store.commit(put(key, key)))).await;
     assert_eq!(keys(&store, Scan::default()).await, sorted);
-    assert_eq!(read(&store, "\0").await.as_deref(), Some("\0"));
+    let at_once =
+        join_all(["absent"].iter().chain(&sorted).chain(&sorted).map(|it| read(&store, it)));
+    let at_once: Vec<_> = at_once.await.into_iter().flatten().collect();
+    assert_eq!(at_once, [sorted, sorted].concat());
     let too_long = longest + "z";
     assert!(matches!(store.commit(put(&too_long, "")).await, Err(Error::KeyTooLong)));
     assert_eq!(read(&store, &too_long.repeat(9)).await, None);

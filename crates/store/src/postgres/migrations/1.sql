@@ -28,11 +28,7 @@ CREATE FUNCTION olmfleet.commit_group(
     guard_owners integer[], guard_keys bytea[], guard_revisions bigint[],
     write_owners integer[], write_keys bytea[], write_values bytea[],
     OUT stored_format integer, OUT base bigint, OUT refused integer[], OUT conflicts bytea[]
-) LANGUAGE plpgsql
--- A plan that was made while the table was small must not read all of it later.
-SET enable_seqscan = off
-SET jit = off
-AS $$
+) LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
