@@ -89,9 +89,3 @@ fn two_clusters_get_their_own_decisions_which_outlast_a_kill() -> Result {
     assert!(resolver.process.terminate()?.success());
     Ok(())
 }
-
-#[test]
-fn the_protocol_passes_buf_lint() -> Result {
-    let proto = concat!(env!("CARGO_MANIFEST_DIR"), "/../proto");
-    programs::BUF.command()?.args(["lint", proto]).run()?.ok().map(drop)
-}

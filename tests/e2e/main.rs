@@ -6,6 +6,7 @@ mod crd_safety;
 mod csv;
 mod demo;
 mod deploy;
+mod faults;
 mod fleet;
 mod fleet_bench;
 mod groups;

@@ -4,6 +4,7 @@
 //! `olmfleet standalone` runs. A test that needs more starts a [`Cluster`] of its own.
 //! Logs stay in `target/debug/testbed-logs/`.
 
+pub mod faults;
 mod launch;
 pub mod simulated;
 mod stage;

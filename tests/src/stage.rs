@@ -25,7 +25,12 @@ impl<'a> Stage<'a> {
     pub fn on(cluster: &'a Cluster, name: &str) -> Result<Self> {
         let api = &cluster.api;
         api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))?;
-        Ok(Self { name: name.into(), api, cluster, catalogs: RefCell::default() })
+        Ok(Self::at(cluster, name))
+    }
+
+    /// A namespace that exists, or that something else will create.
+    pub fn at(cluster: &'a Cluster, name: &str) -> Self {
+        Self { name: name.into(), api: &cluster.api, cluster, catalogs: RefCell::default() }
     }
 
     /// A version of this test's package.

@@ -87,7 +87,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     ended.unwrap_or(Ok(()))
 }
 
-/// Manages the cluster whenever OLM does not.
+/// Manages the cluster whenever neither OLM nor another agent does.
 async fn serve(config: Config) -> Result<(), Error> {
     config.monitor.set(Activity::Starting);
     let api = Api::connect(config.kubeconfig.as_deref()).await?;
@@ -102,25 +102,34 @@ async fn serve(config: Config) -> Result<(), Error> {
             olm.stopped().await;
             config.monitor.set(Activity::Starting);
         }
-        tokio::select! {
+        let twin = tokio::select! {
             biased;
-            () = olm.started() => {}
-            ended = manage(config.clone(), api.clone()) => return ended,
-        }
+            () = olm.started() => None,
+            twin = manage(config.clone(), api.clone()) => Some(twin?),
+        };
         packages::withdraw(&config).await;
+        if let Some(twin) = twin {
+            tracing::warn!("another agent manages this cluster; standing by until it stops");
+            config.monitor.set(Activity::StandingBy);
+            twin.gone(&config.resolver).await;
+            config.monitor.set(Activity::Starting);
+        }
     }
 }
 
-async fn manage(config: Config, api: Api) -> Result<(), Error> {
+/// Runs the controllers, until it turns out that another agent does so already.
+async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
     let mut tasks = JoinSet::new();
     let ctx = Context::start(config, api, &mut tasks).await?;
     ctx.config.monitor.follow(&ctx);
     tracing::info!("the agent has read the cluster");
     start_controllers(&ctx, &mut tasks);
-    while let Some(ended) = tasks.join_next().await {
-        ended?;
+    loop {
+        tokio::select! {
+            Some(ended) = tasks.join_next() => ended?,
+            Some(twin) = ctx.link.meets_twin() => return Ok(twin),
+        }
     }
-    Ok(())
 }
 
 fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {

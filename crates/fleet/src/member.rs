@@ -78,6 +78,12 @@ impl Member {
         self.assignment.revision() + suffix
     }
 
+    pub(crate) fn leave(&mut self, policy: DeletionPolicy, now: Timestamp) {
+        if self.leaving.is_none() {
+            (self.leaving, self.since) = (Some(policy), now);
+        }
+    }
+
     pub(crate) fn health(&self, seen: &Seen, deadline: SignedDuration, now: Timestamp) -> Health {
         let is_current = seen.revision == self.revision();
         let at_target = seen.installed.as_ref() == Some(&self.assignment.target);

@@ -134,10 +134,10 @@ impl Rollout {
     }
 
     /// Lets go of every cluster, because the FleetSubscription is gone.
-    pub fn dissolve(&mut self, clusters: &mut [Cluster]) {
+    pub fn dissolve(&mut self, clusters: &mut [Cluster], now: Timestamp) {
         let policy = self.release.as_ref().map(|it| it.spec.deletion_policy).unwrap_or_default();
         for member in clusters.iter_mut().filter_map(|cluster| cluster.member.as_mut()) {
-            member.leaving.get_or_insert(policy);
+            member.leave(policy, now);
         }
         forget_those_that_left(clusters);
         // Numbers go on, so that a successor of the same name takes no member for its own.
@@ -332,7 +332,7 @@ fn note_progress(release: &Release, cluster: &mut Cluster, now: Timestamp) {
     let (spec, told) = (&release.spec, &member.assignment);
     let is_same_operator = (&told.namespace, &told.package) == (&spec.namespace, &spec.package);
     if !(is_same_operator && spec.cluster_selector.matches(&cluster.labels)) {
-        member.leaving.get_or_insert(spec.deletion_policy);
+        member.leave(spec.deletion_policy, now);
     } else if member.leaving.take().is_some() {
         (member.since, member.reached) = (now, None);
     } else if member.reached.is_none()

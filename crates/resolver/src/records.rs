@@ -103,6 +103,9 @@ pub struct SessionRecord {
     pub kubernetes_version: String,
     #[prost(string, tag = "6")]
     pub global_namespace: String,
+    /// Tells two agents of one cluster from two clusters of one name.
+    #[prost(string, tag = "15")]
+    pub cluster_uid: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

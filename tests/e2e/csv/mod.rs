@@ -2,7 +2,7 @@
 
 mod operator;
 mod phases;
-mod serving;
+pub mod serving;
 
 use olmfleet_e2e::*;
 

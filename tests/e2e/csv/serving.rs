@@ -39,7 +39,7 @@ fn is_admitted_by_webhooks(s: &Stage) -> Result<bool> {
 }
 
 /// A Secret's data, with a certificate that has so long to live.
-fn certificate(s: &Stage, left: Duration) -> Result<Value> {
+pub fn certificate(s: &Stage, left: Duration) -> Result<Value> {
     let host = format!("{0}-service.{0}", s.name);
     let hosts = ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{host}{suffix}"));
     let (mut ca, mut leaf) = (CertificateParams::default(), CertificateParams::new(hosts)?);

@@ -90,7 +90,7 @@ impl Api {
         Ok(Self::new(client))
     }
 
-    fn new(client: kube::Client) -> Self {
+    pub(super) fn new(client: kube::Client) -> Self {
         let shared = Shared {
             client,
             pacing: Pacing::new(),

@@ -6,13 +6,16 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Api, ApiError, Key, Path};
 use crate::queue::backoff;
 
-/// The server ends each watch after one to two times this. Silence beyond that is a dead peer.
+/// The server ends each watch after one to two times this.
 const WATCH_SECONDS: u64 = 300;
+/// Bookmarks come about once a minute. A watch that is silent for longer may be half open, and
+/// resuming it costs one request.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
 /// Which objects of a collection to follow.
 #[derive(Clone, Copy, Debug)]
@@ -189,27 +192,24 @@ async fn watch(api: &Api, sink: &dyn Sink, revision: &mut String) -> Result<(), 
         .param("allowWatchBookmarks", "true")
         .param("resourceVersion", revision)
         .param("timeoutSeconds", &seconds.to_string());
-    let deadline = Instant::now() + Duration::from_secs(seconds + 15);
-    let stream = async {
-        let response = api.send(http::Method::GET, &path, "application/json", Bytes::new()).await?;
-        let (head, mut body) = response.into_parts();
-        if !head.status.is_success() {
-            let answer = body.collect_bytes().await.unwrap_or_default();
-            return Err(ApiError::from_status(head.status.as_u16(), &answer));
-        }
-        let mut line = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|error| ApiError::unreachable(&error))?;
-            for part in frame.into_data().unwrap_or_default().split_inclusive(|&b| b == b'\n') {
-                line.extend_from_slice(part);
-                if line.ends_with(b"\n") {
-                    *revision = deliver(sink, &std::mem::take(&mut line))?;
-                }
+    let opening = api.send(http::Method::GET, &path, "application/json", Bytes::new());
+    let response = timeout(LONGEST_SILENCE, opening).await;
+    let (head, mut body) = response.map_err(|late| ApiError::unreachable(&late))??.into_parts();
+    if !head.status.is_success() {
+        let answer = timeout(LONGEST_SILENCE, body.collect_bytes()).await.ok().and_then(Result::ok);
+        return Err(ApiError::from_status(head.status.as_u16(), &answer.unwrap_or_default()));
+    }
+    let mut line = Vec::new();
+    while let Ok(Some(frame)) = timeout(LONGEST_SILENCE, body.frame()).await {
+        let frame = frame.map_err(|error| ApiError::unreachable(&error))?;
+        for part in frame.into_data().unwrap_or_default().split_inclusive(|&b| b == b'\n') {
+            line.extend_from_slice(part);
+            if line.ends_with(b"\n") {
+                *revision = deliver(sink, &std::mem::take(&mut line))?;
             }
         }
-        Ok(())
-    };
-    timeout_at(deadline, stream).await.map_err(|elapsed| ApiError::unreachable(&elapsed))?
+    }
+    Ok(())
 }
 
 /// Hands one event to `sink`, and returns the revision to resume from.
@@ -223,4 +223,37 @@ fn deliver(sink: &dyn Sink, line: &[u8]) -> Result<String, ApiError> {
         _ => return Err(ApiError::from_status(500, object)),
     }
     Ok(Header::of(object).resource_version)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use http_body_util::StreamBody;
+    use parking_lot::Mutex;
+    use tokio::task::JoinSet;
+
+    use super::super::{Meta, Mirror};
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_watch_is_resumed_without_a_list() {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let seen = requests.clone();
+        let server = tower::service_fn(move |request: http::Request<_>| {
+            let is_watch = request.uri().to_string().contains("resourceVersion=7");
+            seen.lock().push(if is_watch { "watch" } else { "list" });
+            let page = Bytes::from(r#"{"metadata": {"resourceVersion": "7"}}"#);
+            let mut page = Some(Ok::<_, Infallible>(hyper::body::Frame::data(page)));
+            let frames = futures::stream::poll_fn(move |_| match is_watch {
+                true => std::task::Poll::Pending,
+                false => page.take().into(),
+            });
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(StreamBody::new(frames))))
+        });
+        let (api, mut tasks) = (Api::new(kube::Client::new(server, "default")), JoinSet::new());
+        let _mirror = Mirror::<Meta>::start(&api, Source::new(Path::new("v1", "pods")), &mut tasks);
+        sleep(LONGEST_SILENCE + Duration::from_secs(5)).await;
+        assert_eq!(*requests.lock(), ["list", "watch", "watch"]);
+    }
 }

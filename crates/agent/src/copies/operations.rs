@@ -1,4 +1,7 @@
 //! The copy operations in force: the resolver's latest, or else those last kept in the cluster.
+//!
+//! An operator's rights in its target namespaces hang on its copies. So while the resolver is
+//! away, every original is copied as far as its group reaches.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +10,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::labels;
+use olmfleet_lifecycle::{copy, labels};
 use olmfleet_plan::{CopyOperation, ObjectRef, Targets};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -50,13 +53,15 @@ impl Mirrored for Stored {}
 #[derive(Clone)]
 pub struct Operations {
     live: watch::Receiver<BTreeMap<String, Vec<CopyOperation>>>,
+    link_has_failed: watch::Receiver<bool>,
     stored: Mirror<Stored>,
 }
 
 impl Operations {
     pub fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Self {
         let source = Source::all::<ConfigMap>().filter(Filter::WithLabel(LABEL));
-        Self { live: ctx.link.copies(), stored: Mirror::start(&ctx.api, source, tasks) }
+        let (live, link_has_failed) = (ctx.link.copies(), ctx.link.has_failed());
+        Self { live, link_has_failed, stored: Mirror::start(&ctx.api, source, tasks) }
     }
 
     pub async fn synced(&self) {
@@ -67,6 +72,10 @@ impl Operations {
         let home = labels::namespace(&csv.metadata);
         let (operations, otherwise) = match self.live(home) {
             Some(live) => (live, Order::Withdrawn),
+            None if *self.link_has_failed.borrow() => {
+                return copy::content_hash(csv)
+                    .map_or(Order::Withdrawn, |_| Order::Copy(Targets::All));
+            }
             None => (self.stored(home), Order::Undecided),
         };
         let mut operations = operations.into_iter();
@@ -112,7 +121,12 @@ impl Operations {
                 }
             }
         };
-        tokio::join!(follow, queue.run(2, |namespace| self.store(ctx, namespace)));
+        let stand_in = async {
+            if self.link_has_failed.clone().wait_for(|failed| *failed).await.is_ok() {
+                ctx.csvs.entries().iter().for_each(|(key, _)| changed(&key.name));
+            }
+        };
+        tokio::join!(follow, stand_in, queue.run(2, |namespace| self.store(ctx, namespace)));
     }
 
     async fn store(&self, ctx: &Context, namespace: String) -> Result<(), ApiError> {

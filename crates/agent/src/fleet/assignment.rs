@@ -1,14 +1,15 @@
 //! The Namespace, OperatorGroup and Subscription of one assignment.
 
+use jiff::Timestamp;
 use k8s_openapi::{
     Resource, api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use olm_api::{OperatorGroup, StringMap, Subscription};
 use olmfleet_lifecycle::{
-    labels::{self, label},
+    labels::{self, annotation, label},
     removal,
 };
-use olmfleet_plan::annotations::{FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION};
+use olmfleet_plan::annotations::{FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION};
 use olmfleet_protocol::v1::{Assignment, Departure};
 use serde_json::{Value, json};
 
@@ -19,7 +20,8 @@ use crate::{
 
 /// Label: the FleetSubscription that an object was made for.
 const MANAGED_FOR: &str = "olmfleet.io/fleet-subscription";
-const FLEET_ANNOTATIONS: [&str; 4] = [FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION];
+const FLEET_ANNOTATIONS: [&str; 5] =
+    [FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION];
 
 pub enum State {
     /// The objects are as the assignment says.
@@ -35,6 +37,13 @@ pub async fn reconcile(ctx: &Context, assignment: &Assignment) -> Result<State, 
     let existing = ctx.subscriptions.get(&Key::new(namespace, name));
     let is_ours = |metadata: &ObjectMeta| label(metadata, MANAGED_FOR) == Some(name);
     match (assignment.departure(), existing.as_deref().filter(|it| is_ours(&it.metadata))) {
+        (_, Some(ours)) if is_outdated(assignment, &ours.metadata) => {
+            return Ok(State::Refused(format!(
+                "the Subscription {namespace}/{name} has a later assignment than the resolver \
+                 knows, as after a restore: apply the current FleetSubscription again, or remove \
+                 the annotation {FLEET_ASSIGNED} to let the earlier one count"
+            )));
+        }
         (Departure::Unspecified, _) => {}
         (_, None) => return Ok(State::InPlace),
         (Departure::Keep, Some(ours)) => return hand_over(ctx, ours).await,
@@ -74,6 +83,15 @@ pub async fn reconcile(ctx: &Context, assignment: &Assignment) -> Result<State, 
     let spec = json!(serde_json::from_value::<olm_api::SubscriptionSpec>(spec)?);
     write::<Subscription>(ctx, assignment, old, spec, annotations).await?;
     Ok(State::InPlace)
+}
+
+/// A resolver that was restored from a backup must not repeat a rollback or an uninstall.
+fn is_outdated(assignment: &Assignment, subscription: &ObjectMeta) -> bool {
+    let time = |text: Option<&str>| text?.parse::<Timestamp>().ok();
+    let told = time(assignment.annotations.get(FLEET_ASSIGNED).map(String::as_str));
+    let in_place = time(annotation(subscription, FLEET_ASSIGNED));
+    annotation(subscription, FLEET_REVISION) != Some(&assignment.revision)
+        && told.zip(in_place).is_some_and(|(told, in_place)| told < in_place)
 }
 
 /// Creates a group in a namespace that has none, and updates only one that was made so.
@@ -127,7 +145,8 @@ async fn write<K: Resource>(
 async fn hand_over(ctx: &Context, subscription: &Subscription) -> Result<State, ApiError> {
     let key = Key::of(&subscription.metadata);
     let installed = ctx.csvs.get(&Key::new(&key.namespace, &subscription.status.installed_csv));
-    let mut annotations = json!({FLEET_REVISION: null, PASS_OVER: null, ROLLBACK_TO: null});
+    let mut annotations =
+        json!({FLEET_ASSIGNED: null, FLEET_REVISION: null, PASS_OVER: null, ROLLBACK_TO: null});
     if let Some(csv) = installed.filter(|csv| !csv.spec.version.is_empty()) {
         annotations[VERSION] = json!(csv.spec.version);
     }

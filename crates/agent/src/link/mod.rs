@@ -6,6 +6,7 @@
 mod dial;
 mod downloads;
 mod session;
+mod twin;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,6 +28,7 @@ use tokio::{
     time::Instant,
 };
 use tonic::transport::Channel;
+pub(crate) use twin::Twin;
 
 use crate::Monitor;
 
@@ -93,6 +95,8 @@ pub struct Link {
     catalogs: watch::Sender<BTreeMap<CatalogRef, CatalogState>>,
     allowed_registries: watch::Sender<Option<Vec<String>>>,
     directives: watch::Sender<v1::Directives>,
+    has_failed: watch::Sender<bool>,
+    twin: watch::Sender<Option<Twin>>,
     monitor: Monitor,
 }
 
@@ -108,8 +112,11 @@ impl Link {
         let mut pause = FIRST_PAUSE;
         loop {
             let started = Instant::now();
-            let failure = session::run(self, peer).await.to_string();
-            let was_connected = self.disconnected(failure);
+            let failure = session::run(self, peer).await;
+            if failure.is_twin() {
+                self.twin.send_replace(Some(Twin::met_with(peer.hello())));
+            }
+            let was_connected = self.disconnected(failure.to_string());
             // A stream that is accepted and at once cut must not be dialled at full speed.
             if was_connected && started.elapsed() > LONGEST_PAUSE {
                 pause = FIRST_PAUSE;
@@ -120,6 +127,8 @@ impl Link {
     }
 
     fn disconnected(&self, failure: String) -> bool {
+        self.has_failed.send_replace(true);
+        self.copies.send_if_modified(|all| !std::mem::take(all).is_empty());
         let mut state = self.state.lock();
         state.downloads.abandon();
         state.outbox.clear();
@@ -128,6 +137,11 @@ impl Link {
         }
         state.last_failure = Some(failure);
         std::mem::take(&mut state.connected)
+    }
+
+    /// Waits until the resolver says that another agent manages this very cluster.
+    pub(crate) async fn meets_twin(&self) -> Option<Twin> {
+        self.twin.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
     /// Names the function to call with each namespace that gets an answer. The first one stays.
@@ -205,10 +219,15 @@ impl Link {
         self.state.lock().last_failure.clone()
     }
 
-    /// The copy operations of each namespace. One that is absent has had no decision yet, or holds
-    /// nothing any more.
+    /// The copy operations of each namespace. One that is absent has had no decision on this
+    /// stream, or holds nothing any more.
     pub fn copies(&self) -> watch::Receiver<BTreeMap<String, Vec<CopyOperation>>> {
         self.copies.subscribe()
+    }
+
+    /// Whether a stream has ever ended, or failed to open.
+    pub fn has_failed(&self) -> watch::Receiver<bool> {
+        self.has_failed.subscribe()
     }
 
     /// The catalogs that the resolver loads for this cluster.

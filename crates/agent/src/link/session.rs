@@ -18,7 +18,7 @@ use tonic::Streaming;
 use super::{Answer, DialError, FetchError, Link, Peer};
 
 const MESSAGES_IN_FLIGHT: usize = 8;
-const OPEN_TIMEOUT: Duration = Duration::from_secs(40);
+pub(super) const OPEN_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Why a stream ended, or never began.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,12 @@ pub(super) enum Broken {
     Closed,
     #[error("the resolver sent a malformed message: {0}")]
     Malformed(#[from] Malformed),
+}
+
+impl Broken {
+    pub fn is_twin(&self) -> bool {
+        matches!(self, Self::Status(status) if status.code() == tonic::Code::AlreadyExists)
+    }
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {

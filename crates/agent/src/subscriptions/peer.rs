@@ -1,5 +1,7 @@
 //! The agent, as the link sees it.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use olmfleet_catalog::Digest;
 use olmfleet_protocol::v1::Hello;
@@ -9,6 +11,9 @@ use crate::{
     context::Context,
     link::{self, DialError, Peer},
 };
+
+/// The same for every stream of this process, which so never takes itself for another agent.
+static INSTANCE: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 
 pub struct Agent<'a> {
     ctx: &'a Context,
@@ -27,7 +32,7 @@ impl<'a> Agent<'a> {
             kubernetes_version: version.ok().and_then(Result::ok).unwrap_or_default().git_version,
             global_namespace: ctx.config.global_catalog_namespace.clone(),
             cluster_uid: system.and_then(|ns| ns.metadata.uid.clone()).unwrap_or_default(),
-            instance: format!("{:016x}", fastrand::u64(..)),
+            instance: format!("{:016x}", *INSTANCE),
         };
         Self { ctx, hello }
     }

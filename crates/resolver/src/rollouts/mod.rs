@@ -101,7 +101,7 @@ async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
         let now = Timestamp::now();
         match spec {
             Some(_) => course.rollout.advance(&mut course.clusters, now),
-            None => course.rollout.dissolve(&mut course.clusters),
+            None => course.rollout.dissolve(&mut course.clusters, now),
         }
         if let Some(transaction) = course.changes(spec.is_none()) {
             match shared.store.commit(duty.guard(transaction)).await {

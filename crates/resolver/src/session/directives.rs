@@ -6,7 +6,10 @@ use std::time::SystemTime;
 
 use futures::TryStreamExt;
 use olmfleet_fleet::{DeletionPolicy, Member};
-use olmfleet_plan::{Hold, annotations::FLEET_REVISION};
+use olmfleet_plan::{
+    Hold,
+    annotations::{FLEET_ASSIGNED, FLEET_REVISION},
+};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Changed, Scan};
 use parking_lot::Mutex;
@@ -137,6 +140,7 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
     spec.as_object_mut().into_iter().for_each(|spec| spec.retain(|_, value| !value.is_null()));
     let mut annotations = told.annotations(member.abandoned.as_ref());
     annotations.insert(FLEET_REVISION.to_owned(), revision.clone());
+    annotations.insert(FLEET_ASSIGNED.to_owned(), member.since.to_string());
     let departure = match member.leaving {
         None => pb::Departure::Unspecified,
         Some(DeletionPolicy::Keep) => pb::Departure::Keep,

@@ -80,6 +80,16 @@ fn revoked(cluster: &str) -> Error {
     ))
 }
 
+/// An agent stands by on `Exists`, so one that is alone in its cluster must get another answer.
+fn taken(cluster: &str, by_same_cluster: bool) -> Error {
+    match by_same_cluster {
+        true => Error::Exists(format!("another agent of cluster {cluster} is connected")),
+        false => Error::Denied(format!(
+            "another cluster is connected as {cluster}; give each cluster a name of its own"
+        )),
+    }
+}
+
 /// The cluster that a caller speaks for. Its own word counts only where nobody is authenticated.
 fn cluster_of(caller: &Caller, claimed: &str) -> Result<String> {
     match caller {
@@ -101,6 +111,7 @@ impl<'a> Lease<'a> {
             instance: brief(&hello.instance),
             kubernetes_version: brief(&hello.kubernetes_version),
             global_namespace: brief(&hello.global_namespace),
+            cluster_uid: brief(&hello.cluster_uid),
         };
         let mut claim = Transaction::default();
         match shared.store.get(&CLUSTERS, &cluster).await? {
@@ -117,10 +128,7 @@ impl<'a> Lease<'a> {
             && last.value.instance != record.instance
             && shared.is_connected(&cluster, &last.value)
         {
-            return Err(Error::Exists(format!(
-                "another agent is connected as cluster {cluster}; stop one of the two, or give \
-                 each cluster a name of its own"
-            )));
+            return Err(taken(&cluster, last.value.cluster_uid == record.cluster_uid));
         }
         claim.expect(&SESSIONS, &cluster, last.map(|last| last.revision));
         claim.put(&SESSIONS, &cluster, &record);

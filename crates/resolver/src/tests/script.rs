@@ -31,16 +31,20 @@ impl Rig {
         claimed: &str,
         instance: &str,
     ) -> Result<Agent, Status> {
+        let (cluster, instance) = (claimed.into(), instance.into());
+        self.greet(credential, pb::Hello { cluster, instance, ..Default::default() }).await
+    }
+
+    pub(super) async fn greet(
+        &self,
+        credential: &Credential,
+        hello: pb::Hello,
+    ) -> Result<Agent, Status> {
         let (up, messages) = mpsc::unbounded_channel();
         let mut client = AgentClient::new(self.channel(Some(credential)));
         let down = client.sync(UnboundedReceiverStream::new(messages)).await?.into_inner();
         let mut agent = Agent { up, down, events: 0 };
-        agent.send(Up::Hello(pb::Hello {
-            cluster: claimed.into(),
-            instance: instance.into(),
-            global_namespace: "olm".into(),
-            ..Default::default()
-        }));
+        agent.send(Up::Hello(pb::Hello { global_namespace: "olm".into(), ..hello }));
         assert!(matches!(agent.next().await?, Down::Welcome(_)));
         Ok(agent)
     }

@@ -120,6 +120,9 @@ async fn an_agent_takes_over_from_itself_but_not_from_another() {
         rig.connect(&credential, "", "two").await.err().unwrap().code(),
         Code::AlreadyExists
     );
+    let namesake = pb::Hello { cluster_uid: "another".into(), ..Default::default() };
+    let refusal = rig.greet(&credential, namesake).await.err().unwrap();
+    assert_eq!(refusal.code(), Code::PermissionDenied, "it would stand by, alone in its cluster");
 
     let mut new = rig.connect(&credential, "", "one").await.unwrap();
     assert_eq!(old.ending().await.code(), Code::Aborted);

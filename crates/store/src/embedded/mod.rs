@@ -7,6 +7,7 @@
 //! ```
 
 mod blobs;
+mod integrity;
 mod records;
 mod restore;
 mod snapshot;

@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
+use super::integrity::{Mark, rehearse};
 use super::snapshot::Snapshot;
 use crate::backend::BATCH;
 use crate::{Entry, Error, Order, Result, Revision, Span};
@@ -31,6 +32,7 @@ pub struct Records {
     db: sled::Db,
     /// sled's own file. sled's flush does not ask the disk to keep what it wrote.
     file: File,
+    mark: Mark,
     /// Keeps a reader from seeing the parts of two versions of a record.
     parts: RwLock<()>,
     snapshots: Mutex<Vec<Weak<Mutex<Snapshot>>>>,
@@ -61,7 +63,14 @@ fn part_key(key: &str, part: u32) -> Vec<u8> {
 
 impl Records {
     pub fn open(directory: &Path, existed: bool) -> Result<Self> {
-        let lost = || Error::Damaged(format!("{} has lost its content", directory.display()));
+        if existed && directory.exists() {
+            rehearse(directory, |copy| Self::recover(copy, existed)?.read_through())?;
+        }
+        Self::recover(directory, existed)
+    }
+
+    fn recover(directory: &Path, existed: bool) -> Result<Self> {
+        let lost = || Error::Damaged("records/db has lost its content".into());
         let path = directory.join("db");
         if existed && !path.exists() {
             return Err(lost());
@@ -69,7 +78,8 @@ impl Records {
         let config = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES);
         let db = config.open()?;
         let (parts, snapshots) = Default::default();
-        let records = Self { db, file: File::open(path)?, parts, snapshots };
+        let (file, mark) = (File::open(path)?, Mark::open(directory)?);
+        let records = Self { db, file, mark, parts, snapshots };
         if !records.db.contains_key(LAST_REVISION_KEY)? {
             // sled takes a file that it cannot read for an empty one.
             if existed {
@@ -77,7 +87,14 @@ impl Records {
             }
             records.write(&Staged::new(), Revision(0))?;
         }
+        Mark::check(directory, records.last_revision()?)?;
         Ok(records)
+    }
+
+    /// sled checks a page only when it reads it.
+    fn read_through(&self) -> Result<()> {
+        let read = self.db.iter().try_for_each(|entry| entry.map(drop));
+        read.map_err(|error| Error::Damaged(error.to_string()))
     }
 
     pub fn last_revision(&self) -> Result<Revision> {
@@ -173,6 +190,7 @@ impl Records {
             self.db.apply_batch(batch)?;
         }
         self.db.flush()?;
-        Ok(self.file.sync_data()?)
+        self.file.sync_data()?;
+        Ok(self.mark.set(last)?)
     }
 }

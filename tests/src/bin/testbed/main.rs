@@ -1,4 +1,4 @@
-//! `cargo demo`, `cargo bundles` and `cargo copies`.
+//! `cargo demo`, `cargo bundles`, `cargo copies` and `cargo soak`.
 //!
 //! Started under the name `olmfleet`, this binary is olmfleet. So Cargo keeps that fresh for the
 //! tests and for these commands, and no second build is needed.
@@ -10,13 +10,16 @@ mod demo;
 mod fleet_bench;
 mod gaps;
 mod library;
+mod soak;
 mod walk;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use olmfleet_e2e::programs::{ETCD, GRPCURL, KUBE_APISERVER, KUBE_CONTROLLER_MANAGER, KUBECTL};
+use olmfleet_e2e::programs::{
+    BUF, ETCD, GRPCURL, KUBE_APISERVER, KUBE_CONTROLLER_MANAGER, KUBECTL,
+};
 use olmfleet_e2e::{Result, text};
 
 #[derive(Parser)]
@@ -28,8 +31,11 @@ enum Command {
     Crds(crds::Args),
     FleetBench(fleet_bench::Args),
     FleetPlot(fleet_bench::plot::Args),
+    Soak(soak::Args),
     /// Get the Kubernetes programs, and print their directories in the form of PATH
     Programs,
+    /// Get buf, and print its path
+    Buf,
 }
 
 fn main() -> ExitCode {
@@ -43,7 +49,9 @@ fn main() -> ExitCode {
         Command::Crds(args) => args.run(),
         Command::FleetBench(args) => args.run(),
         Command::FleetPlot(args) => args.run(),
+        Command::Soak(args) => args.run(),
         Command::Programs => programs(),
+        Command::Buf => BUF.path().map(|path| println!("{}", path.display())),
     };
     outcome.map_or_else(
         |error| {

@@ -1,0 +1,69 @@
+//! Finding damage before sled does.
+//!
+//! sled takes damage for the end of its log: it erases all that follows and opens without a word.
+//! So the last revision is also noted outside it, and each start is tried on a copy first.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::{io, thread};
+
+use crate::{Error, Result, Revision};
+
+const MARK: &str = "acknowledged";
+
+/// The last revision that was durable. It is never synced, since lagging behind does no harm.
+pub struct Mark(File);
+
+impl Mark {
+    /// Fails if the records in `directory`, which end at `last`, once went further.
+    pub fn check(directory: &Path, last: Revision) -> Result<()> {
+        let noted = fs::read(directory.join(MARK)).unwrap_or_default();
+        match noted.try_into().map(u64::from_be_bytes) {
+            Ok(noted) if noted > last.0 => Err(Error::Damaged(format!(
+                "its records end at revision {} of {noted}; to go on without the rest, delete \
+                 records/{MARK}",
+                last.0
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let mut options = File::options();
+        options.write(true).create(true).truncate(false).open(directory.join(MARK)).map(Self)
+    }
+
+    pub fn set(&self, last: Revision) -> io::Result<()> {
+        self.0.write_all_at(&last.0.to_be_bytes(), 0)
+    }
+}
+
+/// Runs `check` on a copy of `directory`, and fails if that is damaged.
+pub fn rehearse(directory: &Path, check: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
+    let trial = directory.with_extension("trial");
+    let _ = fs::remove_dir_all(&trial);
+    let attempt = || copy(directory, &trial).map_err(Error::from).and_then(|()| check(&trial));
+    let outcome = thread::scope(|scope| scope.spawn(attempt).join());
+    let _ = fs::remove_dir_all(&trial);
+    match outcome.unwrap_or_else(|_| Err(Error::Damaged("sled cannot read it".into()))) {
+        damage @ Err(Error::Damaged(_)) => return damage,
+        // A disk with no room for the copy is no reason to stay down.
+        Err(error) => tracing::warn!(%error, "cannot check a copy of the store before opening it"),
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        match entry.file_type()?.is_dir() {
+            true => copy(&entry.path(), &target)?,
+            false => drop(fs::copy(entry.path(), target)?),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! The agent without its API server.
+
+use super::*;
+
+#[test]
+fn a_restart_expires_the_watches_and_no_change_is_missed() -> Result {
+    let mut cluster = cluster()?;
+    let rig = Rig::start(&cluster, "faults-restart", &chain("restart", 2))?;
+    let s = Stage::on(&cluster, "restart")?;
+    install(&s, "1.0.0")?;
+
+    // A server that has just started knows no history, so the agent cannot be told of these.
+    rig.api_link.cut();
+    s.delete(DEPLOYMENT, "restart")?;
+    s.patch(SUBSCRIPTION, "restart", json!({"spec": {"config": {"nodeSelector": {"a": "b"}}}}))?;
+    cluster.api_server.restart()?;
+    let s = Stage::at(&cluster, "restart");
+    until_within(Duration::from_secs(180), "the API server is back", || {
+        s.list(SUBSCRIPTION, "")?;
+        Ok((s.api.call("GET", "/readyz", &Value::Null)? == "ok").then_some(()))
+    })?;
+    let before = cluster.requests()?.len();
+    rig.api_link.mend();
+
+    s.wait(DEPLOYMENT, "restart", "is back, with the new config", |deployment| {
+        deployment["spec"]["template"]["spec"]["nodeSelector"]["a"] == "b"
+    })?;
+    let lists_again =
+        |it: &Request| it.verb == "list" && it.uri.contains("v1alpha1/subscriptions?");
+    assert!(cluster.requests()?[before..].iter().any(lists_again));
+    install(&s, "1.1.0")?;
+    assert_eq!(s.list(INSTALL_PLAN, "")?.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_plan_outlasts_server_errors_in_its_middle() -> Result {
+    let cluster = cluster()?;
+    let s = Stage::on(&cluster, "errors")?;
+    let settings =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}});
+    let _rig =
+        Rig::start(&cluster, "faults-errors", &[s.bundle("1.0.0").object(settings.clone())])?;
+    // A webhook with no server behind it turns the write into a 500, but lets its dry run pass.
+    let broken = json!({
+        "name": "broken.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "errors", "name": "absent"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "errors"}},
+        "matchConditions": [{"name": "real", "expression": "request.name == 'probe' || (request.name == 'settings' && !request.dryRun)"}],
+    });
+    s.apply(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "errors"}, "webhooks": [broken],
+    }))?;
+    let probe = merge(settings, &json!({"metadata": {"name": "probe"}}));
+    let path = "/api/v1/namespaces/errors/configmaps?dryRun=All";
+    until("the webhook is in force", || Ok(s.api.call("POST", path, &probe).err()))?;
+
+    ask_for(&s, "1.0.0")?;
+    let stalled = until("the plan says what stops it", || {
+        let plan = s.plan("Installing")?;
+        Ok(plan["status"].to_string().contains("failed calling webhook").then_some(plan))
+    })?;
+    assert!(s.csv("1.0.0")?.is_object() && s.get(DEPLOYMENT, "errors")?.is_null());
+    let name = text(&stalled["metadata"]["name"]);
+    stays("it has not failed", || {
+        Ok(s.get(INSTALL_PLAN, name)?["status"]["phase"] == "Installing")
+    })?;
+
+    s.api.delete(VALIDATING_WEBHOOK, "", "errors")?;
+    runs_alone(&s, "1.0.0")?;
+    assert_eq!(s.plan("Complete")?["metadata"]["uid"], stalled["metadata"]["uid"]);
+    Ok(())
+}

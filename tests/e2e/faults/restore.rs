@@ -1,0 +1,107 @@
+//! A resolver that has forgotten the latest, or everything.
+
+use std::fs;
+
+use super::*;
+
+fn back_up(rig: &Rig, name: &str) -> Result {
+    rig.admin(&["backup", &rig.file(name).display().to_string()])?.ok().map(drop)
+}
+
+fn restore(rig: &mut Rig, name: &str) -> Result {
+    rig.resolver.process.kill();
+    let data = rig.resolver.data_dir();
+    fs::remove_dir_all(data.join("store"))?;
+    binary()?.command(&["restore", "--data-dir"]).arg(data).arg(rig.file(name)).run()?.ok()?;
+    rig.resolver.restart()
+}
+
+fn apply(rig: &Rig, version: &str) -> Result {
+    let spec = json!({
+        "namespace": "restored", "catalog": "main", "package": "restored", "version": version,
+        "operatorGroup": {"targetNamespaces": ["restored"]}, "deletionPolicy": "Uninstall",
+    });
+    let object = json!({
+        "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription",
+        "metadata": {"name": "restored"}, "spec": spec,
+    });
+    fs::write(rig.file("object.json"), object.to_string())?;
+    rig.admin(&["apply", "-f", &rig.file("object.json").display().to_string()])?.ok().map(drop)
+}
+
+fn rollout_shows(rig: &Rig, view: &str, words: &str) -> Result {
+    until(&format!("the rollout shows {words:?}"), || {
+        let shown = rig.admin(&["rollout", view, "restored"])?.stdout;
+        anyhow::ensure!(shown.contains(words), "{shown}");
+        Ok(Some(()))
+    })
+}
+
+fn declare(rig: &Rig, version: &str) -> Result {
+    apply(rig, version)?;
+    rollout_shows(rig, "status", &format!("(restored.v{version}): Complete"))
+}
+
+/// Waits until the resolver has decided about the stage on what the agent says now.
+fn is_heard(s: &Stage, rig: &Rig, version: &str) -> Result {
+    until("the resolver knows what runs", || {
+        let known = rig.admin(&["subscriptions", "-n", &s.name, "-o", "json"])?.json()?;
+        Ok((known[0]["installedVersion"] == version).then_some(()))
+    })
+}
+
+#[test]
+fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result {
+    let cluster = cluster()?;
+    let (fleet, local) = (Stage::at(&cluster, "restored"), Stage::on(&cluster, "restored-local")?);
+    let bundles = [chain("restored", 3), chain(&local.name, 2)].concat();
+    let mut rig = Rig::start(&cluster, "faults-restore", &bundles)?;
+    install(&local, "1.0.0")?;
+    declare(&rig, "1.0.0")?;
+    back_up(&rig, "at the first version")?;
+    declare(&rig, "1.1.0")?;
+    rig.admin(&["rollback", "restored"])?.ok()?;
+    runs_alone(&fleet, "1.0.0")?;
+    back_up(&rig, "rolled back")?;
+    // An uninstall is ordered while the cluster is out of reach, and called off in time.
+    rig.link.cut();
+    rig.admin(&["delete", "fleetsubscription", "restored"])?.ok()?;
+    rollout_shows(&rig, "status", "is deleted")?;
+    back_up(&rig, "about to uninstall")?;
+    apply(&rig, "1.2.0")?;
+    rollout_shows(&rig, "status", "waits for clusters")?;
+    rig.link.mend();
+    rig.agent.restart()?;
+
+    let running = [(&fleet, runs_alone(&fleet, "1.2.0")?), (&local, install(&local, "1.1.0")?)];
+    let is_untouched = || {
+        running.iter().try_fold(true, |so_far, (s, csv)| {
+            let now = s.list(CSV, "")?;
+            let is_same = matches!(&now[..], [only] if only["metadata"]["uid"] == csv["metadata"]["uid"] && is_succeeded(only));
+            Ok(so_far && is_same && s.subscription()?["metadata"]["finalizers"].is_null())
+        })
+    };
+    for backup in ["about to uninstall", "rolled back", "at the first version"] {
+        restore(&mut rig, backup)?;
+        rig.agent.restart()?;
+        is_heard(&local, &rig, "1.1.0")?;
+        stays(&format!("all runs on after restoring {backup:?}"), is_untouched)?;
+    }
+    rollout_shows(&rig, "clusters", "apply the current FleetSubscription again")?;
+    declare(&rig, "1.2.0")?;
+
+    // With its store goes the resolver's authority, so the cluster has to join again.
+    rig.resolver.process.kill();
+    for lost in ["store", "admin"] {
+        fs::remove_dir_all(rig.resolver.data_dir().join(lost))?;
+    }
+    rig.publish(&[bundles[0].clone(), local.bundle("1.0.0")])?;
+    rig.resolver.restart()?;
+    rig.rejoin(&cluster, &[])?;
+    is_heard(&fleet, &rig, "1.2.0")?;
+    stays("all runs on with an empty store and an old catalog", is_untouched)?;
+    rig.publish(&bundles)?;
+    declare(&rig, "1.2.0")?;
+    assert!(is_untouched()?);
+    Ok(())
+}
