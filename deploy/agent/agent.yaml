@@ -135,6 +135,10 @@ spec:
             requests:
               cpu: 10m
               memory: 64Mi
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 450
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             failureThreshold: 6

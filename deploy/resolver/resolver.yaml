@@ -92,6 +92,10 @@ spec:
             requests:
               cpu: 100m
               memory: 256Mi
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 450
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             failureThreshold: 6

@@ -10,6 +10,7 @@ use olmfleet_store::backup::{Contents, Reader};
 use olmfleet_store::{Database, Embedded, Postgres, Store};
 use tempfile::NamedTempFile;
 
+use crate::failure::WithHint;
 use crate::client::{Connection, answer, refusal};
 use crate::output::print;
 
@@ -43,7 +44,12 @@ impl Location {
             return opened.map(Store::new).with_context(|| format!("cannot open {database}"));
         }
         let directory = embedded_in(data_dir);
-        let opened = Embedded::open(&directory).map(Store::new);
+        let opened = match Embedded::open(&directory).map(Store::new) {
+            damaged @ Err(olmfleet_store::Error::Damaged(_)) => {
+                damaged.hint("move it aside, and put a backup in its place with `olmfleet restore`")
+            }
+            other => other.map_err(Into::into),
+        };
         opened.with_context(|| format!("cannot open the store in {}", directory.display()))
     }
 }

@@ -15,6 +15,11 @@ labels: {{- include "olmfleet.labels" (last .) | nindent 2 }}
 name: {{ last . }}
 image: {{ printf "%s:%v" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
 resources: {{- toYaml (get $root.Values (last .)).resources | nindent 2 }}
+{{- /* The resolver answers once it has checked its store and loaded its catalogs. */}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 2
+  failureThreshold: 450
 livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   failureThreshold: 6

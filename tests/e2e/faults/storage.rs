@@ -58,10 +58,13 @@ fn a_damaged_store_is_refused_and_left_as_it_is() -> Result {
         rig.resolver.process.restart()?;
         let error = refusal(&mut rig.resolver)?;
         assert!(error.contains("the store is damaged"), "{error}");
+        assert!(rig.resolver.process.log().contains("olmfleet restore"));
         assert!(files(&store)? == before, "the store was written to: {error}");
         fs::write(store.join(file), whole)?;
     }
 
+    // What a start leaves that is killed at the wrong moment is no damage.
+    fs::write(store.join("records/snap.00000000FFFFFFFF.generating"), "")?;
     // Content is known by its digest, so it is simply loaded again.
     for blob in files(&store.join("blobs"))?.keys() {
         fs::write(blob, "rubbish")?;

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{io, thread};
 
 use crate::{Error, Result, Revision};
@@ -53,6 +53,13 @@ pub fn rehearse(directory: &Path, check: impl FnOnce(&Path) -> Result<()> + Send
         Ok(()) => {}
     }
     Ok(())
+}
+
+/// A start that was killed or ran out of room leaves half a snapshot, which sled takes for damage.
+pub fn drop_unfinished_snapshots(directory: &Path) -> io::Result<()> {
+    let files = fs::read_dir(directory).into_iter().flatten().flatten().map(|file| file.path());
+    let is_unfinished = |path: &PathBuf| path.extension().is_some_and(|it| it == "generating");
+    files.filter(is_unfinished).try_for_each(fs::remove_file)
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use super::integrity::{Mark, rehearse};
+use super::integrity::{Mark, drop_unfinished_snapshots, rehearse};
 use super::snapshot::Snapshot;
 use crate::backend::BATCH;
 use crate::{Entry, Error, Order, Result, Revision, Span};
@@ -75,6 +75,7 @@ impl Records {
         if existed && !path.exists() {
             return Err(lost());
         }
+        drop_unfinished_snapshots(directory)?;
         let config = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES);
         let db = config.open()?;
         let (parts, snapshots) = Default::default();
