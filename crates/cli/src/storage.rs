@@ -10,8 +10,8 @@ use olmfleet_store::backup::{Contents, Reader};
 use olmfleet_store::{Database, Embedded, Postgres, Store};
 use tempfile::NamedTempFile;
 
-use crate::failure::WithHint;
 use crate::client::{Connection, answer, refusal};
+use crate::failure::WithHint;
 use crate::output::print;
 
 /// The flags that choose PostgreSQL over the data directory.
