@@ -1,7 +1,10 @@
 //! End-to-end tests on real control planes. The harness is this package's library.
 
+mod browser;
 mod catalog;
 mod catalog_sources;
+mod cli;
+mod cookbook;
 mod crd_safety;
 mod csv;
 mod demo;
@@ -26,3 +29,4 @@ mod scripts;
 mod storage;
 mod takeover;
 mod testbed;
+mod web;

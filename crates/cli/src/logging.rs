@@ -1,10 +1,13 @@
 //! Logs, which always go to stderr.
 
-use std::io::{IsTerminal, stderr};
+use std::io::stderr;
 
 use clap::ValueEnum;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{FormatFields, debug_fn};
 use tracing_subscriber::prelude::*;
+
+use crate::output::{has_colour, one_line};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -32,10 +35,38 @@ impl Args {
         let lines = tracing_subscriber::fmt::layer().with_writer(stderr);
         let lines = match self.log_format {
             Format::Json => lines.json().flatten_event(true).boxed(),
-            // Left to itself the layer colours its lines unless NO_COLOR is set.
-            Format::Text if stderr().is_terminal() => lines.with_target(false).boxed(),
-            Format::Text => lines.with_target(false).with_ansi(false).boxed(),
+            Format::Text => lines
+                .with_target(false)
+                .with_ansi(has_colour(&stderr()))
+                .fmt_fields(fields())
+                .boxed(),
         };
         tracing_subscriber::registry().with(lines).with(self.log).init();
+    }
+}
+
+/// Errors quote clusters and catalogs, which are neither to forge a line nor to drive the terminal.
+fn fields() -> impl for<'a> FormatFields<'a> + Send + Sync {
+    let write =
+        debug_fn(|line, field, value| match (field.name(), one_line(&format!("{value:?}"))) {
+            ("message", text) => line.write_str(&text),
+            (name, text) => write!(line, "{name}={text}"),
+        });
+    write.delimited(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_stays_on_its_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let lines = tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).with_ansi(false);
+        tracing::subscriber::with_default(lines.fmt_fields(fields()).finish(), || {
+            tracing::warn!(error = %"a\nb\x1b[2J", cluster = "east", "it failed");
+        });
+        let log = std::fs::read_to_string(file.path()).unwrap();
+        assert!(log.ends_with(" it failed error=a b\\u001b[2J cluster=\"east\"\n"), "{log}");
     }
 }

@@ -32,9 +32,23 @@ impl Output {
         let document = match self.format {
             Format::Text => text(value),
             Format::Json => serde_json::to_string_pretty(value)?,
-            Format::Yaml => serde_saphyr::to_string(&value)?,
+            Format::Yaml => match serde_saphyr::to_string(&value)? {
+                // An escape means something only within quotes, and JSON is YAML that has them.
+                yaml if yaml.contains(is_harmful) => serde_json::to_string_pretty(value)?,
+                yaml => yaml,
+            },
         };
         Ok(print(&document)?)
+    }
+
+    /// Prints one of several documents, so that a parser can tell them apart.
+    pub fn print_next<T: Serialize>(
+        self,
+        value: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        print(if self.format == Format::Yaml { "---" } else { "" })?;
+        self.print(value, text)
     }
 }
 
@@ -54,7 +68,7 @@ pub fn table<const N: usize>(
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(headers);
     for row in rows {
-        table.add_row(row.map(|cell| harmless(&cell.replace(['\n', '\t'], " "))));
+        table.add_row(row.map(|cell| one_line(&cell)));
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
@@ -62,13 +76,22 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
-/// Escapes control characters, other than newline and tab, and those that reorder text.
-/// JSON and YAML read the escapes back as the same characters.
+/// Makes text [`harmless`], and unable to pass for further lines of output.
+pub fn one_line(text: &str) -> String {
+    harmless(&text.replace(['\n', '\t'], " "))
+}
+
+/// Control characters other than newline and tab, and those that break or reorder a line.
+fn is_harmful(c: char) -> bool {
+    matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        || (c.is_control() && c != '\n' && c != '\t')
+}
+
+/// Escapes what could drive the terminal. JSON reads the escapes back as the same characters.
 pub fn harmless(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (c.is_control() && c != '\n' && c != '\t') {
+        if is_harmful(c) {
             safe.push_str(&format!("\\u{:04x}", u32::from(c)));
         } else {
             safe.push(c);
@@ -77,9 +100,14 @@ pub fn harmless(text: &str) -> String {
     safe
 }
 
-/// Colours `text` if `stream` is a terminal and `NO_COLOR` is not set.
+/// Whether `stream` is a terminal, and `NO_COLOR` is not set.
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Colours `text` if `stream` [`has_colour`].
 pub fn paint(stream: &impl IsTerminal, colour: AnsiColor, text: &str) -> String {
-    if !stream.is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|v| !v.is_empty()) {
+    if !has_colour(stream) {
         return text.to_owned();
     }
     let style = colour.on_default().bold();

@@ -31,6 +31,10 @@ pub const KUBECTL: Program = Program::new("kubectl", "kubernetes-client", KUBERN
 pub const ETCD: Program = Program::new("etcd", "etcd", "3.4.16");
 /// A gRPC client.
 pub const GRPCURL: Program = Program::new("grpcurl", "grpcurl", "1.9.3");
+/// Reads grpcurl's output in the cookbook.
+pub const JQ: Program = Program::new("jq", "jq", "1.8.2");
+/// Makes a user's key in the cookbook.
+pub const OPENSSL: Program = Program::new("openssl", "openssl", "3.5.9");
 /// A client for image registries.
 pub const CRANE: Program = Program::new("crane", "crane", "0.21.6");
 /// Renders and installs the chart.

@@ -171,6 +171,11 @@ pub fn refusal<T>(status: Status) -> anyhow::Result<T> {
         Code::Unauthenticated => {
             error.hint("pass --context DATA_DIR/admin, or a credential from `olmfleet user add`")
         }
+        Code::PermissionDenied => error.hint(
+            "`olmfleet context show` says who you are; `olmfleet user add NAME --role admin` \
+             makes an admin",
+        ),
+        Code::Unavailable => error.hint("try again; if it lasts, see the resolver's log"),
         _ => error,
     }
 }

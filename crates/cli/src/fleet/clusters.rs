@@ -17,10 +17,32 @@ pub struct List {
     /// Only clusters with these labels, such as `env=prod,region in (eu,us)`
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
+    /// Only clusters in this state
+    #[arg(long, value_enum, ignore_case = true)]
+    state: Option<State>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum State {
+    Connected,
+    Offline,
+    Pending,
+    Revoked,
+}
+
+impl From<State> for pb::ClusterState {
+    fn from(state: State) -> Self {
+        match state {
+            State::Connected => Self::Connected,
+            State::Offline => Self::Offline,
+            State::Pending => Self::Pending,
+            State::Revoked => Self::Revoked,
+        }
+    }
 }
 
 impl List {
@@ -28,8 +50,14 @@ impl List {
         let mut fleet = self.connection.fleet().await?;
         let clusters = collect(usize::MAX, async |page_size, page_token| {
             let selector = self.selector.clone().unwrap_or_default();
-            let request =
-                pb::ListClustersRequest { selector, page_size, page_token, ..<_>::default() };
+            let state = self.state.map(pb::ClusterState::from).unwrap_or_default().into();
+            let request = pb::ListClustersRequest {
+                selector,
+                state,
+                page_size,
+                page_token,
+                ..<_>::default()
+            };
             let page = answer(fleet.list_clusters(request).await)?;
             Ok((page.clusters, page.next_page_token))
         });

@@ -6,7 +6,7 @@ use olmfleet_protocol::v1 as pb;
 use super::{Filter, collect, print_list, word};
 use crate::client::{Connection, Fleet, answer, refusal};
 use crate::duration::relative;
-use crate::output::{self, Format, Output};
+use crate::output::{self, Output};
 
 /// List the resolver's decisions, newest first, or show one
 #[derive(clap::Args)]
@@ -76,17 +76,14 @@ impl Args {
         eprintln!("Watching for decisions.");
         while let Some(response) = responses.message().await.or_else(refusal)? {
             let d = response.decision.unwrap_or_default();
-            if self.output.format == Format::Yaml {
-                output::print("---")?;
-            }
-            self.output.print(&Json(&d), |_| {
+            self.output.print_next(&Json(&d), |_| {
                 format!(
                     "{}   {}/{}   {}   {}",
                     d.id,
                     d.cluster,
                     d.namespace,
                     outcome(&d),
-                    d.summary
+                    output::one_line(&d.summary)
                 )
             })?;
         }

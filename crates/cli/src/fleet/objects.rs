@@ -186,7 +186,9 @@ impl Get {
                 Ok((page.objects, page.next_page_token))
             });
             match found.await? {
-                none if none.is_empty() && !name.is_empty() => bail!("there is no {kind} {name}"),
+                none if none.is_empty() && !name.is_empty() => {
+                    bail!("there is no {kind} {name}; `olmfleet get` lists what there is")
+                }
                 found => objects.extend(found),
             }
         }
@@ -195,8 +197,7 @@ impl Get {
             return print_list(self.output, &objects, ["KIND", "NAME", "STATUS"], row);
         }
         for document in objects.iter().filter_map(|object| object.document.as_ref()) {
-            output::print(if self.output.format == Format::Yaml { "---" } else { "" })?;
-            self.output.print(&from_struct(document), |_| String::new())?;
+            self.output.print_next(&from_struct(document), |_| String::new())?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use olmfleet_protocol::v1::{self as pb, RolloutAction};
 
 use super::{Filter, collect, print_list};
 use crate::client::{Connection, Fleet, answer};
-use crate::output::{self, Output, table};
+use crate::output::{self, Format, Output, table};
 
 const POLL: Duration = Duration::from_millis(500);
 const BAR: u32 = 20;
@@ -66,21 +66,28 @@ impl Command {
         match self {
             Self::Status(status) => status.run().await,
             Self::Clusters(clusters) => clusters.run().await,
-            Self::Pause(target) => target.control(RolloutAction::Pause, None).await,
-            Self::Resume(target) => target.control(RolloutAction::Resume, None).await,
-            Self::Abort(target) => target.control(RolloutAction::Abort, None).await,
+            Self::Pause(target) => announce(&target.control(RolloutAction::Pause, None).await?),
+            Self::Resume(target) => announce(&target.control(RolloutAction::Resume, None).await?),
+            Self::Abort(target) => announce(&target.control(RolloutAction::Abort, None).await?),
         }
     }
 }
 
 impl Target {
-    async fn control(&self, action: RolloutAction, selector: Option<String>) -> anyhow::Result<()> {
+    async fn control(
+        &self,
+        action: RolloutAction,
+        selector: Option<String>,
+    ) -> anyhow::Result<pb::ControlRolloutResponse> {
         let (name, selector) = (self.name.clone(), selector.unwrap_or_default());
         let request = pb::ControlRolloutRequest { name, action: action.into(), selector };
-        let response = answer(self.connection.fleet().await?.control_rollout(request).await)?;
-        output::print(&headline(&response.rollout.unwrap_or_default()))?;
-        Ok(output::print(&response.left_out.join("\n"))?)
+        answer(self.connection.fleet().await?.control_rollout(request).await)
     }
+}
+
+fn announce(response: &pb::ControlRolloutResponse) -> anyhow::Result<()> {
+    output::print(&response.rollout.as_ref().map(headline).unwrap_or_default())?;
+    Ok(output::print(&response.left_out.join("\n"))?)
 }
 
 impl Status {
@@ -109,7 +116,7 @@ async fn watch(fleet: &mut Fleet, name: &str, output: Output) -> anyhow::Result<
             answer(fleet.list_rollouts(request).await)?.rollouts.pop().context("no rollout")?;
         if shown.replace(rollout.clone()).as_ref() != Some(&rollout) {
             let text = report(fleet, &rollout).await?;
-            output.print(&Json(&rollout), |_| text)?;
+            output.print_next(&Json(&rollout), |_| text)?;
         }
         let count = |of: fn(&pb::RolloutWave) -> u32| rollout.waves.iter().map(of).sum::<u32>();
         match rollout.phase.as_str() {
@@ -201,7 +208,11 @@ pub struct Rollback {
 
 impl Rollback {
     pub async fn run(self) -> anyhow::Result<()> {
-        self.target.control(RolloutAction::RollBack, self.selector).await?;
+        let response = self.target.control(RolloutAction::RollBack, self.selector).await?;
+        match self.output.format {
+            Format::Text => announce(&response)?,
+            _ => self.output.print_next(&Json(&response), |_| String::new())?,
+        }
         if self.no_wait {
             return Ok(());
         }

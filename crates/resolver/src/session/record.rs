@@ -68,6 +68,7 @@ impl Decided {
     ) -> Self {
         let empty = NamespaceView::default();
         let view = view.namespaces.get(&namespace).unwrap_or(&empty);
+        let decision = as_recorded(decision, view);
         let summarise = |status| pb::SubscriptionSummary {
             cluster: cluster.to_owned(),
             namespace: namespace.clone(),
@@ -96,6 +97,10 @@ impl Decided {
             name: known.catalog.to_string(),
             digest: text(known.state.index.as_ref()),
         };
+        // What a rollout holds is often the latest content too.
+        let mut catalogs: Vec<_> = visible.map(used).collect();
+        catalogs.sort_by(|a, b| a.name.cmp(&b.name));
+        catalogs.dedup();
         let pending = pb::OutcomeState::Pending.into();
         let Decision { plans, withdrawn_plans, copies, .. } = &self.decision;
         pb::DecisionRecord {
@@ -105,7 +110,7 @@ impl Decided {
             create_time: now(),
             summary: self.in_one_line(),
             view_digest: views.digest(&self.namespace).unwrap_or_default().to_owned(),
-            catalogs: visible.map(used).collect(),
+            catalogs,
             subscriptions: self.summaries.clone(),
             plans: plans.iter().map(plan).collect(),
             withdrawn_plans: withdrawn_plans.iter().map(|plan| plan.name.clone()).collect(),
@@ -139,6 +144,15 @@ impl Decided {
             }
         }
     }
+}
+
+/// A CSV names its predecessor in the catalog also where that was never installed. To people, that
+/// is no upgrade.
+fn as_recorded(mut decision: Decision, view: &NamespaceView) -> Decision {
+    for bundle in decision.plans.iter_mut().flat_map(|plan| &mut plan.bundles) {
+        bundle.replaces.take_if(|old| !view.csvs.contains_key(old));
+    }
+    decision
 }
 
 /// A message that the agent cannot take would cut off the whole cluster, not just this namespace.

@@ -68,6 +68,17 @@ async fn only_the_newest_decisions_of_a_namespace_are_kept() {
 }
 
 #[tokio::test]
+async fn a_first_installation_is_not_recorded_as_an_upgrade() {
+    let rig =
+        Rig::offering([bundle("app", "1.0.0"), bundle("app", "2.0.0").replaces("1.0.0")]).await;
+    let orders = rig.agent("east").await.ask("apps", &subscribed(&["app"])).await.orders.unwrap();
+    assert_eq!(orders.plans[0].bundles[0].replaces, "app.v1.0.0");
+    let recorded = rig.decisions(Default::default()).await.remove(0);
+    assert_eq!(recorded.summary, "install app.v2.0.0");
+    assert_eq!(recorded.plans[0].bundles[0].replaces, "");
+}
+
+#[tokio::test]
 async fn explain_repeats_the_condition_word_for_word() {
     let rig = Rig::offering([bundle("prometheus", "1.0.0")]).await;
     let mut agent = rig.agent("east").await;

@@ -190,6 +190,15 @@ async fn the_graph_has_the_edges_of_a_channel_and_its_followers() {
 }
 
 #[tokio::test]
+async fn the_graph_of_a_catalog_beside_its_subscription_comes_from_the_last_decision() {
+    let rig = Rig::offering([bundle("app", "1.0.0")]).await;
+    rig.agent("east").await.ask("olm", &subscribed(&["app"])).await;
+    rig.counts("", "/clusters", json!({"offline": 1})).await;
+    rig.resolver.0.catalogs.offer("shared", None);
+    assert_eq!(graph(&rig, "app", "").await.unwrap(), ["1.0.0 Head 0"]);
+}
+
+#[tokio::test]
 async fn what_an_agent_reports_reaches_the_overview() {
     let rig = Rig::offering([bundle("app", "1.0.0")]).await;
     let mut agent = rig.agent("east").await;

@@ -5,7 +5,7 @@
 /** @typedef {Record<string, string | number | boolean | undefined>} Attributes */
 
 /** Control characters other than newline and tab, and those that reorder text. */
-const INVISIBLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const INVISIBLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
 
 /** @param {string} text */
 export function harmless(text) {

@@ -75,9 +75,13 @@ function versions(route, operator) {
     const size = older.reduce((sum, it) => sum + it.clusters, 0);
     parts.push({ size, class: "idle", title: `${older.length} older`, version: "" });
   }
-  const entry = (/** @type {typeof parts[0]} */ it) =>
-    h("a", { class: `key ${it.class}`, href: route.to("operator", { name: operator.package, version: it.version }) }, `${it.title} `, h("b", {}, it.size));
-  return [ui.bar(parts), h("div", { class: "legend" }, parts.length ? parts.map(entry) : "not installed")];
+  const absent = operator.versions.find((/** @type {Message} */ it) => !it.version);
+  if (absent) parts.push({ size: absent.clusters, class: "absent", title: "none", version: "" });
+  const entry = (/** @type {typeof parts[0]} */ { title, size, version, class: shade }) => {
+    const href = route.to("operator", { name: operator.package, version });
+    return h("a", { class: `key ${shade}`, href }, h("b", {}, title), " (", size, ")");
+  };
+  return [ui.bar(parts), h("div", { class: "legend" }, parts.map(entry))];
 }
 
 /** @param {Route} route @returns {Promise<Child>} */

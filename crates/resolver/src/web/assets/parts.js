@@ -172,8 +172,10 @@ export function subscriptionTable(route, subscriptions = [], first = "Cluster") 
     `${it.namespace}/${it.name}`,
     it.channel ?? h("span", { class: "muted" }, "default"),
     h("code", {}, it.installedVersion ?? "–"),
-    [badge(word(it.health), it.cause), message(it.message)],
+    [badge(word(it.health), it.cause), word(it.health) === "healthy" ? pin(it.message) : message(it.message)],
   ];
+  // All that a healthy one has to say is that it rests at its pin.
+  const pin = (/** @type {string | undefined} */ title) => title && h("span", { class: "muted", title }, " pinned");
   const headers = [first, "Subscription", "Channel", "Version", "Status"];
   return table(headers, subscriptions.map(row), "No Subscription matches.", "subscriptions");
 }
