@@ -55,7 +55,12 @@ impl Census {
         let starting = || Err(Error::Aborted("the fleet is still being read; try again".into()));
         let outcome = self.outcome.lock().clone();
         outcome.unwrap_or_else(starting)?;
-        Ok(self.roll.clone().read_owned().await)
+        Ok(self.read_again().await)
+    }
+
+    /// For a call that has had its wait for the latest changes.
+    pub async fn read_again(&self) -> OwnedRwLockReadGuard<Roll> {
+        self.roll.clone().read_owned().await
     }
 
     /// Keeps it up to date, for ever.

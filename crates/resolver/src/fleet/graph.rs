@@ -34,7 +34,7 @@ pub async fn get(
     let missing = || Error::NotFound(format!("catalog {catalog} has no package {name:?}"));
     let package = index.catalog.package(name).ok_or_else(missing)?;
 
-    let roll = shared.census.read().await?;
+    let roll = shared.census.read_again().await;
     let is_subscriber =
         |it: &Sighting| it.standing.package == name && it.standing.catalog == catalog;
     let subscribers: Vec<_> = roll.subscriptions(&selector).filter(is_subscriber).collect();
