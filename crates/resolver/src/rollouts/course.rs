@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::future::try_join_all;
+use futures::{TryFutureExt, TryStreamExt};
 use jiff::Timestamp;
 use olmfleet_fleet::{Cluster, Health, Member, Phase, Rollout, Stage};
 use olmfleet_store::{Revision, Scan, Transaction};
@@ -12,6 +13,9 @@ use super::seen;
 use crate::error::Result;
 use crate::records::{CLUSTERS, JsonRecord, MEMBERS, RESULTS, ROLLOUTS, SESSIONS};
 use crate::shared::Shared;
+
+/// On a database across a network, reads that are made together share a round trip.
+const READS_AT_ONCE: usize = 128;
 
 #[derive(Default)]
 pub struct Course {
@@ -64,12 +68,16 @@ impl Course {
     /// Reads what the members have reported: of `all`, or of those that the rollout still heeds.
     pub async fn observe(&mut self, shared: &Shared, all: bool) -> Result<()> {
         let heeds_all = all || self.rollout.phase != Phase::Complete;
-        for Cluster { name, member, seen, .. } in &mut self.clusters {
-            let is_heeded =
-                |it: &&Member| heeds_all || it.reached.is_none() || it.leaving.is_some();
-            if let Some(member) = member.as_ref().filter(is_heeded) {
-                *seen = seen::read(shared, name, &self.name, member).await?;
+        for clusters in self.clusters.chunks_mut(READS_AT_ONCE) {
+            let mut reads = Vec::new();
+            for Cluster { name, member, seen, .. } in clusters {
+                let is_heeded =
+                    |it: &&Member| heeds_all || it.reached.is_none() || it.leaving.is_some();
+                if let Some(member) = member.as_ref().filter(is_heeded) {
+                    reads.push(seen::read(shared, name, &self.name, member).map_ok(|it| *seen = it));
+                }
             }
+            try_join_all(reads).await?;
         }
         Ok(())
     }
