@@ -84,14 +84,23 @@ fn has_the_fleet_of_format_1(resolver: &Resolver) -> Result {
     assert_eq!(rows(&["clusters"], &["/name", "/labels/env", "/state"])?, clusters);
     assert_eq!(
         rows(&["subscriptions"], &["/cluster", "/currentCsv", "/reason"])?,
-        ["east shop.v2.0.0 Succeeded", "east till.v1.0.0 RequiresApproval", "west shop.v1.0.0 Succeeded"]
+        [
+            "east shop.v2.0.0 Succeeded",
+            "east till.v1.0.0 RequiresApproval",
+            "west shop.v1.0.0 Succeeded"
+        ]
     );
     assert_eq!(
         rows(&["history", "--with-plans"], &["/cluster", "/plans/0/bundles/0/name"])?,
         ["east till.v1.0.0", "east shop.v2.0.0", "west shop.v1.0.0", "east shop.v1.0.0"]
     );
-    assert_eq!(rows(&["user", "list"], &["/name", "/role"])?, ["admin ROLE_ADMIN", "vera ROLE_VIEWER"]);
-    assert!(rows(&["audit"], &["/action", "/target"])?.contains(&"RevokeCluster cluster/gone".into()));
+    assert_eq!(
+        rows(&["user", "list"], &["/name", "/role"])?,
+        ["admin ROLE_ADMIN", "vera ROLE_VIEWER"]
+    );
+    assert!(
+        rows(&["audit"], &["/action", "/target"])?.contains(&"RevokeCluster cluster/gone".into())
+    );
     let said = |args: &[&str]| admin(resolver, args)?.ok();
     let objects = said(&["get", "-o", "yaml"])?;
     assert!(objects.contains("kind: Catalog") && objects.contains("canary"), "{objects}");

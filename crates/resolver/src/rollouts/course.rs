@@ -74,7 +74,8 @@ impl Course {
                 let is_heeded =
                     |it: &&Member| heeds_all || it.reached.is_none() || it.leaving.is_some();
                 if let Some(member) = member.as_ref().filter(is_heeded) {
-                    reads.push(seen::read(shared, name, &self.name, member).map_ok(|it| *seen = it));
+                    reads
+                        .push(seen::read(shared, name, &self.name, member).map_ok(|it| *seen = it));
                 }
             }
             try_join_all(reads).await?;
