@@ -60,13 +60,14 @@ impl Scene {
             acknowledged: BTreeSet::new(),
             most_changing: 0,
         };
-        scene.route_around(None);
         for number in 0..CLUSTERS {
+            scene.fleet.spread_over([scene.replicas[number % 3].0.url()]);
             let agent = scene.fleet.join(&format!("cluster-{number}"), &[])?;
             agent.edit("shop", |shop| shop.stalled = true);
             agent.settle()?;
             scene.agents.push(agent);
         }
+        scene.route_around(None);
         write_catalog(&scene.catalog(), &[Bundle::new("extra", "1.0.0")])?;
         scene.apply(1, "Catalog", "main", json!({"directory": scene.catalog()}))?;
         let rollout = json!({"maxConcurrent": MAX_CONCURRENT, "offline": "Wait"});
