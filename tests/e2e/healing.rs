@@ -175,7 +175,7 @@ fn each_cause_is_reported_in_turn_and_clears() -> Result {
     edit(json!({"startingCSV": null, "installPlanApproval": "Manual"}))?;
     ready_is(&s, &s.name, "NoOperatorGroup")?;
 
-    s.apply(olm_object("OperatorGroup", "extra", json!({"targetNamespaces": [s.name]})))?;
+    s.apply(merge(operator_group(json!({})), &json!({"metadata": {"name": "extra"}})))?;
     s.own_group()?;
     assert!(ready_is(&s, &s.name, "TooManyOperatorGroups")?.contains("extra, group"));
     s.delete(OPERATOR_GROUP, "extra")?;

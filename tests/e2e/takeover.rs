@@ -92,7 +92,8 @@ fn adopting_and_reverting_disturb_no_operator() -> Result {
     assert_eq!(items(&report["controllers"]).len(), 2, "{report}");
     assert_eq!(writes(&cluster)?, written);
 
-    cluster.olmfleet(&["adopt"])?.ok()?;
+    let adopted = cluster.olmfleet(&["adopt"])?;
+    assert!(adopted.code == Some(0) && adopted.stderr.is_empty(), "{adopted:#?}");
     assert_eq!(olm_replicas(s.api)?, [0, 0]);
     let neighbour = Stage::on(&cluster, "neighbour")?;
     neighbour.install(&[neighbour.bundle("1.0.0")])?;

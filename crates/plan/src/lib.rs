@@ -46,14 +46,14 @@ pub use view::{
 
 /// Annotations that the agent and the planner both read.
 pub mod annotations {
+    pub use olmfleet_solve::PIN_ANNOTATION as VERSION;
+
     /// On an InstallPlan: its [`PlannedBundle`](crate::PlannedBundle)s, as a JSON list.
     pub const BUNDLES: &str = "olmfleet.io/bundles";
     /// On an InstallPlan: the bundles that keep it from running, separated by commas.
     pub const BLOCKED_BY: &str = "olmfleet.io/blocked-by";
     /// On a CSV, until the rest of its bundle is written.
     pub const APPLYING: &str = "olmfleet.io/applying";
-    /// On a Subscription: the version or range to stay within.
-    pub const VERSION: &str = "olmfleet.io/version";
     /// On a Subscription: a bundle to return to and stay at, even if that is a downgrade.
     pub const ROLLBACK_TO: &str = "olmfleet.io/rollback-to";
     /// On a Subscription: bundles that an upgrade need not wait for, separated by commas.

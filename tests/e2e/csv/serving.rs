@@ -175,9 +175,7 @@ fn an_agent_alone_keeps_an_aggregated_api_up_and_cleans_up_after_downtime() -> R
     until("the agent is idle", || quiet().map(Some))?;
     let before = writes()?.len();
     agent.restart()?;
-    until("the agent is back", || {
-        Ok((agent.log().matches("has read the cluster").count() == 2).then_some(()))
-    })?;
+    agent.wait_for_log("has read the cluster")?;
     quiet()?;
     assert_eq!(writes()?[before..], []);
 

@@ -255,10 +255,7 @@ impl Uninstall {
             self.delete(stage).await?;
             for item in stage {
                 waiting(item);
-                let by_name = item
-                    .path
-                    .collection()
-                    .param("fieldSelector", &format!("metadata.name={}", item.name));
+                let by_name = item.path.collection().only(&item.name);
                 self.until_gone(by_name, |found| found.uid == item.uid).await;
             }
         }
@@ -275,7 +272,7 @@ impl Uninstall {
         for csv in self.csvs.iter().flatten() {
             let copies = Path::all::<ClusterServiceVersion>()
                 .param("labelSelector", &format!("{COPIED_FROM}={}", self.namespace))
-                .param("fieldSelector", &format!("metadata.name={}", csv.name));
+                .only(&csv.name);
             self.until_gone(copies, |_| true).await;
         }
     }

@@ -42,7 +42,7 @@ impl Cluster {
         let missing = || Error::NotFound(path.to_string());
         // A watch would try for ever; a script wants to hear that it may not read.
         self.api.get::<Subscription>(&path).await?.ok_or_else(missing)?;
-        let selected = path.collection().param("fieldSelector", &format!("metadata.name={name}"));
+        let selected = path.collection().only(name);
         let follower = Follower::<Subscription>::start(&self.api, Source::new(selected)).await;
         let (mut last, mut believed_at) = (None::<Standing>, Instant::now());
         loop {

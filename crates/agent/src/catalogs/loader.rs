@@ -77,16 +77,12 @@ impl Loader {
 
     async fn follow_config_map(&mut self, name: &str) {
         let key = Key::new(&self.key.namespace, name);
-        let only_this = (Path::all::<ConfigMap>().within(&key.namespace))
-            .param("fieldSelector", &format!("metadata.name={name}"));
+        let only_this = Path::all::<ConfigMap>().within(&key.namespace).only(name);
         let (mut watch, edited) = (JoinSet::new(), Arc::new(Notify::new()));
         let source = Source::new(only_this).metadata_only();
-        let (watched, wake) = (key.clone(), edited.clone());
-        Mirror::<Meta>::start(&self.ctx.api, source, &mut watch).subscribe(move |changed, _, _| {
-            if *changed == watched {
-                wake.notify_one();
-            }
-        });
+        let wake = edited.clone();
+        Mirror::<Meta>::start(&self.ctx.api, source, &mut watch)
+            .subscribe(move |_, _, _| wake.notify_one());
         loop {
             match self.ctx.api.get(&Path::of::<ConfigMap>(&key)).await {
                 Ok(Some(config_map)) => self.load_config_map(&key, config_map).await,

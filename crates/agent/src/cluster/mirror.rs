@@ -210,7 +210,9 @@ impl<T: Mirrored> Shared<T> {
 
     fn store(&self, header: &Header, object: &[u8], ours: bool) {
         let (key, revision) = (header.key(), header.revision());
-        let admitted = !ours || self.source.filter.admits(object);
+        // No watch would ever update or remove what lies outside the source.
+        let admitted =
+            !ours || self.source.path.selects(&key.name) && self.source.filter.admits(object);
         let mut state = self.state.write();
         let irrelevant = !admitted && !state.entries.contains_key(&key);
         if irrelevant || (ours && revision <= state.revision) || !state.wants(&key, header) {
@@ -338,6 +340,14 @@ mod tests {
         mirror.0.deleted_by_us(&Key::new("", "a"), br#"{"details": {"uid": "a"}}"#);
         mirror.0.changed(&thing("a", 5));
         assert!(mirror.all().is_empty());
+    }
+
+    #[test]
+    fn our_write_to_another_object_stays_out_of_a_mirror_of_one_name() {
+        let mirror = Mirror::empty(Source::new(Path::new("v1", "things").only("a")));
+        mirror.0.written_by_us(&thing("a", 1));
+        mirror.0.written_by_us(&thing("b", 2));
+        assert_eq!(sizes(&mirror), [1]);
     }
 
     #[test]

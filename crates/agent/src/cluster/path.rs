@@ -6,6 +6,8 @@ use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 use super::ApiError;
 
+const BY_NAME: &str = "metadata.name=";
+
 /// Names an object of a known kind. The namespace of a cluster-scoped one is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
@@ -88,6 +90,11 @@ impl Path {
         self
     }
 
+    /// Narrows a collection to the objects of one name.
+    pub fn only(self, name: &str) -> Self {
+        self.param("fieldSelector", &format!("{BY_NAME}{name}"))
+    }
+
     /// Has a write checked, but not made.
     pub fn dry_run(self) -> Self {
         self.param("dryRun", "All")
@@ -104,6 +111,12 @@ impl Path {
 
     pub(super) fn is_page(&self) -> bool {
         self.query.iter().any(|(name, _)| *name == "limit")
+    }
+
+    /// Whether [`Self::only`] has left room for an object of that name.
+    pub(super) fn selects(&self, name: &str) -> bool {
+        let selectors = self.query.iter().filter(|(param, _)| *param == "fieldSelector");
+        selectors.filter_map(|(_, value)| value.strip_prefix(BY_NAME)).all(|only| only == name)
     }
 
     /// Whether a write here changes an object of the collection `other`, and is answered with it.

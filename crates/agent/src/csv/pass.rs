@@ -66,7 +66,9 @@ impl<'a> Pass<'a> {
             Verdict::Member { .. } => next = self.advance(&mut progress, true).await,
             _ if is_leaving => next = self.advance(&mut progress, false).await,
             Verdict::Wait { .. } => {}
-            Verdict::Refused { reason, message, .. } => progress.refuse(reason, message),
+            Verdict::Refused { reason, message, .. } => {
+                progress.refuse(reason, message, &self.observe(&[]).0)
+            }
         }
         self.record(progress).await?;
         if next == Ok(Next::Delete) {

@@ -126,7 +126,7 @@ impl Controller {
         if operator.status.components.as_ref() != Some(&components) {
             let Components { label_selector, refs } = components;
             let status = json!({"components": {"labelSelector": label_selector, "refs": refs}});
-            self.ctx.api.patch_status(&path, &operator.metadata, status).await?;
+            self.ctx.api.patch_status(&path, &operator.metadata, status).await.optional()?;
         }
         Ok(())
     }

@@ -52,8 +52,7 @@ pub struct Action<'a> {
 
 impl FrontProxy {
     pub fn mirror(api: &Api, tasks: &mut JoinSet<()>) -> Mirror<Self> {
-        let named = format!("metadata.name={CONFIG_MAP}");
-        let path = Path::all::<ConfigMap>().within(NAMESPACE).param("fieldSelector", &named);
+        let path = Path::all::<ConfigMap>().within(NAMESPACE).only(CONFIG_MAP);
         Mirror::start(api, Source::new(path), tasks)
     }
 

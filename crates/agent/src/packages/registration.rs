@@ -77,8 +77,7 @@ struct Registrar<'a> {
 
 pub async fn keep_registered(packages: &Packages, watches: &mut JoinSet<()>) {
     let api = &packages.ctx.api;
-    let named = format!("metadata.name={API_SERVICE}");
-    let source = Source::new(Path::all::<APIService>().param("fieldSelector", &named));
+    let source = Source::new(Path::all::<APIService>().only(API_SERVICE));
     let (registered, changed) = (Mirror::start(api, source, watches), Arc::new(Notify::new()));
     let notify = changed.clone();
     registered.subscribe(move |_, _, _| notify.notify_one());

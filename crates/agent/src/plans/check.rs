@@ -109,8 +109,7 @@ impl Checker<'_> {
                 warnings.push(rejection);
                 continue;
             }
-            let first =
-                objects.within(namespace).param("fieldSelector", &format!("metadata.name={name}"));
+            let first = objects.within(namespace).only(name);
             return Err(Obstacle::of_bundle(Cause::Schema(first.into()), &step.bundle, rejection));
         }
         Ok(warnings)

@@ -58,8 +58,7 @@ impl Guard {
         let (mut watches, changed) = (JoinSet::new(), Arc::new(Notify::new()));
         let mut mirrors = Vec::new();
         for name in CONTROLLERS {
-            let named =
-                Path::all::<Deployment>().param("fieldSelector", &format!("metadata.name={name}"));
+            let named = Path::all::<Deployment>().only(name);
             let (mirror, notify) =
                 (Mirror::start(api, Source::new(named), &mut watches), changed.clone());
             mirror.subscribe(move |_, _, _| notify.notify_one());

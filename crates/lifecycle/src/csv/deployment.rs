@@ -155,7 +155,7 @@ fn annotate<'a>(
     }
     let mut incidental = Vec::new();
     for (key, value) in csv.metadata.annotations.iter().flatten() {
-        if key == super::APPLYING {
+        if key == crate::steps::APPLYING {
             continue;
         }
         annotations[key] = value.as_str().into();

@@ -11,9 +11,7 @@ use super::{
     health::{self, Health},
     requirements, rights, webhooks,
 };
-
-pub use crate::steps::APPLYING;
-use crate::steps::RETURNING;
+use crate::steps::{APPLYING, RETURNING};
 
 /// What was observed of one CSV.
 #[derive(Debug, Default)]

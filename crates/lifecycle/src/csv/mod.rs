@@ -36,7 +36,7 @@ pub use change::{Cause, Change, Write};
 pub use cluster::{Cluster, Crd, Grants, Kind};
 pub use condition::{condition_changes, condition_status};
 pub use drift::merge_patch;
-pub use facts::{APPLYING, Facts};
+pub use facts::Facts;
 pub use install::{InstallError, Plan, Setting, plan};
 pub use phases::{InstallFailure, Next, Progress};
 pub use removal::{FINALIZER, removal};

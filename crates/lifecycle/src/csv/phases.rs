@@ -54,9 +54,12 @@ impl Progress {
         Self { before: status.clone(), status: status.clone(), entered: Vec::new(), now }
     }
 
-    /// Fails a CSV that its OperatorGroup does not admit.
-    pub fn refuse(&mut self, reason: Reason, message: String) {
-        self.enter(Step(Phase::Failed, reason, message));
+    /// Fails a CSV that its OperatorGroup does not admit. It gives way as any failed one does.
+    pub fn refuse(&mut self, reason: Reason, message: String, facts: &Facts) {
+        self.enter(Step(Phase::Failed, reason.clone(), message));
+        if let Some(step) = give_way(&Phase::Failed, &reason, facts) {
+            self.enter(step);
+        }
     }
 
     /// Goes back to the start, because the writes that were called for have to wait.

@@ -91,6 +91,8 @@ fn account_of(pod: &Value) -> &str {
 
 /// The certificate that a Deployment is to serve with.
 pub(super) struct Serving {
+    /// As it was read. Read again, one deleted meanwhile would be put back with its old key.
+    secret: Option<Value>,
     credentials: Credentials,
     previous_cas: String,
     pub(super) term: Term,
@@ -122,6 +124,7 @@ impl Serving {
             let overlaps = now.duration_since(term.issued) < OVERLAP;
             let previous_cas = read(PREVIOUS_CAS).filter(|_| overlaps).unwrap_or_default();
             return Ok(Self {
+                secret,
                 credentials: stored,
                 previous_cas,
                 term,
@@ -136,6 +139,7 @@ impl Serving {
         let previous_cas = certificate::first_of(&in_use, MAX_PREVIOUS_CAS);
         let (credentials, term) = Credentials::issue(&hosts, now)?;
         Ok(Self {
+            secret,
             credentials,
             previous_cas,
             term,
@@ -189,7 +193,7 @@ impl Serving {
         let reader = "extension-apiserver-authentication-reader";
         let changes = [
             service_change(csv, deployment, &spec["selector"]["matchLabels"], cluster),
-            self.secret_change(csv, &secret, cluster),
+            self.secret_change(csv, &secret),
             own(Kind::Role, json!({"metadata": dependent(csv, &secret), "rules": [rule]})),
             own(
                 Kind::RoleBinding,
@@ -201,7 +205,7 @@ impl Serving {
         changes.into_iter().flatten().collect()
     }
 
-    fn secret_change(&self, csv: &Csv, name: &str, cluster: &dyn Cluster) -> Option<Change> {
+    fn secret_change(&self, csv: &Csv, name: &str) -> Option<Change> {
         let Credentials { certificate, key, ca } = &self.credentials;
         let parts = [
             ("tls.crt", certificate),
@@ -214,8 +218,7 @@ impl Serving {
         let mut metadata = dependent(csv, name);
         metadata["annotations"][CA_HASH] = self.ca_hash().into();
         let wanted = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
-        let live = cluster.get(Kind::Secret, namespace_of(csv), name);
-        let change = Change::ensure(Kind::Secret, live, wanted, |next, wanted| {
+        let change = Change::ensure(Kind::Secret, self.secret.clone(), wanted, |next, wanted| {
             next["data"] = wanted["data"].clone();
         })?;
         let cause = match self {

@@ -175,12 +175,27 @@ impl Bench<'_> {
             manifest.as_object_mut().into_iter().for_each(|m| m.retain(|_, v| *v != json!({})));
             let (found, wanted) =
                 stage.api.preview_merge(&stage.name, &manifest).context(what.clone())?;
-            if let Some(field) = lost_field(&wanted, &found) {
+            if let Some(field) =
+                lost_field(&without_certificates(wanted), &without_certificates(found))
+            {
                 bail!("{what} lost {field}");
             }
         }
         Ok(())
     }
+}
+
+/// As in OLM, the issued certificate takes the place of whatever is mounted at its paths.
+fn without_certificates(mut object: Value) -> Value {
+    let paths = ["/apiserver.local.config/certificates", "/tmp/k8s-webhook-server/serving-certs"];
+    let containers =
+        object.pointer_mut("/spec/template/spec/containers").and_then(Value::as_array_mut);
+    for container in containers.into_iter().flatten() {
+        if let Some(Value::Array(mounts)) = container.get_mut("volumeMounts") {
+            mounts.retain(|mount| !paths.contains(&text(&mount["mountPath"])));
+        }
+    }
+    object
 }
 
 /// Removes the operator and its CRDs, so that its webhooks and APIs meet no other operator.

@@ -4,7 +4,7 @@ mod deployments;
 mod phases;
 mod serving;
 
-use std::collections::BTreeMap;
+use std::{cell::Cell, collections::BTreeMap};
 
 use jiff::{SignedDuration, Timestamp};
 use olm_api::{CsvStatus, GroupVersionKind, OperatorGroup, Subscription};
@@ -23,6 +23,8 @@ struct World {
     crds: BTreeMap<String, Crd>,
     grants: Grants,
     now: Timestamp,
+    /// A Secret that is deleted just after it is first read.
+    vanishing: Cell<Option<Value>>,
     /// Every write so far.
     log: Vec<Change>,
 }
@@ -193,7 +195,8 @@ impl World {
 
 impl Cluster for World {
     fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value> {
-        self.objects.get(&(kind, namespace.into(), name.into())).cloned()
+        let found = self.objects.get(&(kind, namespace.into(), name.into())).cloned();
+        found.or_else(|| (kind == Kind::Secret).then(|| self.vanishing.take())?)
     }
 
     fn owned(&self, kind: Kind, csv: &Csv) -> Vec<Value> {

@@ -1,6 +1,7 @@
 use olm_api::{RequirementState, UpgradeStrategy};
 
 use super::*;
+use crate::steps::APPLYING;
 
 const SUCCEEDED: &str = "Succeeded/InstallSucceeded";
 

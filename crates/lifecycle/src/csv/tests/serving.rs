@@ -78,6 +78,17 @@ fn a_lost_or_damaged_secret_is_reissued_with_an_overlap() {
 }
 
 #[test]
+fn a_secret_deleted_during_a_pass_does_not_return_with_its_old_key() {
+    let mut world = admitting();
+    let old = world.secret("tls.key");
+    let deleted = world.objects.extract_if(.., |key, _| key.0 == Kind::Secret).next();
+    world.vanishing.set(deleted.map(|(_, secret)| secret));
+    world.settle();
+    world.settle();
+    assert_ne!(world.secret("tls.key"), old);
+}
+
+#[test]
 fn an_upgrade_keeps_the_certificate_and_deletion_leaves_nothing() {
     let mut world = admitting();
     let (certificate, count) = (world.secret("tls.crt"), world.objects.len());
