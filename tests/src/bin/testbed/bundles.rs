@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use olmfleet_e2e::*;
 
-use crate::gaps::{Gap, gaps, lost_field};
+use crate::fields::{lost_field, with_certificates, without_certificates};
+use crate::gaps::{Gap, gaps};
 use crate::library::Library;
 use crate::walk::{CATALOG, Route, Scene};
 use crate::{name, printable};
@@ -157,7 +158,7 @@ impl Bench<'_> {
         let head = self.library.catalog.package(&route.package).and_then(|p| p.bundle(&route.head));
         let content = self.library.content(head.context("the head is not in the catalog")?)?;
         let deployments = items(&content.csv()["spec"]["install"]["spec"]["deployments"]).iter();
-        let deployments: Vec<_> = deployments.map(deployment).collect();
+        let deployments: Vec<_> = deployments.map(deployment).map(with_certificates).collect();
         let manifests = content.manifests();
         let is_sample = |object: &&Value| {
             let group = text(&object["apiVersion"]).split('/').next();
@@ -183,19 +184,6 @@ impl Bench<'_> {
         }
         Ok(())
     }
-}
-
-/// As in OLM, the issued certificate takes the place of whatever is mounted at its paths.
-fn without_certificates(mut object: Value) -> Value {
-    let paths = ["/apiserver.local.config/certificates", "/tmp/k8s-webhook-server/serving-certs"];
-    let containers =
-        object.pointer_mut("/spec/template/spec/containers").and_then(Value::as_array_mut);
-    for container in containers.into_iter().flatten() {
-        if let Some(Value::Array(mounts)) = container.get_mut("volumeMounts") {
-            mounts.retain(|mount| !paths.contains(&text(&mount["mountPath"])));
-        }
-    }
-    object
 }
 
 /// Removes the operator and its CRDs, so that its webhooks and APIs meet no other operator.

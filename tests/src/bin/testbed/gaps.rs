@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use olmfleet_catalog::{Bundle, Requirement};
+use olmfleet_catalog::{Bundle, Requirement, Version};
 use olmfleet_e2e::*;
 
 use crate::library::Library;
@@ -19,6 +19,7 @@ pub struct Gap {
 pub enum GapKind {
     Api,
     Dependency,
+    Kubernetes,
     Pod,
 }
 
@@ -27,6 +28,7 @@ impl GapKind {
         match self {
             Self::Api => "needs an API that the cluster lacks",
             Self::Dependency => "needs a dependency that the catalog lacks",
+            Self::Kubernetes => "needs a newer Kubernetes",
             Self::Pod => "needs a running pod behind its APIService",
         }
     }
@@ -74,6 +76,11 @@ fn in_manifests(api: &Api, manifests: &[Value]) -> Result<Vec<Gap>> {
             continue;
         }
         let spec = &manifest["spec"];
+        let least = text(&spec["minKubeVersion"]);
+        let server = api.call("GET", "/version", &Value::Null)?["gitVersion"].take();
+        if Version::parse_tolerant(least).ok() > Some(Version::parse_tolerant(text(&server))?) {
+            gaps.push(Gap { kind: GapKind::Kubernetes, name: least.into() });
+        }
         for native in items(&spec["nativeAPIs"]) {
             let api_version = format!("{}/{}", text(&native["group"]), text(&native["version"]));
             used.insert((api_version.trim_start_matches('/').to_owned(), text(&native["kind"])));
@@ -90,17 +97,4 @@ fn in_manifests(api: &Api, manifests: &[Value]) -> Result<Vec<Gap>> {
         }
     }
     Ok(gaps)
-}
-
-/// The first field of `wanted` that `found` lacks. Empty values count as absent.
-pub fn lost_field(wanted: &Value, found: &Value) -> Option<String> {
-    match wanted {
-        Value::Object(fields) => fields
-            .iter()
-            .find_map(|(key, value)| Some(format!(".{key}{}", lost_field(value, &found[key])?))),
-        Value::Array(elements) => (elements.iter().enumerate())
-            .find_map(|(i, value)| Some(format!("[{i}]{}", lost_field(value, &found[i])?))),
-        Value::Null => None,
-        value => (found.is_null() && value != "" && value != false).then(String::new),
-    }
 }

@@ -7,6 +7,7 @@ mod bundles;
 mod copies;
 mod crds;
 mod demo;
+mod fields;
 mod fleet_bench;
 mod gaps;
 mod library;
