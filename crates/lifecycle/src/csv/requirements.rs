@@ -84,15 +84,21 @@ fn crd(name: &str, csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Requireme
         return entry(kind, name, (State::NotPresent, "CRD is not present"));
     };
     let crds = &csv.spec.crds;
-    let mut described = crds.owned.iter().chain(&crds.required).filter(|api| api.name == name);
+    let served = |apis: &[ApiDescription]| -> Vec<bool> {
+        let described = apis.iter().filter(|api| api.name == name);
+        described.map(|api| crd.served.contains(&api.version)).collect()
+    };
+    let (owned, required) = (served(&crds.owned), served(&crds.required));
     let came_with = |csv: &Csv| {
         crd.installed_alongside.contains(&format!("{}/{}", namespace_of(csv), name_of(csv)))
     };
     // Until the plan has updated it, it is the CRD of the version before.
-    let is_stale = crds.owned.iter().any(|api| api.name == name)
+    let is_stale = !owned.is_empty()
         && !came_with(csv)
         && chain.earlier.iter().any(|earlier| came_with(earlier));
-    let outcome = if !described.all(|api| crd.served.contains(&api.version)) {
+    // Real CSVs still list versions that their own CRD has retired, and no wait brings those back.
+    let has_owned = !owned.contains(&false) || came_with(csv) && owned.contains(&true);
+    let outcome = if !has_owned || required.contains(&false) {
         (State::NotPresent, "CRD version not served")
     } else if !crd.established {
         (

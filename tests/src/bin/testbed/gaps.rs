@@ -90,9 +90,13 @@ fn in_manifests(api: &Api, manifests: &[Value]) -> Result<Vec<Gap>> {
             owned.map(|service| Gap { kind: GapKind::Pod, name: text(&service["group"]).into() }),
         );
     }
-    let is_shipped = |kind: &str| manifests.iter().any(|crd| crd["spec"]["names"]["kind"] == kind);
+    let is_shipped = |api_version: &str, kind: &str| {
+        let group = api_version.split('/').next();
+        let mut specs = manifests.iter().map(|crd| &crd["spec"]);
+        specs.any(|spec| spec["group"].as_str() == group && spec["names"]["kind"] == kind)
+    };
     for (api_version, kind) in used {
-        if !is_shipped(kind) && api.resource(&api_version, kind)?.is_none() {
+        if !is_shipped(&api_version, kind) && api.resource(&api_version, kind)?.is_none() {
             gaps.push(Gap { kind: GapKind::Api, name: kind.into() });
         }
     }

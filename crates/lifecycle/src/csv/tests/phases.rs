@@ -108,6 +108,17 @@ fn each_kind_of_requirement_is_reported() {
 }
 
 #[test]
+fn a_version_that_the_bundles_own_crd_has_retired_is_not_waited_for() {
+    for (owned, state) in [(["v0", "v1"], SUCCEEDED), (["v0", "v2"], "Pending/RequirementsNotMet")]
+    {
+        let mut world = World::with(csv("v1", owning(&owned)));
+        world.crds.get_mut(CRD).unwrap().installed_alongside = ["shop/v1".to_owned()].into();
+        world.settle();
+        assert_eq!(world.state("v1"), state);
+    }
+}
+
+#[test]
 fn accounts_are_listed_in_order_with_each_rule() {
     let rule = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods"]});
     let of = |name| json!([{"serviceAccountName": name, "rules": [rule]}]);
