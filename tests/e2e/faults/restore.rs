@@ -76,8 +76,9 @@ fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result
     let running = [(&fleet, runs_alone(&fleet, "1.2.0")?), (&local, install(&local, "1.1.0")?)];
     let is_untouched = || {
         running.iter().try_fold(true, |so_far, (s, csv)| {
+            let is_it = |it: &Value| it["metadata"]["uid"] == csv["metadata"]["uid"];
             let now = s.list(CSV, "")?;
-            let is_same = matches!(&now[..], [only] if only["metadata"]["uid"] == csv["metadata"]["uid"] && is_succeeded(only));
+            let is_same = matches!(&now[..], [only] if is_it(only) && is_succeeded(only));
             Ok(so_far && is_same && s.subscription()?["metadata"]["finalizers"].is_null())
         })
     };
@@ -103,5 +104,13 @@ fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result
     rig.publish(&bundles)?;
     declare(&rig, "1.2.0")?;
     assert!(is_untouched()?);
-    Ok(())
+
+    // The backup does hold a downgrade, which a person can ask for.
+    fs::remove_dir_all(rig.resolver.context())?;
+    restore(&mut rig, "rolled back")?;
+    rig.rejoin(&cluster, &[])?;
+    rollout_shows(&rig, "clusters", "remove the annotation olmfleet.io/fleet-assigned")?;
+    let forget = json!({"metadata": {"annotations": {"olmfleet.io/fleet-assigned": null}}});
+    fleet.patch(SUBSCRIPTION, "restored", forget)?;
+    runs_alone(&fleet, "1.0.0").map(drop)
 }

@@ -42,7 +42,8 @@ fn a_damaged_store_is_refused_and_left_as_it_is() -> Result {
     let history = ids(&rig, &s)?;
     rig.resolver.process.kill();
     let store = rig.resolver.data_dir().join("store");
-    let damages: [(&str, fn(&mut Vec<u8>)); 5] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&str, Damage); 5] = [
         ("records/db", |content| spoil(content, "install damaged.v1.0.0")),
         ("records/db", |content| content.truncate(4096)),
         ("records/db", |content| content.fill(0x55)),

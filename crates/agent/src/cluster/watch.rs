@@ -163,7 +163,8 @@ pub(super) async fn follow(api: Api, sink: Arc<dyn Sink>) {
             Ok(()) if failures == 0 => {}
             Ok(()) => sleep(backoff(failures).min(Duration::from_secs(1))).await,
             Err(error) => {
-                if !matches!(error, ApiError::Expired(_)) {
+                // Every mirror fails at once, so an outage is mentioned less and less often.
+                if !matches!(error, ApiError::Expired(_)) && u32::is_power_of_two(failures + 1) {
                     tracing::warn!(%kind, %error, "cannot watch; trying again");
                 }
                 if !matches!(&error, ApiError::Passing(why) if !why.contains("resource version")) {

@@ -267,6 +267,32 @@ fn a_store_that_is_open_newer_or_emptied_is_refused() {
 }
 
 #[tokio::test]
+async fn a_damaged_record_is_refused_and_only_the_latest_can_be_given_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let records = directory.path().join("records");
+    let refusal_without = |text: &str| {
+        let mut content = fs::read(records.join("db")).unwrap();
+        while let Some(at) = content.windows(text.len()).position(|it| it == text.as_bytes()) {
+            content[at] = 0;
+        }
+        fs::write(records.join("db"), content).unwrap();
+        Embedded::open(directory.path()).err().unwrap().to_string()
+    };
+    let store = open(directory.path());
+    store.commit(put("first", "the earlier value")).await.unwrap();
+    store.commit(put("second", "the later value")).await.unwrap();
+    drop(store);
+    assert!(refusal_without("the later value").ends_with("delete records/acknowledged"));
+
+    fs::remove_file(records.join("acknowledged")).unwrap();
+    let store = open(directory.path());
+    assert!(read(&store, "first").await.is_some() && read(&store, "second").await.is_none());
+    drop(store);
+    // It lies before sled's snapshot now, where recovery does not look.
+    assert!(refusal_without("the earlier value").starts_with("the store is damaged"));
+}
+
+#[tokio::test]
 async fn a_damaged_blob_is_absent_until_it_is_put_again() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(directory.path());
