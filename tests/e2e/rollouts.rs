@@ -195,6 +195,36 @@ fn a_fleet_subscription_respects_local_objects_and_data() -> Result {
 }
 
 #[test]
+fn a_failed_csv_or_dependency_halts_and_a_config_must_have_been_tried() -> Result {
+    let (shop, till) = (bundle("1.0.0").needs(crd("till", &["v1"])), Bundle::new("till", "1.0.0"));
+    let fleet = Fleet::start("halts", &["solo"], &[shop.clone(), till.clone()])?;
+    fleet.declare(json!({}))?;
+    fleet.watch()?.ok()?;
+
+    let config = json!({"config": {"env": [{"name": "MODE", "value": "new"}]}});
+    let usual = json!({"namespace": NAME, "catalog": "main", "package": NAME});
+    let file = fleet.object("FleetSubscription", NAME, merge(usual, &config))?;
+    assert!(fleet.run(&["preview", "-f", &file])?.ok()?.contains("restarts"));
+    fleet.declare(config)?;
+    fleet.watch()?.ok()?;
+    let deployment = fleet.clusters[0].api.get(DEPLOYMENT, NAME, NAME)?;
+    assert!(deployment["spec"].to_string().contains("MODE"));
+    assert_eq!(deployment["status"]["observedGeneration"], deployment["metadata"]["generation"]);
+
+    let misfit = |bundle: Bundle| bundle.replaces("1.0.0").modes(&["OwnNamespace"]);
+    let halts = |bundles: &[Bundle], cause: &str| {
+        fleet.publish(bundles)?;
+        until(&format!("it halts for {cause}"), || {
+            let status = fleet.run(&["rollout", "status", NAME])?.ok()?;
+            Ok((status.contains("Halted") && status.contains(cause)).then_some(()))
+        })
+    };
+    let bundles = [shop, till, misfit(Bundle::new("till", "1.1.0")), misfit(bundle("1.1.0"))];
+    halts(&bundles[..3], "its dependency till: clusterserviceversion till.v1.1.0 is Failed")?;
+    halts(&bundles, "solo: clusterserviceversion shop.v1.1.0 is Failed")
+}
+
+#[test]
 fn applying_gives_what_the_preview_said() -> Result {
     let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]});
     let permissions = json!([{"serviceAccountName": NAME, "rules": [rule]}]);

@@ -8,6 +8,8 @@
 //!
 //! [`Rollout`] and [`Member`] are stored as JSON: their serialized names are a released format.
 
+mod advance;
+mod control;
 pub mod labels;
 mod member;
 mod object;
@@ -26,7 +28,8 @@ pub use object::{
 };
 pub use policy::{Offline, Policy, Wave, Window};
 pub use release::{Assignment, Release};
-pub use rollout::{Action, Phase, Rollout};
+pub use control::Action;
+pub use rollout::{Phase, Rollout};
 pub use waves::{Place, Stage};
 
 /// Why input is refused, for the person who gave it.

@@ -14,6 +14,9 @@ pub struct Member {
     pub assignment: Assignment,
     /// The number of the release that this came from.
     pub release: u64,
+    /// The [`Release::change`](crate::Release::change) that last altered what it runs.
+    #[serde(default)]
+    pub change: u64,
     /// The wave that it was admitted in.
     pub wave: usize,
     /// When it was told.
@@ -79,8 +82,8 @@ impl Member {
     }
 
     pub(crate) fn leave(&mut self, policy: DeletionPolicy, now: Timestamp) {
-        if self.leaving.is_none() {
-            (self.leaving, self.since) = (Some(policy), now);
+        if self.leaving.replace(policy) != Some(policy) {
+            self.since = now;
         }
     }
 
@@ -101,11 +104,14 @@ impl Member {
         }
     }
 
-    /// The assignment that takes the cluster back to what it ran last, once it is told `next`.
-    pub(crate) fn way_back(&self, next: &Assignment) -> Option<Box<Assignment>> {
+    /// What takes the cluster back to before `change`, once it is told `next` as a part of that.
+    pub(crate) fn way_back(&self, next: &Assignment, change: u64) -> Option<Box<Assignment>> {
+        if self.change == change && self.last_good.is_some() {
+            return self.last_good.clone();
+        }
         let back =
             |target| Box::new(Assignment { target, rolls_back: true, ..self.assignment.clone() });
-        let reached = self.reached.clone().filter(|_| self.assignment != *next);
+        let reached = self.reached.clone().filter(|_| !self.assignment.runs_like(next));
         reached.map(back).or_else(|| self.last_good.clone())
     }
 }

@@ -157,8 +157,8 @@ pub struct Override {
     pub config: Option<Map<String, Value>>,
 }
 
-/// What happens on a cluster that a FleetSubscription no longer applies to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What happens on a cluster that a FleetSubscription no longer applies to, mildest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DeletionPolicy {
     /// The Subscription becomes a local one, pinned to the version that runs.
     #[default]
@@ -263,6 +263,7 @@ impl SubscriptionSpec {
         check_name(&self.catalog, "catalog name")?;
         for name in self.operator_group.target_namespaces.iter().chain([&self.namespace]) {
             check_name(name, "namespace")?;
+            require(!name.contains('.'), &format!("the namespace {name} may not have a dot"))?;
         }
         require(!self.package.is_empty(), "spec.package is empty")?;
         let overrides = self.overrides.iter().map(|it| (&it.version, &it.config));
@@ -274,6 +275,7 @@ impl SubscriptionSpec {
                 let message = format!("config: unknown field `{field}`, expected one of {known}");
                 require(CONFIG_FIELDS.contains(&field.as_str()), &message)?;
             }
+            read::<olm_api::SubscriptionConfig>(&config.clone().unwrap_or_default().into(), "config")?;
         }
         self.rollout.check()?;
         Ok(self)

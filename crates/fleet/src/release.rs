@@ -15,6 +15,10 @@ use crate::{GroupSpec, Invalid, SubscriptionSpec, labels::Labels};
 pub struct Release {
     /// Counts the FleetSubscription's releases, from 1.
     pub number: u64,
+    /// What a rollback undoes. Releases share it until one has completed and the next differs in
+    /// more than the catalog's digest.
+    #[serde(default)]
+    pub change: u64,
     /// What was asked for.
     pub spec: SubscriptionSpec,
     /// The catalog content that holds for the whole rollout.
@@ -59,6 +63,11 @@ impl Assignment {
     /// Tells it from any other, so that a report can say which one it is about.
     pub fn revision(&self) -> String {
         Digest::of(serde_json::to_vec(self).unwrap_or_default()).hex()[..16].to_owned()
+    }
+
+    /// Whether the two have a cluster run the same operator in the same way.
+    pub(crate) fn runs_like(&self, other: &Self) -> bool {
+        (&self.target, &self.config, &self.group) == (&other.target, &other.config, &other.group)
     }
 
     /// The annotations that say this to the planner. An upgrade does not wait for `abandoned`.
@@ -130,7 +139,7 @@ impl Release {
         let targets =
             spec.variants().map(|it| spec.target(&it, catalog)).collect::<Result<_, _>>()?;
         let (spec, pass_over) = (spec.clone(), BTreeSet::new());
-        Ok(Self { number: 1, spec, catalog_digest: digest, targets, pass_over })
+        Ok(Self { number: 1, change: 1, spec, catalog_digest: digest, targets, pass_over })
     }
 
     /// What a cluster with these labels is to run, if it is selected.

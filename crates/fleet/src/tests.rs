@@ -133,6 +133,109 @@ fn a_failure_halts_and_a_rollback_and_a_fix_follow() {
 }
 
 #[test]
+fn a_rollback_undoes_the_last_change_and_nothing_else() {
+    let mut fleet = Fleet::running(json!({}));
+    fleet.release("2.0.0");
+    fleet.succeed("abcde");
+    let overrides = json!([{"clusterSelector": "ring=canary", "version": "3.0.0"}]);
+    for catalog in ["first", "one in which another package changed"] {
+        fleet.follow(json!({"version": "2.0.0", "overrides": overrides}), catalog);
+        fleet.succeed("abcde");
+    }
+    fleet.act(Action::RollBack(<_>::default()));
+    assert_eq!(fleet.told(), "22222");
+}
+
+#[test]
+fn a_rollback_reaches_the_clusters_of_an_unfinished_earlier_release() {
+    let mut fleet = Fleet::running(json!({"waves": canary()["waves"], "maxConcurrent": 2}));
+    fleet.release("2.0.0");
+    fleet.succeed("e");
+    fleet.report("ab", Some("it crashes"));
+    fleet.release("1.0.0");
+    fleet.report("e", Some("its pin is below the installed version"));
+    assert_eq!((fleet.told().as_str(), fleet.rollout.phase), ("22111", Phase::Halted));
+    fleet.act(Action::RollBack(<_>::default()));
+    assert_eq!(fleet.told(), "11111");
+}
+
+#[test]
+fn a_successor_of_a_deleted_object_starts_at_the_first_wave() {
+    let mut fleet = Fleet::running(canary());
+    fleet.release("2.0.0");
+    fleet.report("e", Some("it crashes"));
+    fleet.rollout.dissolve(&mut fleet.clusters, fleet.now);
+    fleet.succeed("bcde");
+    assert_eq!(fleet.told(), "1----");
+    fleet.release("2.0.0");
+    assert_eq!((fleet.told().as_str(), fleet.rollout.phase), ("1---2", Phase::Progressing));
+}
+
+#[test]
+fn uninstalling_keeps_to_the_limits_and_yields_to_a_later_keep() {
+    let mut fleet = Fleet::running(json!({}));
+    let narrowed = |policy, version| {
+        json!({"clusterSelector": "typo", "deletionPolicy": policy, "version": version,
+            "rollout": {"maxConcurrent": 2}})
+    };
+    let leaving = |fleet: &Fleet, policy| {
+        let members = fleet.clusters.iter().flat_map(|it| &it.member);
+        members.filter(|it| it.leaving == Some(policy)).count()
+    };
+    fleet.follow(narrowed("Uninstall", "1.0.0"), "first");
+    assert_eq!(leaving(&fleet, DeletionPolicy::Uninstall), 2);
+    fleet.follow(narrowed("Keep", "9.0.0"), "first");
+    assert_eq!(leaving(&fleet, DeletionPolicy::Keep), 5);
+}
+
+#[test]
+fn a_canary_that_fails_halts_even_within_the_budget() {
+    let mut fleet = Fleet::running(json!({"waves": [{"count": 1}], "maxFailures": 1}));
+    fleet.release("2.0.0");
+    fleet.report("a", Some("it crashes"));
+    assert_eq!((fleet.told().as_str(), fleet.rollout.phase), ("21111", Phase::Halted));
+    fleet.act(Action::Resume);
+    assert_eq!(fleet.told(), "22222");
+}
+
+#[test]
+fn a_canary_that_goes_offline_does_not_soak() {
+    let mut fleet = Fleet::running(json!({"waves": canary()["waves"], "soak": "5m"}));
+    fleet.release("2.0.0");
+    fleet.succeed("e");
+    fleet.clusters[4].connected = false;
+    fleet.wait(6);
+    assert_eq!(fleet.told(), "11112");
+}
+
+#[test]
+fn an_outage_of_the_resolver_fails_no_cluster() {
+    let mut fleet = Fleet::running(canary());
+    fleet.release("2.0.0");
+    fleet.now += SignedDuration::from_hours(1);
+    fleet.rollout.allow_for_absence(&mut fleet.clusters, fleet.now);
+    fleet.wait(1);
+    assert_eq!(fleet.rollout.phase, Phase::Progressing);
+    fleet.wait(1);
+    assert_eq!(fleet.rollout.phase, Phase::Halted);
+}
+
+#[test]
+fn a_late_failure_gives_no_cluster_an_older_release() {
+    let mut fleet = Fleet::running(json!({}));
+    fleet.release("2.0.0");
+    fleet.succeed("abcde");
+    let join = |fleet: &mut Fleet, name: &str| {
+        fleet.clusters.push(Cluster { name: name.into(), connected: true, ..Cluster::default() });
+        fleet.wait(0);
+    };
+    join(&mut fleet, "f");
+    fleet.report("f", Some("a local Subscription is in the way"));
+    join(&mut fleet, "g");
+    assert_eq!((fleet.told().as_str(), fleet.rollout.phase), ("222222-", Phase::Halted));
+}
+
+#[test]
 fn the_deadline_and_a_relapse_count_against_the_budget() {
     let mut fleet =
         Fleet::running(json!({"maxConcurrent": 2, "maxFailures": 1, "progressDeadline": "3m"}));
@@ -265,6 +368,8 @@ fn mistakes_are_named_with_their_field() {
         (json!({"version": "newest"}), "version:"),
         (json!({"config": {"enviroment": []}}), "unknown field `enviroment`"),
         (json!({"clusterSelector": "a=b=c"}), "spec.clusterSelector"),
+        (json!({"config": {"nodeSelector": {"gpu": true}}}), "config.nodeSelector.gpu"),
+        (json!({"namespace": "a.b"}), "may not have a dot"),
         (json!({"namespace": "Shop"}), "not a valid namespace"),
     ] {
         let message = object(fields).unwrap_err().0;

@@ -40,6 +40,11 @@ impl Memory {
         SETTLE.saturating_sub(self.unsettled_since.get_or_insert_with(Instant::now).elapsed())
     }
 
+    /// Whether no status is being kept back.
+    pub fn is_settled(&self) -> bool {
+        self.unsettled_since.is_none()
+    }
+
     pub fn settled(&mut self) {
         self.unsettled_since = None;
     }

@@ -3,6 +3,7 @@
 //! The unit of work is a namespace, so that two versions of an operator never write at once.
 
 mod apply;
+mod configs;
 mod discovery;
 mod memory;
 mod observed;
@@ -15,6 +16,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+pub use self::configs::AppliedConfigs;
 use self::{discovery::Discovery, memory::Memory, observed::Mirrors, pass::Pass};
 use crate::{
     cluster::{ApiError, Key},
@@ -53,6 +55,8 @@ impl Controller {
         let mut earlier = self.memories.lock().remove(&namespace).unwrap_or_default();
         let mut memories = HashMap::new();
         let mut outcome = Ok(());
+        let configs = configs::snapshot(&self.ctx.subscriptions.within(&namespace));
+        let mut turns = Vec::new();
         for listed in self.ctx.csvs.within(&namespace) {
             let Some(csv) = self.ctx.csvs.get(&Key::of(&listed.metadata)) else { continue };
             let uid = csv.metadata.uid.clone().unwrap_or_default();
@@ -64,9 +68,11 @@ impl Controller {
             } else {
                 Ok(())
             };
+            turns.push((Key::of(&listed.metadata).name, turn.is_ok() && memory.is_settled()));
             outcome = outcome.and(turn);
             memories.insert(uid, memory);
         }
+        self.ctx.applied_configs.record(&namespace, &configs, turns);
         if !memories.is_empty() {
             self.memories.lock().insert(namespace.clone(), memories);
         }

@@ -53,6 +53,8 @@ fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
     ctx.namespaces.subscribe(move |key, _, _| changed.add(key.name.clone()));
     ctx.link.on_answer(move |namespace| answered.add(namespace.to_owned()));
     ctx.catalogs.subscribe(move |key: &Key| loaded.add(key.namespace.clone()));
+    let configured = queue.clone();
+    ctx.applied_configs.on_change(move |namespace| configured.add(namespace.to_owned()));
     // The OLMConfig decides what copies hold, and so their hashes.
     let (csvs, queue) = (ctx.csvs.clone(), queue.clone());
     ctx.olm_configs.subscribe(move |_, _, _| {

@@ -22,9 +22,18 @@ const LONGEST_MESSAGE: usize = 2048;
 /// The view of a namespace whose Subscriptions were just read.
 pub fn view(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>]) -> NamespaceView {
     let name = |metadata: &ObjectMeta| labels::name(metadata).to_owned();
+    // Read before the CSVs, so that one which has just caught up shows the status that it got then.
+    let lagging = ctx.applied_configs.lagging(namespace, subscriptions);
     // Plans are read before CSVs: a plan seen as Complete then never lacks the CSV that it wrote.
     let (plans, csvs) = (ctx.plans.within(namespace), ctx.csvs.within(namespace));
-    let csvs = csvs.iter().map(|csv| (labels::name(&csv.metadata).into(), csv_view(ctx, csv)));
+    let csvs = csvs.iter().map(|csv| {
+        let mut view = csv_view(ctx, csv);
+        if lagging.contains(&labels::name(&csv.metadata)) && view.phase == Some(CsvPhase::Succeeded) {
+            (view.phase, view.reason) = (Some(CsvPhase::Installing), None);
+            view.message = "its new config is being applied".to_owned();
+        }
+        (labels::name(&csv.metadata).into(), view)
+    });
     // Taken for absent, a CSV that cannot be read would be installed again and again.
     let unreadable = ctx.csvs.malformed(namespace).into_iter().map(|(name, fault)| {
         let message = format!("it cannot be read: {fault}");

@@ -46,9 +46,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Gravity {
-    /// Any installation, upgrade or removal
+    /// Any installation, upgrade, restart or removal
     Change,
-    /// An operator gains rights, or its bundles could not be checked
+    /// An operator gains rights, its OperatorGroup changes, or its bundles could not be checked
     Rights,
     /// A CRD version is dropped, or something newly cannot be resolved
     Risk,
@@ -82,13 +82,15 @@ impl Args {
 }
 
 fn gravity(outcome: &pb::PreviewOutcome) -> Option<Gravity> {
-    let is_new_problem = outcome.problem.as_ref().is_some_and(|it| !it.exists_already);
-    if is_new_problem || !outcome.crd_versions_at_risk.is_empty() {
+    let may_gain = !(outcome.rights_gained.is_empty() && outcome.unchecked.is_empty());
+    if outcome.exists_already {
+        None
+    } else if outcome.problem.is_some() || !outcome.crd_versions_at_risk.is_empty() {
         Some(Gravity::Risk)
-    } else if !(outcome.rights_gained.is_empty() && outcome.unchecked.is_empty()) {
+    } else if may_gain || outcome.changes_operator_group {
         Some(Gravity::Rights)
     } else {
-        (outcome.uninstalls || !outcome.path.is_empty()).then_some(Gravity::Change)
+        Some(Gravity::Change)
     }
 }
 
@@ -133,9 +135,11 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
         csv if path.is_empty() => say("stays at", csv),
         csv => say("upgrades", &format!("{csv} -> {path}")),
     }
+    say("restarts", if outcome.changes_config { "with a new config" } else { "" });
+    say("moves", if outcome.changes_operator_group { "to a changed OperatorGroup" } else { "" });
     say("because", &outcome.required_by);
     if let Some(problem) = &outcome.problem {
-        say(if problem.exists_already { "still held" } else { "BLOCKED" }, &problem.message);
+        say(if outcome.exists_already { "still held" } else { "BLOCKED" }, &problem.message);
     }
     for pb::CrdVersionAtRisk { crd, version, dropped_by, stored } in &outcome.crd_versions_at_risk {
         let objects = if *stored { "objects are stored" } else { "older objects may be stored" };

@@ -1,6 +1,6 @@
 //! `olmfleet rollout`, `rollback` and `approve`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use olmfleet_protocol::json::Json;
@@ -11,6 +11,8 @@ use crate::client::{Connection, Fleet, answer};
 use crate::output::{self, Format, Output, table};
 
 const POLL: Duration = Duration::from_millis(500);
+/// A spec may name a version a moment before its catalog has it.
+const PATIENCE: Duration = Duration::from_secs(60);
 const BAR: u32 = 20;
 /// How many failed clusters a status names.
 const FAILURES_SHOWN: u32 = 10;
@@ -94,7 +96,7 @@ impl Status {
     async fn run(self) -> anyhow::Result<()> {
         let (mut fleet, name) = (self.connection.fleet().await?, self.name.unwrap_or_default());
         if self.watch {
-            return watch(&mut fleet, &name, self.output).await;
+            return watch(&mut fleet, &name, true, self.output).await;
         }
         let rollouts =
             answer(fleet.list_rollouts(pb::ListRolloutsRequest { name }).await)?.rollouts;
@@ -108,7 +110,9 @@ impl Status {
     }
 }
 
-async fn watch(fleet: &mut Fleet, name: &str, output: Output) -> anyhow::Result<()> {
+/// Follows the current release or, with `awaits_spec`, the one that the latest spec leads to.
+async fn watch(fleet: &mut Fleet, name: &str, awaits_spec: bool, output: Output) -> anyhow::Result<()> {
+    let started = Instant::now();
     let mut shown = None;
     loop {
         let request = pb::ListRolloutsRequest { name: name.to_owned() };
@@ -120,7 +124,10 @@ async fn watch(fleet: &mut Fleet, name: &str, output: Output) -> anyhow::Result<
         }
         let count = |of: fn(&pb::RolloutWave) -> u32| rollout.waves.iter().map(of).sum::<u32>();
         match rollout.phase.as_str() {
-            _ if !rollout.obstacle.is_empty() => {}
+            _ if awaits_spec && !rollout.obstacle.is_empty() => {
+                let may_pass = started.elapsed() < PATIENCE || rollout.obstacle.ends_with("being loaded");
+                ensure!(may_pass, "the latest spec cannot be rolled out: {}", rollout.obstacle);
+            }
             "Halted" | "Aborted" => bail!("the rollout is {}: {}", rollout.phase, rollout.message),
             "RolledBack" if count(|wave| wave.updating) == 0 => {
                 ensure!(count(|wave| wave.failed) == 0, "some clusters could not be rolled back");
@@ -216,7 +223,7 @@ impl Rollback {
         if self.no_wait {
             return Ok(());
         }
-        watch(&mut self.target.connection.fleet().await?, &self.target.name, self.output).await
+        watch(&mut self.target.connection.fleet().await?, &self.target.name, false, self.output).await
     }
 }
 

@@ -29,6 +29,14 @@ pub struct Outcome {
     pub needs_approval: bool,
     /// Whether it would be uninstalled.
     pub uninstalls: bool,
+    /// Whether its `config` would change, which restarts it.
+    pub changes_config: bool,
+    /// Whether its OperatorGroup would change.
+    pub changes_group: bool,
+    /// Whether it would serve all namespaces, which makes all its rights cluster-wide.
+    pub is_global: bool,
+    /// Whether it is held up like this today, and so not by the change.
+    pub exists_already: bool,
     /// Why it would go no further, unless it is where it should be.
     pub hindrance: Option<Hindrance>,
 }
@@ -70,8 +78,8 @@ impl Forecast {
         &self.cluster
     }
 
-    /// Writes the objects of the FleetSubscription `name`, as the agent would.
-    pub fn assign(&mut self, name: &str, assignment: &Assignment) {
+    /// Writes the objects of the FleetSubscription `name`, as the agent would, which was last told `old`.
+    pub fn assign(&mut self, name: &str, assignment: &Assignment, old: Option<&Assignment>) {
         let Assignment { namespace, package, .. } = assignment;
         let catalog = CatalogRef {
             namespace: self.cluster.global_namespace.clone(),
@@ -83,9 +91,14 @@ impl Forecast {
                 "the local Subscription {namespace}/{local} is in the way: delete it, or set \
                  `adopt: true` on a FleetSubscription of the same name and package"
             );
-            return self.refuse(name, namespace, package, "LocalSubscription", message);
+            let refused = self.refuse(name, namespace, package, "LocalSubscription", message);
+            refused.exists_already = old.is_some();
+            return;
         }
-        if view.groups.is_empty() {
+        let changes_config = old.is_some_and(|old| old.config != assignment.config);
+        let changes_group =
+            old.is_some_and(|old| old.group != assignment.group) && view.groups.contains_key(name);
+        if view.groups.is_empty() || changes_group {
             let listed = assignment.group.target_namespaces.clone();
             let targets =
                 Some(if listed.is_empty() { Targets::All } else { Targets::List(listed) });
@@ -100,10 +113,14 @@ impl Forecast {
             catalog,
             channel: assignment.channel.clone(),
             annotations: assignment.annotations(installed_csv.as_ref().filter(has_failed)),
-            installed_csv,
+            installed_csv: installed_csv.clone(),
             ..SubscriptionView::default()
         };
         view.subscriptions.insert(name.to_owned(), subscription);
+        if changes_config || changes_group {
+            let outcome = self.outcome(namespace, package, || installed_csv);
+            (outcome.changes_config, outcome.changes_group) = (changes_config, changes_group);
+        }
     }
 
     /// Lets go of what the FleetSubscription `name` has made. Either way it then changes no more.
@@ -128,9 +145,11 @@ impl Forecast {
         package: &PackageName,
         reason: &str,
         message: String,
-    ) {
+    ) -> &mut Outcome {
         let hindrance = Hindrance { subscription: name.into(), reason: reason.into(), message };
-        self.outcome(namespace, package, || None).hindrance = Some(hindrance);
+        let outcome = self.outcome(namespace, package, || None);
+        outcome.hindrance = Some(hindrance);
+        outcome
     }
 
     /// What would become of each operator that changes or is held up.
@@ -157,7 +176,12 @@ impl Forecast {
                 self.outcome(namespace, &status.package, installed).hindrance = Some(hindrance);
             }
         }
-        self.outcomes.into_values().collect()
+        let is_global = |namespace: &String| {
+            let groups = self.cluster.namespaces.get(namespace).map(|view| view.groups.values());
+            groups.into_iter().flatten().any(|group| group.targets == Some(Targets::All))
+        };
+        let finish = |it: Outcome| Outcome { is_global: is_global(&it.namespace), ..it };
+        self.outcomes.into_values().map(finish).collect()
     }
 
     /// Carries out the approved plans, and returns whether there were any.

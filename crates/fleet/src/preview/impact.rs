@@ -139,17 +139,19 @@ impl Needs {
 }
 
 impl Right {
-    fn object(&self) -> String {
+    fn object(&self, is_global: bool) -> String {
         let Self { group, resource, name, .. } = self;
         let kind = if group.is_empty() { resource.clone() } else { format!("{resource}.{group}") };
         let object = if name == "*" { kind } else { format!("{kind} named {name}") };
-        if self.is_cluster_wide { format!("{object} (cluster-wide)") } else { object }
+        if self.is_cluster_wide || is_global { format!("{object} (cluster-wide)") } else { object }
     }
 }
 
 impl Impact {
-    /// Compares the bundles of a path with the one that is installed, if any is.
+    /// Compares the bundles of a path with the one that is installed, if any is. An operator that
+    /// `is_global` has each of its rights in every namespace.
     pub fn of<'a>(
+        is_global: bool,
         installed: Option<&'a Needs>,
         path: impl IntoIterator<Item = (&'a BundleName, &'a Needs)>,
     ) -> Self {
@@ -158,7 +160,7 @@ impl Impact {
         let mut crds = installed.map(|needs| needs.crds.clone()).unwrap_or_default();
         for (bundle, needs) in path {
             for right in needs.rights.iter().filter(|it| installed.is_none_or(|old| !old.has(it))) {
-                gained.entry(right.object()).or_default().insert(&right.verb);
+                gained.entry(right.object(is_global)).or_default().insert(&right.verb);
             }
             for (crd, versions) in &needs.crds {
                 let known = crds.entry(crd.clone()).or_default();

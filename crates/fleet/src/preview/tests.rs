@@ -93,7 +93,7 @@ fn only_rights_that_no_old_rule_covers_are_gained() {
     let binding = json!({"kind": "ClusterRoleBinding", "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}});
     let (old, new) = (needs(old, &[], &[]), needs(new, &[], &[binding]));
     assert_eq!(
-        Impact::of(Some(&old), [(&"app.v2".into(), &new)]).rights,
+        Impact::of(false, Some(&old), [(&"app.v2".into(), &new)]).rights,
         ["all of ClusterRole cluster-admin (cluster-wide)", "get, list secrets (cluster-wide)"]
     );
 }
@@ -103,7 +103,7 @@ fn a_version_that_was_stored_on_the_way_is_at_risk() {
     let [old, middle, new] =
         [&[("v1alpha1", false), ("v1", true)][..], &[("v1", false), ("v2", true)], &[("v2", true)]]
             .map(|versions| needs(json!({}), versions, &[]));
-    let impact = Impact::of(Some(&old), [(&"b".into(), &middle), (&"c".into(), &new)]);
+    let impact = Impact::of(false, Some(&old), [(&"b".into(), &middle), (&"c".into(), &new)]);
     let dropped: Vec<_> = (impact.dropped_versions.iter())
         .map(|it| (it.version.as_str(), it.bundle.as_str(), it.was_stored))
         .collect();

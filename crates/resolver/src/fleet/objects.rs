@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
-use olmfleet_fleet::{API_VERSION, Kind, Object, Rollout, Spec};
+use olmfleet_fleet::{API_VERSION, DeletionPolicy, Kind, Object, Rollout, Spec};
 use olmfleet_protocol::json::{from_struct, to_struct};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Order, Record, Transaction};
@@ -102,16 +102,31 @@ pub async fn delete(
     for pb::FleetObjectRef { kind, name, resource_version } in &request.objects {
         let key = format!("{}/{name}", kind.parse::<Kind>()?);
         let version = Some(resource_version.as_str()).filter(|version| !version.is_empty());
-        if claim(shared, &mut edits, &key, version).await?.is_none() {
+        let Some(stored) = claim(shared, &mut edits, &key, version).await? else {
             return Err(Error::NotFound(format!(
                 "there is no {key}; `olmfleet get` lists what there is"
             )));
+        };
+        if let Spec::Subscription(spec) = Spec::parse(kind.parse()?, &stored.value.read()?)? {
+            hand_on(shared, &mut edits, name, spec.deletion_policy).await?;
         }
         edits.delete(&OBJECTS, &key);
         keys.push(key);
     }
     commit(shared, by, "DeleteObjects", &keys, edits).await?;
     Ok(pb::DeleteObjectsResponse {})
+}
+
+/// The rollout acts on a deletion, and may not have seen the last edit of the policy yet.
+async fn hand_on(shared: &Shared, edits: &mut Transaction, name: &str, policy: DeletionPolicy) -> Result<()> {
+    let Some(stored) = shared.store.get(&ROLLOUTS, name).await? else { return Ok(()) };
+    let mut rollout: Rollout = stored.value.read()?;
+    if let Some(release) = rollout.release.as_mut().filter(|it| it.spec.deletion_policy != policy) {
+        release.spec.deletion_policy = policy;
+        edits.expect(&ROLLOUTS, name, Some(stored.revision));
+        edits.put(&ROLLOUTS, name, &JsonRecord::of(&rollout));
+    }
+    Ok(())
 }
 
 pub async fn list(

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use olmfleet_catalog::BundleSource;
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{Forecast, Outcome};
-use olmfleet_plan::{ClusterView, KnownCatalog};
+use olmfleet_plan::{ClusterView, KnownCatalog, Reason};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Scan;
 
@@ -89,8 +89,8 @@ async fn foresee(
     };
     let mut batch: Vec<_> = shared.solver.run(|| papers.into_iter().map(run).collect()).await?;
     for Foreseen { cluster, findings, .. } in &mut batch {
-        for finding in findings {
-            finding.is_known = is_reported(&shared, cluster, &finding.outcome).await?;
+        for Finding { outcome, .. } in findings {
+            outcome.exists_already |= is_reported(&shared, cluster, outcome).await?;
         }
     }
     Ok(batch)
@@ -118,19 +118,22 @@ fn finding(outcome: Outcome, catalogs: &[KnownCatalog]) -> Finding {
         let package = known.index.as_ref()?.package(outcome.package.as_str())?;
         Some(package.bundle(outcome.installed.as_ref()?.as_str())?.source.clone())
     };
-    Finding { installed_source: catalogs.iter().find_map(source), outcome, is_known: false }
+    Finding { installed_source: catalogs.iter().find_map(source), outcome }
 }
 
 /// Whether the Subscription is held up in this way already, and so not by the proposal.
 async fn is_reported(shared: &Shared, cluster: &str, outcome: &Outcome) -> Result<bool> {
-    let Some(hindrance) = outcome.hindrance.as_ref().filter(|_| outcome.path.is_empty()) else {
-        return Ok(false);
+    let (reason, awaited) = match (&outcome.path[..], &outcome.hindrance) {
+        _ if outcome.changes_config || outcome.changes_group => return Ok(false),
+        ([], Some(hindrance)) => (hindrance.reason.as_str(), None),
+        ([step], _) if outcome.needs_approval => (Reason::RequiresApproval.as_str(), Some(step)),
+        _ => return Ok(false),
     };
     let record = shared.store.get(&NAMESPACES, &namespace_key(cluster, &outcome.namespace)).await?;
     let mut summaries = record.iter().flat_map(|record| &record.value.subscriptions);
     Ok(summaries.any(|it| {
-        it.name == hindrance.subscription
-            && (it.reason == hindrance.reason
-                || it.findings.iter().any(|finding| finding.reason == hindrance.reason))
+        outcome.package == it.package.as_str()
+            && awaited.is_none_or(|step| step.bundle == it.current_csv.as_str())
+            && (it.reason == reason || it.findings.iter().any(|finding| finding.reason == reason))
     }))
 }

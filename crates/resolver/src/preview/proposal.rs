@@ -35,6 +35,8 @@ struct Planned {
     spec: Box<SubscriptionSpec>,
     /// What it would end up spreading; nothing while it stays halted; or why it cannot.
     release: Result<Option<Release>, String>,
+    /// Whether it has no release today either, for the same reason.
+    is_stuck: bool,
     members: HashMap<String, Member>,
 }
 
@@ -90,9 +92,11 @@ impl Proposal {
         {
             let Some(Spec::Subscription(spec)) = specs.remove(&name) else { continue };
             let served = offers.get(&spec.catalog).map(|offer| &offer.served);
+            let obstacle = rollout.obstacle.clone();
             let release = rollout.foresee(&spec, content(&spec.catalog, served));
+            let is_stuck = release.as_ref().is_err_and(|why| *why == obstacle);
             let members = clusters.into_iter().filter_map(|it| Some((it.name, it.member?)));
-            subscriptions.insert(name, Planned { spec, release, members: members.collect() });
+            subscriptions.insert(name, Planned { spec, release, is_stuck, members: members.collect() });
         }
         Ok(Self { offers, replaced, subscriptions })
     }
@@ -158,18 +162,19 @@ impl Proposal {
         forecast: &mut Forecast,
     ) -> Vec<(&str, Assignment)> {
         let mut assignments = Vec::new();
-        for (name, Planned { spec, release, members }) in &self.subscriptions {
+        for (name, Planned { spec, release, is_stuck, members }) in &self.subscriptions {
             let mut told = members.get(cluster).map(|member| member.assignment.clone());
             match release {
                 _ if !spec.cluster_selector.matches(labels) => {
                     told.take().inspect(|it| forecast.dismiss(name, it, spec.deletion_policy));
                 }
                 Ok(Some(release)) => {
-                    told = release.assignment(labels).inspect(|it| forecast.assign(name, it));
+                    let new = release.assignment(labels);
+                    told = new.inspect(|new| forecast.assign(name, new, told.as_ref()));
                 }
                 Ok(None) => {}
                 Err(why) => {
-                    forecast.refuse(name, &spec.namespace, &spec.package, "NoRelease", why.clone());
+                    forecast.refuse(name, &spec.namespace, &spec.package, "NoRelease", why.clone()).exists_already = *is_stuck;
                 }
             }
             assignments.extend(told.map(|told| (name.as_str(), told)));

@@ -24,8 +24,6 @@ pub struct Finding {
     pub outcome: Outcome,
     /// The manifests of the installed bundle, if a catalog still has it.
     pub installed_source: Option<BundleSource>,
-    /// Whether the hindrance is there without the proposal too.
-    pub is_known: bool,
 }
 
 impl Finding {
@@ -56,7 +54,7 @@ impl Report {
     }
 
     pub fn add(&mut self, cluster: &str, findings: Vec<Finding>) {
-        self.response.affected_count += u32::from(findings.iter().any(|it| !it.is_known));
+        self.response.affected_count += u32::from(findings.iter().any(|it| !it.outcome.exists_already));
         for finding in findings {
             let (count, names) = self.groups.entry(finding).or_default();
             *count += 1;
@@ -101,7 +99,7 @@ async fn needs(shared: &Shared, source: &BundleSource) -> Result<Needs, String> 
 }
 
 fn describe(
-    Finding { outcome, installed_source, is_known }: Finding,
+    Finding { outcome, installed_source }: Finding,
     read: &Read,
 ) -> pb::PreviewOutcome {
     let Outcome { namespace, package, installed, path, hindrance, .. } = outcome;
@@ -119,7 +117,7 @@ fn describe(
     let before = before.and_then(|bundle| needs(bundle, installed_source.as_ref()));
     let steps =
         path.iter().filter_map(|it| Some((&it.bundle, needs(&it.bundle, Some(&it.source))?)));
-    let Impact { rights, dropped_versions, mut images } = Impact::of(before, steps);
+    let Impact { rights, dropped_versions, mut images } = Impact::of(outcome.is_global, before, steps);
     images.extend(path.iter().filter_map(|step| match &step.source {
         BundleSource::Image(image) => Some(image.clone()),
         BundleSource::Content(_) => None,
@@ -138,11 +136,13 @@ fn describe(
         required_by: outcome.required_by.unwrap_or_default(),
         needs_approval: outcome.needs_approval,
         uninstalls: outcome.uninstalls,
+        changes_config: outcome.changes_config,
+        changes_operator_group: outcome.changes_group,
+        exists_already: outcome.exists_already,
         problem: hindrance.map(|it| pb::PreviewProblem {
             subscription: it.subscription,
             reason: it.reason,
             message: it.message,
-            exists_already: is_known,
         }),
         rights_gained: rights,
         crd_versions_at_risk: dropped_versions.into_iter().map(at_risk).collect(),

@@ -118,10 +118,10 @@ impl Course {
     pub fn tick(&self, now: Timestamp) -> Option<Duration> {
         let places = self.rollout.release.as_ref()?.places(&self.clusters, now);
         let any = |stage: Stage| places.iter().any(|place| place.stage == stage);
-        let admits = matches!(self.rollout.phase, Phase::Progressing | Phase::Complete);
         let soak = self.rollout.soak_until.map(|end| end.duration_since(now).unsigned_abs());
         let deadline = any(Stage::Told(Health::Updating)).then_some(Duration::from_secs(1));
-        let window = (admits && any(Stage::Waiting)).then_some(Duration::from_secs(20));
+        let has_windows = self.rollout.release.iter().any(|it| !it.spec.rollout.windows.is_empty());
+        let window = has_windows.then_some(Duration::from_secs(20));
         [soak, deadline, window].into_iter().flatten().min()
     }
 }

@@ -63,12 +63,15 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
         store.watch(&NAMESPACES),
         store.watch(&RESULTS),
     ];
+    let mut was_absent = true;
     loop {
         for watch in &mut fleet {
             while tokio::task::unconstrained(watch.next()).now_or_never().is_some() {}
         }
         let started = Instant::now();
-        let ticks = pass(shared, duty).await.unwrap_or_else(|error| {
+        let ticks = pass(shared, duty, was_absent).await;
+        was_absent = ticks.is_err();
+        let ticks = ticks.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot advance the rollouts; trying again");
             vec![Some(RETRY)]
         });
@@ -85,7 +88,7 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
 }
 
 /// Returns, for each rollout, how soon the mere passing of time can move it.
-async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
+async fn pass(shared: &Shared, duty: &Duty, was_absent: bool) -> Result<Vec<Option<Duration>>> {
     let specs = stored_specs(shared, Kind::FleetSubscription).await?;
     let mut ticks = Vec::new();
     for mut course in Course::read(shared, "", specs.keys()).await? {
@@ -99,6 +102,9 @@ async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
         }
         course.observe(shared, false).await?;
         let now = Timestamp::now();
+        if was_absent {
+            course.rollout.allow_for_absence(&mut course.clusters, now);
+        }
         match spec {
             Some(_) => course.rollout.advance(&mut course.clusters, now),
             None => course.rollout.dissolve(&mut course.clusters, now),

@@ -11,8 +11,8 @@ use crate::shared::Shared;
 pub async fn read(shared: &Shared, cluster: &str, name: &str, member: &Member) -> Result<Seen> {
     let key = namespace_key(cluster, &member.assignment.namespace);
     let summaries = shared.store.get(&NAMESPACES, &key).await?.map(|it| it.value.subscriptions);
-    let summary = summaries.into_iter().flatten().find(|summary| summary.name == name);
-    let (seen, revision) = (summary.map(from_summary).unwrap_or_default(), member.revision());
+    let seen = with_dependencies(name, &summaries.unwrap_or_default()).unwrap_or_default();
+    let revision = member.revision();
     if seen.revision == revision {
         return Ok(seen);
     }
@@ -27,7 +27,28 @@ pub async fn read(shared: &Shared, cluster: &str, name: &str, member: &Member) -
     })
 }
 
-fn from_summary(summary: pb::SubscriptionSummary) -> Seen {
+/// The Subscriptions generated beside it see the same held content, so they are part of the release.
+fn with_dependencies(name: &str, namespace: &[pb::SubscriptionSummary]) -> Option<Seen> {
+    let own = namespace.iter().find(|summary| summary.name == name)?;
+    let (catalog_namespace, catalog) = own.catalog.split_once('/').unwrap_or_default();
+    let suffix = format!("-{catalog}-{catalog_namespace}");
+    let mut seen = from_summary(own);
+    for other in namespace.iter().filter(|it| it.name != name && it.name.ends_with(&suffix)) {
+        let is_moving = other.current_csv != other.installed_csv
+            || other.findings.iter().any(|it| it.r#type == Kind::InstallPlanPending.as_str());
+        if is_moving || !other.ready {
+            let Seen { fault, progress, .. } = from_summary(other);
+            let about = |text| format!("its dependency {}: {text}", other.package);
+            seen.fault = seen.fault.or(fault.map(about));
+            if std::mem::take(&mut seen.ready) {
+                seen.progress = about(progress);
+            }
+        }
+    }
+    Some(seen)
+}
+
+fn from_summary(summary: &pb::SubscriptionSummary) -> Seen {
     let finding = |kind: Kind| summary.findings.iter().find(|it| it.r#type == kind.as_str());
     let reason = Reason::parse(&summary.reason);
     let (pending, held) = (finding(Kind::InstallPlanPending), finding(Kind::UpgradeHeld));
@@ -47,6 +68,6 @@ fn from_summary(summary: pb::SubscriptionSummary) -> Seen {
         pinned,
         fault: fault.map(|it| it.message.clone()),
         progress: progress.map(|it| it.message.clone()).unwrap_or_default(),
-        revision: summary.fleet_revision,
+        revision: summary.fleet_revision.clone(),
     }
 }
