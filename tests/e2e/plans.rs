@@ -209,6 +209,72 @@ fn a_scoped_account_limits_the_plan_until_it_is_granted_more() -> Result {
 }
 
 #[test]
+fn a_scoped_bundle_cannot_rewrite_or_claim_a_crd_that_no_bundle_brought() -> Result {
+    let s = Stage::new("plan-foreign")?;
+    s.group(json!({"targetNamespaces": [s.name], "serviceAccountName": "scoped"}))?;
+    s.apply(manifest("v1", "ServiceAccount", "scoped", json!({})))?;
+    let subject = json!({"kind": "ServiceAccount", "namespace": s.name, "name": "scoped"});
+    let fields =
+        json!({"roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [subject]});
+    s.apply(manifest("rbac.authorization.k8s.io/v1", "RoleBinding", "grant", fields))?;
+    let platforms = crd(&s.name, &["v1"]);
+    s.apply(platforms.clone())?;
+    let local = json!({"spec": {"install": {"spec": {"clusterPermissions": null}}}});
+    let bundle = s.bundle("1.0.0").patch(local);
+    s.offer(std::slice::from_ref(&bundle))?;
+    s.subscribe(json!({}))?;
+    plan_says(&s, "Installing", r#"cannot update resource "customresourcedefinitions""#)?;
+
+    s.delete(SUBSCRIPTION, &s.name)?;
+    let bare = json!({"spec": {"install": {"spec": {"permissions": null, "deployments": []}}}});
+    s.apply(bundle.patch(bare).csv())?;
+    s.wait(OPERATOR_GROUP, "group", "refuses the API's roles", |group| {
+        group["status"]["conditions"].to_string().contains("ClusterRoles of an owned API")
+    })?;
+    let role = format!("{}-v1-admin", text(&platforms["metadata"]["name"]));
+    assert!(s.get(CLUSTER_ROLE, &role)?.is_null());
+    Ok(())
+}
+
+#[test]
+fn an_older_version_leaves_the_crd_of_a_newer_one_alone() -> Result {
+    let (new, old) = (Stage::new("plan-newer")?, Stage::new("plan-older")?);
+    let wider = crd(&new.name, &["v1", "v2"]);
+    new.install(&[new.bundle("2.0.0").owns(std::slice::from_ref(&wider))])?;
+    old.prepare(&[new.bundle("1.0.0")])?;
+    old.subscribe_to(&new.name, json!({}))?;
+    old.wait(CSV, &new.csv_name("1.0.0"), "is Succeeded", is_succeeded)?;
+    let live = old.get(CRD, text(&wider["metadata"]["name"]))?;
+    assert_eq!(items(&live["spec"]["versions"]).len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_rule_that_the_api_server_refuses_stops_the_plan_before_its_first_write() -> Result {
+    let s = Stage::new("plan-odd-rule")?;
+    let rules = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
+    let permissions = json!([{"serviceAccountName": s.name, "rules": rules}]);
+    let strategy = json!({"spec": {"install": {"spec": {"permissions": permissions}}}});
+    s.prepare(&[s.bundle("1.0.0").patch(strategy)])?;
+    s.subscribe(json!({}))?;
+    plan_says(&s, "Failed", "non-resource URLs")?;
+    assert!(s.csv("1.0.0")?.is_null());
+    Ok(())
+}
+
+#[test]
+fn a_version_that_its_group_refuses_gives_way_to_one_that_fits() -> Result {
+    let s = Stage::new("plan-misfit")?;
+    let misfit = s.bundle("1.0.0").modes(&["AllNamespaces"]);
+    s.prepare(std::slice::from_ref(&misfit))?;
+    s.subscribe(json!({}))?;
+    s.phase("1.0.0", "Failed", "UnsupportedOperatorGroup")?;
+    s.offer(&[misfit, s.bundle("1.1.0").replaces("1.0.0")])?;
+    s.succeeded("1.1.0")?;
+    s.gone(CSV, &s.csv_name("1.0.0"))
+}
+
+#[test]
 fn edits_to_a_plan_or_its_config_maps_are_never_installed() -> Result {
     let s = Stage::new("plan-edited")?;
     s.prepare(&[s.bundle("1.0.0").object(settings("shipped"))])?;

@@ -76,7 +76,7 @@ fn adopting_and_reverting_disturb_no_operator() -> Result {
         json!({"metadata": {"labels": {"olm.deployment-spec-hash": "olm"}}}),
     )?;
 
-    // An edit that OLM lets stand and olmfleet would repair is found, and stops the adoption.
+    // On a Deployment that olmfleet has had before, an edit would be repaired: that stops it.
     let set_account = |name| {
         let pod = json!({"serviceAccountName": name, "serviceAccount": name});
         s.patch(DEPLOYMENT, "shop", json!({"spec": {"template": {"spec": pod}}}))
@@ -85,7 +85,9 @@ fn adopting_and_reverting_disturb_no_operator() -> Result {
     let written = writes(&cluster)?;
     let refused = cluster.olmfleet(&["adopt"])?;
     assert!(refused.code == Some(2) && refused.stdout.contains("DISRUPTIVE"), "{refused:#?}");
-    set_account("shop")?;
+    // As OLM writes it, it is adopted even with that edit.
+    let ours = json!({"olmfleet.io/wanted-hash": null, "olmfleet.io/wanted-replicas": null});
+    s.patch(DEPLOYMENT, "shop", json!({"metadata": {"labels": ours}}))?;
 
     let before = essentials(&s)?;
     let report = cluster.olmfleet(&["adopt", "--check", "-o", "json"])?.json()?;

@@ -12,7 +12,8 @@ const GRACE: SignedDuration = SignedDuration::from_mins(2);
 impl Rollout {
     /// Keeps deadlines from running out on clusters that could not report, as after a restart.
     pub fn allow_for_absence(&self, clusters: &mut [Cluster], now: Timestamp) {
-        let Some(release) = self.release.as_ref().filter(|_| self.phase == Phase::Progressing) else {
+        let Some(release) = self.release.as_ref().filter(|_| self.phase == Phase::Progressing)
+        else {
             return;
         };
         let used = (release.spec.rollout.progress_deadline - GRACE).max(SignedDuration::ZERO);
@@ -109,8 +110,12 @@ impl Rollout {
                 let failure = wave().find_map(|place| failure(place, clusters));
                 self.message = match failure {
                     _ if has(Stage::Told(Health::Updating)) => format!("wave {name} is under way"),
-                    _ if has(Stage::Waiting) && policy.is_open(now) => format!("wave {name} is under way"),
-                    _ if has(Stage::Waiting) => format!("wave {name} waits for a maintenance window"),
+                    _ if has(Stage::Waiting) && policy.is_open(now) => {
+                        format!("wave {name} is under way")
+                    }
+                    _ if has(Stage::Waiting) => {
+                        format!("wave {name} waits for a maintenance window")
+                    }
                     Some((cluster, why)) if !is_vouched_for && !has(Stage::Told(Health::Done)) => {
                         self.phase = Phase::Halted;
                         format!("no cluster of wave {name} has succeeded; {}: {why}", cluster.name)
@@ -171,13 +176,17 @@ impl Rollout {
                 room = left;
                 let has_failed = !was_busy && !cluster.seen.ready;
                 let abandoned = cluster.seen.installed.clone().filter(|_| has_failed);
-                let last_good = cluster.member.as_ref().and_then(|old| old.way_back(&assignment, source.change));
-                let same = cluster.member.as_ref().filter(|old| old.assignment.runs_like(&assignment));
+                let last_good = cluster
+                    .member
+                    .as_ref()
+                    .and_then(|old| old.way_back(&assignment, source.change));
+                let same =
+                    cluster.member.as_ref().filter(|old| old.assignment.runs_like(&assignment));
                 let change = same.map_or(source.change, |old| old.change);
                 cluster.member = Some(Member {
                     assignment,
                     release: source.number,
- change,
+                    change,
                     wave,
                     since: now,
                     reached: None,
@@ -231,4 +240,3 @@ pub(crate) fn forget_those_that_left(clusters: &mut [Cluster]) {
         });
     }
 }
-

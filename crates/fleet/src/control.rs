@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 
-use crate::{Cluster, Invalid, Member, Phase, Release, Rollout, advance::failures, labels::Selector};
+use crate::{
+    Cluster, Invalid, Member, Phase, Release, Rollout, advance::failures, labels::Selector,
+};
 
 /// What a person may do to a rollout.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -21,6 +21,7 @@ mod rollout;
 mod tests;
 mod waves;
 
+pub use control::Action;
 pub use member::{Cluster, Health, Member, Seen};
 pub use object::{
     API_VERSION, CatalogSpec, DeletionPolicy, GroupSpec, Kind, Object, Override, Spec,
@@ -28,7 +29,6 @@ pub use object::{
 };
 pub use policy::{Offline, Policy, Wave, Window};
 pub use release::{Assignment, Release};
-pub use control::Action;
 pub use rollout::{Phase, Rollout};
 pub use waves::{Place, Stage};
 

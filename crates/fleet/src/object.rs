@@ -275,7 +275,10 @@ impl SubscriptionSpec {
                 let message = format!("config: unknown field `{field}`, expected one of {known}");
                 require(CONFIG_FIELDS.contains(&field.as_str()), &message)?;
             }
-            read::<olm_api::SubscriptionConfig>(&config.clone().unwrap_or_default().into(), "config")?;
+            read::<olm_api::SubscriptionConfig>(
+                &config.clone().unwrap_or_default().into(),
+                "config",
+            )?;
         }
         self.rollout.check()?;
         Ok(self)

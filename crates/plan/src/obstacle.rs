@@ -66,6 +66,15 @@ impl Obstacle {
         Some(Self::loading(&loading.catalog))
     }
 
+    pub fn catalog_lost(known: &crate::KnownCatalog) -> Option<Self> {
+        let (catalog, cause) = (&known.catalog, &known.state.failure.as_ref()?.message);
+        let message = format!(
+            "a dependency might come from catalogsource {catalog}, which cannot be read: {cause}. \
+             Mend or delete that catalog"
+        );
+        Some(Self::waiting(Reason::CatalogUnhealthy, message))
+    }
+
     fn loading(catalog: &crate::CatalogRef) -> Self {
         Self::waiting(Reason::CatalogLoading, format!("catalogsource {catalog} is being loaded"))
     }

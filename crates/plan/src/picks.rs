@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::{Bundle, BundleName, BundleSource, Digest};
 use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
 
-use crate::{CatalogRef, CsvPhase, PlannedBundle, decide::Scene, obstacle::Obstacle, question};
+use crate::{
+    CatalogRef, CsvPhase, KnownCatalog, PlannedBundle, decide::Scene, obstacle::Obstacle, question,
+};
 
 /// The longest name of a Kubernetes object.
 const LONGEST_NAME: usize = 253;
@@ -62,7 +64,8 @@ impl<'a> Picks<'a> {
         scene: &Scene,
         solution: &'a Solution,
     ) -> BTreeMap<&'a BundleName, Obstacle> {
-        let direct = |pick: &'a Pick| Some((&pick.bundle, self.obstacle_to(scene, pick)?));
+        let direct =
+            |pick: &'a Pick| Some((&pick.bundle, self.obstacle_to(scene, solution, pick)?));
         let mut obstructed: BTreeMap<_, _> = solution.picks.iter().filter_map(direct).collect();
         loop {
             let mut free =
@@ -76,10 +79,11 @@ impl<'a> Picks<'a> {
         }
     }
 
-    fn obstacle_to(&self, scene: &Scene, pick: &Pick) -> Option<Obstacle> {
+    fn obstacle_to(&self, scene: &Scene, solution: &Solution, pick: &Pick) -> Option<Obstacle> {
         let by_reason = match &pick.reason {
             Why::Requested { subscription } => self.obstacles.get(subscription.as_str()).cloned(),
-            Why::Dependency { .. } => Obstacle::any_catalog_loading(scene),
+            Why::Dependency { of, .. } => Obstacle::any_catalog_loading(scene)
+                .or_else(|| Obstacle::catalog_lost(lost_rival(scene, solution, of, pick)?)),
         };
         let taken =
             || scene.operators.has(&pick.bundle).then(|| Obstacle::name_taken(&pick.bundle));
@@ -109,6 +113,23 @@ impl<'a> Picks<'a> {
         }
         components
     }
+}
+
+/// A catalog that a dependency might have come from, had its content not been lost in an outage.
+fn lost_rival<'a>(
+    scene: &Scene<'a>,
+    solution: &Solution,
+    of: &BundleName,
+    pick: &Pick,
+) -> Option<&'a KnownCatalog> {
+    let subscribed = || Some(scene.content(scene.operators.subscribers(of).next()?)?.id());
+    let home = solution.pick(of).map(|dependent| dependent.catalog.clone()).or_else(subscribed);
+    let chosen = scene.all_content().find(|known| known.id() == pick.catalog)?;
+    let outranks =
+        |lost: &KnownCatalog| Some(lost.id()) == home || lost.priority >= chosen.priority;
+    let mut lost =
+        scene.all_content().filter(|it| it.index.is_none() && it.state.loaded_at.is_some());
+    lost.find(|lost| home.as_ref() != Some(&pick.catalog) && outranks(lost))
 }
 
 fn is_for_another_pick(solution: &Solution, pick: &Pick) -> bool {

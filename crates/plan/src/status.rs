@@ -1,7 +1,7 @@
 //! Each Subscription's status. Unless its operator runs, a condition that Argo CD reads as
 //! progressing or degraded is True, and `Ready` says why.
 
-use olm_api::{CsvPhase, InstallPlanPhase as Phase, SubscriptionState};
+use olm_api::{CsvPhase, CsvReason, InstallPlanPhase as Phase, SubscriptionState};
 use olmfleet_catalog::BundleName;
 use olmfleet_solve::{Outcome, Solution};
 
@@ -209,6 +209,10 @@ impl<'a> Report<'a> {
             return Some(Condition::raised(Kind::UpgradeHeld, held.reason(), held.to_string()));
         }
         let (new, old) = self.footing.installed.zip(self.footing.predecessor)?;
+        if new.view.reason == Some(CsvReason::OperatorConditionNotUpgradeable) {
+            let message = format!("{} keeps running: {}", old.name, new.view.message);
+            return Some(Condition::raised(Kind::UpgradeHeld, "NotUpgradeable", message));
+        }
         (new.view.phase == Some(CsvPhase::Failed) && !self.scene.fails_forward()).then(|| {
             let message = format!(
                 "the upgrade from {} to {} failed, and no later one is tried. Fix the cause, delete \

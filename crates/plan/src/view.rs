@@ -129,9 +129,19 @@ pub struct CsvView {
 }
 
 impl CsvView {
-    /// The APIs that it serves and where, unless it has lost them to a rival or is going.
+    /// The APIs that it serves and where, unless its group has refused it or it is going.
     pub(crate) fn reach(&self) -> Option<(&BTreeSet<Gvk>, &Targets)> {
-        let yields = self.reason == Some(CsvReason::InterOperatorGroupOwnerConflict);
+        use CsvReason::*;
+        let yields = matches!(
+            self.reason,
+            Some(
+                InterOperatorGroupOwnerConflict
+                    | CannotModifyStaticOperatorGroupProvidedApis
+                    | UnsupportedOperatorGroup
+                    | NoOperatorGroup
+                    | TooManyOperatorGroups
+            )
+        );
         let targets = self.targets.as_ref().filter(|_| !yields && !self.deleting)?;
         Some((&self.provided, targets))
     }

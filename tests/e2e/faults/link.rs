@@ -61,6 +61,11 @@ fn a_restarted_agent_keeps_operators_up_while_the_resolver_is_away() -> Result {
     ask_for(&new, "1.0.0")?;
     let message = is_not_ready(&new, "WaitingForResolver")?;
     assert!(message.starts_with("waiting for the resolver"), "{message}");
+    let pin = json!({"metadata": {"annotations": {"olmfleet.io/version": "1.0.0"}}});
+    approved.patch(SUBSCRIPTION, &approved.name, pin)?;
+    approved.wait(SUBSCRIPTION, &approved.name, "says that its edit waits", |it| {
+        condition(it, "InstallPlanPending").is_some_and(|it| it["reason"] == "WaitingForResolver")
+    })?;
 
     rig.resolver.restart()?;
     for stage in [&new, &approved] {

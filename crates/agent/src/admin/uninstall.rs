@@ -229,6 +229,10 @@ impl Uninstall {
                             .push(Item { note: format!("also part of {other}"), ..item.clone() });
                         self.shared.push((item, label.clone()));
                     }
+                    // Operators copy their own labels onto what they make for a custom resource.
+                    None if is_an_operand(&metadata) => {
+                        self.kept.push(Item { note: "owned by another object".into(), ..item });
+                    }
                     None => self.components.push(item),
                 }
             }
@@ -238,7 +242,7 @@ impl Uninstall {
 
     /// What is removed, in order.
     pub fn removed(&self) -> impl Iterator<Item = &Item> {
-        let first = [&self.subscriptions, &self.plans, &self.crds].into_iter();
+        let first = [&self.crds, &self.subscriptions, &self.plans].into_iter();
         first.chain(&self.csvs).chain([&self.components]).flatten()
     }
 
@@ -249,15 +253,12 @@ impl Uninstall {
 
     /// Deletes everything. `waiting` is told of each object that has yet to go.
     pub async fn run(&self, mut waiting: impl FnMut(&Item) + Send) -> Result<(), Error> {
+        // The operator finalizes its objects while it still has its Subscription's config.
+        self.delete_and_wait(&self.crds, &mut waiting).await?;
         self.delete(&self.subscriptions).await?;
         self.delete(&self.plans).await?;
-        for stage in [&self.crds].into_iter().chain(&self.csvs) {
-            self.delete(stage).await?;
-            for item in stage {
-                waiting(item);
-                let by_name = item.path.collection().only(&item.name);
-                self.until_gone(by_name, |found| found.uid == item.uid).await;
-            }
+        for stage in &self.csvs {
+            self.delete_and_wait(stage, &mut waiting).await?;
         }
         self.delete(&self.components).await?;
         for (item, label) in &self.shared {
@@ -282,6 +283,21 @@ impl Uninstall {
         try_join_all(deletes).await.map(drop)
     }
 
+    async fn delete_and_wait(
+        &self,
+        items: &[Item],
+        waiting: &mut (impl FnMut(&Item) + Send),
+    ) -> Result<(), ApiError> {
+        self.delete(items).await?;
+        for item in items {
+            waiting(item);
+            let by_name = format!("metadata.name={}", item.name);
+            let selected = item.path.collection().param("fieldSelector", &by_name);
+            self.until_gone(selected, |found| found.uid == item.uid).await;
+        }
+        Ok(())
+    }
+
     async fn until_gone(&self, selected: Path, counts: impl Fn(&ObjectMeta) -> bool) {
         let follower =
             Follower::<Meta>::start(&self.api, Source::new(selected).metadata_only()).await;
@@ -289,6 +305,16 @@ impl Uninstall {
             follower.changed().await;
         }
     }
+}
+
+fn is_an_operand(metadata: &ObjectMeta) -> bool {
+    let owners = || metadata.owner_references.iter().flatten();
+    let is_ours = |api_version: &str| {
+        ["operators.coreos.com/", "apiextensions.k8s.io/", "apiregistration.k8s.io/"]
+            .iter()
+            .any(|group| api_version.starts_with(group))
+    };
+    owners().next().is_some() && !owners().any(|owner| is_ours(&owner.api_version))
 }
 
 fn subscriptions_of(operator: &Operator, note: &str) -> impl Iterator<Item = Item> {

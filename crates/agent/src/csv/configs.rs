@@ -21,9 +21,8 @@ pub struct AppliedConfigs {
 }
 
 pub fn snapshot(subscriptions: &[Arc<Subscription>]) -> Configs {
-    let config = |it: &Arc<Subscription>| {
-        (labels::name(&it.metadata).to_owned(), it.spec.config.clone())
-    };
+    let config =
+        |it: &Arc<Subscription>| (labels::name(&it.metadata).to_owned(), it.spec.config.clone());
     Arc::new(subscriptions.iter().map(config).collect())
 }
 
@@ -51,7 +50,11 @@ impl AppliedConfigs {
     }
 
     /// The CSVs whose status is from before the last edit of their Subscription's config.
-    pub fn lagging<'a>(&self, namespace: &str, subscriptions: &'a [Arc<Subscription>]) -> Vec<&'a str> {
+    pub fn lagging<'a>(
+        &self,
+        namespace: &str,
+        subscriptions: &'a [Arc<Subscription>],
+    ) -> Vec<&'a str> {
         let all = self.applied.lock();
         let lagging = |it: &'a Arc<Subscription>| {
             let csv = it.status.installed_csv.as_str();

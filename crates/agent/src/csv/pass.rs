@@ -57,7 +57,8 @@ impl<'a> Pass<'a> {
         self.enrol(annotations).await?;
         let mut progress = Progress::new(&self.csv.status, Timestamp::now());
         let is_leaving =
-            matches!(self.csv.status.phase, Some(CsvPhase::Replacing | CsvPhase::Deleting));
+            matches!(self.csv.status.phase, Some(CsvPhase::Replacing | CsvPhase::Deleting))
+                || self.has_running_successor();
         let mut next = Ok(Next::Wait);
         if let Verdict::Refused { stop_deployments: true, .. } = verdict {
             self.stop_deployments().await?;
@@ -80,6 +81,12 @@ impl<'a> Pass<'a> {
                 .await;
         }
         self.keep_condition().await.and(next.map(drop))
+    }
+
+    fn has_running_successor(&self) -> bool {
+        let neighbours = self.controller.ctx.csvs.within(&self.key.namespace);
+        let chain = Chain::of(&self.csv, neighbours.iter().map(AsRef::as_ref));
+        chain.later.iter().any(|later| later.status.phase == Some(CsvPhase::Succeeded))
     }
 
     fn path(&self) -> Path {
@@ -113,6 +120,13 @@ impl<'a> Pass<'a> {
 
     async fn stop_deployments(&self) -> Result<(), ApiError> {
         let ctx = &self.controller.ctx;
+        // With no pod behind them, these would refuse the requests meant for the rival.
+        for kind in [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration] {
+            for live in self.cluster.owned(kind, &self.csv) {
+                let path = apply::collection(kind).named(text(&live["metadata"]["name"]));
+                ctx.api.delete(&path, Some(text(&live["metadata"]["uid"]))).await?;
+            }
+        }
         let deployments = apply::collection(Kind::Deployment).within(&self.key.namespace);
         for live in self.cluster.owned(Kind::Deployment, &self.csv) {
             let (name, uid) = (text(&live["metadata"]["name"]), text(&live["metadata"]["uid"]));

@@ -10,6 +10,7 @@ use olm_api::{ClusterServiceVersion, CsvPhase};
 use olmfleet_lifecycle::{
     group::roles::{ApiRoles, Server, api_roles},
     labels::{self, owner_reference},
+    steps::ALONGSIDE,
 };
 
 use super::rbac::Change;
@@ -25,22 +26,33 @@ pub async fn ensure(ctx: &Context, csv: &ClusterServiceVersion) -> Vec<String> {
     }
     let mut failures = Vec::new();
     for api in api_roles(csv) {
-        if let Err(error) = ensure_api(ctx, api).await {
+        if let Err(error) = ensure_api(ctx, labels::namespace(&csv.metadata), api).await {
             failures.push(format!("cannot write the ClusterRoles of an owned API: {error}"));
         }
     }
     failures
 }
 
-async fn ensure_api(ctx: &Context, mut api: ApiRoles) -> Result<(), ApiError> {
+async fn ensure_api(ctx: &Context, namespace: &str, mut api: ApiRoles) -> Result<(), ApiError> {
     api.avoid_collisions(|name| ctx.cluster_roles.named(name).map(|role| role.metadata.clone()));
     // Without its CRD or APIService the CSV is about to fail, and to say why.
     let Some(owner) = owner(ctx, &api).await? else { return Ok(()) };
+    // The roles open the API to every namespace's admins, so claiming to own it is not enough.
+    let writer =
+        &if came_with_a_bundle(ctx, &api) { ctx.api.clone() } else { ctx.installer(namespace)? };
     let changes = api.roles.into_iter().map(|mut role| {
         role.metadata.owner_references = Some(vec![owner.clone()]);
-        async move { Change::to(ctx, &role).make(&ctx.api).await }
+        async move { Change::to(ctx, &role).make(writer).await }
     });
     join_all(changes).await.into_iter().collect()
+}
+
+fn came_with_a_bundle(ctx: &Context, api: &ApiRoles) -> bool {
+    let Server::Crd(name) = &api.server else { return false };
+    let is_marked = |key: &String| key.starts_with(ALONGSIDE);
+    ctx.crds
+        .named(name)
+        .is_some_and(|crd| crd.metadata.annotations.iter().flatten().any(|(key, _)| is_marked(key)))
 }
 
 fn live_owner(ctx: &Context, name: &str) -> Option<OwnerReference> {

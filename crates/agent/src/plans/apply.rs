@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
             converted: work.converted,
             csv_exists: &|namespace, name| self.ctx.csvs.get(&Key::new(namespace, name)).is_some(),
         };
-        let api = if step.kind == CRD { &self.ctx.api } else { &self.installer };
+        let api = super::shared_crds::writer(self.ctx, &self.installer, work);
         let live_uid = work.live.as_ref().map(|live| text(&live["metadata"]["uid"]));
         let created =
             if step.kind == CRD { StepStatus::WaitingForApi } else { StepStatus::Created };

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use olm_api::OperatorGroup;
 use olmfleet_lifecycle::{
     crd_safety::{self, Scan},
-    json::text,
+    json::{items, text},
     steps::{CRD, Change, Step, Surroundings},
 };
 use serde_json::Value;
@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::{
     Prepared,
     obstacle::{Cause, Obstacle},
+    shared_crds,
     work::Work,
 };
 use crate::{
@@ -76,7 +77,13 @@ impl Checker<'_> {
                 return Err(Obstacle::of_bundle(Cause::Passing, &step.bundle, message));
             }
             if step.kind == CRD {
-                warnings = self.check_crd(work, live).await?;
+                warnings = match shared_crds::newer_user(self.ctx, work, live) {
+                    Some(csv) => {
+                        work.step.manifest["spec"] = live["spec"].clone();
+                        vec![format!("{} stays as the newer {csv} defines it", work.step.name)]
+                    }
+                    None => self.check_crd(work, live).await?,
+                };
             }
         }
         self.rehearse(work).await?;
@@ -132,12 +139,18 @@ impl Checker<'_> {
     async fn rehearse(&self, work: &Work) -> Result<(), Obstacle> {
         let step = &work.step;
         let Some(installer) = self.installer else { return Ok(()) };
-        // What we generate is well-formed: only a lack of rights can stop it.
-        let certain = step.generated && scoping_group(self.ctx, &step.namespace).is_none();
+        // What we generate is well-formed, but for a bundle's odd rules: only rights can stop it.
+        let is_plain = |rule: &Value| {
+            let has = |field: &str| !items(&rule[field]).is_empty();
+            has("verbs") && has("apiGroups") && has("resources") && !has("nonResourceURLs")
+        };
+        let certain = step.generated
+            && items(&step.manifest["rules"]).iter().all(is_plain)
+            && scoping_group(self.ctx, &step.namespace).is_none();
         if certain || work.needs_own_crd {
             return Ok(());
         }
-        let api = if step.kind == CRD { &self.ctx.api } else { installer }.metadata_only();
+        let api = shared_crds::writer(self.ctx, installer, work).metadata_only();
         let around =
             Surroundings { csv_uid: None, converted: work.converted, csv_exists: &|_, _| true };
         let path = work.path().dry_run();

@@ -13,6 +13,7 @@ mod apply;
 mod check;
 mod content;
 mod obstacle;
+mod shared_crds;
 mod status;
 mod waiting;
 mod work;

@@ -23,6 +23,8 @@ use crate::{
 const SETTLE: Duration = Duration::from_millis(200);
 /// A refusal whose end no watch would show, such as a quota's, is tried again at least this often.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// A running operator may write an object's status all the time, and each pass reads every object.
+const AFTER_STATUS_CHANGE: Duration = Duration::from_secs(30);
 /// So many lost races in a row are not worth a status.
 const QUIET_RACES: u32 = 3;
 
@@ -134,7 +136,11 @@ impl Waiting {
             mirror.synced().await;
             // It may have changed before the watch began.
             queue.add_after(plan.clone(), SETTLE);
-            mirror.subscribe(move |_, _, _| queue.add_after(plan.clone(), Duration::from_secs(1)));
+            mirror.subscribe(move |_, old, new| {
+                let edition = |it: &Meta| (it.metadata.uid.clone(), it.metadata.generation);
+                let is_edit = old.map(edition) != new.map(edition);
+                queue.add_after(plan.clone(), if is_edit { SETTLE } else { AFTER_STATUS_CHANGE });
+            });
         });
         tasks
     }

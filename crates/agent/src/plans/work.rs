@@ -1,7 +1,7 @@
 //! A step, with what was seen of its object and what became of it.
 
 use olm_api::{ClusterServiceVersion, StepStatus, Subscription, SubscriptionSpec};
-use olmfleet_catalog::BundleName;
+use olmfleet_catalog::{BundleName, PackageName};
 use olmfleet_lifecycle::{
     csv::FINALIZER,
     group::Verdict,
@@ -29,6 +29,9 @@ pub struct Work {
     pub needs_own_crd: bool,
     /// For a CSV: those to delete before it goes ahead.
     pub removes: Vec<BundleName>,
+    /// Of its bundle.
+    pub package: PackageName,
+    pub version: String,
     pub status: StepStatus,
 }
 
@@ -60,6 +63,8 @@ pub fn of_bundle(
         converted,
         needs_own_crd: false,
         removes: bundle.removes.clone(),
+        package: bundle.package.clone(),
+        version: bundle.version.clone(),
         status: StepStatus::Unknown,
     });
     Ok(work.collect())

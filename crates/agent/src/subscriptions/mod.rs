@@ -113,8 +113,10 @@ async fn reconcile(
         ),
     };
     let view = observe::view(ctx, &namespace, &subscriptions);
-    for subscription in &subscriptions {
-        status::write_undecided(ctx, subscription, &view, reason, &message).await?;
+    for (subscription, is_edited) in
+        subscriptions.iter().zip(orders.edited(&namespace, &subscriptions))
+    {
+        status::write_undecided(ctx, subscription, &view, is_edited, reason, &message).await?;
     }
     Ok(())
 }

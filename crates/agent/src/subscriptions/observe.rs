@@ -28,7 +28,8 @@ pub fn view(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>])
     let (plans, csvs) = (ctx.plans.within(namespace), ctx.csvs.within(namespace));
     let csvs = csvs.iter().map(|csv| {
         let mut view = csv_view(ctx, csv);
-        if lagging.contains(&labels::name(&csv.metadata)) && view.phase == Some(CsvPhase::Succeeded) {
+        if lagging.contains(&labels::name(&csv.metadata)) && view.phase == Some(CsvPhase::Succeeded)
+        {
             (view.phase, view.reason) = (Some(CsvPhase::Installing), None);
             view.message = "its new config is being applied".to_owned();
         }

@@ -24,9 +24,27 @@ const WINDOW: Duration = Duration::from_secs(60);
 pub struct Orders {
     /// When each bundle was lately planned, by the UIDs of its plan's owners.
     planned: Mutex<HashMap<String, Vec<Instant>>>,
+    /// By namespace: what its Subscriptions asked for when they were last answered.
+    answered: Mutex<HashMap<String, Vec<Wish>>>,
+}
+
+/// A Subscription's UID, the generation of its spec, and its pin.
+type Wish = (Option<String>, Option<i64>, Option<String>);
+
+fn wish(Subscription { metadata, .. }: &Subscription) -> Wish {
+    let pin = labels::annotation(metadata, annotations::VERSION).map(str::to_owned);
+    (metadata.uid.clone(), metadata.generation, pin)
 }
 
 impl Orders {
+    /// Whether each has been edited since the last decision or, after a restart, the first call.
+    pub fn edited(&self, namespace: &str, subscriptions: &[Arc<Subscription>]) -> Vec<bool> {
+        let wishes = || subscriptions.iter().map(|it| wish(it));
+        let mut answered = self.answered.lock();
+        let known = answered.entry(namespace.to_owned()).or_insert_with(|| wishes().collect());
+        wishes().map(|wish| !known.contains(&wish)).collect()
+    }
+
     pub async fn apply(
         &self,
         ctx: &Context,
@@ -34,6 +52,11 @@ impl Orders {
         subscriptions: &[Arc<Subscription>],
         decision: &Decision,
     ) -> Result<(), ApiError> {
+        let wishes = subscriptions.iter().map(|it| wish(it)).collect();
+        match subscriptions {
+            [] => self.answered.lock().remove(namespace),
+            _ => self.answered.lock().insert(namespace.to_owned(), wishes),
+        };
         let mut refused = HashMap::new();
         if !decision.plans.is_empty() {
             confirm_owners(ctx, namespace, &decision.plans).await?;

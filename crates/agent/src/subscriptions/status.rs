@@ -62,17 +62,22 @@ pub async fn write_undecided(
     ctx: &Context,
     subscription: &Subscription,
     view: &NamespaceView,
+    is_edited: bool,
     reason: Reason,
     message: &str,
 ) -> Result<(), ApiError> {
     let old = &subscription.status;
     let mut conditions: Vec<_> = old.conditions.iter().map(unstamped).collect();
     let is_ready = |condition: &Condition| condition.kind == ConditionKind::Ready.as_str();
-    let was_ready = conditions.iter().find(|it| is_ready(it)).map(|ready| ready.holds);
+    let old_ready = conditions.iter().find(|it| is_ready(it)).cloned();
+    let was_ready = old_ready.as_ref().map(|ready| ready.holds);
     let installed = view.csvs.get_key_value(old.installed_csv.as_str());
     match installed.map(|(name, csv)| plan::readiness(name, csv)) {
-        Some(ready) if was_ready != Some(ready.holds) => {
+        Some(ready) if is_edited || old_ready.is_none_or(|old| old.reason != ready.reason) => {
             conditions.retain(|condition| !is_ready(condition));
+            if is_edited {
+                waiting(&mut conditions, reason, message);
+            }
             conditions.insert(0, ready);
         }
         None if was_ready != Some(false) || ctx.link.failure().is_some() => {

@@ -111,7 +111,12 @@ impl Status {
 }
 
 /// Follows the current release or, with `awaits_spec`, the one that the latest spec leads to.
-async fn watch(fleet: &mut Fleet, name: &str, awaits_spec: bool, output: Output) -> anyhow::Result<()> {
+async fn watch(
+    fleet: &mut Fleet,
+    name: &str,
+    awaits_spec: bool,
+    output: Output,
+) -> anyhow::Result<()> {
     let started = Instant::now();
     let mut shown = None;
     loop {
@@ -125,7 +130,8 @@ async fn watch(fleet: &mut Fleet, name: &str, awaits_spec: bool, output: Output)
         let count = |of: fn(&pb::RolloutWave) -> u32| rollout.waves.iter().map(of).sum::<u32>();
         match rollout.phase.as_str() {
             _ if awaits_spec && !rollout.obstacle.is_empty() => {
-                let may_pass = started.elapsed() < PATIENCE || rollout.obstacle.ends_with("being loaded");
+                let may_pass =
+                    started.elapsed() < PATIENCE || rollout.obstacle.ends_with("being loaded");
                 ensure!(may_pass, "the latest spec cannot be rolled out: {}", rollout.obstacle);
             }
             "Halted" | "Aborted" => bail!("the rollout is {}: {}", rollout.phase, rollout.message),
@@ -223,7 +229,8 @@ impl Rollback {
         if self.no_wait {
             return Ok(());
         }
-        watch(&mut self.target.connection.fleet().await?, &self.target.name, false, self.output).await
+        watch(&mut self.target.connection.fleet().await?, &self.target.name, false, self.output)
+            .await
     }
 }
 

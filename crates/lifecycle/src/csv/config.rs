@@ -83,13 +83,10 @@ pub(super) fn variable(name: &str, value: &str) -> Object {
 fn apply_affinity(given: &Object, pod: &mut Value) {
     let mut affinity = pod["affinity"].as_object().cloned().unwrap_or_default();
     for (name, part) in given {
-        let terms = part.as_object().cloned().unwrap_or_default();
-        if terms.is_empty() {
-            affinity.remove(name);
-        }
-        for (term, value) in terms {
-            affinity.entry(name).or_insert(Value::Null)[term] = value;
-        }
+        match part.as_object().is_none_or(Object::is_empty) {
+            true => affinity.remove(name),
+            false => affinity.insert(name.clone(), part.clone()),
+        };
     }
     pod["affinity"] =
         if given.is_empty() || affinity.is_empty() { Value::Null } else { affinity.into() };

@@ -38,6 +38,8 @@ pub(super) struct Predecessor {
     pub(super) name: String,
     pub(super) phase: CsvPhase,
     pub(super) objection: Option<String>,
+    /// Whether it cannot start, and is not itself an upgrade: then nothing is gained by waiting.
+    pub(super) is_stuck: bool,
 }
 
 /// The CSVs that replace one.
@@ -75,6 +77,9 @@ impl Facts {
                 name: name_of(earlier).to_owned(),
                 phase: earlier.status.phase.clone().unwrap_or_default(),
                 objection: condition::objection(earlier, cluster),
+                is_stuck: chain.earlier.len() == 1
+                    && (earlier.status.phase == Some(CsvPhase::Failed)
+                        || earlier.status.reason == Some(CsvReason::RequirementsNotMet)),
             }),
             successor: successor.map(|later| Successor {
                 name: name_of(later).to_owned(),

@@ -236,7 +236,10 @@ fn pending(facts: &Facts) -> Option<Step> {
             "one or more requirements couldn't be found",
         ),
         _ if facts.conflict.is_some() => conflict(facts),
-        (_, Some(earlier)) if !matches!(earlier.phase, Phase::Replacing | Phase::Deleting) => {
+        (_, Some(earlier))
+            if !earlier.is_stuck
+                && !matches!(earlier.phase, Phase::Replacing | Phase::Deleting) =>
+        {
             let (name, phase) = (&earlier.name, &earlier.phase);
             let message = format!(
                 "waiting to replace {name}, which is {phase}: it must first succeed, or be deleted"

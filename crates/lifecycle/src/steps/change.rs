@@ -10,7 +10,8 @@ use crate::{
     labels::{COPIED_FROM, OPERATOR_NAMESPACE},
 };
 
-const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+/// Starts each annotation of a CRD that names a CSV which it was installed with.
+pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
 
 /// The write that a step needs.
 #[derive(Debug, Clone, PartialEq)]

@@ -10,7 +10,7 @@ mod tests;
 use olm_api::{ClusterServiceVersion, Subscription};
 use serde_json::{Value, json};
 
-pub use change::{Change, Surroundings, alongside};
+pub use change::{ALONGSIDE, Change, Surroundings, alongside};
 use kinds::Owned;
 pub use kinds::{BUNDLE_KINDS, CRD, CSV, Kind, SUBSCRIPTION};
 

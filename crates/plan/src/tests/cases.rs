@@ -260,6 +260,35 @@ fn a_dead_catalog_keeps_serving_dependencies_and_says_how_old_it_is() {
 }
 
 #[test]
+fn a_dependency_waits_for_a_better_catalog_whose_content_is_lost() {
+    let mut world = world();
+    world.catalogs.push(catalog("apps", vec![bundle("app", "1.0.0").requires_api("Db")]));
+    world.catalogs.push(catalog("better", vec![bundle("db", "9.0.0").provides("Db")]));
+    world.subscribe(NS, "app").catalog = world.catalogs[1].catalog.clone();
+    let better = &mut world.catalogs[2];
+    better.state.loaded_at = Some(<_>::default());
+    better.state.failure = Some(CatalogFailure::default());
+    (better.priority, better.index, better.state.index) = (1, None, None);
+    assert_eq!(reason(&world.status(NS, "app")), Reason::CatalogUnhealthy);
+    world.catalogs[2].priority = -1;
+    assert_eq!(reason(&world.status(NS, "app")), Reason::Installing);
+}
+
+#[test]
+fn a_csv_that_its_group_refuses_keeps_nobody_else_from_installing() {
+    let mut world = world();
+    world.group("global", true);
+    world.subscribe("global", "solo");
+    world.settle();
+    world.subscribe(NS, "solo");
+    assert_eq!(reason(&world.status(NS, "solo")), Reason::InstalledElsewhere);
+    for csv in world.view("global").csvs.values_mut() {
+        csv.reason = Some(CsvReason::UnsupportedOperatorGroup);
+    }
+    assert_eq!(reason(&world.status(NS, "solo")), Reason::Installing);
+}
+
+#[test]
 fn a_catalog_that_is_loaded_again_changes_no_status_and_no_plan() {
     let mut world = world();
     world.subscribe(NS, "db");

@@ -118,7 +118,12 @@ pub async fn delete(
 }
 
 /// The rollout acts on a deletion, and may not have seen the last edit of the policy yet.
-async fn hand_on(shared: &Shared, edits: &mut Transaction, name: &str, policy: DeletionPolicy) -> Result<()> {
+async fn hand_on(
+    shared: &Shared,
+    edits: &mut Transaction,
+    name: &str,
+    policy: DeletionPolicy,
+) -> Result<()> {
     let Some(stored) = shared.store.get(&ROLLOUTS, name).await? else { return Ok(()) };
     let mut rollout: Rollout = stored.value.read()?;
     if let Some(release) = rollout.release.as_mut().filter(|it| it.spec.deletion_policy != policy) {

@@ -96,7 +96,8 @@ impl Proposal {
             let release = rollout.foresee(&spec, content(&spec.catalog, served));
             let is_stuck = release.as_ref().is_err_and(|why| *why == obstacle);
             let members = clusters.into_iter().filter_map(|it| Some((it.name, it.member?)));
-            subscriptions.insert(name, Planned { spec, release, is_stuck, members: members.collect() });
+            subscriptions
+                .insert(name, Planned { spec, release, is_stuck, members: members.collect() });
         }
         Ok(Self { offers, replaced, subscriptions })
     }
@@ -174,7 +175,9 @@ impl Proposal {
                 }
                 Ok(None) => {}
                 Err(why) => {
-                    forecast.refuse(name, &spec.namespace, &spec.package, "NoRelease", why.clone()).exists_already = *is_stuck;
+                    forecast
+                        .refuse(name, &spec.namespace, &spec.package, "NoRelease", why.clone())
+                        .exists_already = *is_stuck;
                 }
             }
             assignments.extend(told.map(|told| (name.as_str(), told)));

@@ -54,7 +54,8 @@ impl Report {
     }
 
     pub fn add(&mut self, cluster: &str, findings: Vec<Finding>) {
-        self.response.affected_count += u32::from(findings.iter().any(|it| !it.outcome.exists_already));
+        self.response.affected_count +=
+            u32::from(findings.iter().any(|it| !it.outcome.exists_already));
         for finding in findings {
             let (count, names) = self.groups.entry(finding).or_default();
             *count += 1;
@@ -98,10 +99,7 @@ async fn needs(shared: &Shared, source: &BundleSource) -> Result<Needs, String> 
         .await
 }
 
-fn describe(
-    Finding { outcome, installed_source }: Finding,
-    read: &Read,
-) -> pb::PreviewOutcome {
+fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::PreviewOutcome {
     let Outcome { namespace, package, installed, path, hindrance, .. } = outcome;
     let mut unchecked = Vec::new();
     let mut needs = |bundle: &BundleName, source: Option<&BundleSource>| {
@@ -117,7 +115,8 @@ fn describe(
     let before = before.and_then(|bundle| needs(bundle, installed_source.as_ref()));
     let steps =
         path.iter().filter_map(|it| Some((&it.bundle, needs(&it.bundle, Some(&it.source))?)));
-    let Impact { rights, dropped_versions, mut images } = Impact::of(outcome.is_global, before, steps);
+    let Impact { rights, dropped_versions, mut images } =
+        Impact::of(outcome.is_global, before, steps);
     images.extend(path.iter().filter_map(|step| match &step.source {
         BundleSource::Image(image) => Some(image.clone()),
         BundleSource::Content(_) => None,

@@ -64,6 +64,9 @@ fn an_empty_part_of_the_affinity_clears_only_that_part() {
     };
     assert_eq!(with(json!({"podAntiAffinity": {}})), json!({"nodeAffinity": part}));
     assert_eq!(with(json!({})), Value::Null);
+    let other =
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": []}});
+    assert_eq!(with(json!({"nodeAffinity": other}))["nodeAffinity"], other);
 }
 
 #[test]

@@ -200,7 +200,15 @@ fn a_replaced_csv_comes_back_when_its_successor_is_deleted() {
 }
 
 #[test]
-fn only_a_fail_forward_group_replaces_a_failed_csv() {
+fn a_first_version_that_cannot_start_is_replaced_by_its_fix() {
+    let mut world = World::with(upgrade("v1", "", "crash"));
+    world.wait(1);
+    world.add(upgrade("v2", "v1", "web:2"));
+    assert_eq!((names(&world), &*world.state("v2")), (vec!["v2"], SUCCEEDED));
+}
+
+#[test]
+fn only_a_fail_forward_group_replaces_a_failed_upgrade() {
     let mut world = World::with(csv("v1", json!({})));
     world.add(upgrade("v2", "v1", "crash"));
     world.wait(1);
