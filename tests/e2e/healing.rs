@@ -9,8 +9,8 @@ fn uid(object: &Value) -> Value {
 /// Waits until `Ready` has this reason, and returns its message.
 fn ready_is(s: &Stage, subscription: &str, reason: &str) -> Result<String> {
     let ready = |object: &Value| {
-        let conditions = items(&object["status"]["conditions"]).iter();
-        conditions.cloned().find(|it| it["type"] == "Ready").unwrap_or_default()
+        let mut conditions = items(&object["status"]["conditions"]).iter();
+        conditions.find(|it| it["type"] == "Ready").cloned().unwrap_or_default()
     };
     let what = format!("is Ready for the reason {reason}");
     let found = s.wait(SUBSCRIPTION, subscription, &what, |it| ready(it)["reason"] == reason)?;

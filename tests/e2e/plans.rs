@@ -219,20 +219,20 @@ fn a_scoped_bundle_cannot_rewrite_or_claim_a_crd_that_no_bundle_brought() -> Res
     s.apply(manifest("rbac.authorization.k8s.io/v1", "RoleBinding", "grant", fields))?;
     let platforms = crd(&s.name, &["v1"]);
     s.apply(platforms.clone())?;
-    let local = json!({"spec": {"install": {"spec": {"clusterPermissions": null}}}});
+    let local = json!({"spec": {"install": {"spec": {"clusterPermissions": []}}}});
     let bundle = s.bundle("1.0.0").patch(local);
     s.offer(std::slice::from_ref(&bundle))?;
     s.subscribe(json!({}))?;
     plan_says(&s, "Installing", r#"cannot update resource "customresourcedefinitions""#)?;
 
     s.delete(SUBSCRIPTION, &s.name)?;
-    let bare = json!({"spec": {"install": {"spec": {"permissions": null, "deployments": []}}}});
+    let bare = json!({"spec": {"install": {"spec": {"permissions": [], "deployments": []}}}});
     s.apply(bundle.patch(bare).csv())?;
     s.wait(OPERATOR_GROUP, "group", "refuses the API's roles", |group| {
         group["status"]["conditions"].to_string().contains("ClusterRoles of an owned API")
     })?;
     let role = format!("{}-v1-admin", text(&platforms["metadata"]["name"]));
-    assert!(s.get(CLUSTER_ROLE, &role)?.is_null());
+    assert!(s.api.get(CLUSTER_ROLE, "", &role)?.is_null());
     Ok(())
 }
 
@@ -244,7 +244,7 @@ fn an_older_version_leaves_the_crd_of_a_newer_one_alone() -> Result {
     old.prepare(&[new.bundle("1.0.0")])?;
     old.subscribe_to(&new.name, json!({}))?;
     old.wait(CSV, &new.csv_name("1.0.0"), "is Succeeded", is_succeeded)?;
-    let live = old.get(CRD, text(&wider["metadata"]["name"]))?;
+    let live = old.api.get(CRD, "", text(&wider["metadata"]["name"]))?;
     assert_eq!(items(&live["spec"]["versions"]).len(), 2);
     Ok(())
 }

@@ -219,9 +219,10 @@ fn a_failed_csv_or_dependency_halts_and_a_config_must_have_been_tried() -> Resul
             Ok((status.contains("Halted") && status.contains(cause)).then_some(()))
         })
     };
-    let bundles = [shop, till, misfit(Bundle::new("till", "1.1.0")), misfit(bundle("1.1.0"))];
-    halts(&bundles[..3], "its dependency till: clusterserviceversion till.v1.1.0 is Failed")?;
-    halts(&bundles, "solo: clusterserviceversion shop.v1.1.0 is Failed")
+    let mut bundles = vec![shop, till, misfit(bundle("1.1.0"))];
+    halts(&bundles, "solo: clusterserviceversion shop.v1.1.0 is Failed")?;
+    bundles.extend([bundle("1.2.0").replaces("1.1.0"), misfit(Bundle::new("till", "1.1.0"))]);
+    halts(&bundles, "its dependency till: clusterserviceversion till.v1.1.0 is Failed")
 }
 
 #[test]

@@ -173,8 +173,7 @@ impl Simulation {
         for bundle in &plan.bundles {
             let same_package =
                 |(name, _): &(&BundleName, _)| name.as_str().starts_with(bundle.package.as_str());
-            let newest =
-                view.csvs.iter().filter(same_package).filter(|(_, it)| !it.incomplete).last();
+            let newest = view.csvs.iter().filter(same_package).rfind(|(_, it)| !it.incomplete);
             assert!(
                 newest.is_none_or(|(name, _)| *name < bundle.name),
                 "{} is no upgrade",

@@ -233,8 +233,8 @@ fn an_upgrade_may_take_away_what_the_old_version_required() {
 #[test]
 fn loops_of_replaces_end() {
     assert_eq!(World::with(upgrade("v1", "v1", "web:1")).state("v1"), SUCCEEDED);
-    let mut world = World::default();
-    world.csvs = vec![upgrade("a", "b", "web:1"), upgrade("b", "a", "web:1")];
+    let csvs = vec![upgrade("a", "b", "web:1"), upgrade("b", "a", "web:1")];
+    let mut world = World { csvs, ..World::default() };
     world.settle();
     assert!(world.status("a").message.starts_with("waiting to replace b"));
 }
