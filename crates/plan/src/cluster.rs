@@ -57,14 +57,8 @@ impl NamespaceEvent {
         self.removes(ObjectKind::CatalogSource) || !self.changed.catalog_sources.is_empty()
     }
 
-    /// Whether applying this to `view` may change the decisions of other namespaces. `is_global`
-    /// says whether they see its catalogs.
-    pub fn is_felt_elsewhere(&self, view: &NamespaceView, is_global: bool) -> bool {
-        (is_global && self.changes_catalogs()) || self.changes_reach(view)
-    }
-
     /// Whether this changes which APIs the namespace's operators serve, or where.
-    fn changes_reach(&self, view: &NamespaceView) -> bool {
+    pub fn changes_reach(&self, view: &NamespaceView) -> bool {
         let differs = |(name, new): (&BundleName, &CsvView)| {
             view.csvs.get(name).and_then(CsvView::reach) != new.reach()
         };
@@ -118,7 +112,7 @@ impl ClusterView {
     /// Applies an event, and returns the namespaces whose decisions may have changed.
     pub fn apply(&mut self, namespace: &str, event: NamespaceEvent) -> Vec<String> {
         let view = self.namespaces.entry(namespace.to_owned()).or_default();
-        let felt_elsewhere = event.is_felt_elsewhere(view, namespace == self.global_namespace);
+        let felt_elsewhere = (event.changes_catalogs() && namespace == self.global_namespace) || event.changes_reach(view);
         event.apply_to(view);
         if view.is_empty() {
             self.namespaces.remove(namespace);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use olmfleet_solve::{Problem, Solution};
 
 use crate::{
-    CatalogRef, ClusterView, CopyOperation, Decision, GroupView, KnownCatalog, NamespaceView,
+    CatalogRef, ClusterView, CopyOperation, Decision, Grounds, GroupView, KnownCatalog, NamespaceView,
     ObjectRef, annotations, neighbours::Neighbours, operators::Operators, picks::Picks,
     plans::Plans, question, status,
 };
@@ -67,11 +67,21 @@ pub fn decide(
     catalogs: &[KnownCatalog],
     solver: Solver,
 ) -> Decision {
-    let Some(view) = cluster.namespaces.get(namespace) else { return Decision::default() };
+    decide_with_grounds(namespace, cluster, catalogs, solver).0
+}
+
+/// Like [`decide`], and says what the decision rests on.
+pub fn decide_with_grounds(
+    namespace: &str,
+    cluster: &ClusterView,
+    catalogs: &[KnownCatalog],
+    solver: Solver,
+) -> (Decision, Grounds) {
+    let Some(view) = cluster.namespaces.get(namespace) else { return Default::default() };
     let copies = copies(view);
     // Plans are owned by Subscriptions, and go with the last of them.
     if view.subscriptions.is_empty() {
-        return Decision { copies, ..Decision::default() };
+        return (Decision { copies, ..Decision::default() }, Grounds::default());
     }
 
     let group = only_group(view);
@@ -93,7 +103,9 @@ pub fn decide(
     let plans = Plans::arrange(&scene, &picks);
     let subscriptions = status::of_all(&scene, &solution, &picks, &plans);
     let withdrawn_plans = plans.withdrawn(view, &subscriptions);
-    Decision { subscriptions, plans: plans.created, withdrawn_plans, copies }
+    let decision = Decision { subscriptions, plans: plans.created, withdrawn_plans, copies };
+    let grounds = Grounds::of(&scene, &decision);
+    (decision, grounds)
 }
 
 fn copies(view: &NamespaceView) -> Vec<CopyOperation> {

@@ -7,6 +7,7 @@
 //! picks        the solver's picks, less those that something obstructs
 //! plans        which plans to keep, create and withdraw
 //! status       all that, as each Subscription's status
+//! grounds      what was read on the way, and so which changes call for deciding again
 //! ```
 //!
 //! A decision depends on what exists now, never on what was decided before. Whatever is lost on
@@ -17,6 +18,7 @@ mod cluster;
 mod condition;
 mod decide;
 mod decision;
+mod grounds;
 mod neighbours;
 mod obstacle;
 mod operators;
@@ -32,11 +34,12 @@ mod view;
 pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, Hold, ImageCatalog, KnownCatalog};
 pub use cluster::{ClusterView, NamespaceEvent, ObjectKind};
 pub use condition::{Condition, ConditionKind, Reason};
-pub use decide::{Solver, decide};
+pub use decide::{Solver, decide, decide_with_grounds};
 pub use decision::{
     CatalogHealth, CopyOperation, Decision, NewPlan, ObjectRef, PlanRef, PlannedBundle,
     SubscriptionStatus,
 };
+pub use grounds::{Grounds, Touched};
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
 pub use recorded::RecordedProperties;
 pub use status::readiness;

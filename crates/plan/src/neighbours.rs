@@ -1,7 +1,7 @@
 //! Operators of other namespaces whose reach overlaps this one's. They are known from their
 //! originals, never from copies.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
 use olmfleet_catalog::Gvk;
 use olmfleet_solve::Installed;
@@ -16,6 +16,7 @@ pub(crate) struct Neighbours<'a> {
     /// This namespace's own targets, once they are known.
     targets: Option<&'a Targets>,
     cluster: &'a ClusterView,
+    consulted: Cell<bool>,
 }
 
 pub(crate) struct Neighbour<'a> {
@@ -27,7 +28,12 @@ pub(crate) struct Neighbour<'a> {
 
 impl<'a> Neighbours<'a> {
     pub fn of(namespace: &'a str, group: Option<&'a GroupView>, cluster: &'a ClusterView) -> Self {
-        Self { namespace, targets: group.and_then(|group| group.targets.as_ref()), cluster }
+        Self { namespace, targets: group.and_then(|group| group.targets.as_ref()), cluster, consulted: Cell::new(false) }
+    }
+
+    /// Whether any answer so far could have been different with other neighbours.
+    pub fn were_consulted(&self) -> bool {
+        self.consulted.get()
     }
 
     /// Those that serve every namespace that an operator here would: dependencies may rest on them.
@@ -60,6 +66,7 @@ impl<'a> Neighbours<'a> {
     }
 
     fn all(&self) -> impl Iterator<Item = Neighbour<'a>> {
+        self.consulted.set(true);
         let others = self.cluster.namespaces.iter().filter(|(name, _)| *name != self.namespace);
         others.flat_map(|(namespace, view)| {
             view.csvs.iter().filter_map(|(name, view)| {

@@ -1,5 +1,6 @@
 //! Tests on a model cluster: named cases, and a seeded simulation of everything going wrong.
 
 mod cases;
+mod grounds;
 mod simulation;
 mod world;

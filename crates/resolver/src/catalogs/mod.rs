@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use olmfleet_catalog::{Catalog, Digest};
+use olmfleet_plan::{KnownCatalog, Touched};
 use olmfleet_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -21,6 +22,9 @@ pub use self::images::{ImageUse, Images};
 use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
 use crate::replicas::Duties;
+
+/// How many steps from one index to another are remembered.
+const COMPARISONS: usize = 64;
 
 /// A catalog's index in memory.
 pub struct Index {
@@ -52,6 +56,8 @@ pub struct Catalogs {
     indexes: InUse<Index>,
     blobs: InUse<Bytes>,
     offers: Mutex<BTreeMap<String, Offer>>,
+    /// By the digests of the old and the new index.
+    touched: Mutex<HashMap<[Digest; 2], Arc<Touched>>>,
     changed: watch::Sender<()>,
 }
 
@@ -59,7 +65,7 @@ impl Catalogs {
     pub fn new(store: Store, duties: Duties) -> Self {
         let (indexes, blobs) = (InUse(Mutex::default()), InUse(Mutex::default()));
         let (offers, changed) = Default::default();
-        Self { store, duties, indexes, blobs, offers, changed }
+        Self { store, duties, indexes, blobs, offers, touched: Mutex::default(), changed }
     }
 
     /// Wakes its holder when an offer or any feed changes.
@@ -108,6 +114,22 @@ impl Catalogs {
     pub fn indexes_in_use(&self) -> Vec<Arc<Index>> {
         let slots = self.indexes.0.lock();
         slots.values().filter_map(|slot| slot.try_lock().ok()?.upgrade()).collect()
+    }
+
+    /// What a catalog's new content touches, worked out once for the fleet. `None` if more than
+    /// its content has changed, or if decisions name its digest or the time of its loading.
+    pub fn touched(&self, old: &KnownCatalog, new: &KnownCatalog) -> Option<Arc<Touched>> {
+        let is_plain = |it: &KnownCatalog| it.state.failure.is_none() && it.hold.is_none();
+        if !is_plain(old) || !is_plain(new) || old.priority != new.priority {
+            return None;
+        }
+        let step = [old.state.index?, new.state.index?];
+        let (old, new) = (old.index.as_ref()?, new.index.as_ref()?);
+        let mut known = self.touched.lock();
+        if known.len() > COMPARISONS {
+            known.clear();
+        }
+        Some(known.entry(step).or_insert_with(|| Touched::between(old, new).into()).clone())
     }
 
     /// A stored blob. Those who send it at the same time share one copy.

@@ -79,16 +79,23 @@ impl PackedCluster {
         subscribed.map(|(name, _)| name.as_str())
     }
 
-    /// All that deciding some namespaces reads: those whole, and the CSVs of the others.
-    pub fn unpack(&self, is_decided: impl Fn(&str) -> bool) -> Result<ClusterView> {
+    /// The cluster as if it had only these namespaces.
+    pub fn unpack<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<ClusterView> {
         let mut namespaces = BTreeMap::new();
-        for (name, packed) in &self.namespaces {
-            let end = if is_decided(name) { packed.encoded.len() } else { packed.csvs_end };
-            if end > 0 {
-                namespaces.insert(name.clone(), packed.unpack_to(end)?);
-            }
+        for (name, packed) in names.into_iter().filter_map(|it| self.namespaces.get_key_value(it)) {
+            namespaces.insert(name.clone(), packed.unpack()?);
         }
         Ok(ClusterView { global_namespace: self.global_namespace.clone(), namespaces })
+    }
+
+    /// Adds what a decision may read of the namespaces that `cluster` lacks: their CSVs.
+    pub fn add_neighbours(&self, cluster: &mut ClusterView) -> Result<()> {
+        for (name, packed) in &self.namespaces {
+            if packed.csvs_end > 0 && !cluster.namespaces.contains_key(name) {
+                cluster.namespaces.insert(name.clone(), packed.unpack_to(packed.csvs_end)?);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -165,7 +172,10 @@ mod tests {
         let shared = SharedTraits::default();
         let pack = |name: &str| (name.to_owned(), PackedView::new(view(name), &shared).into());
         let cluster = PackedCluster { namespaces: ["x", "y"].map(pack).into(), ..<_>::default() };
-        let unpacked = cluster.unpack(|name| name == "x").unwrap().namespaces;
+        let mut unpacked = cluster.unpack([&"x".to_owned()]).unwrap();
+        assert_eq!(unpacked.namespaces.len(), 1);
+        cluster.add_neighbours(&mut unpacked).unwrap();
+        let unpacked = unpacked.namespaces;
         assert_eq!(unpacked["x"], view("x"));
         assert_eq!(unpacked["y"], NamespaceView { csvs: view("y").csvs, ..<_>::default() });
     }

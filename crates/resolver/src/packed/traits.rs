@@ -14,7 +14,7 @@ use prost::Message;
 
 use super::Unreadable;
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 struct Fields {
     properties: RecordedProperties,
     provided: BTreeSet<Gvk>,
@@ -72,7 +72,8 @@ impl SharedTraits {
             provided: mem::take(&mut csv.provided),
             required: mem::take(&mut csv.required),
         };
-        let hash = self.hasher.hash_one(&fields);
+        // The properties, where there are any, list the APIs.
+        let hash = self.hasher.hash_one((&fields.properties, fields.provided.first()));
         let found = self.known.lock().get(&hash).and_then(Weak::upgrade);
         if let Some(traits) = found.filter(|traits| traits.fields == fields) {
             return traits;

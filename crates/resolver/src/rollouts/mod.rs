@@ -56,18 +56,15 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
     let store = &shared.store;
     let mut catalogs = shared.catalogs.subscribe();
     let mut objects = store.watch(&OBJECTS);
-    let mut fleet = [
-        store.watch(&ROLLOUTS),
-        store.watch(&CLUSTERS),
-        store.watch(&SESSIONS),
-        store.watch(&NAMESPACES),
-        store.watch(&RESULTS),
-    ];
     let mut was_absent = true;
     loop {
-        for watch in &mut fleet {
-            while tokio::task::unconstrained(watch.next()).now_or_never().is_some() {}
-        }
+        let mut fleet = vec![
+            store.watch(&ROLLOUTS),
+            store.watch(&CLUSTERS),
+            store.watch(&SESSIONS),
+            store.watch(&NAMESPACES),
+            store.watch(&RESULTS),
+        ];
         let started = Instant::now();
         let ticks = pass(shared, duty, was_absent).await;
         was_absent = ticks.is_err();
@@ -75,12 +72,14 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
             tracing::warn!(%error, "cannot advance the rollouts; trying again");
             vec![Some(RETRY)]
         });
+        // The feed keeps all that a watch has yet to read.
+        fleet.retain(|_| !ticks.is_empty());
         sleep(LEAST_REST.max(started.elapsed() * REST_PER_PASS)).await;
         let tick = OptionFuture::from(ticks.iter().flatten().min().copied().map(sleep));
         let changes = fleet.iter_mut().map(|watch| watch.next().boxed());
         tokio::select! {
             _ = objects.next() => {}
-            _ = select_all(changes), if !ticks.is_empty() => {}
+            _ = async { select_all(changes).await }, if !ticks.is_empty() => {}
             _ = catalogs.changed() => {}
             Some(()) = tick => {}
         }

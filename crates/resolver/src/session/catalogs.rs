@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use olmfleet_catalog::Digest;
 use olmfleet_plan::{
-    CatalogRef, CatalogSourceView, CatalogState, ClusterView, ImageCatalog, KnownCatalog,
+    CatalogRef, CatalogSourceView, CatalogState, ClusterView, ImageCatalog, KnownCatalog, Touched,
 };
 use olmfleet_protocol::v1 as pb;
 
 use super::directives::{Directives, Held};
 use super::uploads::{Upload, Uploads};
-use crate::catalogs::{ImageUse, Index, Served};
+use crate::catalogs::{Catalogs, ImageUse, Index, Served};
 use crate::limits::MAX_IMAGES;
 use crate::shared::Shared;
 
@@ -26,6 +26,18 @@ pub struct ClusterCatalogs {
     images: BTreeMap<ImageCatalog, ImageUse>,
     /// The namespaces with a catalog whose index is about to arrive.
     awaited: BTreeSet<String>,
+}
+
+/// A catalog that has come, gone or changed.
+pub struct Change<'a> {
+    /// Where it is seen. That of the global catalogs stands for all.
+    pub namespace: &'a str,
+    /// Set if nothing but its content has changed.
+    pub touched: Option<Arc<Touched>>,
+}
+
+fn home(known: &KnownCatalog) -> &str {
+    known.hold.as_ref().map_or(&known.catalog.namespace, |hold| &hold.namespace)
 }
 
 fn sources(view: &ClusterView) -> impl Iterator<Item = (CatalogRef, &CatalogSourceView)> {
@@ -133,21 +145,23 @@ impl ClusterCatalogs {
         served
     }
 
-    /// The namespaces that hold a catalog which differs between the two.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+    /// How these differ from those before.
+    pub fn changes_since<'a>(&'a self, old: &'a Self, catalogs: &Catalogs) -> Vec<Change<'a>> {
         let by_name = |of: &'a Self| -> BTreeMap<_, _> {
-            of.known
-                .iter()
-                .map(|k| ((&k.catalog, &k.hold), (k.priority, &k.state, k.index.is_some())))
-                .collect()
+            of.known.iter().map(|known| ((&known.catalog, &known.hold), known)).collect()
         };
-        let (ours, theirs) = (by_name(self), by_name(other));
-        let differing = ours.keys().chain(theirs.keys()).filter(|c| ours.get(*c) != theirs.get(*c));
-        differing
-            .map(|(catalog, hold)| {
-                hold.as_ref().map_or(&catalog.namespace, |it| &it.namespace).as_str()
-            })
-            .collect()
+        let look = |it: &&'a KnownCatalog| (it.priority, &it.state, it.index.is_some());
+        let (mut old, new) = (by_name(old), by_name(self));
+        let mut changes = Vec::new();
+        for (name, new) in new {
+            let old = old.remove(&name);
+            if old.as_ref().map(look) != Some(look(&new)) {
+                let touched = old.and_then(|old| catalogs.touched(old, new));
+                changes.push(Change { namespace: home(new), touched });
+            }
+        }
+        changes.extend(old.into_values().map(|old| Change { namespace: home(old), touched: None }));
+        changes
     }
 
     /// Whether deciding a namespace should wait for an index.

@@ -1,6 +1,5 @@
 //! The loop of a session: take in what has arrived, decide what it affects, store, answer.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -9,12 +8,12 @@ use olmfleet_protocol::v1::{self as pb, agent_message, resolver_message::Kind};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::batch::{Batch, Verdict};
 use super::blobs::BlobRequest;
-use super::catalogs::{ClusterCatalogs, agent_indexes};
+use super::catalogs::{Change, ClusterCatalogs, agent_indexes};
 use super::directives::Directives;
 use super::lease::Fence;
 use super::ledger::Ledger;
-use super::record::{Decided, Orders};
 use super::uploads::Uploads;
 use super::views::Views;
 use super::{Inbox, Outbox};
@@ -185,11 +184,13 @@ impl<'a> Conversation<'a> {
         }
         self.uploads.want(agent_indexes(&self.views.sources), self.outbox).await?;
         (self.views.catalog_sources_changed, self.uploads.changed) = (false, false);
-        let (new, view) = (self.gather_catalogs(), &self.views.packed);
-        let changed = new.differences(&self.catalogs);
-        let everywhere = changed.contains(view.global_namespace.as_str());
-        let affected = view.subscribed_namespaces().filter(|ns| everywhere || changed.contains(ns));
-        self.views.stale.extend(affected.map(str::to_owned));
+        let (new, global) = (self.gather_catalogs(), self.views.sources.global_namespace.clone());
+        for Change { namespace: home, touched } in new.changes_since(&self.catalogs, &self.shared.catalogs) {
+            self.views.unsettle(|namespace, grounds| {
+                (home == namespace || home == global)
+                    && touched.as_ref().is_none_or(|touched| grounds.are_shaken_by(touched))
+            });
+        }
         self.catalogs = new;
         let statuses = self.catalogs.statuses();
         if self.told.as_ref() != Some(&statuses) {
@@ -210,12 +211,15 @@ impl<'a> Conversation<'a> {
             return Ok(());
         }
         let round = self.shared.solver.round().await;
-        self.views.stale.retain(|namespace| namespaces.binary_search(namespace).is_err());
         let mut answers = Vec::new();
-        for decided in self.solve(namespaces).await? {
+        for Verdict { namespace, grounds, decided } in self.solve(namespaces).await? {
+            let Some(decided) = decided else {
+                self.views.answer(&namespace, grounds, false);
+                continue;
+            };
             let (id, changed) = self.ledger.enter(&decided, &self.views, &self.catalogs.known);
-            let (namespace, orders) = (decided.namespace, Some(decided.orders));
-            if let Some(view_digest) = self.views.answer(&namespace, changed) {
+            if let Some(view_digest) = self.views.answer(&namespace, grounds, changed) {
+                let orders = Some(decided.orders);
                 let answer = pb::NamespaceDecision { id, namespace, view_digest, orders };
                 answers.push(Kind::Decision(answer));
             }
@@ -225,8 +229,7 @@ impl<'a> Conversation<'a> {
         self.outbox.send_all(answers).await
     }
 
-    /// Leaves out the namespaces in which neither the view nor the decision is new.
-    async fn solve(&self, namespaces: Vec<String>) -> Result<Vec<Decided>> {
+    async fn solve(&self, namespaces: Vec<String>) -> Result<Vec<Verdict>> {
         if namespaces.is_empty() {
             return Ok(Vec::new());
         }
@@ -235,23 +238,16 @@ impl<'a> Conversation<'a> {
             let last = last.filter(|_| self.views.is_answered(&namespace));
             (namespace, last)
         };
-        let namespaces: BTreeMap<_, _> = namespaces.into_iter().map(with_last).collect();
-        let (shared, cluster) = (self.shared.clone(), self.fence.cluster.clone());
-        let (packed, catalogs) = (self.views.packed.clone(), self.catalogs.known.clone());
-        let decide_all = move || {
-            let view = packed.unpack(|namespace| namespaces.contains_key(namespace))?;
-            let decide = |(namespace, last): (String, _)| {
-                let solve = |problem: &_| shared.solver.solve(problem);
-                let orders =
-                    Orders::new(olmfleet_plan::decide(&namespace, &view, &catalogs, &solve));
-                (last != Some(orders.fingerprint))
-                    .then(|| Decided::new(&cluster, namespace, &view, orders, &shared.traits))
-            };
-            Ok(namespaces.into_iter().filter_map(decide).collect())
+        let batch = Batch {
+            shared: self.shared.clone(),
+            cluster: self.fence.cluster.clone(),
+            views: self.views.packed.clone(),
+            catalogs: self.catalogs.known.clone(),
+            namespaces: namespaces.into_iter().map(with_last).collect(),
         };
         let started = Instant::now();
-        let decided = self.shared.solver.run(decide_all).await;
+        let verdicts = self.shared.solver.run(|| batch.decide()).await;
         self.shared.metrics.decide_seconds.observe(started.elapsed().as_secs_f64());
-        decided?
+        verdicts?
     }
 }

@@ -5,6 +5,7 @@
 //! agent may no longer speak for its cluster. Every queue is bounded, so an agent that sends too
 //! fast or reads too slowly holds up only itself.
 
+mod batch;
 mod blobs;
 mod catalogs;
 mod conversation;

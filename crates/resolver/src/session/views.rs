@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
-use olmfleet_plan::{ClusterView, NamespaceEvent, NamespaceView};
+use olmfleet_plan::{ClusterView, Grounds, NamespaceEvent, NamespaceView};
 use olmfleet_protocol::v1 as pb;
 use prost::Message;
 
@@ -36,13 +36,15 @@ pub struct Views<'a> {
 #[derive(Default)]
 struct Burst {
     views: BTreeMap<String, NamespaceView>,
-    is_felt_everywhere: bool,
+    /// Whether an operator serves other APIs or namespaces than before.
+    changes_reach: bool,
     bytes: u64,
 }
 
 struct Report {
     view_digest: String,
-    answered: bool,
+    /// What its decision rests on, once it has been decided as it is now.
+    grounds: Option<Grounds>,
 }
 
 fn count(view: &NamespaceView) -> usize {
@@ -81,7 +83,7 @@ impl<'a> Views<'a> {
         let event = NamespaceEvent::try_from(message).map_err(malformed)?;
         self.change(&namespace, event)?;
         self.stale.insert(namespace.clone());
-        self.reports.insert(namespace, Report { view_digest, answered: false });
+        self.reports.insert(namespace, Report { view_digest, grounds: None });
         if self.reports.len() > MAX_NAMESPACES {
             return Err(over(format!("{MAX_NAMESPACES} namespaces with operator objects")));
         }
@@ -100,9 +102,8 @@ impl<'a> Views<'a> {
                 place.insert(packed.map(|it| it.unpack()).transpose()?.unwrap_or_default())
             }
         };
-        let (is_global, changes_catalogs) =
-            (namespace == self.sources.global_namespace, event.changes_catalogs());
-        self.burst.is_felt_everywhere |= event.is_felt_elsewhere(view, is_global);
+        let changes_catalogs = event.changes_catalogs();
+        self.burst.changes_reach |= event.changes_reach(view);
         self.objects -= count(view);
         event.apply_to(view);
         self.objects += count(view);
@@ -120,7 +121,7 @@ impl<'a> Views<'a> {
 
     /// Ends a burst of events.
     pub fn pack(&mut self) -> Result<()> {
-        let Burst { views, is_felt_everywhere, .. } = mem::take(&mut self.burst);
+        let Burst { views, changes_reach, .. } = mem::take(&mut self.burst);
         let cluster = Arc::make_mut(&mut self.packed);
         for (name, view) in views {
             self.packed_bytes -= cluster.namespaces.remove(&name).map_or(0, |old| old.size());
@@ -130,8 +131,8 @@ impl<'a> Views<'a> {
                 cluster.namespaces.insert(name, packed.into());
             }
         }
-        if is_felt_everywhere {
-            self.stale.extend(cluster.subscribed_namespaces().map(str::to_owned));
+        if changes_reach {
+            self.unsettle(|_, grounds| grounds.has_neighbours);
         }
         if self.packed_bytes as u64 > MAX_VIEW_BYTES {
             return Err(over(format!("{} MiB of objects", MAX_VIEW_BYTES / MIB)));
@@ -144,17 +145,26 @@ impl<'a> Views<'a> {
         self.reports.get(namespace).map(|report| report.view_digest.as_str())
     }
 
+    /// Makes stale the decisions that a change outside their namespaces may affect.
+    pub fn unsettle(&mut self, affects: impl Fn(&str, &Grounds) -> bool) {
+        let grounds = |namespace| self.reports.get(namespace)?.grounds.as_ref();
+        let subscribed = self.packed.subscribed_namespaces();
+        let affected = subscribed.filter(|&it| grounds(it).is_some_and(|on| affects(it, on)));
+        self.stale.extend(affected.map(str::to_owned));
+    }
+
     /// Whether a namespace has been decided on this stream as it is now.
     pub fn is_answered(&self, namespace: &str) -> bool {
-        self.reports.get(namespace).is_some_and(|report| report.answered)
+        self.reports.get(namespace).is_some_and(|report| report.grounds.is_some())
     }
 
     /// Notes that a namespace is decided. Returns its view's digest if the agent is to be told,
     /// which it is after each event of its own, and whenever the decision has changed.
-    pub fn answer(&mut self, namespace: &str, decision_changed: bool) -> Option<String> {
+    pub fn answer(&mut self, namespace: &str, grounds: Grounds, has_changed: bool) -> Option<String> {
+        self.stale.remove(namespace);
         let report = self.reports.get_mut(namespace)?;
-        let owed = !mem::replace(&mut report.answered, true);
-        let digest = (owed || decision_changed).then(|| report.view_digest.clone());
+        let owed = report.grounds.replace(grounds).is_none();
+        let digest = (owed || has_changed).then(|| report.view_digest.clone());
         if !self.packed.namespaces.contains_key(namespace) {
             self.reports.remove(namespace);
         }

@@ -8,6 +8,7 @@
 
 mod blobs;
 mod integrity;
+mod readers;
 mod records;
 mod restore;
 mod snapshot;
@@ -28,6 +29,7 @@ use olmfleet_sources::write_synced;
 use tokio::sync::broadcast;
 
 use self::blobs::Blobs;
+use self::readers::Readers;
 use self::records::Records;
 use self::writer::Writer;
 use crate::{Backend, BlobInfo, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
@@ -38,6 +40,7 @@ pub const FORMAT: u32 = 1;
 /// A store in a local directory, which one process at a time can open.
 pub struct Embedded {
     writer: Writer,
+    readers: Readers,
     records: Arc<Records>,
     blobs: Arc<Blobs>,
     // Last, so that it is released after everything else is closed.
@@ -60,7 +63,8 @@ impl Embedded {
         if !existed {
             write_synced(&directory.join("format"), format!("{FORMAT}\n").as_bytes())?;
         }
-        Ok(Self { writer: Writer::start(records.clone())?, records, blobs, _lock: lock })
+        let (writer, readers) = (Writer::start(records.clone())?, Readers::start(records.clone())?);
+        Ok(Self { writer, readers, records, blobs, _lock: lock })
     }
 }
 
@@ -94,11 +98,11 @@ impl Backend for Embedded {
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
         let key = key.to_owned();
-        blocking(&self.records, move |records| records.get(&key)).await
+        self.readers.read(move |records| records.get(&key)).await
     }
 
     async fn scan(&self, span: Span, order: Order, limit: usize) -> Result<Vec<Entry>> {
-        blocking(&self.records, move |records| records.scan(span, order, limit)).await
+        self.readers.read(move |records| records.scan(span, order, limit)).await
     }
 
     async fn snapshot(&self) -> Result<BoxStream<'static, Result<Vec<Entry>>>> {

@@ -1,0 +1,53 @@
+//! What a session does with its turn at the solver.
+
+use std::sync::Arc;
+
+use olmfleet_catalog::Digest;
+use olmfleet_plan::{ClusterView, Grounds, KnownCatalog, decide_with_grounds};
+
+use super::record::{Decided, Orders};
+use crate::error::Result;
+use crate::packed::PackedCluster;
+use crate::shared::Shared;
+
+pub struct Batch {
+    pub shared: Arc<Shared>,
+    pub cluster: String,
+    pub views: Arc<PackedCluster>,
+    pub catalogs: Arc<[KnownCatalog]>,
+    /// Each with the fingerprint of its decision, if its view is the same as it was for that.
+    pub namespaces: Vec<(String, Option<Digest>)>,
+}
+
+pub struct Verdict {
+    pub namespace: String,
+    pub grounds: Grounds,
+    /// `None` if neither the view nor the decision is new.
+    pub decided: Option<Decided>,
+}
+
+impl Batch {
+    pub fn decide(self) -> Result<Vec<Verdict>> {
+        let Self { shared, cluster, views, catalogs, namespaces } = self;
+        let decide = |namespace: &str, view: &ClusterView| {
+            decide_with_grounds(namespace, view, &catalogs, &|problem| shared.solver.solve(problem))
+        };
+        // Few decisions look at other namespaces, so those stay packed until one does.
+        let mut view = views.unpack(namespaces.iter().map(|(namespace, _)| namespace))?;
+        let mut has_neighbours = views.namespaces.len() == view.namespaces.len();
+        let mut verdicts = Vec::new();
+        for (namespace, last) in namespaces {
+            let (mut decision, mut grounds) = decide(&namespace, &view);
+            if grounds.has_neighbours && !has_neighbours {
+                views.add_neighbours(&mut view)?;
+                has_neighbours = true;
+                (decision, grounds) = decide(&namespace, &view);
+            }
+            let orders = Some(Orders::new(decision)).filter(|it| Some(it.fingerprint) != last);
+            let decided = orders
+                .map(|it| Decided::new(&cluster, namespace.clone(), &view, it, &shared.traits));
+            verdicts.push(Verdict { namespace, grounds, decided });
+        }
+        Ok(verdicts)
+    }
+}
