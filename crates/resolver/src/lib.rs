@@ -165,7 +165,8 @@ impl Handle {
         self.0.trust_anchor()
     }
 
-    /// A credential for the user `admin`, unless the certificate `held` from last time should stay.
+    /// A credential for the user `admin`, unless the certificate `held` from last time should stay,
+    /// or the fleet's admins have removed that user or given the name to another.
     pub async fn admin_credential(&self, held: Option<&str>) -> Result<Option<Credential>, Error> {
         identity::admin_credential(&self.0, held).await
     }

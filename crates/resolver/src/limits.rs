@@ -10,8 +10,12 @@ use tokio::time::Instant;
 
 pub const MIB: u64 = 1 << 20;
 
-/// A request to `Fleet` or `Identity`.
+/// A request to `Fleet`.
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// A request to `Identity`, and an agent's first message.
+pub const MAX_GREETING_BYTES: usize = 16 << 10;
+/// Certificates that a cluster may get in quick succession, as it must when replies are lost.
+pub const MAX_REISSUES: u32 = 10;
 pub const MAX_STREAMS_PER_CONNECTION: u32 = 32;
 pub const MAX_WATCHES: usize = 1024;
 /// For a TLS handshake, and then for an agent's first message.
@@ -23,18 +27,23 @@ pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 pub const MAX_NAMESPACES: usize = 10_000;
 pub const MAX_OBJECTS: usize = 50_000;
 pub const MAX_VIEW_BYTES: u64 = 64 * MIB;
+/// Of how many namespaces with no operators left a cluster's history is kept.
+pub const MAX_EMPTIED_NAMESPACES: usize = 1000;
 /// Beyond this many messages a second, an agent's stream is read more slowly.
 pub const MESSAGE_RATE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// Requests for blobs that an agent may have waiting.
 pub const MAX_BLOB_REQUESTS: usize = 1024;
-/// One uploaded catalog index, all that a cluster uses, and all that it uploads in an hour.
+/// One uploaded catalog index, all that a cluster uses, and all that the store holds for it.
 pub const MAX_INDEX_BYTES: u64 = 64 * MIB;
 pub const MAX_INDEX_BYTES_IN_USE: u64 = 256 * MIB;
-pub const MAX_UPLOAD_BYTES_HOURLY: u64 = 1024 * MIB;
+pub const MAX_INDEX_BYTES_STORED: u64 = 1024 * MIB;
 /// Catalog images that the resolver fetches for one cluster.
 pub const MAX_IMAGES: usize = 64;
 /// Text that an agent reports about itself or about a decision is cut to this.
 pub const MAX_REPORT_CHARS: usize = 1024;
+/// In a Subscription's summary, names and messages are cut to these.
+pub const MAX_NAME_BYTES: usize = 512;
+pub const MAX_FINDING_BYTES: usize = 16 << 10;
 
 /// How many seconds' worth of a rate may be used at once.
 const BURST: Duration = Duration::from_secs(5);

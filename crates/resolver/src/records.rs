@@ -73,6 +73,9 @@ pub struct ClusterRecord {
     pub certificate_expires: Option<Timestamp>,
     #[prost(message, optional, tag = "6")]
     pub invitation: Option<Invitation>,
+    /// When it has its whole allowance of further certificates again.
+    #[prost(message, optional, tag = "7")]
+    pub allowance_restored: Option<Timestamp>,
 }
 
 /// What is kept of a join token.

@@ -70,11 +70,12 @@ impl Declared {
             }
             None => {
                 let seconds = spec.poll_interval.unwrap_or_default().as_secs();
-                let image = images.start_using(&ImageCatalog {
+                let image = ImageCatalog {
                     image: spec.image.clone().unwrap_or_default(),
                     directory: String::new(),
                     poll_seconds: seconds.try_into().unwrap_or(u32::MAX),
-                });
+                };
+                let image = images.start_using(&image, &catalogs.changed);
                 (Box::new(move || image.current()) as _, None)
             }
         };

@@ -15,7 +15,6 @@ use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Error::Conflict, Revision, Store, Transaction};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::{Catalogs, Index};
@@ -57,7 +56,7 @@ pub struct Feed {
     /// Where the content comes from, such as `directory/NAME`.
     key: String,
     served: Mutex<Served>,
-    changed: watch::Sender<()>,
+    announce: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Feed {
@@ -72,7 +71,14 @@ impl Feed {
         {
             served = Served { state: CatalogState { failure: None, ..state }, index };
         }
-        Ok(Self { key, served: Mutex::new(served), changed: catalogs.changed.clone() })
+        let changed = catalogs.changed.clone();
+        let announce = Box::new(move || changed.send_replace(()));
+        Ok(Self { key, served: Mutex::new(served), announce })
+    }
+
+    /// Calls this on each change, instead of waking the whole fleet.
+    pub fn announcing(self, announce: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { announce: Box::new(announce), ..self }
     }
 
     pub fn current(&self) -> Served {
@@ -191,7 +197,7 @@ impl Feed {
             }
         }
         *self.served.lock() = new;
-        self.changed.send_replace(());
+        (self.announce)();
     }
 
     /// Lets go of the last good content, which this replica no longer needs, unless another polls it.

@@ -1,7 +1,7 @@
 //! Catalog images, fetched once for all the clusters that name them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -41,6 +41,27 @@ struct Followed {
     /// Its receivers are the image's users.
     feed: watch::Sender<Opened>,
     new_user: Notify,
+    alerts: Arc<Alerts>,
+}
+
+/// How to wake each user of an image.
+#[derive(Default)]
+struct Alerts(Mutex<Vec<Weak<watch::Sender<()>>>>);
+
+impl Alerts {
+    /// It is raised for as long as the result is held.
+    fn add(&self, alert: &watch::Sender<()>) -> Arc<watch::Sender<()>> {
+        let (alert, mut all) = (Arc::new(alert.clone()), self.0.lock());
+        if all.len() == all.capacity() {
+            all.retain(|alert| alert.strong_count() > 0);
+        }
+        all.push(Arc::downgrade(&alert));
+        alert
+    }
+
+    fn raise(&self) {
+        self.0.lock().iter().filter_map(Weak::upgrade).for_each(|alert| alert.send_replace(()));
+    }
 }
 
 /// An image that is being followed.
@@ -54,11 +75,14 @@ struct Source<'a> {
 
 /// Keeps an image followed.
 #[derive(Clone)]
-pub struct ImageUse(watch::Receiver<Opened>);
+pub struct ImageUse {
+    feed: watch::Receiver<Opened>,
+    _alert: Arc<watch::Sender<()>>,
+}
 
 impl ImageUse {
     pub fn current(&self) -> Served {
-        match &*self.0.borrow() {
+        match &*self.feed.borrow() {
             Some(Ok(feed)) => feed.current(),
             Some(Err(message)) => Served::refused(message),
             None => Served::default(),
@@ -89,19 +113,27 @@ impl Images {
         Ok(Self { catalogs, registries, loader, followed: Mutex::default(), lingering, shutdown })
     }
 
-    /// Begins to use an image. [`Catalogs::subscribe`] tells when its state changes.
-    pub fn start_using(self: &Arc<Self>, image: &ImageCatalog) -> ImageUse {
+    /// Begins to use an image. `alert` is sent to when its state changes.
+    pub fn start_using(
+        self: &Arc<Self>,
+        image: &ImageCatalog,
+        alert: &watch::Sender<()>,
+    ) -> ImageUse {
         let mut all = self.followed.lock();
         if let Some(followed) = all.get(image) {
             followed.new_user.notify_one();
-            return ImageUse(followed.feed.subscribe());
+            return ImageUse {
+                feed: followed.feed.subscribe(),
+                _alert: followed.alerts.add(alert),
+            };
         }
         let (feed, first) = watch::channel(None);
-        let followed = Arc::new(Followed { feed, new_user: Notify::new() });
+        let followed = Arc::new(Followed { feed, new_user: Notify::new(), alerts: Arc::default() });
+        let first = ImageUse { feed: first, _alert: followed.alerts.add(alert) };
         all.insert(image.clone(), followed.clone());
         let task = self.clone().serve(image.clone(), followed);
         tokio::spawn(self.shutdown.clone().run_until_cancelled_owned(task));
-        ImageUse(first)
+        first
     }
 
     /// Puts a catalog image in the store, without following it. Returns the digest of its index.
@@ -137,10 +169,13 @@ impl Images {
     /// Never returns.
     async fn follow(&self, image: &ImageCatalog, followed: &Followed) {
         let (reference, feed) = loop {
-            let opened = self.open(image).await;
+            let alerts = followed.alerts.clone();
+            let opened = self.open(image).await.map(|(reference, feed)| {
+                (reference, Arc::new(feed.announcing(move || alerts.raise())))
+            });
             let feed = opened.as_ref().map(|(_, feed)| feed.clone()).map_err(Error::to_string);
             followed.feed.send_replace(Some(feed));
-            self.catalogs.changed.send_replace(());
+            followed.alerts.raise();
             match opened {
                 Ok(opened) => break opened,
                 Err(Error::Invalid(_)) => std::future::pending().await,
@@ -190,14 +225,14 @@ impl Images {
         }
     }
 
-    async fn open(&self, image: &ImageCatalog) -> Result<(Reference, Arc<Feed>), Error> {
+    async fn open(&self, image: &ImageCatalog) -> Result<(Reference, Feed), Error> {
         let reference = image.image.parse::<Reference>();
         let reference = reference.map_err(|error| Error::Invalid(error.to_string()))?;
         let mut key = format!("image/{reference}/{}", image.poll_seconds);
         if !image.directory.is_empty() {
             key = format!("{key}/{}", Digest::of(image.directory.as_bytes()).hex());
         }
-        Ok((reference, Arc::new(Feed::open(&self.catalogs, key).await?)))
+        Ok((reference, Feed::open(&self.catalogs, key).await?))
     }
 
     async fn remove_when_unused(&self, image: &ImageCatalog, followed: &Followed) {

@@ -36,6 +36,14 @@ pub struct Index {
 }
 
 impl Index {
+    async fn parse(digest: Digest, blob: Bytes) -> Result<Self> {
+        let bytes = blob.len() as u64;
+        let parsed = tokio::task::spawn_blocking(move || Catalog::from_bytes(&blob)).await;
+        let parsed = parsed.map_err(|error| Error::Internal(error.to_string()))?;
+        let catalog = parsed.map_err(|error| Error::Invalid(error.to_string()))?.into();
+        Ok(Self { digest, catalog, bytes, named: OnceLock::new() })
+    }
+
     /// Whether a blob is part of this catalog.
     pub fn names(&self, blob: &Digest) -> bool {
         *blob == self.digest
@@ -68,7 +76,7 @@ impl Catalogs {
         Self { store, duties, indexes, blobs, offers, touched: Mutex::default(), changed }
     }
 
-    /// Wakes its holder when an offer or any feed changes.
+    /// Wakes its holder when an offer or its content changes.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
@@ -141,13 +149,17 @@ impl Catalogs {
     pub async fn index(&self, digest: Digest) -> Result<Option<Arc<Index>>> {
         let load = async {
             let Some(blob) = self.store.backend().get_blob(&digest).await? else { return Ok(None) };
-            let bytes = blob.len() as u64;
-            let parsed = tokio::task::spawn_blocking(move || Catalog::from_bytes(&blob)).await;
-            let parsed = parsed.map_err(|error| Error::Internal(error.to_string()))?;
-            let catalog = parsed.map_err(|error| Error::Invalid(error.to_string()))?.into();
-            Ok(Some(Index { digest, catalog, bytes, named: OnceLock::new() }))
+            Index::parse(digest, blob).await.map(Some)
         };
         self.indexes.get(digest, load).await
+    }
+
+    /// Stores the blob that has this digest, if it is an index.
+    pub async fn add_index(&self, digest: Digest, blob: Bytes) -> Result<Arc<Index>> {
+        let parse = async { Index::parse(digest, blob.clone()).await.map(Some) };
+        let index = self.indexes.get(digest, parse).await?;
+        self.store.backend().put_blob(blob).await?;
+        index.ok_or_else(|| Error::Internal(format!("the index {digest} was lost")))
     }
 }
 

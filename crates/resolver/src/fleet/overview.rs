@@ -17,6 +17,8 @@ use crate::records::{NAMESPACES, namespace_key};
 use crate::shared::Shared;
 
 const MAX_OBSTACLES: usize = 100;
+/// Of one operator. Those on the most clusters are kept, so no one cluster can crowd them out.
+const MAX_VERSIONS: usize = 100;
 /// Keeps that many examples well within one response.
 const MAX_EXAMPLE_BYTES: usize = 4096;
 
@@ -114,6 +116,8 @@ fn describe_operator(package: &str, operator: &Operator) -> pb::OperatorOverview
         subscriptions: Some(tally.subscriptions),
     };
     let mut versions: Vec<_> = operator.versions.iter().map(describe).collect();
+    versions.sort_by_cached_key(|it| (Reverse(it.clusters), newest_first(&it.version)));
+    versions.truncate(MAX_VERSIONS);
     versions.sort_by_cached_key(|it| newest_first(&it.version));
     pb::OperatorOverview {
         package: package.to_owned(),

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures::TryStreamExt;
 use olmfleet_protocol::certificate::{CertificateInfo, Credential, generate_key_pair};
 use olmfleet_protocol::v1::{self as pb, Role};
+use olmfleet_store::Scan;
 
 use super::enrol::certify;
 use super::{Caller, Subject, random_id};
 use crate::audit::Change;
-use crate::clock::now;
+use crate::clock::{instant, now};
 use crate::error::{Error, Result};
 use crate::labels::check_name;
 use crate::records::{ClusterRecord, USERS, UserRecord};
@@ -17,7 +19,20 @@ use crate::shared::Shared;
 const ADMIN: &str = "admin";
 const ADMIN_LIFETIME: Duration = Duration::from_hours(365 * 24);
 
-/// A credential for the user `admin`, unless the certificate that is `held` should stay.
+fn is_admin_by_certificate(record: &UserRecord) -> bool {
+    record.user.role() == Role::Admin && record.token_hash.is_empty()
+}
+
+async fn has_an_admin(shared: &Shared) -> Result<bool> {
+    let can_act = |user: pb::User| {
+        user.role() == Role::Admin && instant(user.expire_time) > SystemTime::now()
+    };
+    let users = shared.store.scan(&USERS, Scan::default());
+    Ok(users.try_any(|record| std::future::ready(can_act(record.value.user))).await?)
+}
+
+/// A credential for the user `admin`, unless the certificate that is `held` should stay, or the
+/// fleet's admins have removed that user or given the name to another.
 pub async fn admin_credential(shared: &Shared, held: Option<&str>) -> Result<Option<Credential>> {
     let held = held.and_then(|pem| CertificateInfo::from_pem(pem).ok());
     let ours = CertificateInfo::from_pem(&shared.authority.certificate).ok().map(|ca| ca.name);
@@ -29,11 +44,13 @@ pub async fn admin_credential(shared: &Shared, held: Option<&str>) -> Result<Opt
         }
     }
     let expires = SystemTime::now() + ADMIN_LIFETIME;
+    let has_an_admin = has_an_admin(shared).await?;
     let extend = |old: Option<UserRecord>| {
         let (name, role) = (ADMIN.into(), Role::Admin.into());
-        let mut record = match old.filter(|old| old.user.role == role && old.token_hash.is_empty())
-        {
-            Some(record) => record,
+        let mut record = match old {
+            Some(record) if is_admin_by_certificate(&record) => record,
+            Some(other) => return Ok(Some(other)),
+            None if has_an_admin => return Ok(None),
             None => UserRecord {
                 user: pb::User { name, role, create_time: now(), expire_time: None },
                 credential_id: random_id()?,
@@ -45,7 +62,11 @@ pub async fn admin_credential(shared: &Shared, held: Option<&str>) -> Result<Opt
     };
     let (by, detail) = (&Caller::Resolver, Role::Admin.as_str_name().to_owned());
     let change = Change { by, action: "AddUser", kind: "user", name: ADMIN, detail };
-    let record = change.make(shared, &USERS, extend).await?.unwrap_or_default();
+    let Some(record) = change.make(shared, &USERS, extend).await?.filter(is_admin_by_certificate)
+    else {
+        tracing::info!("the user admin was removed or replaced, so it gets no certificate");
+        return Ok(None);
+    };
     let key = generate_key_pair()?;
     let subject = Subject::user(ADMIN, &record.credential_id);
     let certificate = shared.authority.issue(&subject, &key, expires)?;

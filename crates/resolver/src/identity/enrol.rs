@@ -1,7 +1,7 @@
 //! The `Identity` service: how agents get and renew their certificates.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use olmfleet_catalog::Digest;
 use olmfleet_protocol::v1::{self as pb, identity_server};
@@ -12,6 +12,7 @@ use super::{Caller, Pass, Proof, Subject, Token, TokenKind, random_id, requested
 use crate::audit::Change;
 use crate::clock::instant;
 use crate::error::{Error, Result};
+use crate::limits::MAX_REISSUES;
 use crate::records::{CLUSTERS, ClusterRecord};
 use crate::shared::Shared;
 
@@ -41,6 +42,19 @@ fn bad_token(why: &str) -> Error {
     Error::Unauthenticated(format!("the join token {why}; {advice}"))
 }
 
+/// Each certificate leaves an audit record, so after a few a cluster has to wait for the next.
+fn spend_allowance(shared: &Shared, record: &mut ClusterRecord) -> Result<()> {
+    let pause = (shared.config.agent_certificate_lifetime / 30).min(Duration::from_hours(1));
+    let now = SystemTime::now();
+    let restored = instant(record.allowance_restored).max(now) + pause;
+    if restored > now + pause * MAX_REISSUES {
+        let why = "this cluster has had too many certificates of late; try again within an hour";
+        return Err(Error::OverLimit(why.into()));
+    }
+    record.allowance_restored = Some(restored.into());
+    Ok(())
+}
+
 async fn enrol(shared: &Shared, request: pb::EnrollRequest) -> Result<String> {
     // The same answer for an unknown cluster as for a wrong secret keeps names from strangers.
     let unknown = || bad_token("is not known");
@@ -55,11 +69,13 @@ async fn enrol(shared: &Shared, request: pb::EnrollRequest) -> Result<String> {
         }
         if invitation.used_for.is_empty() {
             invitation.used_for.clone_from(&key_digest);
-            record.credential_id = random_id()?;
-        } else if invitation.used_for != key_digest {
-            return Err(bad_token("has been used"));
+            (record.credential_id, record.allowance_restored) = (random_id()?, None);
+            Ok(())
+        } else if invitation.used_for == key_digest {
+            spend_allowance(shared, record)
+        } else {
+            Err(bad_token("has been used"))
         }
-        Ok(())
     };
     certify(shared, &Caller::Agent(token.name.clone()), "Enroll", &token.name, &key, redeem).await
 }
@@ -71,7 +87,7 @@ async fn renew(shared: &Shared, pass: &Pass, request: pb::RenewRequest) -> Resul
     let key = requested_key(&request.certificate_request)?;
     // The cluster may have been revoked since the access layer looked.
     let still_held = |record: &mut ClusterRecord| match record.credential_id == held.unit {
-        true => Ok(()),
+        true => spend_allowance(shared, record),
         false => Err(Error::Unauthenticated("the certificate was revoked or replaced".into())),
     };
     certify(shared, &pass.caller, "Renew", cluster, &key, still_held).await

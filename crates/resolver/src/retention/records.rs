@@ -23,7 +23,7 @@ use crate::shared::Shared;
 
 /// How many deletions wait for the disk together.
 const AT_ONCE: usize = 128;
-/// An upload counts towards its cluster's allowance for this long.
+/// An upload counts towards its cluster's allowance for this long, even if it was not stored.
 const UPLOAD_WINDOW: Duration = Duration::from_hours(1);
 
 pub struct Sweeper<'a> {

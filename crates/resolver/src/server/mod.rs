@@ -29,7 +29,8 @@ pub use self::tls::{Tls, TlsError};
 use crate::fleet::FleetService;
 use crate::identity::IdentityService;
 use crate::limits::{
-    GREETING_TIMEOUT, MAX_REQUEST_BYTES, MAX_STREAMS_PER_CONNECTION, STALL_TIMEOUT,
+    GREETING_TIMEOUT, MAX_GREETING_BYTES, MAX_REQUEST_BYTES, MAX_STREAMS_PER_CONNECTION,
+    STALL_TIMEOUT,
 };
 use crate::session::AgentService;
 use crate::shared::Shared;
@@ -126,7 +127,7 @@ fn routes(shared: &Arc<Shared>) -> Result<Routes, Box<dyn Error + Send + Sync>> 
     let identity = IdentityServer::new(IdentityService(shared.clone()));
     Ok(Routes::new(AgentService(shared.clone()))
         .add_service(fleet.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(identity.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(identity.max_decoding_message_size(MAX_GREETING_BYTES))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
 }

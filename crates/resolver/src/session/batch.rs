@@ -1,6 +1,7 @@
 //! What a session does with its turn at the solver.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use olmfleet_catalog::Digest;
 use olmfleet_plan::{ClusterView, Grounds, KnownCatalog, decide_with_grounds};
@@ -27,7 +28,8 @@ pub struct Verdict {
 }
 
 impl Batch {
-    pub fn decide(self) -> Result<Vec<Verdict>> {
+    /// Decides the first namespace, and those that it can start on within `slice`.
+    pub fn decide(self, slice: Duration) -> Result<Vec<Verdict>> {
         let Self { shared, cluster, views, catalogs, namespaces } = self;
         let decide = |namespace: &str, view: &ClusterView| {
             decide_with_grounds(namespace, view, &catalogs, &|problem| shared.solver.solve(problem))
@@ -35,11 +37,14 @@ impl Batch {
         // Few decisions look at other namespaces, so those stay packed until one does.
         let mut view = views.unpack(namespaces.iter().map(|(namespace, _)| namespace))?;
         let mut has_neighbours = views.namespaces.len() == view.namespaces.len();
-        let mut verdicts = Vec::new();
+        // Unpacking does not count, or a large cluster would repeat it for each namespace.
+        let (mut verdicts, mut started) = (Vec::new(), Instant::now());
         for (namespace, last) in namespaces {
             let (mut decision, mut grounds) = decide(&namespace, &view);
             if grounds.has_neighbours && !has_neighbours {
+                let unpacking = Instant::now();
                 views.add_neighbours(&mut view)?;
+                started += unpacking.elapsed();
                 has_neighbours = true;
                 (decision, grounds) = decide(&namespace, &view);
             }
@@ -47,6 +52,9 @@ impl Batch {
             let decided = orders
                 .map(|it| Decided::new(&cluster, namespace.clone(), &view, it, &shared.traits));
             verdicts.push(Verdict { namespace, grounds, decided });
+            if started.elapsed() >= slice {
+                break;
+            }
         }
         Ok(verdicts)
     }

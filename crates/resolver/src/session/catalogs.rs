@@ -8,6 +8,7 @@ use olmfleet_plan::{
     CatalogRef, CatalogSourceView, CatalogState, ClusterView, ImageCatalog, KnownCatalog, Touched,
 };
 use olmfleet_protocol::v1 as pb;
+use tokio::sync::watch;
 
 use super::directives::{Directives, Held};
 use super::uploads::{Upload, Uploads};
@@ -24,6 +25,7 @@ pub struct ClusterCatalogs {
     /// What rollouts hold for this cluster.
     held: Vec<Arc<Index>>,
     images: BTreeMap<ImageCatalog, ImageUse>,
+    image_changed: watch::Sender<()>,
     /// The namespaces with a catalog whose index is about to arrive.
     awaited: BTreeSet<String>,
 }
@@ -54,6 +56,11 @@ pub fn agent_indexes(view: &ClusterView) -> BTreeSet<Digest> {
 }
 
 impl ClusterCatalogs {
+    /// Wakes its holder when an image of these catalogs, or of those that follow them, changes.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.image_changed.subscribe()
+    }
+
     /// What follows these catalogs, now that something has changed.
     pub fn gather(
         &self,
@@ -62,7 +69,7 @@ impl ClusterCatalogs {
         uploads: &Uploads<'_>,
         directives: &Directives,
     ) -> Self {
-        let mut gathered = Self::default();
+        let mut gathered = Self { image_changed: self.image_changed.clone(), ..Self::default() };
         let mut all = BTreeMap::new();
         for (name, priority, served) in shared.catalogs.offers(&directives.labels) {
             let catalog = CatalogRef { namespace: view.global_namespace.clone(), name };
@@ -112,7 +119,7 @@ impl ClusterCatalogs {
                     .images
                     .get(image)
                     .cloned()
-                    .unwrap_or_else(|| shared.images.start_using(image))
+                    .unwrap_or_else(|| shared.images.start_using(image, &before.image_changed))
             };
             self.images.entry(image.clone()).or_insert_with(start).current()
         } else {

@@ -21,8 +21,9 @@ use crate::error::{Error, Result};
 use crate::labels::check_name;
 use crate::limits::{Bucket, MAX_BLOB_REQUESTS, MESSAGE_RATE};
 use crate::shared::Shared;
+use crate::solver::SLICE;
 
-/// How many namespaces are decided in one turn at the solver and stored in one transaction.
+/// The most namespaces that are decided in one turn at the solver and stored in one transaction.
 const BATCH: usize = 32;
 /// How many messages are taken in before deciding gets a turn.
 const BURST: usize = 256;
@@ -71,7 +72,8 @@ impl<'a> Conversation<'a> {
 
     /// Ends well when the agent hangs up.
     pub async fn run(mut self, inbox: &mut Inbox) -> Result<()> {
-        let mut feeds = self.shared.catalogs.subscribe();
+        let (mut offers, mut images) =
+            (self.shared.catalogs.subscribe(), self.catalogs.subscribe());
         let directives_changed = self.shared.directives.subscribe(&self.fence.cluster);
         let directives = self.read_directives().await?;
         self.welcome().await?;
@@ -85,7 +87,8 @@ impl<'a> Conversation<'a> {
                         return Ok(());
                     }
                 }
-                Ok(()) = feeds.changed() => self.views.catalog_sources_changed = true,
+                Ok(()) = offers.changed() => self.views.catalog_sources_changed = true,
+                Ok(()) = images.changed() => self.views.catalog_sources_changed = true,
                 () = directives_changed.notified() => self.pass_on(self.read_directives().await?).await?,
                 Some(()) = upload_deadline => self.uploads.tick()?,
                 () = async {}, if more_to_decide => {}
@@ -185,7 +188,9 @@ impl<'a> Conversation<'a> {
         self.uploads.want(agent_indexes(&self.views.sources), self.outbox).await?;
         (self.views.catalog_sources_changed, self.uploads.changed) = (false, false);
         let (new, global) = (self.gather_catalogs(), self.views.sources.global_namespace.clone());
-        for Change { namespace: home, touched } in new.changes_since(&self.catalogs, &self.shared.catalogs) {
+        for Change { namespace: home, touched } in
+            new.changes_since(&self.catalogs, &self.shared.catalogs)
+        {
             self.views.unsettle(|namespace, grounds| {
                 (home == namespace || home == global)
                     && touched.as_ref().is_none_or(|touched| grounds.are_shaken_by(touched))
@@ -246,7 +251,8 @@ impl<'a> Conversation<'a> {
             namespaces: namespaces.into_iter().map(with_last).collect(),
         };
         let started = Instant::now();
-        let verdicts = self.shared.solver.run(|| batch.decide()).await;
+        let verdicts =
+            self.shared.solver.run_for(&self.fence.cluster, || batch.decide(SLICE)).await;
         self.shared.metrics.decide_seconds.observe(started.elapsed().as_secs_f64());
         verdicts?
     }

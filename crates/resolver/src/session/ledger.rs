@@ -1,6 +1,6 @@
 //! What the store holds for one cluster, and the writes that are about to change it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 
 use futures::TryStreamExt;
@@ -8,6 +8,7 @@ use olmfleet_catalog::Digest;
 use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::v1::{self as pb, OutcomeState};
 use olmfleet_store::{Record, Scan, Transaction};
+use prost::Message;
 use tokio::time::Instant;
 
 use super::brief;
@@ -18,6 +19,7 @@ use super::views::Views;
 use crate::census::get_each;
 use crate::clock::{id_text, now};
 use crate::error::Result;
+use crate::limits::MAX_EMPTIED_NAMESPACES;
 use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, namespace_key};
 use crate::shared::Shared;
 
@@ -37,6 +39,8 @@ pub struct Ledger<'a> {
     shared: &'a Shared,
     fence: &'a Fence,
     latest: HashMap<String, Latest>,
+    /// The namespaces whose latest decision is to do nothing, each after that decision's id.
+    emptied: BTreeSet<(u64, String)>,
     standings: Standings,
     writes: Transaction,
     new_decisions: u64,
@@ -57,10 +61,14 @@ impl<'a> Ledger<'a> {
             (namespace, Latest { fingerprint, summaries, history, applied: false })
         };
         let records = shared.store.scan(&NAMESPACES, Scan::prefix(&prefix));
-        let latest = records.map_ok(remember).try_collect().await?;
+        let latest: HashMap<_, _> = records.map_ok(remember).try_collect().await?;
+        let nothing = Digest::of(pb::NamespaceOrders::default().encode_to_vec());
+        let emptied = latest.iter().filter(|(_, it)| it.fingerprint == nothing.as_bytes());
+        let emptied =
+            emptied.filter_map(|(name, it)| Some((*it.history.last()?, name.clone()))).collect();
         let (writes, outcomes) = (fence.transaction(), BTreeMap::new());
         let standings = Standings::open(&shared.store, &fence.cluster).await?;
-        Ok(Self { shared, fence, latest, standings, writes, new_decisions: 0, outcomes })
+        Ok(Self { shared, fence, latest, emptied, standings, writes, new_decisions: 0, outcomes })
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
@@ -102,6 +110,12 @@ impl<'a> Ledger<'a> {
             let record = new.record(id, &self.fence.cluster, views, known);
             self.writes.put(&DECISIONS, &record.id, &record);
             self.new_decisions += 1;
+            if let Some(last) = latest.history.last().filter(|_| !self.emptied.is_empty()) {
+                self.emptied.remove(&(*last, namespace.clone()));
+            }
+            if new.orders == pb::NamespaceOrders::default() {
+                self.emptied.insert((id, namespace.clone()));
+            }
             latest.history.push(id);
             for expired in latest.history.drain(..latest.history.len().saturating_sub(HISTORY)) {
                 self.writes.delete(&DECISIONS, &id_text(expired));
@@ -119,7 +133,20 @@ impl<'a> Ledger<'a> {
             };
             self.writes.put(&NAMESPACES, &namespace_key(&self.fence.cluster, namespace), &record);
         }
-        (latest.history.last().copied().unwrap_or_default(), differs)
+        let id = latest.history.last().copied().unwrap_or_default();
+        if self.emptied.len() > MAX_EMPTIED_NAMESPACES {
+            self.forget_longest_empty();
+        }
+        (id, differs)
+    }
+
+    fn forget_longest_empty(&mut self) {
+        let Some((_, namespace)) = self.emptied.pop_first() else { return };
+        self.writes.delete(&NAMESPACES, &namespace_key(&self.fence.cluster, &namespace));
+        for id in self.latest.remove(&namespace).into_iter().flat_map(|it| it.history) {
+            self.writes.delete(&DECISIONS, &id_text(id));
+            self.outcomes.remove(&id);
+        }
     }
 
     /// Enters how a decision went. An id that is not among the cluster's own is ignored.

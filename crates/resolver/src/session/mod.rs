@@ -31,6 +31,8 @@ use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::{Request, Status};
 
+#[cfg(test)]
+pub use self::batch::Batch;
 use self::conversation::Conversation;
 pub use self::directives::{DirectiveAlerts, follow_directives};
 use self::lease::Lease;
@@ -73,8 +75,9 @@ impl tower::Service<http::Request<Body>> for AgentService {
 }
 
 async fn run(shared: Arc<Shared>, pass: Pass, mut inbox: Inbox, outbox: Outbox) -> Result<()> {
-    let hello = match timeout(GREETING_TIMEOUT, inbox.message()).await {
+    let hello = match timeout(GREETING_TIMEOUT, inbox.greeting()).await {
         Ok(Ok(Some(pb::AgentMessage { kind: Some(agent_message::Kind::Hello(hello)) }))) => hello,
+        Ok(Err(error)) => return Err(error),
         _ => return Err(Error::Invalid("the stream must start with Hello".into())),
     };
     let lease = Lease::take(&shared, pass, &hello).await.inspect_err(|error| {

@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::views::Views;
 use crate::clock::{id_text, now};
+use crate::limits::{MAX_FINDING_BYTES, MAX_NAME_BYTES};
 use crate::packed::SharedTraits;
 use crate::records::StandingRecord;
 
@@ -34,8 +35,14 @@ pub fn summaries_digest(summaries: &[pb::SubscriptionSummary]) -> Digest {
     Digest::of(encoded.concat())
 }
 
+/// A cluster chooses these, and whoever asks about the fleet gets them.
+fn cut(mut text: String, most: usize) -> String {
+    text.truncate(text.floor_char_boundary(most));
+    text
+}
+
 fn text(value: Option<&impl ToString>) -> String {
-    value.map(ToString::to_string).unwrap_or_default()
+    cut(value.map(ToString::to_string).unwrap_or_default(), MAX_NAME_BYTES)
 }
 
 /// A decision as the agent gets it.
@@ -108,7 +115,7 @@ impl Decided {
             cluster: cluster.to_owned(),
             namespace: self.namespace.clone(),
             create_time: now(),
-            summary: self.in_one_line(),
+            summary: cut(self.in_one_line(), MAX_FINDING_BYTES),
             view_digest: views.digest(&self.namespace).unwrap_or_default().to_owned(),
             catalogs,
             subscriptions: self.summaries.clone(),
@@ -171,8 +178,8 @@ fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::Subscriptio
     let csv = status.installed_csv.as_ref().and_then(|name| view.csvs.get(name));
     let ready = status.condition(ConditionKind::Ready);
     pb::SubscriptionSummary {
-        name: status.name.clone(),
-        package: status.package.to_string(),
+        name: text(Some(&status.name)),
+        package: text(Some(&status.package)),
         channel: text(subscription.and_then(|subscription| subscription.channel.as_ref())),
         catalog: text(subscription.map(|subscription| &subscription.catalog)),
         state: text(status.state.as_ref()),
@@ -201,9 +208,9 @@ fn findings(conditions: &[Condition]) -> Vec<pb::Finding> {
     let notable =
         conditions.iter().filter(|c| raised(c) || (is_ready(c) && !c.holds && !repeats(c)));
     let finding = |condition: &Condition| pb::Finding {
-        r#type: condition.kind.clone(),
-        reason: condition.reason.clone(),
-        message: condition.message.clone(),
+        r#type: text(Some(&condition.kind)),
+        reason: text(Some(&condition.reason)),
+        message: cut(condition.message.clone(), MAX_FINDING_BYTES),
     };
     notable.map(finding).collect()
 }

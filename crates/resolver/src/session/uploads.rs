@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -20,10 +20,10 @@ use tokio::time::Instant;
 use super::lease::Fence;
 use super::{Outbox, brief};
 use crate::catalogs::Index;
-use crate::clock::{instant, now};
+use crate::clock::now;
 use crate::error::{Error, Result};
 use crate::limits::{
-    MAX_INDEX_BYTES, MAX_INDEX_BYTES_IN_USE, MAX_UPLOAD_BYTES_HOURLY, MIB, STALL_TIMEOUT,
+    MAX_INDEX_BYTES, MAX_INDEX_BYTES_IN_USE, MAX_INDEX_BYTES_STORED, MIB, STALL_TIMEOUT,
 };
 use crate::records::{UPLOADS, UploadRecord};
 use crate::shared::Shared;
@@ -31,7 +31,7 @@ use crate::shared::Shared;
 /// How long decisions wait for an index, before they say that its catalog is loading.
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
-/// What the smallest upload counts as, so that the hourly limit also bounds their number.
+/// What the smallest upload counts as, so that the limit on their sum also bounds their number.
 const LEAST_COUNTED_BYTES: u64 = 64 << 10;
 
 pub enum Upload {
@@ -151,23 +151,26 @@ impl<'a> Uploads<'a> {
     async fn keep(&self, digest: Digest, blob: Bytes) -> Result<Arc<Index>> {
         let (store, cluster, size) = (&self.shared.store, &self.fence.cluster, blob.len() as u64);
         self.check_room(size)?;
-        let hour_ago = SystemTime::now() - Duration::from_hours(1);
+        // A proof lasts as long as its blob, so these are all that the store holds for the cluster.
         let mut earlier = store.scan(&UPLOADS, Scan::prefix(&format!("{cluster}/")));
-        let mut hourly = size;
+        let (key, mut stored) = (upload_key(cluster, &digest), size);
         while let Some(upload) = earlier.try_next().await? {
-            let recent = instant(upload.value.time) > hour_ago;
-            hourly += if recent { upload.value.size.max(LEAST_COUNTED_BYTES) } else { 0 };
+            stored +=
+                if upload.key == key { 0 } else { upload.value.size.max(LEAST_COUNTED_BYTES) };
         }
-        if hourly > MAX_UPLOAD_BYTES_HOURLY {
-            let limit = MAX_UPLOAD_BYTES_HOURLY / MIB;
-            return Err(Error::OverLimit(format!("a cluster may upload {limit} MiB an hour")));
+        if stored > MAX_INDEX_BYTES_STORED {
+            return Err(Error::OverLimit(format!(
+                "the resolver stores {} MiB of indexes for a cluster; \
+                 each goes a day after its last use",
+                MAX_INDEX_BYTES_STORED / MIB
+            )));
         }
+        // It counts before it is parsed, which bounds the work that goes into what is no index.
         let mut proof = self.fence.transaction();
-        proof.put(&UPLOADS, &upload_key(cluster, &digest), &UploadRecord { size, time: now() });
-        futures::try_join!(store.backend().put_blob(blob), store.commit(proof))?;
+        proof.put(&UPLOADS, &key, &UploadRecord { size, time: now() });
+        store.commit(proof).await?;
         self.shared.metrics.uploaded_bytes.inc_by(size);
-        let index = self.shared.catalogs.index(digest).await?;
-        index.ok_or_else(|| Error::Internal("it was lost from the store".into()))
+        self.shared.catalogs.add_index(digest, blob).await
     }
 
     /// A fault of the index is its catalog's alone; a fault of the store ends the session.

@@ -160,7 +160,12 @@ impl<'a> Views<'a> {
 
     /// Notes that a namespace is decided. Returns its view's digest if the agent is to be told,
     /// which it is after each event of its own, and whenever the decision has changed.
-    pub fn answer(&mut self, namespace: &str, grounds: Grounds, has_changed: bool) -> Option<String> {
+    pub fn answer(
+        &mut self,
+        namespace: &str,
+        grounds: Grounds,
+        has_changed: bool,
+    ) -> Option<String> {
         self.stale.remove(namespace);
         let report = self.reports.get_mut(namespace)?;
         let owed = report.grounds.replace(grounds).is_none();

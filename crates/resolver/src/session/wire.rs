@@ -19,7 +19,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::error::{Error, Result};
-use crate::limits::STALL_TIMEOUT;
+use crate::limits::{MAX_GREETING_BYTES, STALL_TIMEOUT};
 
 /// A message follows a byte that says whether it is compressed, and four that give its length.
 const HEADER: usize = 5;
@@ -38,8 +38,17 @@ impl Inbox {
 
     /// The next message, unless the agent has hung up. Dropping the future loses none.
     pub async fn message(&mut self) -> Result<Option<pb::AgentMessage>> {
+        self.message_within(MAX_MESSAGE_BYTES).await
+    }
+
+    /// The first message. It is small, since a cluster may have any number of streams until then.
+    pub async fn greeting(&mut self) -> Result<Option<pb::AgentMessage>> {
+        self.message_within(MAX_GREETING_BYTES).await
+    }
+
+    async fn message_within(&mut self, limit: usize) -> Result<Option<pb::AgentMessage>> {
         loop {
-            if let Some(message) = self.whole_message()? {
+            if let Some(message) = self.whole_message(limit)? {
                 return Ok(Some(message));
             }
             let Some(Ok(frame)) = self.body.frame().await else { return Ok(None) };
@@ -47,7 +56,7 @@ impl Inbox {
         }
     }
 
-    fn whole_message(&mut self) -> Result<Option<pb::AgentMessage>> {
+    fn whole_message(&mut self, limit: usize) -> Result<Option<pb::AgentMessage>> {
         let Some(&[compressed, ref length @ ..]) = self.unread.first_chunk::<HEADER>() else {
             return Ok(None);
         };
@@ -55,9 +64,9 @@ impl Inbox {
         if compressed != 0 {
             return Err(Error::Invalid("the resolver takes no compressed messages".into()));
         }
-        if length > MAX_MESSAGE_BYTES {
+        if length > limit {
             return Err(Error::OverLimit(format!(
-                "a message has {length} bytes; the limit is: {MAX_MESSAGE_BYTES} bytes"
+                "a message has {length} bytes; the limit is: {limit} bytes"
             )));
         }
         if self.unread.len() < HEADER + length {

@@ -91,6 +91,41 @@ async fn a_removed_admin_does_not_come_back_with_a_restart() {
     assert_eq!(rig.fleet().list_users(list()).await.unwrap_err().code(), Code::Unauthenticated);
 }
 
+#[tokio::test]
+async fn a_new_replica_leaves_the_users_as_the_admins_have_set_them() {
+    let rig = Rig::start().await;
+    let admin = rig.user("ada", Role::Admin).await;
+    let rig = Rig { admin, ..rig };
+    let users = async || rig.fleet().list_users(pb::ListUsersRequest::default()).await.unwrap();
+    let key = generate_key().unwrap();
+    for successor in [Some((Role::Viewer, Some(&*key))), Some((Role::Admin, None)), None] {
+        rig.fleet().remove_user(pb::RemoveUserRequest { name: "admin".into() }).await.unwrap();
+        if let Some((role, key)) = successor {
+            rig.add_user("admin", role, key).await;
+        }
+        let before = users().await.into_inner();
+        assert_eq!(rig.resolver.admin_credential(None).await.unwrap(), None);
+        assert_eq!(users().await.into_inner(), before);
+    }
+}
+
+#[tokio::test]
+async fn a_cluster_gets_only_a_few_certificates_in_a_row() {
+    let rig = Rig::start().await;
+    let (token, key) = (rig.invite("east").await, generate_key().unwrap());
+    let request = pb::RenewRequest { certificate_request: request_for(&key).unwrap() };
+    let renew = async |held: &Credential| {
+        IdentityClient::new(rig.channel(Some(held))).renew(request.clone()).await
+    };
+    let held = rig.enrol(&token, &key).await.unwrap();
+    for _ in 0..crate::limits::MAX_REISSUES {
+        renew(&held).await.unwrap();
+    }
+    assert_eq!(renew(&held).await.unwrap_err().code(), Code::ResourceExhausted);
+    assert_eq!(rig.enrol(&token, &key).await.unwrap_err().code(), Code::ResourceExhausted);
+    renew(&rig.join("east").await).await.unwrap();
+}
+
 fn params(name: &str, group: &str) -> CertificateParams {
     let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);

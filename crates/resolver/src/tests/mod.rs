@@ -3,6 +3,7 @@
 mod access;
 mod fleet;
 mod identity;
+mod limits;
 mod overview;
 mod replicas;
 mod retention;

@@ -106,6 +106,17 @@ async fn the_overview_counts_what_any_replica_has_stored() {
 }
 
 #[tokio::test]
+async fn one_clusters_many_versions_crowd_out_no_common_one() {
+    let rig = Rig::start().await;
+    let odd = (0..150).map(|n| (format!("odd/ns{n}"), at(&format!("2.{n}.0"), "Succeeded")));
+    let common = ["a/one", "b/one"].map(|place| (place.to_owned(), at("1.0.0", "Succeeded")));
+    rig.plant(odd.chain(common)).await;
+    let overview = rig.counts("", "/subscriptions/healthy", json!(152)).await;
+    let versions = overview["operators"][0]["versions"].as_array().unwrap();
+    assert_eq!((versions.len(), &versions[99]["version"]), (100, &json!("1.0.0")));
+}
+
+#[tokio::test]
 async fn a_flood_of_changes_is_counted_and_filtered_in_pages() {
     let rig = Rig::start().await;
     rig.counts("", "/clusters", json!({})).await;
