@@ -112,7 +112,8 @@ impl ClusterView {
     /// Applies an event, and returns the namespaces whose decisions may have changed.
     pub fn apply(&mut self, namespace: &str, event: NamespaceEvent) -> Vec<String> {
         let view = self.namespaces.entry(namespace.to_owned()).or_default();
-        let felt_elsewhere = (event.changes_catalogs() && namespace == self.global_namespace) || event.changes_reach(view);
+        let felt_elsewhere = (event.changes_catalogs() && namespace == self.global_namespace)
+            || event.changes_reach(view);
         event.apply_to(view);
         if view.is_empty() {
             self.namespaces.remove(namespace);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use olmfleet_solve::{Problem, Solution};
 
 use crate::{
-    CatalogRef, ClusterView, CopyOperation, Decision, Grounds, GroupView, KnownCatalog, NamespaceView,
-    ObjectRef, annotations, neighbours::Neighbours, operators::Operators, picks::Picks,
-    plans::Plans, question, status,
+    CatalogRef, ClusterView, CopyOperation, Decision, Grounds, GroupView, KnownCatalog,
+    NamespaceView, ObjectRef, annotations, neighbours::Neighbours, operators::Operators,
+    picks::Picks, plans::Plans, question, status,
 };
 
 /// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.

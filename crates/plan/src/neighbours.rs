@@ -28,7 +28,12 @@ pub(crate) struct Neighbour<'a> {
 
 impl<'a> Neighbours<'a> {
     pub fn of(namespace: &'a str, group: Option<&'a GroupView>, cluster: &'a ClusterView) -> Self {
-        Self { namespace, targets: group.and_then(|group| group.targets.as_ref()), cluster, consulted: Cell::new(false) }
+        Self {
+            namespace,
+            targets: group.and_then(|group| group.targets.as_ref()),
+            cluster,
+            consulted: Cell::new(false),
+        }
     }
 
     /// Whether any answer so far could have been different with other neighbours.

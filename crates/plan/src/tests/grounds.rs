@@ -50,7 +50,9 @@ fn new_content_passes_by_only_what_it_does_not_change() {
         for namespace in PACKAGES {
             let (before, grounds) = decided(&world, namespace, &old);
             assert_eq!(!grounds.are_shaken_by(&touched), passed_by.contains(&namespace));
-            assert!(grounds.are_shaken_by(&touched) || before == decided(&world, namespace, &new).0);
+            assert!(
+                grounds.are_shaken_by(&touched) || before == decided(&world, namespace, &new).0
+            );
         }
     }
 }
@@ -58,7 +60,8 @@ fn new_content_passes_by_only_what_it_does_not_change() {
 #[test]
 fn neighbours_matter_only_to_what_is_lacking_or_about_to_be_installed() {
     let mut world = world();
-    let has_neighbours = |world: &World, name| decided(world, name, &edition(None)).1.has_neighbours;
+    let has_neighbours =
+        |world: &World, name| decided(world, name, &edition(None)).1.has_neighbours;
     assert_eq!(["db", "orphan"].map(|name| has_neighbours(&world, name)), [false, true]);
     world.subscribe("db", "solo");
     assert!(has_neighbours(&world, "db"));
