@@ -73,10 +73,12 @@ impl Edition {
         Self::write(catalog, &[], directory)
     }
 
-    /// With a new version of some packages.
-    pub fn second(catalog: &Catalog, directory: PathBuf) -> Result<Self> {
-        let releasing = catalog.packages().step_by(ONE_IN_N_RELEASES).chain([everywhere(catalog)?]);
-        Self::write(catalog, &releasing.map(|it| &it.name).collect::<Vec<_>>(), directory)
+    /// With a new version of some packages. Which ones depends on the round.
+    pub fn next(&self, round: usize, directory: PathBuf) -> Result<Self> {
+        let catalog = self.known.index.as_deref().context("an edition has content")?;
+        let some = catalog.packages().skip(round).step_by(ONE_IN_N_RELEASES);
+        let releasing: Vec<_> = some.chain([everywhere(catalog)?]).map(|it| &it.name).collect();
+        Self::write(catalog, &releasing, directory)
     }
 
     /// Takes the place of another edition, in one step.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use olmfleet_e2e::simulated::{Agent, Fleet};
 use olmfleet_e2e::{Result, block_on};
 use olmfleet_plan::{ClusterView, Decision, KnownCatalog};
-use olmfleet_protocol::v1::ListDecisionsRequest;
+use olmfleet_protocol::v1::{DecisionRecord, ListDecisionsRequest};
 
 /// How many clusters are compared after each phase.
 const SAMPLE: usize = 100;
@@ -37,6 +37,17 @@ pub fn ids(agent: &Agent) -> Vec<u64> {
     agent.state().answers.values().map(|it| it.answer.id).collect()
 }
 
+/// Whether two records give the same answer to the same question.
+fn repeats(later: &DecisionRecord, earlier: &DecisionRecord) -> bool {
+    let content = |it: &DecisionRecord| DecisionRecord {
+        id: String::new(),
+        create_time: None,
+        outcome: None,
+        ..it.clone()
+    };
+    content(later) == content(earlier)
+}
+
 impl Tally {
     /// In a sample of a fleet at rest, each decision is the right one, and the newest stored.
     pub fn sample(&mut self, fleet: &Fleet, agents: &[Agent], catalog: &KnownCatalog) -> Result {
@@ -50,9 +61,11 @@ impl Tally {
                     ..Default::default()
                 };
                 let stored = block_on(fleet.client().list_decisions(newest))?.into_inner();
+                let is_doubled = stored.decisions.array_windows().any(|[a, b]| repeats(a, b));
                 let stored = stored.decisions.first().map(|it| u64::from_str_radix(&it.id, 16));
                 let fault = match answers.get(namespace).map(|it| &it.answer) {
                     None => Some("is missing"),
+                    Some(_) if is_doubled => Some("is stored twice"),
                     Some(held) if stored.transpose()? != Some(held.id) => Some("is not stored"),
                     Some(held) => (held.decision != offline(namespace, &cluster, catalog))
                         .then_some("is different"),

@@ -15,7 +15,7 @@ use std::{process, thread};
 use anyhow::{Context, ensure};
 use olmfleet_e2e::simulated::{Agent, Fleet, State};
 use olmfleet_e2e::*;
-use olmfleet_protocol::v1::PreviewRequest;
+use olmfleet_protocol::v1::{PreviewRequest, PreviewResponse};
 
 use self::catalog::Edition;
 use self::check::Tally;
@@ -73,7 +73,9 @@ impl Args {
         };
         let files = Scratch::new()?;
         let first = Edition::first(&catalog, files.path().join("first"))?;
-        let second = Edition::second(&catalog, files.path().join("second"))?;
+        let second = first.next(0, files.path().join("second"))?;
+        // Previewing the second would fill the cache for the update.
+        let third = second.next(1, files.path().join("third"))?;
         let mut bench = Bench::start(&self, &first)?;
         bench.figures["packages"] = catalog.packages().len().into();
         bench.figures["bundles"] = catalog.bundles().count().into();
@@ -81,9 +83,9 @@ impl Args {
         let clusters = workload::clusters(&bench.fleet, self.clusters.get(), &catalog, self.seed);
         bench.agents = block_on(clusters)?;
         bench.connect(&first)?;
-        bench.preview(&second)?;
         bench.update_catalog(&first, &second)?;
         bench.send_events(&second, Duration::from_secs(self.seconds), self.seed)?;
+        bench.preview(&third)?;
         bench.query(catalog::everywhere(&catalog)?.name.as_str())?;
         bench.idle(Duration::from_secs(self.seconds))?;
         bench.restart(&second)?;
@@ -145,9 +147,10 @@ impl Bench {
         let start = self.mark()?;
         let preview = block_on(client.preview(PreviewRequest { catalogs, ..Default::default() }))?;
         self.record("preview", &start)?;
-        let affected = preview.get_ref().affected_count as usize;
-        ensure!(affected == self.agents.len(), "the preview affects only {affected} clusters");
-        self.figures["preview_outcomes"] = preview.get_ref().outcomes.len().into();
+        let PreviewResponse { cluster_count, affected_count, outcomes, .. } = preview.into_inner();
+        ensure!(cluster_count as usize == self.agents.len(), "{cluster_count} clusters previewed");
+        self.figures["preview_affected"] = affected_count.into();
+        self.figures["preview_outcomes"] = outcomes.len().into();
         Ok(())
     }
 
