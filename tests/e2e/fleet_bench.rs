@@ -18,7 +18,13 @@ fn a_small_fleet_gets_no_wrong_decision() -> Result {
     assert_eq!(figures["preview_affected"], 10);
     // Eleven namespaces a cluster: compared after four phases, and across the restart.
     assert_eq!(figures["checked_decisions"], 10 * 11 * 5);
-    for key in ["connect_seconds", "catalog_update_seconds", "event_p99_ms", "preview_seconds", "cache_share"] {
+    for key in [
+        "connect_seconds",
+        "catalog_update_seconds",
+        "event_p99_ms",
+        "preview_seconds",
+        "cache_share",
+    ] {
         assert!(figures[key].as_f64() > Some(0.0), "{key} in {figures}");
     }
 
