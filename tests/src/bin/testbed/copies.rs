@@ -54,7 +54,12 @@ fn global_csvs(library: &Library) -> Result<Vec<Value>> {
     }
     let global = json!({"type": "AllNamespaces", "supported": true});
     csvs.retain(|csv| items(&csv["spec"]["installModes"]).contains(&global));
-    let unstamped = json!({"status": null, "metadata": {"resourceVersion": null, "annotations": {"olm.operatorNamespace": null}}});
+    // Real bundles name all sorts of API versions, and some were exported from a cluster.
+    let unstamped = json!({
+        "apiVersion": CSV.api_version,
+        "metadata": {"resourceVersion": null, "annotations": {"olm.operatorNamespace": null}},
+        "status": null,
+    });
     Ok(csvs.into_iter().map(|csv| merge(csv, &unstamped)).collect())
 }
 
