@@ -151,7 +151,9 @@ impl Member<'_> {
     }
 
     fn projected(&self, grant: &Grant, target: &str) -> Option<[Change; 2]> {
-        let copy = self.ctx.copies.get(&Key::new(target, &self.key.name))?;
+        let key = Key::new(target, &self.key.name);
+        // An original that has just replaced the copy has roles of the same names.
+        let copy = self.ctx.copies.get(&key).filter(|_| self.ctx.csvs.get(&key).is_none())?;
         if *copy.home != self.key.namespace || !self.ctx.is_active(target) {
             return None;
         }

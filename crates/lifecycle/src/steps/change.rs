@@ -78,6 +78,8 @@ impl Step {
                     || home.is_some_and(|home| home != self.namespace)
                     || live["status"]["reason"] == "Copied"
             }
+            // Projected for a copy of the same CSV, it would be taken back with that copy.
+            "Role" | "RoleBinding" if live["metadata"]["labels"][COPIED_FROM].is_string() => true,
             "PriorityClass" => differs("/value"),
             _ => self.is_binding() && (differs("/roleRef/name") || differs("/roleRef/kind")),
         }

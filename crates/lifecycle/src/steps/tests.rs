@@ -136,6 +136,8 @@ fn an_original_csv_is_untouched_and_a_copy_gives_way() {
     assert_eq!(step.change(Some(&json!({"spec": {}})), AROUND), Change::Keep);
     let copy = json!({"metadata": {"labels": {"olm.copiedFrom": "elsewhere"}}});
     assert_eq!(step.change(Some(&copy), AROUND), Change::Recreate(step.manifest.clone()));
+    let role = step_of(object("rbac.authorization.k8s.io/v1", "Role"));
+    assert!(matches!(role.change(Some(&copy), AROUND), Change::Recreate(_)));
 }
 
 #[test]
