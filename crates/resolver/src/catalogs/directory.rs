@@ -84,11 +84,13 @@ impl Directory {
 
     /// Loads it again whenever its files have changed and come to rest.
     async fn poll(&mut self, duty: &Duty) {
-        let mut before = None;
+        let (mut before, mut quickest) = (None, Duration::MAX);
         loop {
             let started = Instant::now();
             let files = self.look().await;
-            let rest = POLL_INTERVAL.max(started.elapsed() * REST_PER_LOOK);
+            // A look that was slow only because the machine was busy is no reason to rest longer.
+            quickest = started.elapsed().min(quickest.saturating_mul(2));
+            let rest = POLL_INTERVAL.max(quickest * REST_PER_LOOK);
             if !self.is_due(files) {
                 tokio::time::sleep(rest.min(RETRY_INTERVAL)).await;
             } else if before.replace(files) == Some(files) {
