@@ -275,13 +275,12 @@ fn a_version_that_its_group_refuses_gives_way_to_one_that_fits() -> Result {
 }
 
 #[test]
-fn edits_to_a_plan_or_its_config_maps_are_never_installed() -> Result {
-    let s = Stage::new("plan-edited")?;
-    s.prepare(&[s.bundle("1.0.0").object(settings("shipped"))])?;
+fn a_hand_made_plan_is_discarded() -> Result {
+    let s = Stage::new("plan-forged")?;
+    s.prepare(&[s.bundle("1.0.0")])?;
     s.subscribe(manual())?;
     let first = s.plan("RequiresApproval")?;
     let bundles = text(&first["metadata"]["annotations"]["olmfleet.io/bundles"]);
-
     let mut copy = olm_object(
         "InstallPlan",
         "hand-made",
@@ -290,6 +289,18 @@ fn edits_to_a_plan_or_its_config_maps_are_never_installed() -> Result {
     copy["metadata"]["annotations"] = json!({"olmfleet.io/bundles": bundles});
     s.apply(copy)?;
     s.gone(INSTALL_PLAN, "hand-made")?;
+    s.plan("RequiresApproval")?;
+    assert!(s.csv("1.0.0")?.is_null());
+    Ok(())
+}
+
+#[test]
+fn edits_to_a_plan_or_its_config_maps_are_never_installed() -> Result {
+    let s = Stage::new("plan-edited")?;
+    s.prepare(&[s.bundle("1.0.0").object(settings("shipped"))])?;
+    s.subscribe(manual())?;
+    let first = s.plan("RequiresApproval")?;
+    let bundles = text(&first["metadata"]["annotations"]["olmfleet.io/bundles"]);
 
     let edited = bundles.replacen('{', r#"{"generatedSubscription":"extra","#, 1);
     s.patch(

@@ -27,7 +27,9 @@ fn a_restart_expires_the_watches_and_no_change_is_missed() -> Result {
     })?;
     let lists_again =
         |it: &Request| it.verb == "list" && it.uri.contains("v1alpha1/subscriptions?");
-    assert!(cluster.requests()?[before..].iter().any(lists_again));
+    until("the agent lists again", || {
+        Ok(cluster.requests()?[before..].iter().any(lists_again).then_some(()))
+    })?;
     install(&s, "1.1.0")?;
     assert_eq!(s.list(INSTALL_PLAN, "")?.len(), 2);
     Ok(())
