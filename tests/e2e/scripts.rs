@@ -162,3 +162,25 @@ fn pruning_uninstalls_only_if_the_subscription_asks() -> Result {
     assert!(s.list(CSV, "!olm.copiedFrom")?.is_empty());
     s.exists(DECOY, &s.name).map(drop)
 }
+
+#[test]
+fn a_package_name_is_never_read_as_a_selector() -> Result {
+    // A cluster of its own, which a failure would wreck.
+    let cluster = Cluster::start("selector")?;
+    let _standalone = cluster.standalone(&[])?;
+    let s = Stage::on(&cluster, "team")?;
+    let role = s.apply(manifest("rbac.authorization.k8s.io/v1", "ClusterRole", "x", json!({})))?;
+    let settings = s.apply(manifest("v1", "ConfigMap", "x", json!({})))?;
+    for package in ["a!=b", "a notin (b),!c"] {
+        let spec = json!({"name": package, "source": "none", "sourceNamespace": "olm"});
+        let asks = json!({"metadata": {"annotations": {ON_DELETE: "uninstall"}}});
+        s.apply(merge(olm_object("Subscription", "x", spec), &asks))?;
+        s.wait(SUBSCRIPTION, "x", "is held", |held| held["metadata"]["finalizers"].is_array())?;
+        s.delete(SUBSCRIPTION, "x")?;
+        s.gone(SUBSCRIPTION, "x")?;
+        assert_eq!(s.api.get(CLUSTER_ROLE, "", "x")?, role);
+        assert!(run(&s, "uninstall", package, &[])?.failed()?.contains("not found"));
+        assert_eq!(s.get(CONFIG_MAP, "x")?, settings);
+    }
+    Ok(())
+}

@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Cluster, Error, Follower};
-use crate::cluster::{Api, ApiError, Key, Meta, Mirrored, Optional, Path, Source};
+use crate::cluster::{Api, ApiError, Key, Meta, Mirrored, Optional, Path, Selector, Source};
 
 /// An object that an uninstall removes or keeps.
 #[derive(Clone, Debug, Serialize)]
@@ -80,8 +80,8 @@ impl Cluster {
         let path = Path::of::<Subscription>(&Key::new(namespace, name));
         let subscriptions = self.api.list::<Subscription>(&path.collection()).await?;
         let mut csvs = Vec::new();
-        let originals =
-            Path::all::<ClusterServiceVersion>().param("labelSelector", &format!("!{COPIED_FROM}"));
+        let originals = Selector::lacks(COPIED_FROM).map_err(ApiError::from)?;
+        let originals = Path::all::<ClusterServiceVersion>().labelled(&originals);
         let mut keep = |csv: &str| {
             csvs.extend(serde_json::from_str(csv).ok().and_then(ClusterServiceVersion::trim))
         };
@@ -192,21 +192,22 @@ impl Uninstall {
         let label_of = |operator: &Operator| labels::operator_label(&operator.package, namespace);
         let label = label_of(operator);
         let mut selectors: Vec<_> = (operator.csvs.iter())
-            .map(|csv| {
-                format!("{OWNER}={},{OWNER_NAMESPACE}={namespace}", labels::name(&csv.metadata))
+            .filter_map(|csv| {
+                let owner = Selector::equals(OWNER, labels::name(&csv.metadata)).ok()?;
+                Some(owner.and(Selector::equals(OWNER_NAMESPACE, namespace).ok()?))
             })
             .collect();
         // A label that was cut short may be another operator's too.
         if label.ends_with(&format!("/{}.{namespace}", operator.package)) {
-            selectors.push(label.clone());
+            selectors.extend(Selector::has(&label));
         }
         let api = &self.api.metadata_only();
         let searches = component_kinds(namespace)
             .flat_map(|kind| selectors.iter().map(move |by| (kind.clone(), by)));
         let lists = searches.map(|(kind, selector)| async move {
-            match api.list::<Meta>(&kind.clone().param("labelSelector", selector)).await {
-                // The kind is not served, or no label can have such a name.
-                Err(ApiError::NotFound(_) | ApiError::Invalid(_)) => Ok((kind, Vec::new())),
+            match api.list::<Meta>(&kind.clone().labelled(selector)).await {
+                // The kind is not served.
+                Err(ApiError::NotFound(_)) => Ok((kind, Vec::new())),
                 other => other.map(|found| (kind, found)),
             }
         });
@@ -270,10 +271,9 @@ impl Uninstall {
 
     /// Waits until the agent has withdrawn the copies of the CSVs.
     pub async fn copies_gone(&self) {
+        let Ok(from_here) = Selector::equals(COPIED_FROM, &self.namespace) else { return };
         for csv in self.csvs.iter().flatten() {
-            let copies = Path::all::<ClusterServiceVersion>()
-                .param("labelSelector", &format!("{COPIED_FROM}={}", self.namespace))
-                .only(&csv.name);
+            let copies = Path::all::<ClusterServiceVersion>().labelled(&from_here).only(&csv.name);
             self.until_gone(copies, |_| true).await;
         }
     }
@@ -291,8 +291,7 @@ impl Uninstall {
         self.delete(items).await?;
         for item in items {
             waiting(item);
-            let by_name = format!("metadata.name={}", item.name);
-            let selected = item.path.collection().param("fieldSelector", &by_name);
+            let selected = item.path.collection().only(&item.name);
             self.until_gone(selected, |found| found.uid == item.uid).await;
         }
         Ok(())

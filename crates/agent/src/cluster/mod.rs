@@ -7,6 +7,7 @@ mod events;
 mod mirror;
 mod pacing;
 mod path;
+mod selector;
 mod watch;
 
 pub use api::{Api, Json};
@@ -16,6 +17,7 @@ pub use events::{Events, reference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use mirror::{Mirror, Mirrored};
 pub use path::{Key, Path};
+pub use selector::Selector;
 pub use watch::{Filter, Source};
 
 /// An object of which only the metadata is kept.

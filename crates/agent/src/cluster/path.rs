@@ -4,9 +4,7 @@ use std::fmt::{self, Write};
 
 use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
-use super::ApiError;
-
-const BY_NAME: &str = "metadata.name=";
+use super::{ApiError, Selector};
 
 /// Names an object of a known kind. The namespace of a cluster-scoped one is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,15 +82,24 @@ impl Path {
         Self { subresource: Some(subresource), ..self }
     }
 
-    /// Adds a query parameter, such as `labelSelector`.
-    pub fn param(mut self, name: &'static str, value: &str) -> Self {
+    pub(super) fn param(mut self, name: &'static str, value: &str) -> Self {
         self.query.push((name, value.to_owned()));
         self
     }
 
     /// Narrows a collection to the objects of one name.
     pub fn only(self, name: &str) -> Self {
-        self.param("fieldSelector", &format!("{BY_NAME}{name}"))
+        self.param("fieldSelector", &by_name(name))
+    }
+
+    /// Narrows a collection by label.
+    pub fn labelled(self, selector: &Selector) -> Self {
+        self.param("labelSelector", &selector.to_string())
+    }
+
+    /// Asks for the first so many objects of a collection.
+    pub fn limit(self, objects: usize) -> Self {
+        self.param("limit", &objects.to_string())
     }
 
     /// Has a write checked, but not made.
@@ -115,8 +122,8 @@ impl Path {
 
     /// Whether [`Self::only`] has left room for an object of that name.
     pub(super) fn selects(&self, name: &str) -> bool {
-        let selectors = self.query.iter().filter(|(param, _)| *param == "fieldSelector");
-        selectors.filter_map(|(_, value)| value.strip_prefix(BY_NAME)).all(|only| only == name)
+        let mut selectors = self.query.iter().filter(|(param, _)| *param == "fieldSelector");
+        selectors.all(|(_, selector)| *selector == by_name(name))
     }
 
     /// Whether a write here changes an object of the collection `other`, and is answered with it.
@@ -156,6 +163,12 @@ impl fmt::Display for Path {
     }
 }
 
+/// A field selector for one name, with the characters escaped that would end its value.
+fn by_name(name: &str) -> String {
+    let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    format!("metadata.name={escaped}")
+}
+
 /// Names come from users, and must not be able to address anything but the object they name.
 fn push_segment(url: &mut String, segment: &str) -> Result<(), ApiError> {
     if matches!(segment, "" | "." | "..") || segment.contains('/') {
@@ -183,5 +196,6 @@ mod tests {
         for name in ["", "..", "x/status"] {
             assert!(matches!(url(name), Err(ApiError::Invalid(_))), "{name}");
         }
+        assert_eq!(by_name(r"a,metadata.name!=b\"), r"metadata.name=a\,metadata.name!\=b\\");
     }
 }

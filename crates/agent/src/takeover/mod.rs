@@ -44,7 +44,7 @@ impl Takeover {
     pub async fn find(config: Config) -> Result<Self, Error> {
         let api = Api::connect(config.kubeconfig.as_deref()).await?;
         // A watch would try for ever; a person wants to hear that the cluster is out of reach.
-        api.get::<Value>(&deployments().param("limit", "1")).await?;
+        api.get::<Value>(&deployments().limit(1)).await?;
         let guard = Guard::start(&api, &config).await;
         if guard.controllers().is_empty() {
             return Err(Error::NoOlm);
