@@ -99,7 +99,6 @@ fn answers_a_batch_line_by_line() -> Result {
     assert_eq!(answers[0]["install"], json!(["app.v1.1.0", "db.v1.0.0"]));
     assert_eq!((&answers[1]["id"], &answers[1]["install"]), (&json!("b"), &json!(["db.v1.0.0"])));
     assert!(answers[1]["errors"][0].to_string().contains("no operators found in package absent"));
-    assert_eq!(answers[2]["install"], json!(["db.v1.0.0"]));
-    assert_eq!(answers[2]["withoutDowngrades"], json!([]));
+    assert_eq!(answers[2]["install"], json!([]), "a skipRange never leads back to its own bundle");
     Ok(())
 }

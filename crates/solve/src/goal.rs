@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::graph::{Graph, NeedId, NodeId};
-use crate::offer::{Offer, SkipRanges};
+use crate::offer::Offer;
 use crate::problem::sorted_by;
 use crate::{Outcome, Request, Want};
 
@@ -40,10 +40,9 @@ pub enum Bar {
 
 impl<'a> Goal<'a> {
     /// The goals in the order in which they are decided: those without a choice, then by name.
-    pub fn all(graph: &mut Graph<'a>, skip_ranges: SkipRanges) -> Vec<Self> {
+    pub fn all(graph: &mut Graph<'a>) -> Vec<Self> {
         let requests = sorted_by(&graph.problem.requests, |request| &request.name);
-        let mut goals: Vec<_> =
-            requests.into_iter().map(|r| Self::of(r, graph, skip_ranges)).collect();
+        let mut goals: Vec<_> = requests.into_iter().map(|r| Self::of(r, graph)).collect();
         for csv in graph.installed() {
             if goals.iter().all(|goal| goal.installed != Some(csv)) {
                 let (options, standstill) = (Vec::new(), Outcome::UpToDate);
@@ -54,9 +53,9 @@ impl<'a> Goal<'a> {
         goals
     }
 
-    fn of(request: &'a Request, graph: &mut Graph<'a>, skip_ranges: SkipRanges) -> Self {
+    fn of(request: &'a Request, graph: &mut Graph<'a>) -> Self {
         let installed = graph.adopt(request);
-        let (options, standstill) = match Offer::to(graph.problem, request, skip_ranges) {
+        let (options, standstill) = match Offer::to(graph.problem, request) {
             Offer::Entries(entries) => (graph.options(request, entries), Outcome::UpToDate),
             Offer::Nothing(outcome) => (Vec::new(), *outcome),
         };

@@ -38,4 +38,4 @@ pub use offer::upgrade_path;
 pub use pin::PIN_ANNOTATION;
 pub use problem::{CatalogId, Installed, Problem, Request, Source, Want};
 pub use solution::{Outcome, Pick, Reason, Solution};
-pub use solver::{TIME_LIMIT, solve, solve_as_olm};
+pub use solver::{TIME_LIMIT, solve};

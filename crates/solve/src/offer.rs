@@ -33,15 +33,6 @@ pub struct Shelf<'a> {
     pub package: &'a Package,
     source: &'a Source,
     channels: &'a [Channel],
-    skip_ranges: SkipRanges,
-}
-
-/// Which way a `skipRange` may lead.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SkipRanges {
-    Forwards,
-    /// Also to an older bundle or to the installed one, as in OLM.
-    Anywhere,
 }
 
 pub enum Offer<'a> {
@@ -54,7 +45,7 @@ pub enum Offer<'a> {
 /// first upgrade, then each further hop. Requirements can make [`solve`](crate::solve) differ.
 pub fn upgrade_path(problem: &Problem, request: &Request) -> Vec<BundleName> {
     let mut path = Vec::new();
-    let Ok(shelf) = Shelf::of(problem, request, SkipRanges::Forwards) else { return path };
+    let Ok(shelf) = Shelf::of(problem, request) else { return path };
     let mut offer = shelf.offer(problem);
     while let Ok(Offer::Entries(entries)) = offer {
         let mut usable = entries.iter().filter(|l| !l.entry.bundle.properties.is_deprecated());
@@ -69,12 +60,10 @@ pub fn upgrade_path(problem: &Problem, request: &Request) -> Vec<BundleName> {
 }
 
 impl<'a> Offer<'a> {
-    pub fn to(problem: &'a Problem, request: &'a Request, skip_ranges: SkipRanges) -> Self {
-        Shelf::of(problem, request, skip_ranges)
-            .and_then(|shelf| shelf.offer(problem))
-            .unwrap_or_else(|cause| {
-                Self::nothing(Outcome::Failed(Failure { request: request.clone(), cause }))
-            })
+    pub fn to(problem: &'a Problem, request: &'a Request) -> Self {
+        Shelf::of(problem, request).and_then(|shelf| shelf.offer(problem)).unwrap_or_else(|cause| {
+            Self::nothing(Outcome::Failed(Failure { request: request.clone(), cause }))
+        })
     }
 
     fn nothing(outcome: Outcome) -> Self {
@@ -104,11 +93,7 @@ impl<'a> Listed<'a> {
 }
 
 impl<'a> Shelf<'a> {
-    fn of(
-        problem: &'a Problem,
-        request: &'a Request,
-        skip_ranges: SkipRanges,
-    ) -> Result<Self, Cause> {
+    fn of(problem: &'a Problem, request: &'a Request) -> Result<Self, Cause> {
         let name = request.package.as_str();
         let elsewhere = || catalogs_with(problem, name);
         let Some(source) = problem.source(&request.catalog) else {
@@ -135,7 +120,7 @@ impl<'a> Shelf<'a> {
                 })?)
             }
         };
-        Ok(Self { request, package, source, channels, skip_ranges })
+        Ok(Self { request, package, source, channels })
     }
 
     /// The entries that are not skipped, best first.
@@ -210,11 +195,7 @@ impl<'a> Shelf<'a> {
         if let Some(range) = &self.request.pin {
             return pin::upgrades(self, range, from);
         }
-        let has_edge = |listed: &Listed| match self.skip_ranges {
-            SkipRanges::Forwards => listed.upgrades(from),
-            SkipRanges::Anywhere => listed.entry.upgrades(from.name.as_str(), Some(from.version)),
-        };
-        let upgrades: Vec<_> = self.ordered().filter(has_edge).collect();
+        let upgrades: Vec<_> = self.ordered().filter(|listed| listed.upgrades(from)).collect();
         Ok(if !upgrades.is_empty() {
             Offer::Entries(upgrades)
         } else if self.channels.iter().any(|channel| channel.head().bundle.name == *from.name) {

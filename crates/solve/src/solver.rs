@@ -7,7 +7,6 @@ use crate::answer::answer;
 use crate::explain::explain;
 use crate::goal::{Demand, Goal, Refused, demands};
 use crate::graph::Graph;
-use crate::offer::SkipRanges;
 use crate::rules::rules;
 use crate::sat::Sat;
 use crate::search::{Hasty, Selection, Stop, search};
@@ -23,18 +22,12 @@ pub struct Verdict {
 
 /// Chooses the next bundles for a namespace. Only the requests at fault fail.
 pub fn solve(problem: &Problem) -> Solution {
-    solve_within(problem, SkipRanges::Forwards, TIME_LIMIT)
+    solve_within(problem, TIME_LIMIT)
 }
 
-/// Like [`solve`], but a wide `skipRange` also leads to an older bundle or to the installed one, as
-/// it does in OLM. This is for comparing answers: a cluster would go back and forth for ever.
-pub fn solve_as_olm(problem: &Problem) -> Solution {
-    solve_within(problem, SkipRanges::Anywhere, TIME_LIMIT)
-}
-
-pub fn solve_within(problem: &Problem, skip_ranges: SkipRanges, limit: Duration) -> Solution {
+pub fn solve_within(problem: &Problem, limit: Duration) -> Solution {
     let mut graph = Graph::new(problem, Instant::now() + limit);
-    let goals = Goal::all(&mut graph, skip_ranges);
+    let goals = Goal::all(&mut graph);
     let verdict = match hasty(&mut graph, &goals, &Refused::new()) {
         Ok(selection) => Verdict { selection, refusals: BTreeMap::new() },
         Err(_) => exact(&mut graph, &goals).unwrap_or_else(|_| salvage(&mut graph, &goals, limit)),

@@ -1,4 +1,4 @@
-//! `--batch`: many namespaces in, one line of JSON for each out, comparable with OLM's answers.
+//! `--batch`: many namespaces in, one line of JSON for each out.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Context;
 use olmfleet_catalog::{BundleName, documents};
-use olmfleet_solve::{Pick, Problem, Solution, solve, solve_as_olm};
+use olmfleet_solve::solve;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,13 +22,9 @@ struct Question {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct Answer {
     id: Value,
     install: Vec<BundleName>,
-    /// Present where OLM's answer, in `install`, goes backwards: what olmfleet installs instead.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    without_downgrades: Option<Vec<BundleName>>,
     errors: Vec<String>,
     micros: u128,
 }
@@ -50,23 +46,10 @@ fn answer(
     let start = Instant::now();
     name_after_packages(&mut subscriptions);
     let problem = catalogs.problem(subscriptions)?;
-    let solution = solve_as_olm(&problem);
+    let solution = solve(&problem);
     let errors = solution.failures().map(ToString::to_string).collect();
-    let install = bundles(&solution);
-    let suspect = solution.picks.iter().any(|pick| is_no_newer(&problem, pick));
-    let without_downgrades =
-        suspect.then(|| bundles(&solve(&problem))).filter(|safe| *safe != install);
-    Ok(Answer { id, install, without_downgrades, errors, micros: start.elapsed().as_micros() })
-}
-
-fn bundles(solution: &Solution) -> Vec<BundleName> {
-    solution.picks.iter().map(|pick| pick.bundle.clone()).collect()
-}
-
-fn is_no_newer(problem: &Problem, pick: &Pick) -> bool {
-    let mut replaced =
-        problem.installed.iter().filter(|csv| Some(&csv.name) == pick.replaces.as_ref());
-    replaced.any(|csv| pick.version <= csv.version)
+    let install = solution.picks.iter().map(|pick| pick.bundle.clone()).collect();
+    Ok(Answer { id, install, errors, micros: start.elapsed().as_micros() })
 }
 
 fn name_after_packages(wishes: &mut [Wish]) {

@@ -28,7 +28,6 @@ fn a_wide_skip_range_never_downgrades() {
     let problem = seeing([old, bundle("app", "2.0.0").replaces("1.0.0").skip_range("<9.0.0")]);
     let problem = problem.with(upgrade("app", "2.0.0"));
     assert_eq!(problem.summary(), "");
-    assert_eq!(crate::solve_as_olm(&problem).picks[0].bundle, "app.v2.0.0");
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
-use crate::offer::SkipRanges;
 use crate::solver::solve_within;
 
 #[test]
@@ -77,7 +76,7 @@ fn a_search_that_would_never_end_is_cut_short_and_fails_alone() {
     }
     bundles.push(greedy);
     let problem = seeing(bundles).with(fresh("greedy")).with(fresh("modest"));
-    let solution = solve_within(&problem, SkipRanges::Forwards, Duration::from_millis(50));
+    let solution = solve_within(&problem, Duration::from_millis(50));
     assert!(solution.timed_out());
     assert_eq!(solution.outcomes["modest"], Outcome::Picked("modest.v1.0.0".into()));
 }
