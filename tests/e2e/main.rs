@@ -15,6 +15,7 @@ mod fleet_bench;
 mod groups;
 mod healing;
 mod identity;
+mod inventory;
 mod monitoring;
 mod operator_object;
 mod packages;

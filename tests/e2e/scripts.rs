@@ -104,7 +104,7 @@ fn uninstall_removes_what_nothing_else_needs_and_lists_the_rest() -> Result {
             .map(|item| text(&item["note"]))
     };
     assert_eq!(note("uninstall-shared.v1.0.0"), Some("needed by uninstall/uninstall-other.v1.0.0"));
-    assert_eq!(note("uninstall-common"), Some("also part of uninstall-other.uninstall"));
+    assert_eq!(note("uninstall-common"), Some("also part of uninstall/uninstall-other.v1.0.0"));
     assert_eq!(note("widgets.uninstall.example.com"), Some("with all its objects"));
     assert!(
         items(&preview["removed"])

@@ -61,7 +61,7 @@ impl Context {
         tasks: &mut JoinSet<()>,
     ) -> Result<Arc<Self>, Error> {
         let crds = Mirror::start(&api, Source::all::<CustomResourceDefinition>().large(), tasks);
-        install_crds(&api, &crds).await?;
+        install_crds(&api, &crds, olm_api::crds()).await?;
         let originals = Source::all::<ClusterServiceVersion>()
             .filter(Filter::WithoutLabel(labels::COPIED_FROM));
         let accounts = Source::all::<ServiceAccount>().metadata_only();

@@ -14,6 +14,7 @@ mod csv;
 mod fleet;
 mod groups;
 mod identity;
+mod inventory;
 mod leader;
 pub mod link;
 mod monitor;
@@ -31,6 +32,7 @@ use cluster::Api;
 pub use cluster::ApiError;
 pub use config::Config;
 use context::Context;
+use inventory::Inventories;
 pub use leader::while_leading;
 use monitor::Activity;
 pub use monitor::Monitor;
@@ -121,9 +123,10 @@ async fn serve(config: Config) -> Result<(), Error> {
 async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
     let mut tasks = JoinSet::new();
     let ctx = Context::start(config, api, &mut tasks).await?;
+    let inventories = Inventories::start(&ctx, &mut tasks).await?;
     ctx.config.monitor.follow(&ctx);
     tracing::info!("the agent has read the cluster");
-    start_controllers(&ctx, &mut tasks);
+    start_controllers(&ctx, &inventories, &mut tasks);
     loop {
         tokio::select! {
             Some(ended) = tasks.join_next() => ended?,
@@ -132,7 +135,7 @@ async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
     }
 }
 
-fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
+fn start_controllers(ctx: &Arc<Context>, inventories: &Arc<Inventories>, tasks: &mut JoinSet<()>) {
     tasks.spawn(subscriptions::run(ctx.clone()));
     tasks.spawn(fleet::run(ctx.clone()));
     tasks.spawn(csv::run(ctx.clone()));
@@ -140,8 +143,9 @@ fn start_controllers(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) {
     tasks.spawn(identity::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(packages::run(ctx.clone()));
-    tasks.spawn(plans::run(ctx.clone()));
-    tasks.spawn(admin::on_delete::run(ctx.clone()));
+    tasks.spawn(plans::run(ctx.clone(), inventories.clone()));
+    tasks.spawn(inventory::run(ctx.clone(), inventories.clone()));
+    tasks.spawn(admin::on_delete::run(ctx.clone(), inventories.clone()));
     groups::start(ctx, tasks);
     copies::start(ctx, tasks);
 }

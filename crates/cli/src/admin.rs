@@ -102,7 +102,7 @@ impl Uninstall {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { target, dry_run, delete_crds, output } = self;
         let cluster = target.connection.open().await?;
-        let uninstall =
+        let mut uninstall =
             cluster.uninstall(target.namespace(&cluster), &target.name, delete_crds).await?;
         if !dry_run {
             let mut awaited = "the cluster".to_owned();

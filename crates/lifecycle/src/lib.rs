@@ -5,6 +5,7 @@ pub mod crd_safety;
 pub mod csv;
 pub mod group;
 pub mod hash;
+pub mod inventory;
 pub mod json;
 pub mod labels;
 pub mod permissions;

@@ -102,6 +102,15 @@ fn role_and_binding(csv: &str, namespace: &str, entry: &Permission, global: bool
     [role, binding]
 }
 
+/// Whether a role or binding has a name of the form that [`grants`] gives. Earlier versions of OLM
+/// ended it in another hash, and the CSV's rules may have been edited since.
+pub(crate) fn is_generated_name(csv: &str, strategy: &StrategySpec, name: &str) -> bool {
+    let Some((_, hash)) = name.rsplit_once('-') else { return false };
+    let accounts = strategy.permissions.iter().map(|entry| &entry.service_account_name);
+    let mut bases = accounts.map(|account| format!("{csv}-{account}")).chain([csv.to_owned()]);
+    hash.len() < 62 && bases.any(|base| generated_name(&base, hash) == name)
+}
+
 fn generated_name(base: &str, hash: &str) -> String {
     let room = if base.len() + hash.len() > 63 { 62 - hash.len() } else { base.len() };
     format!("{}-{hash}", &base[..base.floor_char_boundary(room)])

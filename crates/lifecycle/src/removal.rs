@@ -115,6 +115,23 @@ pub fn crds_used(csv: &ClusterServiceVersion) -> BTreeSet<&str> {
     csv.spec.crds.owned.iter().chain(&csv.spec.crds.required).map(|crd| crd.name.as_str()).collect()
 }
 
+/// The package that a CSV was installed from. One that was applied by hand has none.
+pub fn package_of(csv: &ClusterServiceVersion, subscriptions: &[&Subscription]) -> Option<String> {
+    let subscribed = || {
+        subscriptions.iter().find(|subscription| {
+            subscription.metadata.namespace == csv.metadata.namespace
+                && subscription.status.installed_csv == labels::name(&csv.metadata)
+        })
+    };
+    let recorded = properties(csv).package().map(ToString::to_string);
+    recorded.or_else(|| Some(subscribed()?.spec.name.clone()))
+}
+
+fn properties(csv: &ClusterServiceVersion) -> Properties {
+    let recorded = annotation(&csv.metadata, PROPERTIES).map(Properties::from_annotation);
+    recorded.and_then(Result::ok).unwrap_or_default()
+}
+
 fn operators<'a>(
     subscriptions: &[&'a Subscription],
     csvs: &[&'a ClusterServiceVersion],
@@ -125,19 +142,12 @@ fn operators<'a>(
         all.entry(key).or_default().subscriptions.push(subscription);
     }
     for csv in csvs {
-        let (namespace, name) = (labels::namespace(&csv.metadata), labels::name(&csv.metadata));
-        let recorded = annotation(&csv.metadata, PROPERTIES).map(Properties::from_annotation);
-        let properties = recorded.and_then(Result::ok).unwrap_or_default();
-        let subscribed = subscriptions.iter().find(|subscription| {
-            labels::namespace(&subscription.metadata) == namespace
-                && subscription.status.installed_csv == name
-        });
-        let package = (properties.package().map(|package| package.as_str()))
-            .or(subscribed.map(|subscription| subscription.spec.name.as_str()))
-            .unwrap_or(name);
+        let namespace = labels::namespace(&csv.metadata);
+        let package = package_of(csv, subscriptions);
+        let package = package.as_deref().unwrap_or(labels::name(&csv.metadata));
         let operator = all.entry((namespace, package.to_owned())).or_default();
         operator.csvs.push(csv);
-        operator.properties.push(properties);
+        operator.properties.push(properties(csv));
     }
     all.iter_mut().for_each(|((_, package), operator)| operator.package.clone_from(package));
     all

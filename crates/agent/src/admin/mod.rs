@@ -1,5 +1,6 @@
 //! What people and scripts do to one cluster, with their own credentials.
 
+mod components;
 mod migrate;
 pub(crate) mod on_delete;
 mod uninstall;

@@ -11,6 +11,7 @@ use super::{Error, Uninstall};
 use crate::{
     cluster::{ApiError, Key, Optional, Path, reference},
     context::Context,
+    inventory::Inventories,
     queue::Queue,
 };
 
@@ -20,7 +21,7 @@ const WORKERS: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Keeps a finalizer on the Subscriptions that ask for one, and acts on it, for ever.
-pub async fn run(ctx: Arc<Context>) {
+pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     let queue = Queue::new("uninstalls");
     let adder = queue.clone();
     ctx.subscriptions.subscribe(move |key, _, new| {
@@ -30,21 +31,21 @@ pub async fn run(ctx: Arc<Context>) {
             adder.add(key.clone());
         }
     });
-    queue.run(WORKERS, |key| reconcile(&ctx, key)).await;
+    queue.run(WORKERS, |key| reconcile(&ctx, &inventories, key)).await;
 }
 
 fn finalizers(subscription: &Subscription) -> impl Iterator<Item = &str> {
     subscription.metadata.finalizers.iter().flatten().map(String::as_str)
 }
 
-async fn reconcile(ctx: &Context, key: Key) -> Result<(), Error> {
+async fn reconcile(ctx: &Context, inventories: &Inventories, key: Key) -> Result<(), Error> {
     let Some(subscription) = ctx.subscriptions.get(&key) else { return Ok(()) };
     let held = finalizers(&subscription).any(|finalizer| finalizer == FINALIZER);
     let (asked, deleted) =
         (uninstalls_on_delete(&subscription), subscription.metadata.deletion_timestamp.is_some());
     if held && asked && deleted {
         let object = reference::<Subscription>(&subscription.metadata);
-        let outcome = uninstall(ctx, &key.namespace, &subscription).await;
+        let outcome = uninstall(ctx, inventories, &key.namespace, &subscription).await;
         outcome.inspect_err(|error| {
             ctx.events.warning(&object, "UninstallFailed", &error.to_string())
         })?;
@@ -63,6 +64,7 @@ async fn reconcile(ctx: &Context, key: Key) -> Result<(), Error> {
 
 async fn uninstall(
     ctx: &Context,
+    inventories: &Inventories,
     namespace: &str,
     subscription: &Subscription,
 ) -> Result<(), Error> {
@@ -90,9 +92,12 @@ async fn uninstall(
         }
         kept(&format!("it is needed by {}", removal.dependents.join(", ")));
     } else {
-        let uninstall = Uninstall::survey(&ctx.api, namespace, &removal, &csvs, false).await?;
-        let slow =
-            |_| ApiError::Passing("its ClusterServiceVersion is still being deleted".to_owned());
+        for csv in removal.leaving.iter().flat_map(|operator| &operator.csvs) {
+            inventories.adopt(ctx, &Key::of(&csv.metadata), &[]).await?;
+        }
+        let mut uninstall =
+            Uninstall::new(&ctx.api, namespace, &removal, &inventories.within(namespace));
+        let slow = |_| ApiError::Passing("its objects are still being deleted".to_owned());
         timeout(PATIENCE, uninstall.run(|_| {})).await.map_err(slow)??;
         tracing::info!(namespace, package = operator.package, "uninstalled");
     }

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
-use olmfleet_catalog::{BundleContent, Digest, InvalidBlob};
-use olmfleet_plan::PlannedBundle;
+use olmfleet_catalog::{BundleContent, BundleSource, Digest, InvalidBlob};
+use olmfleet_plan::{CatalogRef, PlannedBundle};
 use olmfleet_sources::oci::{BadReference, Credentials, Reference};
 use olmfleet_sources::{ImageError, blocking};
 
@@ -32,20 +32,40 @@ pub async fn blob(ctx: &Context, digest: Digest) -> Result<Bytes, ContentError> 
     }
 }
 
+/// The digest of a catalog's index, whether this agent or the resolver has loaded it.
+pub fn index_of(ctx: &Context, catalog: &CatalogRef) -> Option<Digest> {
+    match ctx.catalogs.views(&catalog.namespace).remove(&catalog.name) {
+        Some(view) if view.fetch.is_none() => view.state.index,
+        _ => ctx.link.catalogs().borrow().get(catalog)?.index,
+    }
+}
+
 /// A planned bundle's manifests.
 pub async fn bundle_content(
     ctx: &Context,
     bundle: &PlannedBundle,
 ) -> Result<BundleContent, ContentError> {
-    if let Some(digest) = bundle.content {
-        let bytes = blob(ctx, digest).await?;
-        return Ok(blocking(move || BundleContent::from_bytes(&bytes)).await?);
-    }
-    let reference: Reference = bundle.image.parse()?;
-    let source =
-        ctx.catalog_sources.get(&Key::new(&bundle.catalog.namespace, &bundle.catalog.name));
+    let image = || BundleSource::Image(bundle.image.clone());
+    content_at(ctx, &bundle.catalog, &bundle.content.map_or_else(image, BundleSource::Content))
+        .await
+}
+
+/// The manifests of a bundle of `catalog`.
+pub async fn content_at(
+    ctx: &Context,
+    catalog: &CatalogRef,
+    source: &BundleSource,
+) -> Result<BundleContent, ContentError> {
+    let reference: Reference = match source {
+        BundleSource::Image(image) => image.parse()?,
+        BundleSource::Content(digest) => {
+            let bytes = blob(ctx, *digest).await?;
+            return Ok(blocking(move || BundleContent::from_bytes(&bytes)).await?);
+        }
+    };
+    let source = ctx.catalog_sources.get(&Key::new(&catalog.namespace, &catalog.name));
     let names = source.as_ref().map_or(&[][..], |source| &source.spec.secrets);
-    let secrets = credentials(ctx, &bundle.catalog.namespace, names).await;
+    let secrets = credentials(ctx, &catalog.namespace, names).await;
     let pull =
         async { ctx.catalogs.registries.locate(&reference, &secrets.usable).await?.bundle().await };
     pull.await.map_err(|error: ImageError| {

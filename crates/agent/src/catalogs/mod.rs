@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use content::{blob, bundle_content};
+pub use content::{ContentError, blob, bundle_content, content_at, index_of};
 pub use controller::run;
 use olm_api::CatalogSource;
 use olmfleet_catalog::Digest;

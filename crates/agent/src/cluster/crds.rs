@@ -59,14 +59,18 @@ impl Mirrored for CrdSummary {
     }
 }
 
-/// Creates the `operators.coreos.com` CRDs that are absent, and waits until all are served.
-pub async fn install_crds(api: &Api, crds: &Mirror<CrdSummary>) -> Result<(), Error> {
+/// Creates those of `manifests` that are absent, and waits until all are served.
+pub async fn install_crds(
+    api: &Api,
+    crds: &Mirror<CrdSummary>,
+    manifests: Vec<Value>,
+) -> Result<(), Error> {
     let changed = Arc::new(Notify::new());
     let notify = changed.clone();
     crds.subscribe(move |_, _, _| notify.notify_one());
     crds.synced().await;
     let mut names = Vec::new();
-    for manifest in olm_api::crds() {
+    for manifest in manifests {
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         if crds.named(&name).is_none() {
             let created = create(api, &manifest).await;

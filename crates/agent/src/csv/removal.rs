@@ -2,14 +2,17 @@
 
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
-    csv::{Chain, Cluster, FINALIZER, Kind, removal},
+    csv::{Chain, FINALIZER, Kind, made_for, removal},
     json::text,
     labels,
 };
 use serde_json::json;
 
 use super::{Controller, apply, observed::Observed};
-use crate::cluster::{ApiError, Key, Meta, Optional, Path};
+use crate::{
+    cluster::{ApiError, Key, Meta, Optional, Path},
+    inventory,
+};
 
 /// Removes what a deleted CSV leaves outside its namespace, then lets it go.
 pub async fn finalize(
@@ -27,9 +30,10 @@ pub async fn finalize(
     apply::all(&ctx.api, &removal(csv, &chain, &cluster)).await?;
     // Another finalizer holds them; their deletion will bring us back.
     let rights = [Kind::ClusterRole, Kind::ClusterRoleBinding];
-    if rights.iter().any(|&kind| !cluster.owned(kind, csv).is_empty()) {
+    if rights.iter().any(|&kind| !made_for(kind, csv, &cluster).is_empty()) {
         return Ok(());
     }
+    inventory::spare(&ctx.api, csv).await?;
     finalizers.retain(|finalizer| finalizer != FINALIZER);
     let metadata =
         json!({"finalizers": finalizers, "resourceVersion": csv.metadata.resource_version});

@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use futures::future::join_all;
 use olm_api::{ObjectReference, StepStatus};
 use olmfleet_lifecycle::{
+    inventory::{Entry, Phase},
     json::text,
     steps::{APPLYING, CRD, CSV, Change, Surroundings},
 };
@@ -13,12 +14,14 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
+    listing,
     obstacle::{Cause, Obstacle},
     work::Work,
 };
 use crate::{
     cluster::{Api, ApiError, CrdSummary, Json, Key, Meta},
     context::Context,
+    inventory::Inventories,
 };
 
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,6 +55,7 @@ impl Wave {
 
 pub struct Writer<'a> {
     ctx: &'a Context,
+    inventories: &'a Inventories,
     plan: ObjectReference,
     installer: Api,
     crd_changes: watch::Receiver<()>,
@@ -62,11 +66,12 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(
         ctx: &'a Context,
+        inventories: &'a Inventories,
         plan: ObjectReference,
         installer: Api,
         crd_changes: watch::Receiver<()>,
     ) -> Self {
-        Self { ctx, plan, installer, crd_changes, csvs: Mutex::default() }
+        Self { ctx, inventories, plan, installer, crd_changes, csvs: Mutex::default() }
     }
 
     /// Stops after the first wave that meets obstacles, and returns them.
@@ -75,6 +80,9 @@ impl<'a> Writer<'a> {
     }
 
     async fn waves(&self, work: &mut [Work]) -> Result<(), Vec<Obstacle>> {
+        listing::claim(self.ctx, self.inventories, work)
+            .await
+            .map_err(|obstacle| vec![obstacle])?;
         for wave in [Wave::Owners, Wave::Objects, Wave::Bindings, Wave::Dependents] {
             if wave == Wave::Dependents {
                 let crds = work.iter_mut().filter(|work| work.step.kind == CRD);
@@ -84,6 +92,8 @@ impl<'a> Writer<'a> {
                 work.iter_mut().filter(|w| w.status == StepStatus::Unknown && Wave::of(w) == wave);
             all(due.map(|work| self.write(work))).await?;
         }
+        let recorded = listing::record(self.inventories, work, Phase::Installed).await;
+        recorded.map_err(|obstacle| vec![obstacle])?;
         let csvs = work.iter().filter(|work| work.step.kind == CSV);
         all(csvs.map(|csv| self.release(csv))).await
     }
@@ -101,28 +111,30 @@ impl<'a> Writer<'a> {
                 other => break other,
             }
         };
-        work.status = outcome.map_err(|error| Obstacle::of_request(&work.step, &error))?;
+        let (status, entry) = outcome.map_err(|error| Obstacle::of_request(&work.step, &error))?;
+        work.status = status;
+        work.entry = Some(entry);
         work.live = None;
         Ok(())
     }
 
     /// Whether the step may be tried on the object as it is now. A CRD must be the one checked.
     async fn read_again(&self, work: &mut Work) -> bool {
-        let Ok(now) = self.ctx.api.get::<Value>(&work.path()).await else { return false };
         let revision = |crd: &Option<Value>| {
             crd.as_ref().map(|crd| ["uid", "generation"].map(|of| crd["metadata"][of].clone()))
         };
-        let checked = work.step.kind != CRD || revision(&now) == revision(&work.live);
-        work.live = now;
-        checked
+        let checked = revision(&work.live);
+        work.observe(&self.ctx.api, self.inventories).await.is_ok()
+            && (work.step.kind != CRD || revision(&work.live) == checked)
     }
 
-    async fn attempt(&self, work: &Work) -> Result<StepStatus, ApiError> {
+    async fn attempt(&self, work: &Work) -> Result<(StepStatus, Entry), ApiError> {
         let (step, path) = (&work.step, work.path());
         let csv_uid = self.csvs.lock().get(&step.bundle).cloned();
         let around = Surroundings {
             csv_uid: csv_uid.as_deref(),
             converted: work.converted,
+            claims: &work.claims,
             csv_exists: &|namespace, name| self.ctx.csvs.get(&Key::new(namespace, name)).is_some(),
         };
         let api = super::shared_crds::writer(self.ctx, &self.installer, work);
@@ -145,14 +157,21 @@ impl<'a> Writer<'a> {
             let message = format!("{step}: {}", warnings.join("; "));
             self.ctx.events.warning(&self.plan, "AppliedWithWarnings", &message);
         }
-        if step.kind == CSV {
-            let uid = match &answer {
-                Some(answer) => answer.parse::<Meta>()?.metadata.uid,
-                None => live_uid.map(str::to_owned),
-            };
-            self.csvs.lock().extend(uid.map(|uid| (step.bundle.clone(), uid)));
+        let found = work.live.as_ref().filter(|_| status == StepStatus::Present);
+        let mut entry = work.claims.entry(step, found);
+        if let Some(answer) = &answer {
+            entry.uid = answer.parse::<Meta>()?.metadata.uid;
         }
-        Ok(status)
+        if step.kind == CSV {
+            self.csvs.lock().extend(entry.uid.clone().map(|uid| (step.bundle.clone(), uid)));
+        }
+        let overruled = found.map(|live| work.claims.overruled(step, live)).unwrap_or_default();
+        if !overruled.is_empty() {
+            let fields = overruled.join(", ");
+            let message = format!("{step} keeps what somebody else has set in {fields}");
+            self.ctx.events.normal(&self.plan, "ValuesKept", &message);
+        }
+        Ok((status, entry))
     }
 
     async fn established(&self, work: &mut Work) -> Result<(), Obstacle> {

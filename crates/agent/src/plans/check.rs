@@ -45,7 +45,7 @@ pub fn scoping_group(ctx: &Context, namespace: &str) -> Option<Arc<OperatorGroup
     ctx.groups.within(namespace).into_iter().find(|g| !g.spec.service_account_name.is_empty())
 }
 
-/// Reads the object of every step, and adds what would go wrong to `prepared`.
+/// Adds what would go wrong with any step to `prepared`.
 pub async fn all(ctx: &Context, prepared: &mut Prepared) {
     let Prepared { work, installer, obstacles, warnings, .. } = prepared;
     for i in 0..work.len() {
@@ -68,8 +68,6 @@ struct Checker<'a> {
 impl Checker<'_> {
     /// Returns warnings.
     async fn check(&self, work: &mut Work) -> Result<Vec<String>, Obstacle> {
-        let live = self.ctx.api.get::<Value>(&work.path()).await;
-        work.live = live.map_err(|error| Obstacle::of_request(&work.step, &error))?;
         let (step, mut warnings) = (&work.step, Vec::new());
         if let Some(live) = &work.live {
             if !live["metadata"]["deletionTimestamp"].is_null() {
@@ -151,8 +149,12 @@ impl Checker<'_> {
             return Ok(());
         }
         let api = shared_crds::writer(self.ctx, installer, work).metadata_only();
-        let around =
-            Surroundings { csv_uid: None, converted: work.converted, csv_exists: &|_, _| true };
+        let around = Surroundings {
+            csv_uid: None,
+            converted: work.converted,
+            claims: &work.claims,
+            csv_exists: &|_, _| true,
+        };
         let path = work.path().dry_run();
         let answer = match step.change(work.live.as_ref(), around) {
             Change::Keep => return Ok(()),

@@ -12,6 +12,7 @@ mod admission;
 mod apply;
 mod check;
 mod content;
+mod listing;
 mod obstacle;
 mod shared_crds;
 mod status;
@@ -35,6 +36,7 @@ use work::Work;
 use crate::{
     cluster::{Api, ApiError, Key, Path, reference},
     context::Context,
+    inventory::Inventories,
 };
 
 const WORKERS: usize = 32;
@@ -42,18 +44,23 @@ const WORKERS: usize = 32;
 const SILENCE: Duration = Duration::from_millis(300);
 
 /// Applies plans, for ever.
-pub async fn run(ctx: Arc<Context>) {
+pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     let waiting = Waiting::start(&ctx);
     let turn = |key| {
         // A task of its own, so that a large bundle does not hold up the other plans.
         let mut task = JoinSet::new();
-        task.spawn(reconcile(ctx.clone(), waiting.clone(), key));
+        task.spawn(reconcile(ctx.clone(), inventories.clone(), waiting.clone(), key));
         async move { task.join_all().await.into_iter().collect::<Result<(), ApiError>>() }
     };
     waiting.queue.run(WORKERS, turn).await;
 }
 
-async fn reconcile(ctx: Arc<Context>, waiting: Arc<Waiting>, key: Key) -> Result<(), ApiError> {
+async fn reconcile(
+    ctx: Arc<Context>,
+    inventories: Arc<Inventories>,
+    waiting: Arc<Waiting>,
+    key: Key,
+) -> Result<(), ApiError> {
     let unfinished = |plan: &Arc<InstallPlan>| {
         plan.status.phase != Some(InstallPlanPhase::Complete)
             && plan.metadata.deletion_timestamp.is_none()
@@ -70,9 +77,16 @@ async fn reconcile(ctx: Arc<Context>, waiting: Arc<Waiting>, key: Key) -> Result
         }
         Admission::Admitted { bundles, pin } => {
             let report = Report::new(&plan, &bundles, pin);
-            Pass { ctx: &ctx, waiting: &waiting, key, plan: &plan, bundles: &bundles }
-                .run(report)
-                .await
+            Pass {
+                ctx: &ctx,
+                inventories: &inventories,
+                waiting: &waiting,
+                key,
+                plan: &plan,
+                bundles: &bundles,
+            }
+            .run(report)
+            .await
         }
     }
 }
@@ -80,6 +94,7 @@ async fn reconcile(ctx: Arc<Context>, waiting: Arc<Waiting>, key: Key) -> Result
 /// One attempt at one plan.
 struct Pass<'a> {
     ctx: &'a Context,
+    inventories: &'a Inventories,
     waiting: &'a Waiting,
     key: Key,
     plan: &'a InstallPlan,
@@ -114,7 +129,13 @@ impl Pass<'_> {
         if let Some(installer) = prepared.installer.clone().filter(|_| clear) {
             report.write(self.ctx, Progress::Unfinished, &prepared).await?;
             let plan = reference::<InstallPlan>(&self.plan.metadata);
-            let writer = apply::Writer::new(self.ctx, plan, installer, self.waiting.crd_changes());
+            let writer = apply::Writer::new(
+                self.ctx,
+                self.inventories,
+                plan,
+                installer,
+                self.waiting.crd_changes(),
+            );
             prepared.obstacles = writer.apply(&mut prepared.work).await;
             if prepared.obstacles.is_empty() {
                 report.write(self.ctx, Progress::Complete, &prepared).await?;
@@ -151,7 +172,12 @@ impl Pass<'_> {
             Ok(installer) => prepared.installer = Some(installer),
             Err(message) => prepared.obstacles.push(Obstacle::of_plan(Cause::Group, message)),
         }
-        check::all(self.ctx, &mut prepared).await;
+        let Self { ctx, inventories, key, bundles, .. } = self;
+        match listing::observe(ctx, inventories, &key.namespace, bundles, &mut prepared.work).await
+        {
+            Ok(()) => check::all(ctx, &mut prepared).await,
+            Err(obstacle) => prepared.obstacles.push(obstacle),
+        }
         prepared
     }
 }

@@ -5,6 +5,7 @@ use olmfleet_catalog::{BundleName, PackageName};
 use olmfleet_lifecycle::{
     csv::FINALIZER,
     group::Verdict,
+    inventory::{Claims, Entry},
     json::set,
     labels,
     steps::{self, InvalidBundle, Step, Target},
@@ -14,15 +15,20 @@ use serde_json::Value;
 
 use super::obstacle::{Cause, Obstacle};
 use crate::{
-    cluster::{Key, Path},
+    cluster::{Api, Key, Path},
     context::Context,
     groups,
+    inventory::Inventories,
 };
 
 pub struct Work {
     pub step: Step,
     /// The object as the check saw it.
     pub live: Option<Value>,
+    /// What the inventories said of it then.
+    pub claims: Claims,
+    /// What its own inventory is to say, once the plan runs.
+    pub entry: Option<Entry>,
     /// For a CRD: whether its bundle brings a conversion webhook for it.
     pub converted: bool,
     /// Whether a CRD of the same plan defines its kind.
@@ -40,6 +46,24 @@ impl Work {
         let Step { kind, version, namespace, name, .. } = &self.step;
         let namespace = if kind.namespaced { namespace } else { "" };
         Path::new(&kind.api_version(version), kind.plural).within(namespace).named(name)
+    }
+
+    /// Reads the object, and what the inventories say of it.
+    pub async fn observe(&mut self, api: &Api, inventories: &Inventories) -> Result<(), Obstacle> {
+        self.read(api, inventories).await?;
+        let package = self.package.as_str();
+        if self.live.as_ref().is_some_and(|live| self.step.step_aside(package, live, &self.claims))
+        {
+            self.read(api, inventories).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, api: &Api, inventories: &Inventories) -> Result<(), Obstacle> {
+        let live = api.get(&self.path()).await;
+        self.live = live.map_err(|error| Obstacle::of_request(&self.step, &error))?;
+        self.claims = inventories.claims(&self.step, self.package.as_str());
+        Ok(())
     }
 }
 
@@ -60,6 +84,8 @@ pub fn of_bundle(
     let work = steps.into_iter().zip(converted).map(|(step, converted)| Work {
         step,
         live: None,
+        claims: Claims::default(),
+        entry: None,
         converted,
         needs_own_crd: false,
         removes: bundle.removes.clone(),

@@ -1,6 +1,13 @@
 //! What a deleted CSV leaves that the garbage collector cannot reach.
 
-use super::{Chain, Change, Cluster, Csv, Kind, cluster::text, webhooks};
+use serde_json::Value;
+
+use super::{
+    Chain, Change, Cluster, Csv, Kind, api_services,
+    cluster::{name_of, text},
+    serving, webhooks,
+};
+use crate::{group::Grant, permissions};
 
 /// Holds a CSV until those things are gone.
 pub const FINALIZER: &str = "operators.coreos.com/csv-cleanup";
@@ -11,11 +18,33 @@ pub fn removal(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Vec<Change> {
     let mut changes = webhooks::conversion_resets(csv, &staying, cluster);
     let rest = [Kind::ApiService, Kind::ClusterRoleBinding, Kind::ClusterRole, Kind::RoleBinding];
     for kind in webhooks::ADMISSION_KINDS.into_iter().chain(rest) {
-        let mut owned = cluster.owned(kind, csv);
-        if kind == Kind::RoleBinding {
-            owned.retain(|live| text(live, "/metadata/namespace") == "kube-system");
-        }
-        changes.extend(owned.iter().filter_map(|live| Change::delete(kind, live)));
+        let made = made_for(kind, csv, cluster);
+        changes.extend(made.iter().filter_map(|live| Change::delete(kind, live)));
     }
     changes
+}
+
+/// The objects of a kind that were made for `csv` outside its namespace. Owner labels alone prove
+/// nothing: people copy objects with their labels, and operators put their own on operands.
+pub fn made_for(kind: Kind, csv: &Csv, cluster: &dyn Cluster) -> Vec<Value> {
+    let mut labelled = cluster.owned(kind, csv);
+    labelled.retain(|live| {
+        let name = text(live, "/metadata/name");
+        match kind {
+            Kind::ApiService => {
+                csv.spec.api_services.owned.iter().any(|api| api_services::name(api) == name)
+            }
+            Kind::RoleBinding => {
+                text(live, "/metadata/namespace") == "kube-system"
+                    && serving::is_shared_binding(csv, name)
+            }
+            Kind::ClusterRole | Kind::ClusterRoleBinding => {
+                permissions::is_generated_name(name_of(csv), &csv.spec.install.spec, name)
+                    || serving::is_shared_binding(csv, name)
+                    || Grant::of(csv).iter().any(|grant| grant.qualified_name() == name)
+            }
+            _ => webhooks::is_described(live),
+        }
+    });
+    labelled
 }

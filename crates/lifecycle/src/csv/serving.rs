@@ -26,6 +26,9 @@ const MAX_PREVIOUS_CAS: usize = 3;
 /// How long those stay trusted: ample for pods to roll, and an end to a leaked key.
 const OVERLAP: SignedDuration = SignedDuration::from_hours(24);
 
+const DELEGATOR: &str = "system:auth-delegator";
+const AUTH_READER: &str = "auth-reader";
+
 /// A Service's name cannot hold dots, although a Deployment's can.
 pub(super) fn service_name(deployment: &str) -> String {
     format!("{}-service", deployment.replace('.', "-"))
@@ -189,7 +192,6 @@ impl Serving {
             let name = format!("{service}-{suffix}");
             shared_binding(csv, cluster, (kind, namespace, &name), role, &subject)
         };
-        let delegator = "system:auth-delegator";
         let reader = "extension-apiserver-authentication-reader";
         let changes = [
             service_change(csv, deployment, &spec["selector"]["matchLabels"], cluster),
@@ -199,8 +201,8 @@ impl Serving {
                 Kind::RoleBinding,
                 binding(dependent(csv, &secret), ("Role", &secret), vec![subject.clone()]),
             ),
-            outside(Kind::ClusterRoleBinding, "", delegator, ("ClusterRole", delegator)),
-            outside(Kind::RoleBinding, "kube-system", "auth-reader", ("Role", reader)),
+            outside(Kind::ClusterRoleBinding, "", DELEGATOR, ("ClusterRole", DELEGATOR)),
+            outside(Kind::RoleBinding, "kube-system", AUTH_READER, ("Role", reader)),
         ];
         changes.into_iter().flatten().collect()
     }
@@ -249,6 +251,15 @@ fn service_change(
         if !selector.is_null() {
             next["spec"]["selector"] = selector.clone();
         }
+    })
+}
+
+/// Whether [`shared_binding`] could have given this name to a binding of `csv`.
+pub(super) fn is_shared_binding(csv: &Csv, name: &str) -> bool {
+    let usual = name.strip_suffix(&format!(".{}", namespace_of(csv))).unwrap_or(name);
+    csv.spec.install.spec.deployments.iter().any(|deployment| {
+        let service = service_name(&deployment.name);
+        [DELEGATOR, AUTH_READER].iter().any(|suffix| usual == format!("{service}-{suffix}"))
     })
 }
 

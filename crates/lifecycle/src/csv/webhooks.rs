@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Cause, Change, Cluster, Csv, InstallError, Kind, Write,
     change::{WANTED_HASH, hash, labelled},
-    cluster::{label, name_of, namespace_of},
+    cluster::{label, name_of, namespace_of, text},
     drift,
     serving::{port_or_default, service_name},
 };
@@ -83,6 +83,13 @@ fn live_configuration(
     let name = label_of(hook);
     let owned = cluster.owned(admission_kind(hook)?, csv);
     owned.into_iter().find(|live| label(live, DESCRIPTION_NAME) == Some(&name))
+}
+
+/// Whether a configuration was made from a CSV's description, by us or by OLM.
+pub(super) fn is_described(live: &Value) -> bool {
+    let (name, stem) = (text(live, "/metadata/name"), text(live, "/metadata/generateName"));
+    // Kubernetes cuts a `generateName` to 58 characters.
+    label(live, DESCRIPTION_NAME).is_some() && name.starts_with(&format!("{stem:.58}"))
 }
 
 /// The CA bundle that the API server now calls a webhook with.

@@ -6,8 +6,9 @@ use super::{CRD, CSV, Step, kinds::Existing};
 use crate::{
     crd_safety::converts_by_webhook,
     hash::fnv,
+    inventory::{CREATED, Claims, Origin, is_owned_by_a_csv},
     json::{entries, items, set, text},
-    labels::{COPIED_FROM, OPERATOR_NAMESPACE},
+    labels::{COPIED_FROM, OPERATOR_NAMESPACE, Owner},
 };
 
 /// Starts each annotation of a CRD that names a CSV which it was installed with.
@@ -33,6 +34,8 @@ pub struct Surroundings<'a> {
     pub csv_uid: Option<&'a str>,
     /// For a CRD: whether the bundle's CSV brings a conversion webhook for it.
     pub converted: bool,
+    /// What the inventories say of the object.
+    pub claims: &'a Claims,
     /// Whether an original CSV with this namespace and name exists.
     pub csv_exists: &'a (dyn Fn(&str, &str) -> bool + Sync),
 }
@@ -48,14 +51,15 @@ impl Step {
     /// The write that takes the object from `live` to what this step wants.
     pub fn change(&self, live: Option<&Value>, around: Surroundings) -> Change {
         let Some(live) = live else { return Change::Create(self.fresh(around)) };
-        if self.must_recreate(live) {
+        if self.must_recreate(live, around.claims) {
             return Change::Recreate(self.fresh(around));
         }
         if self.kind.existing == Existing::Untouched {
             return Change::Keep;
         }
-        let mut wanted = self.merged(live);
-        self.link(&mut wanted, around);
+        let mut wanted =
+            if self.is_merged() { around.claims.merge(self, live) } else { self.replacing(live) };
+        self.link(&mut wanted, around.claims.origin(self, live), around);
         if self.kind == CRD && around.converted && converts_by_webhook(live) {
             // The manifest knows neither the Service nor the CA, and without them reads would fail.
             set(&mut wanted, &["spec", "conversion"], live["spec"]["conversion"].clone());
@@ -65,12 +69,28 @@ impl Step {
 
     fn fresh(&self, around: Surroundings) -> Value {
         let mut object = self.manifest.clone();
-        self.link(&mut object, around);
+        self.link(&mut object, Origin::Created, around);
         object
     }
 
-    fn must_recreate(&self, live: &Value) -> bool {
-        let differs = |pointer| self.manifest.pointer(pointer) != live.pointer(pointer);
+    /// Gives a binding a name of its own if somebody else's binds another role under the shipped
+    /// one. Nothing refers to a binding by name. Returns whether it did.
+    pub fn step_aside(&mut self, package: &str, live: &Value, claims: &Claims) -> bool {
+        let is_in_the_way = self.binds_another_role(live) && !self.must_recreate(live, claims);
+        if is_in_the_way {
+            let operator = fnv(&format!("{}/{package}", self.namespace));
+            self.name = format!("{:.200}-{operator}", self.name);
+            set(&mut self.manifest, &["metadata", "name"], self.name.as_str());
+        }
+        is_in_the_way
+    }
+
+    fn binds_another_role(&self, live: &Value) -> bool {
+        let differs = |field: &&str| self.manifest["roleRef"][field] != live["roleRef"][field];
+        self.is_binding() && ["kind", "name"].iter().any(differs)
+    }
+
+    fn must_recreate(&self, live: &Value, claims: &Claims) -> bool {
         match self.kind.name {
             "ClusterServiceVersion" => {
                 let home = live["metadata"]["annotations"][OPERATOR_NAMESPACE].as_str();
@@ -80,19 +100,18 @@ impl Step {
             }
             // Projected for a copy of the same CSV, it would be taken back with that copy.
             "Role" | "RoleBinding" if live["metadata"]["labels"][COPIED_FROM].is_string() => true,
-            "PriorityClass" => differs("/value"),
-            _ => self.is_binding() && (differs("/roleRef/name") || differs("/roleRef/kind")),
+            "PriorityClass" if self.manifest["value"] != live["value"] => {
+                claims.may_replace(self, live)
+            }
+            _ => self.binds_another_role(live) && claims.may_replace(self, live),
         }
     }
 
     /// The manifest, with all that others have added to the metadata of `live`.
-    fn merged(&self, live: &Value) -> Value {
+    fn replacing(&self, live: &Value) -> Value {
         let mut wanted = self.manifest.clone();
-        let overlaid = self.kind.existing == Existing::Overlaid;
         for (field, value) in entries(live) {
-            let aggregated = field == "rules" && wanted["aggregationRule"].is_object();
-            let kept = matches!(field.as_str(), "metadata" | "status" | "secrets") || aggregated;
-            if kept || (overlaid && wanted[field].is_null()) {
+            if matches!(field.as_str(), "metadata" | "status") {
                 wanted[field] = value.clone();
             }
         }
@@ -104,14 +123,25 @@ impl Step {
         wanted
     }
 
-    /// Ties `object` to the bundle's CSV.
-    fn link(&self, object: &mut Value, around: Surroundings) {
+    /// Ties `object` to the bundle's CSV. What was there before must not go with it.
+    fn link(&self, object: &mut Value, origin: Origin, around: Surroundings) {
         if self.kind == CRD {
             self.note_alongside(object, around);
+            if origin == Origin::Created {
+                set(object, &["metadata", "annotations", CREATED], "true");
+            }
         }
-        let Some(uid) = around.csv_uid.filter(|_| self.owned && self.kind.namespaced) else {
+        // An object that other CSVs own would go with the last of them, unless this one does too.
+        let is_owned = self.owned && origin == Origin::Created
+            || self.kind.namespaced && is_owned_by_a_csv(object);
+        if !is_owned {
             return;
-        };
+        }
+        let owner = Owner { kind: CSV.name, namespace: &self.namespace, name: &self.bundle };
+        for (key, value) in owner.labels() {
+            set(object, &["metadata", "labels", &key], value);
+        }
+        let Some(uid) = around.csv_uid.filter(|_| self.kind.namespaced) else { return };
         let mut owners = items(&object["metadata"]["ownerReferences"]).to_vec();
         if owners.iter().any(|owner| owner["uid"] == uid) {
             return;

@@ -1,5 +1,7 @@
 //! The kinds that a plan may write, and how each is treated.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 /// How an object is tied to the CSV that it came with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Owned {
@@ -15,8 +17,10 @@ pub(super) enum Owned {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Existing {
     Untouched,
-    /// Top-level fields that the manifest lacks are kept: someone else fills them.
-    Overlaid,
+    /// The bundle's values are defaults: one that somebody else has set stays.
+    Defaulted,
+    /// The fields that the bundle sets are written, and the rest stay.
+    Merged,
     Replaced,
 }
 
@@ -50,6 +54,7 @@ pub const SUBSCRIPTION: &Kind = &olm("Subscription", "subscriptions");
 /// `customresourcedefinitions.apiextensions.k8s.io`.
 pub const CRD: &Kind = &Kind {
     owned: Owned::Never,
+    existing: Existing::Replaced,
     ..global("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions")
 };
 
@@ -59,7 +64,7 @@ pub const BUNDLE_KINDS: &[&Kind] = &[
     CRD,
     &core("Secret", "secrets"),
     &core("ConfigMap", "configmaps"),
-    &Kind { existing: Existing::Replaced, ..core("Service", "services") },
+    &Kind { existing: Existing::Merged, ..core("Service", "services") },
     &Kind { owned: Owned::IfGenerated, ..core("ServiceAccount", "serviceaccounts") },
     &rbac(local("Role", RBAC, "roles")),
     &rbac(local("RoleBinding", RBAC, "rolebindings")),
@@ -80,7 +85,7 @@ pub const BUNDLE_KINDS: &[&Kind] = &[
 ];
 
 const fn local(name: &'static str, group: &'static str, plural: &'static str) -> Kind {
-    let (owned, existing) = (Owned::Always, Existing::Replaced);
+    let (owned, existing) = (Owned::Always, Existing::Merged);
     Kind { name, group, version: "v1", plural, namespaced: true, owned, existing, pinned: false }
 }
 
@@ -89,7 +94,7 @@ const fn global(name: &'static str, group: &'static str, plural: &'static str) -
 }
 
 const fn core(name: &'static str, plural: &'static str) -> Kind {
-    Kind { existing: Existing::Overlaid, pinned: true, ..local(name, "", plural) }
+    Kind { existing: Existing::Defaulted, pinned: true, ..local(name, "", plural) }
 }
 
 const fn rbac(kind: Kind) -> Kind {
@@ -106,10 +111,48 @@ const fn olm(name: &'static str, plural: &'static str) -> Kind {
     }
 }
 
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for &'static Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Kind::named(&name).ok_or_else(|| de::Error::custom(format!("unknown kind {name:?}")))
+    }
+}
+
 impl Kind {
+    /// The kind of this name, if bundles may hold it.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        BUNDLE_KINDS.iter().copied().find(|kind| kind.name == name)
+    }
+
+    /// Whether inventories list its objects.
+    pub fn is_listed(&self) -> bool {
+        self.existing != Existing::Untouched
+    }
+
+    /// Whether its objects are written field by field.
+    pub(crate) fn is_merged(&self) -> bool {
+        matches!(self.existing, Existing::Defaulted | Existing::Merged)
+    }
+
+    /// Whether people are expected to put values of their own into shipped objects.
+    pub(crate) fn holds_user_data(&self) -> bool {
+        self.existing == Existing::Defaulted
+    }
+
+    /// Whether the garbage collector deletes every object that a plan created, with its CSV.
+    pub(crate) fn goes_with_csv(&self) -> bool {
+        self.namespaced && self.owned == Owned::Always
+    }
+
     /// The kind of a bundle's manifest and the version to write it at, if bundles may hold it.
     pub(super) fn of<'a>(api_version: &'a str, name: &str) -> Option<(&'static Self, &'a str)> {
-        let kind = *BUNDLE_KINDS.iter().find(|kind| kind.name == name)?;
+        let kind = Self::named(name)?;
         if kind.pinned {
             return Some((kind, kind.version));
         }

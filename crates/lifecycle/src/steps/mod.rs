@@ -7,6 +7,7 @@ mod kinds;
 #[cfg(test)]
 mod tests;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use olm_api::{ClusterServiceVersion, Subscription};
 use serde_json::{Value, json};
 
@@ -15,8 +16,9 @@ use kinds::Owned;
 pub use kinds::{BUNDLE_KINDS, CRD, CSV, Kind, SUBSCRIPTION};
 
 use crate::{
+    inventory::{Fields, fields},
     json::{entries, items, set, take, text},
-    labels::{self, Owner},
+    labels,
     permissions::grants,
 };
 
@@ -62,8 +64,9 @@ pub struct Step {
     pub name: String,
     /// Whether it was derived from the CSV or the resolution, and is no manifest of the bundle.
     pub generated: bool,
-    /// The object, but for its ownerReference.
+    /// The object, but for what ties it to its CSV.
     pub manifest: Value,
+    /// Whether it goes with the CSV, if an installation created it.
     owned: bool,
 }
 
@@ -110,7 +113,7 @@ pub fn bundle_steps(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, 
         let step = Step::new(target, manifest, true)?;
         match steps.iter_mut().find(|earlier| earlier.writes_same_object(&step)) {
             // A bundle's own ServiceAccount may carry pull secrets or cloud annotations.
-            Some(shipped) => shipped.own(),
+            Some(shipped) => shipped.owned = true,
             None => steps.push(step),
         }
     }
@@ -194,7 +197,10 @@ impl Step {
         take(&mut manifest, "status");
         set(&mut manifest, &["metadata"], metadata);
         set(&mut manifest, &["apiVersion"], kind.api_version(version));
-        let mut step = Self {
+        if kind.name == "Secret" {
+            fold_string_data(&mut manifest);
+        }
+        Ok(Self {
             bundle: target.bundle.to_owned(),
             namespace: target.namespace.to_owned(),
             kind,
@@ -202,21 +208,23 @@ impl Step {
             name,
             generated,
             manifest,
-            owned: false,
-        };
-        if kind.owned == Owned::Always || (kind.owned == Owned::IfGenerated && generated) {
-            step.own();
-        }
-        Ok(step)
+            owned: kind.owned == Owned::Always || (kind.owned == Owned::IfGenerated && generated),
+        })
     }
 
-    /// Makes the object go with its CSV.
-    fn own(&mut self) {
-        self.owned = true;
-        let owner = Owner { kind: CSV.name, namespace: &self.namespace, name: &self.bundle };
-        for (key, value) in owner.labels() {
-            self.manifest["metadata"]["labels"][key] = value.into();
-        }
+    /// Whether it is a role or binding that is named after its content and its CSV.
+    pub(crate) fn is_generated_rbac(&self) -> bool {
+        self.generated && self.kind.name.contains("Role")
+    }
+
+    /// Whether its object is written field by field, and may be shared.
+    pub fn is_merged(&self) -> bool {
+        self.kind.is_merged() && !self.is_generated_rbac()
+    }
+
+    /// What an inventory remembers of the manifest.
+    pub(crate) fn fields(&self) -> Fields {
+        if self.is_merged() { fields::fingerprint(&self.manifest) } else { Fields::new() }
     }
 
     fn writes_same_object(&self, other: &Self) -> bool {
@@ -244,6 +252,13 @@ impl Step {
 impl std::fmt::Display for Step {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.kind.full_name(), self.name)
+    }
+}
+
+/// Moves `stringData` into `data`, where the API server will show it.
+fn fold_string_data(secret: &mut Value) {
+    for (key, value) in entries(&strings(&take(secret, "stringData").unwrap_or_default())) {
+        set(secret, &["data", key], BASE64_STANDARD.encode(text(value)));
     }
 }
 

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::inventory::Claims;
 
 const TARGET: Target = Target {
     namespace: "shop",
@@ -9,8 +10,13 @@ const TARGET: Target = Target {
     replaces: "etcd.v0",
     properties: "{}",
 };
-const AROUND: Surroundings =
-    Surroundings { csv_uid: Some("u2"), converted: false, csv_exists: &|_, name| name == "alive" };
+static UNCLAIMED: Claims = Claims { earlier: Vec::new(), others: Vec::new() };
+static AROUND: Surroundings = Surroundings {
+    csv_uid: Some("u2"),
+    converted: false,
+    claims: &UNCLAIMED,
+    csv_exists: &|_, name| name == "alive",
+};
 
 fn csv() -> Value {
     let allow = |account| {
@@ -138,16 +144,6 @@ fn an_original_csv_is_untouched_and_a_copy_gives_way() {
     assert_eq!(step.change(Some(&copy), AROUND), Change::Recreate(step.manifest.clone()));
     let role = step_of(object("rbac.authorization.k8s.io/v1", "Role"));
     assert!(matches!(role.change(Some(&copy), AROUND), Change::Recreate(_)));
-}
-
-#[test]
-fn a_binding_to_another_role_is_made_anew() {
-    let mut binding = object("rbac.authorization.k8s.io/v1beta1", "RoleBinding");
-    binding["roleRef"] = json!({"kind": "Role", "name": "new"});
-    let live = json!({"roleRef": {"kind": "Role", "name": "old"}});
-    let step = step_of(binding);
-    assert_eq!(step.version, "v1");
-    assert!(matches!(step.change(Some(&live), AROUND), Change::Recreate(_)));
 }
 
 #[test]

@@ -1,0 +1,166 @@
+//! Retires the inventories of CSVs that have gone, and makes those that CSVs lack.
+
+use std::sync::Arc;
+
+use olm_api::ClusterServiceVersion;
+use olmfleet_lifecycle::{
+    inventory::{Disposal, Inventory, InventorySpec, Next, Phase, Retained},
+    json::text,
+    labels::{self, annotation},
+    steps::APPLYING,
+};
+
+use super::{Inventories, disposal::decide, object_path};
+use crate::{
+    cluster::{ApiError, Key, Meta, Optional, Path, reference},
+    context::Context,
+    queue::Queue,
+};
+
+pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
+    let retirements = Queue::new("inventories");
+    let adoptions = Queue::new("installations without an inventory");
+    subscribe(&inventories, &retirements, &adoptions);
+    let on_catalog_change = {
+        let (inventories, adoptions) = (Arc::downgrade(&inventories), adoptions.clone());
+        move || {
+            let partial = inventories.upgrade().map(|all| all.cache.select(|_, i| i.spec.partial));
+            for (_, inventory) in partial.into_iter().flatten() {
+                adoptions.add(Key::new(&inventory.spec.namespace, &inventory.spec.csv));
+            }
+        }
+    };
+    let on_local_change = on_catalog_change.clone();
+    ctx.catalogs.subscribe(move |_| on_local_change());
+    let follow_resolver = async {
+        let mut catalogs = ctx.link.catalogs();
+        while catalogs.changed().await.is_ok() {
+            on_catalog_change();
+        }
+    };
+    let (ctx, inventories) = (&*ctx, &*inventories);
+    tokio::join!(
+        follow_resolver,
+        retirements.run(2, |namespace| reconcile(ctx, inventories, namespace)),
+        adoptions.run(2, |csv| async move { inventories.adopt(ctx, &csv, &[]).await }),
+    );
+}
+
+fn subscribe(inventories: &Inventories, retirements: &Queue<String>, adoptions: &Queue<Key>) {
+    let (retire, adopt) = (retirements.clone(), adoptions.clone());
+    inventories.cache.subscribe(move |_, old, new| match (old, new) {
+        (_, Some(Inventory { spec, .. })) => retire.add(spec.namespace.clone()),
+        (Some(Inventory { spec, .. }), None) => adopt.add(Key::new(&spec.namespace, &spec.csv)),
+        (None, None) => {}
+    });
+    let (retire, adopt) = (retirements.clone(), adoptions.clone());
+    inventories.csvs.subscribe(move |key, old, new| {
+        let state = |csv: &ClusterServiceVersion| annotation(&csv.metadata, APPLYING).is_some();
+        if old.map(state) != new.map(state) {
+            retire.add(key.namespace.clone());
+            adopt.add(key.clone());
+        }
+    });
+    let (retire, adopt) = (retirements.clone(), adoptions.clone());
+    inventories.subscriptions.subscribe(move |key, old, new| match new {
+        None => retire.add(key.namespace.clone()),
+        Some(new) if old.is_none_or(|old| old.status.installed_csv != new.status.installed_csv) => {
+            adopt.add(Key::new(&key.namespace, &new.status.installed_csv));
+        }
+        Some(_) => {}
+    });
+    let retire = retirements.clone();
+    inventories.plans.subscribe(move |key, old, new| {
+        if old.map(|plan| &plan.status.phase) != new.map(|plan| &plan.status.phase) {
+            retire.add(key.namespace.clone());
+        }
+    });
+}
+
+async fn reconcile(
+    ctx: &Context,
+    inventories: &Inventories,
+    namespace: String,
+) -> Result<(), ApiError> {
+    let here = inventories.within(&namespace);
+    let mut outcome = Ok(());
+    for Inventory { spec, .. } in here.inventories.iter().map(Arc::as_ref) {
+        if spec.next(here.situation(spec)) != Next::Keep {
+            outcome = outcome.and(advance(ctx, inventories, &namespace, &spec.csv).await);
+        }
+    }
+    outcome
+}
+
+async fn advance(
+    ctx: &Context,
+    inventories: &Inventories,
+    namespace: &str,
+    csv: &str,
+) -> Result<(), ApiError> {
+    let _alone = inventories.removal.write().await;
+    let Some(inventory) = inventories.get(namespace, csv) else { return Ok(()) };
+    let spec = &inventory.spec;
+    let next = spec.next(inventories.within(namespace).situation(spec));
+    // The cache may lag, and leaves out a CSV that it cannot read.
+    let csv = Path::of::<ClusterServiceVersion>(&Key::new(namespace, csv));
+    let live = ctx.api.metadata_only().get::<Meta>(&csv).await?;
+    if live.is_some_and(|live| labels::label(&live.metadata, labels::COPIED_FROM).is_none()) {
+        return Ok(());
+    }
+    match next {
+        Next::Keep => return Ok(()),
+        Next::Abandon => {
+            let abandoned = InventorySpec { phase: Phase::Installed, ..spec.clone() };
+            return inventories.write(Some(&inventory), &abandoned).await;
+        }
+        Next::Retire => {
+            let retired = retire(ctx, inventories, &inventory).await;
+            retired.inspect_err(|error| {
+                let object = reference::<Inventory>(&inventory.metadata);
+                ctx.events.warning(&object, "RemovalFailed", &error.to_string());
+            })?;
+        }
+        Next::Forget => {}
+    }
+    ctx.api.delete(&super::path(namespace, &spec.csv), inventory.metadata.uid.as_deref()).await
+}
+
+async fn retire(
+    ctx: &Context,
+    inventories: &Inventories,
+    inventory: &Inventory,
+) -> Result<(), ApiError> {
+    let (spec, all) = (&inventory.spec, inventories.all());
+    for decided in decide(&ctx.api, &all, &[spec]).await? {
+        let path = object_path(&spec.namespace, decided.entry);
+        let (why, rest) = match decided.disposal {
+            Disposal::Delete => {
+                tracing::info!(object = %path, csv = %spec, "deleting what a bundle shipped");
+                ctx.api.delete(&path, Some(text(&decided.live["metadata"]["uid"]))).await?;
+                continue;
+            }
+            Disposal::Retain(why, rest) => (why, rest),
+        };
+        if let Some(rest) = rest {
+            match ctx.api.replace(&path, &rest).await.optional() {
+                // It is immutable, or cannot do without the field.
+                Err(ApiError::Invalid(error)) => {
+                    tracing::warn!(object = %path, error, "cannot take back what a bundle set");
+                }
+                other => drop(other?),
+            }
+        }
+        if !matches!(why, Retained::Shared(_)) {
+            let message = format!("{path} of {spec} stays: {why}");
+            let csvs = ctx.csvs.within(&spec.namespace);
+            let successor = csvs.iter().find(|csv| csv.spec.replaces == spec.csv);
+            let object = match successor {
+                Some(csv) => reference::<ClusterServiceVersion>(&csv.metadata),
+                None => reference::<Inventory>(&inventory.metadata),
+            };
+            ctx.events.normal(&object, "ObjectKept", &message);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Keeps the inventories: what each installed bundle has written, and so what may be removed.
+//!
+//! The rules are in [`olmfleet_lifecycle::inventory`]. Only the agent deletes what an inventory
+//! lists; `olmfleet uninstall` marks the inventory and waits.
+
+mod adoption;
+mod controller;
+mod disposal;
+mod users;
+
+use std::sync::Arc;
+
+pub use controller::run;
+pub use disposal::{decide, spare};
+use olm_api::{ClusterServiceVersion, InstallPlan, Subscription};
+use olmfleet_lifecycle::{
+    inventory::{self, Claims, Entry, Installations, Inventory, InventorySpec, Phase},
+    steps::{CRD, Step},
+};
+use tokio::{
+    sync::{RwLock, RwLockReadGuard},
+    task::JoinSet,
+};
+
+use crate::{
+    Error,
+    cluster::{Api, ApiError, Mirror, Mirrored, Path, Source, install_crds},
+    context::Context,
+};
+
+impl Mirrored for Inventory {
+    fn trim(mut self) -> Option<Self> {
+        self.metadata.managed_fields = None;
+        Some(self)
+    }
+}
+
+/// The cluster's inventories, shared by the plans that write them and the controller that retires
+/// them.
+pub struct Inventories {
+    api: Api,
+    cache: Mirror<Inventory>,
+    csvs: Mirror<ClusterServiceVersion>,
+    subscriptions: Mirror<Subscription>,
+    plans: Mirror<InstallPlan>,
+    /// Held for writing from a look at who lists an object until that object is deleted.
+    removal: RwLock<()>,
+    sources: adoption::Sources,
+}
+
+/// The address of the inventory of a CSV.
+pub fn path(namespace: &str, csv: &str) -> Path {
+    Path::all::<Inventory>().named(&inventory::name(namespace, csv))
+}
+
+/// The address of the object of an entry.
+pub fn object_path(namespace: &str, entry: &Entry) -> Path {
+    let Entry { kind, version, name, .. } = entry;
+    let namespace = if kind.namespaced { namespace } else { "" };
+    Path::new(&kind.api_version(version), kind.plural).within(namespace).named(name)
+}
+
+impl Inventories {
+    /// Installs the CRD if it is absent, and reads the inventories.
+    pub async fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Result<Arc<Self>, Error> {
+        install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()]).await?;
+        let cache = Mirror::start(&ctx.api, Source::all::<Inventory>(), tasks);
+        cache.synced().await;
+        Ok(Arc::new(Self {
+            api: ctx.api.clone(),
+            cache,
+            csvs: ctx.csvs.clone(),
+            subscriptions: ctx.subscriptions.clone(),
+            plans: ctx.plans.clone(),
+            removal: RwLock::default(),
+            sources: adoption::Sources::default(),
+        }))
+    }
+
+    pub fn get(&self, namespace: &str, csv: &str) -> Option<Arc<Inventory>> {
+        self.cache.named(&inventory::name(namespace, csv))
+    }
+
+    pub fn within(&self, namespace: &str) -> Installations {
+        let inventories = self.cache.select(|_, inventory| inventory.spec.namespace == namespace);
+        Installations {
+            inventories: inventories.into_iter().map(|(_, inventory)| inventory).collect(),
+            csvs: self.csvs.within(namespace),
+            subscriptions: self.subscriptions.within(namespace),
+            plans: self.plans.within(namespace),
+        }
+    }
+
+    fn all(&self) -> Installations {
+        Installations {
+            inventories: self.cache.all(),
+            csvs: self.csvs.all(),
+            subscriptions: self.subscriptions.all(),
+            plans: self.plans.all(),
+        }
+    }
+
+    /// What the inventories say of the object of a step of `package`.
+    pub fn claims(&self, step: &Step, package: &str) -> Claims {
+        let mut claims = Claims::default();
+        if !step.is_merged() && step.kind != CRD {
+            return claims;
+        }
+        let lists = |inventory: &Inventory| {
+            inventory.spec.entry(step.kind, &step.namespace, &step.name).cloned()
+        };
+        for (_, inventory) in self.cache.select(|_, inventory| lists(inventory).is_some()) {
+            let spec = &inventory.spec;
+            let is_another = spec.namespace != step.namespace || spec.package != package;
+            // Of a CRD only the origin is recorded, and for that it does not matter who runs.
+            let is_using = is_another
+                && step.kind != CRD
+                && spec.is_in_use(self.within(&spec.namespace).situation(spec));
+            let side = if is_using { &mut claims.others } else { &mut claims.earlier };
+            side.extend(lists(&inventory));
+        }
+        claims
+    }
+
+    /// Nothing is deleted while this is held, and afterwards nothing that has been listed.
+    pub async fn pause_removal(&self) -> RwLockReadGuard<'_, ()> {
+        self.removal.read().await
+    }
+
+    /// Adds the entries of `update` to its inventory, and sets its phase.
+    pub async fn record(&self, update: InventorySpec) -> Result<(), ApiError> {
+        let known = self.get(&update.namespace, &update.csv);
+        let mut spec = update;
+        if let Some(known) = &known {
+            let added = std::mem::replace(&mut spec.objects, known.spec.objects.clone());
+            added.into_iter().for_each(|entry| spec.insert(entry));
+            // Only a new installation calls an uninstall off.
+            if known.spec.phase == Phase::Uninstalling && spec.phase == Phase::Installed {
+                spec.phase = Phase::Uninstalling;
+            }
+        }
+        self.write(known.as_deref(), &spec).await
+    }
+
+    /// Fails if the inventory is no longer `known`.
+    async fn write(&self, known: Option<&Inventory>, spec: &InventorySpec) -> Result<(), ApiError> {
+        let path = path(&spec.namespace, &spec.csv);
+        match known {
+            None => self.api.create(&path, &spec.manifest(None)).await.map(drop),
+            Some(known) if known.spec == *spec => Ok(()),
+            Some(known) => {
+                let manifest = spec.manifest(known.metadata.resource_version.as_deref());
+                self.api.replace(&path, &manifest).await.map(drop)
+            }
+        }
+    }
+}

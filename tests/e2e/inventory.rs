@@ -1,0 +1,213 @@
+//! What an installation may change and remove: its own, and only what nobody else uses.
+
+use olmfleet_e2e::*;
+
+use crate::plans::manifest;
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const INVENTORY: Kind = Kind::new("olmfleet.io/v1", "inventories");
+
+fn role(name: &str, resources: &[&str]) -> Value {
+    let rule = |resource| json!({"apiGroups": [""], "resources": [resource], "verbs": ["list"]});
+    manifest(
+        RBAC,
+        "ClusterRole",
+        name,
+        json!({"rules": Value::from_iter(resources.iter().map(rule))}),
+    )
+}
+
+fn binding(name: &str, role: &str, namespace: &str, account: &str) -> Value {
+    let subject = json!({"kind": "ServiceAccount", "namespace": namespace, "name": account});
+    let fields = json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [subject]});
+    manifest(RBAC, "ClusterRoleBinding", name, fields)
+}
+
+/// `bundle` with a ClusterRole of that name, bound to the stage's operator.
+fn granting(bundle: Bundle, s: &Stage, name: &str, resources: &[&str]) -> Bundle {
+    bundle.object(role(name, resources)).object(binding(name, name, &s.name, &s.name))
+}
+
+fn settings(name: &str, data: Value) -> Value {
+    manifest("v1", "ConfigMap", name, json!({"data": data}))
+}
+
+fn uninstall(s: &Stage, package: &str, flags: &[&str]) -> Result<Value> {
+    let args = ["uninstall", package, "-n", &s.name, "-o", "json"];
+    s.cluster.olmfleet(&[&args, flags].concat())?.json()
+}
+
+fn why_kept<'a>(report: &'a Value, kind: &str, name: &str) -> &'a str {
+    let is_it = |item: &&Value| text(&item["kind"]).starts_with(kind) && item["name"] == name;
+    items(&report["kept"]).iter().find(is_it).map_or("it is not kept", |item| text(&item["note"]))
+}
+
+/// Publishes `bundles`, and waits until the last runs and the objects of the first are seen to.
+fn upgrade(s: &Stage, [old, new]: &[Bundle; 2]) -> Result {
+    s.offer(&[old.clone(), new.clone()])?;
+    s.wait(CSV, &new.name(), "is Succeeded", is_succeeded)?;
+    s.gone(CSV, &old.name())?;
+    s.api.gone(INVENTORY, "", &format!("{}.{}", s.name, old.name()))
+}
+
+fn loses(s: &Stage, resource: &str) -> Result {
+    let what = format!("it may not list {resource}");
+    until(&what, || Ok((!s.may("list", resource, "default")?).then_some(())))
+}
+
+#[test]
+fn an_upgrade_takes_back_what_was_dropped_and_keeps_what_users_added() -> Result {
+    let s = Stage::new("inv-upgrade")?;
+    let old = granting(s.bundle("1.0.0"), &s, "inv-upgrade-dropped", &["secrets"]);
+    let old = granting(old, &s, "inv-upgrade-narrowed", &["pods", "services"])
+        .object(settings("settings", json!({"level": "1", "size": "1", "old": "1"})))
+        .object(settings("dropped", json!({"key": "1"})))
+        .object(settings("dropped-and-edited", json!({"key": "1"})));
+    let new = granting(s.bundle("2.0.0").replaces("1.0.0"), &s, "inv-upgrade-narrowed", &["pods"])
+        .object(settings("settings", json!({"level": "2", "size": "2"})));
+    s.install(std::slice::from_ref(&old))?;
+    for name in ["settings", "dropped-and-edited"] {
+        s.patch(CONFIG_MAP, name, json!({"data": {"size": "mine", "bucket": "mine"}}))?;
+    }
+    s.patch(SERVICE_ACCOUNT, &s.name, json!({"imagePullSecrets": [{"name": "mine"}]}))?;
+    assert!(s.may("list", "secrets", "default")?);
+
+    upgrade(&s, &[old, new])?;
+    loses(&s, "secrets")?;
+    loses(&s, "services")?;
+    assert!(s.may("list", "pods", "default")?);
+    assert!(s.api.get(CLUSTER_ROLE, "", "inv-upgrade-dropped")?.is_null());
+    let expected = json!({"level": "2", "size": "mine", "bucket": "mine"});
+    assert_eq!(s.get(CONFIG_MAP, "settings")?["data"], expected);
+    assert_eq!(s.get(SERVICE_ACCOUNT, &s.name)?["imagePullSecrets"], json!([{"name": "mine"}]));
+    s.gone(CONFIG_MAP, "dropped")?;
+    let edited = s.get(CONFIG_MAP, "dropped-and-edited")?;
+    assert!(edited["data"]["bucket"] == "mine" && edited["metadata"]["ownerReferences"].is_null());
+    Ok(())
+}
+
+#[test]
+fn what_was_there_before_or_is_used_by_others_outlasts_an_uninstall() -> Result {
+    let s = Stage::new("inv-foreign")?;
+    let helms = s.apply(role("inv-foreign-helm", &["pods"]))?;
+    let taken = s.apply(binding("inv-foreign", "view", "default", "somebody"))?;
+    let users = s.apply(settings("settings", json!({"level": "mine"})))?;
+    let definition = s.apply(crd(&s.name, &["v1"]))?;
+    let bundle = granting(s.bundle("1.0.0"), &s, "inv-foreign", &["secrets"])
+        .object(role("inv-foreign-helm", &["nodes"]))
+        .object(role("inv-foreign-metrics", &["pods"]))
+        .object(settings("settings", json!({"level": "info", "size": "1"})));
+    s.install(&[bundle])?;
+    assert!(s.may("list", "secrets", "default")?, "its binding has a name of its own");
+    s.apply(binding("inv-foreign-scraper", "inv-foreign-metrics", "default", "prometheus"))?;
+    let mut copy = s.api.list(CLUSTER_ROLE, "", "olm.owner=inv-foreign.v1.0.0")?.remove(0);
+    copy["metadata"] = json!({"name": "inv-foreign-copy", "labels": copy["metadata"]["labels"]});
+    s.apply(merge(copy, &json!({"apiVersion": RBAC, "kind": "ClusterRole"})))?;
+
+    let report = uninstall(&s, &s.name, &["--delete-crds"])?;
+    loses(&s, "secrets")?;
+    assert!(s.api.get(CLUSTER_ROLE, "", "inv-foreign")?.is_null());
+    assert_eq!(s.api.get(CLUSTER_ROLE, "", "inv-foreign-helm")?["rules"], helms["rules"]);
+    assert_eq!(s.api.get(CLUSTER_ROLE_BINDING, "", "inv-foreign")?, taken);
+    let left = s.get(CONFIG_MAP, "settings")?;
+    assert!(left["data"] == users["data"] && left["metadata"]["ownerReferences"].is_null());
+    assert!(!s.api.get(CRD, "", text(&definition["metadata"]["name"]))?.is_null());
+    for name in ["inv-foreign-metrics", "inv-foreign-copy"] {
+        assert!(!s.api.get(CLUSTER_ROLE, "", name)?.is_null(), "{name}");
+        assert_ne!(why_kept(&report, "clusterroles.", name), "it is not kept");
+    }
+    assert!(why_kept(&report, "clusterroles.", "inv-foreign-helm").contains("not known"));
+    Ok(())
+}
+
+#[test]
+fn installs_whose_labels_are_cut_alike_share_a_role_until_the_last_goes() -> Result {
+    let package = "inv-shared-operator-with-a-name-of-44-letters";
+    let (new, old) = (Stage::new("inv-shared-platform-a")?, Stage::new("inv-shared-platform-b")?);
+    for (s, version, resources) in
+        [(&new, "2.0.0", &["pods", "nodes"][..]), (&old, "1.0.0", &["pods"])]
+    {
+        let bundle = Bundle::new(package, version).object(role("inv-shared", resources));
+        s.prepare(std::slice::from_ref(&bundle))?;
+        s.subscribe_to(package, json!({}))?;
+        s.wait(CSV, &bundle.name(), "is Succeeded", is_succeeded)?;
+    }
+    let rules =
+        || Ok::<_, anyhow::Error>(new.api.get(CLUSTER_ROLE, "", "inv-shared")?["rules"].take());
+    assert_eq!(rules()?, role("", &["pods", "nodes"])["rules"]);
+    uninstall(&new, package, &[])?;
+    assert_eq!(rules()?, role("", &["pods"])["rules"]);
+    assert!(is_succeeded(&old.get(CSV, &format!("{package}.v1.0.0"))?));
+    uninstall(&old, package, &[])?;
+    assert!(rules()?.is_null());
+    Ok(())
+}
+
+#[test]
+fn an_operator_that_moves_between_namespaces_keeps_its_role() -> Result {
+    let bundle = Bundle::new("inv-move", "1.0.0").object(role("inv-move", &["pods"]));
+    let stages =
+        (0..5).map(|i| Stage::new(&format!("inv-move-{i}"))).collect::<Result<Vec<_>>>()?;
+    stages.iter().try_for_each(|s| s.prepare(std::slice::from_ref(&bundle)))?;
+    let mut previous: Option<&Stage> = None;
+    for s in &stages {
+        previous.map(|from| from.delete(SUBSCRIPTION, "inv-move")).transpose()?;
+        s.subscribe_to("inv-move", json!({}))?;
+        let asks = json!({"metadata": {"annotations": {"olmfleet.io/on-delete": "uninstall"}}});
+        s.patch(SUBSCRIPTION, "inv-move", asks)?;
+        s.wait(CSV, &bundle.name(), "is Succeeded", is_succeeded)?;
+        s.wait(SUBSCRIPTION, "inv-move", "is held", |held| {
+            held["metadata"]["finalizers"].is_array()
+        })?;
+        previous.replace(s).map(|from| from.gone(SUBSCRIPTION, "inv-move")).transpose()?;
+        assert!(
+            !s.api.get(CLUSTER_ROLE, "", "inv-move")?.is_null(),
+            "lost on the way to {}",
+            s.name
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn an_install_without_an_inventory_gets_one_from_its_catalog_its_plan_or_its_successor() -> Result {
+    for evidence in ["catalog", "plan", "successor"] {
+        let s = Stage::new(&format!("inv-adopt-{evidence}"))?;
+        let (dropped, narrowed) = (format!("{}-dropped", s.name), format!("{}-narrowed", s.name));
+        let old = granting(s.bundle("1.0.0"), &s, &dropped, &["secrets"]);
+        let old = granting(old, &s, &narrowed, &["pods", "services"])
+            .object(settings("settings", json!({"level": "1", "size": "1"})));
+        let new = granting(s.bundle("2.0.0").replaces("1.0.0"), &s, &narrowed, &["pods"])
+            .object(settings("settings", json!({"level": "2", "size": "2"})));
+        s.install(std::slice::from_ref(&old))?;
+        s.patch(CONFIG_MAP, "settings", json!({"data": {"size": "mine"}}))?;
+        if evidence != "plan" {
+            s.delete(INSTALL_PLAN, text(&s.plan("Complete")?["metadata"]["name"]))?;
+        }
+        if evidence != "catalog" {
+            s.offer(&[Bundle::new("unrelated", "1.0.0")])?;
+        }
+        let name = format!("{}.{}", s.name, old.name());
+        let uid = s.api.get(INVENTORY, "", &name)?["metadata"]["uid"].take();
+        s.api.delete(INVENTORY, "", &name)?;
+        let made =
+            s.api.wait(INVENTORY, "", &name, "is new", |now| now["metadata"]["uid"] != uid)?;
+        assert_eq!(made["spec"]["partial"] == true, evidence == "successor", "{made}");
+
+        s.offer(&[new])?;
+        s.succeeded("2.0.0")?;
+        s.api.gone(INVENTORY, "", &name)?;
+        loses(&s, "services")?;
+        assert_eq!(s.get(CONFIG_MAP, "settings")?["data"], json!({"level": "2", "size": "mine"}));
+        // With nothing to say that the old bundle shipped it, it stays and is named.
+        let is_kept = !s.api.get(CLUSTER_ROLE_BINDING, "", &dropped)?.is_null();
+        assert_eq!(is_kept, evidence == "successor");
+        let report = uninstall(&s, &s.name, &[])?;
+        assert_eq!(
+            why_kept(&report, "clusterrolebindings", &dropped).contains("no inventory"),
+            is_kept
+        );
+        assert!(s.api.get(CLUSTER_ROLE, "", &narrowed)?.is_null());
+    }
+    Ok(())
+}
