@@ -26,6 +26,7 @@ mod picks;
 mod plans;
 mod question;
 mod recorded;
+mod rollback;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -57,7 +58,7 @@ pub mod annotations {
     pub const BLOCKED_BY: &str = "olmfleet.io/blocked-by";
     /// On a CSV, until the rest of its bundle is written.
     pub const APPLYING: &str = "olmfleet.io/applying";
-    /// On a Subscription: a bundle to return to and stay at, even if that is a downgrade.
+    /// On a Subscription: a bundle that ran here before, to return to and stay at.
     pub const ROLLBACK_TO: &str = "olmfleet.io/rollback-to";
     /// On a Subscription: bundles that an upgrade need not wait for, separated by commas.
     pub const PASS_OVER: &str = "olmfleet.io/pass-over";

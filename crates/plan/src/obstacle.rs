@@ -5,7 +5,7 @@ use olmfleet_solve::{Cause, Failure, Outcome};
 
 use crate::{
     Condition, ConditionKind, Reason, SubscriptionView, annotations, decide::Scene,
-    neighbours::Neighbour, question,
+    neighbours::Neighbour, question, rollback,
 };
 
 /// Upstream's reasons for `ResolutionFailed`, which scripts match.
@@ -88,6 +88,14 @@ impl Obstacle {
     ) -> Option<Self> {
         if let Err(error) = question::pin(subscription) {
             let message = format!("correct the annotation {}: {error}", annotations::VERSION);
+            return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
+        }
+        if let Some(bundle) = rollback::refused(scene, name, subscription) {
+            let message = format!(
+                "correct or remove the annotation {}: nothing shows that {bundle} has run here. To \
+                 reach another version, change spec.channel or the pin",
+                annotations::ROLLBACK_TO
+            );
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
         }
         let catalog = &subscription.catalog;

@@ -10,6 +10,7 @@ use crate::{
     KnownCatalog, SubscriptionView, annotations,
     decide::{Scene, Solver},
     operators::{Csv, Footing},
+    rollback,
 };
 
 pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
@@ -62,6 +63,10 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
     let want = match (footing.incomplete, footing.installed, footing.lost) {
         (_, installed, _) if let Some(bundle) = subscription.rollback_to() => match installed {
             Some(csv) if *csv.name == bundle || csv.view.deleting => {
+                Want::Hold { installed: csv.name.clone() }
+            }
+            // Its neighbours must be solved against what stays.
+            Some(csv) if rollback::refused(scene, name, subscription).is_some() => {
                 Want::Hold { installed: csv.name.clone() }
             }
             _ => Want::Exactly { bundle, replacing: installed.map(|csv| csv.name.clone()) },

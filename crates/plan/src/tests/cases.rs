@@ -201,15 +201,51 @@ fn a_csv_that_is_on_its_way_out_is_no_conflict() {
     }
 }
 
+fn roll_back(world: &mut World, bundle: &str) -> Vec<String> {
+    let subscription = world.view(NS).subscriptions.get_mut("solo").unwrap();
+    subscription.annotations.insert(annotations::ROLLBACK_TO.into(), bundle.into());
+    world.settle();
+    csvs(world, NS)
+}
+
 #[test]
 fn a_finished_upgrade_can_be_rolled_back() {
     let mut world = world();
-    world.subscribe(NS, "solo");
+    world.subscribe(NS, "solo").starting_csv = Some("solo.v1.0.0".into());
     world.settle();
-    let subscription = world.view(NS).subscriptions.get_mut("solo").unwrap();
-    subscription.annotations.insert(annotations::ROLLBACK_TO.into(), "solo.v2.0.0".into());
+    assert_eq!(roll_back(&mut world, "solo.v1.0.0"), ["solo.v1.0.0"]);
+}
+
+/// `solo` runs at 2.0.0, the head of `stable`, where it was first installed.
+fn with_other_channels() -> World {
+    let mut world = world();
+    let other = |version, channel| bundle("solo", version).channels(&[channel]);
+    let bundles = vec![bundle("solo", "2.0.0"), other("1.0.0", "old"), other("9.0.0", "next")];
+    world.catalogs = vec![catalog("main", bundles)];
+    world.subscribe(NS, "solo").channel = Some("stable".into());
     world.settle();
-    assert_eq!(csvs(&mut world, NS), ["solo.v2.0.0"]);
+    world
+}
+
+#[test]
+fn a_rollback_leads_to_no_bundle_that_never_ran() {
+    let mut world = with_other_channels();
+    for bundle in ["solo.v9.0.0", "solo.v1.0.0"] {
+        assert_eq!(roll_back(&mut world, bundle), ["solo.v2.0.0"]);
+        let refusal = message(&world, "solo", Kind::ResolutionFailed);
+        assert!(refusal.contains(&format!("nothing shows that {bundle} has run here")));
+    }
+    world.view(NS).csvs.clear();
+    assert!(roll_back(&mut world, "solo.v9.0.0").is_empty());
+}
+
+#[test]
+fn the_fleet_may_go_further_back_than_the_cluster_remembers_but_not_forward() {
+    let mut world = with_other_channels();
+    let hold = Some(Hold { namespace: NS.into(), subscription: "solo".into() });
+    world.catalogs.push(KnownCatalog { hold, ..world.catalogs[0].clone() });
+    assert_eq!(roll_back(&mut world, "solo.v9.0.0"), ["solo.v2.0.0"]);
+    assert_eq!(roll_back(&mut world, "solo.v1.0.0"), ["solo.v1.0.0"]);
 }
 
 #[test]

@@ -1,0 +1,34 @@
+//! Which bundles a Subscription may return to.
+//!
+//! A rollback ignores the channel, its edges, a pin and manual approval, so it must really lead
+//! back, and not to a bundle that has never run here.
+
+use olmfleet_catalog::BundleName;
+
+use crate::{InstallPlanPhase, PlanView, SubscriptionView, decide::Scene, operators::describe};
+
+/// The bundle that a Subscription asks to return to, if it may not.
+pub(crate) fn refused(
+    scene: &Scene,
+    name: &str,
+    subscription: &SubscriptionView,
+) -> Option<BundleName> {
+    let target = subscription.rollback_to()?;
+    let content = scene.content(name)?;
+    // The solver explains a name that the catalog lacks.
+    let package = content.index.as_ref()?.package(subscription.package.as_str())?;
+    let version = &package.bundle(target.as_str())?.version;
+
+    let footing = scene.operators.footing(name);
+    let mut lineage = footing.installed.into_iter().flat_map(|csv| scene.operators.lineage(csv));
+    let plans = || scene.view.plans.values().filter(|plan| plan.bundles.contains_key(&target));
+    let has_run = scene.view.csvs.contains_key(&target)
+        || footing.lost == Some(&target)
+        || lineage.any(|csv| csv.view.replaces.as_ref() == Some(&target))
+        || plans().any(|plan| plan.phase == Some(InstallPlanPhase::Complete));
+    // Old plans are deleted. The fleet remembers for longer, and so does a rollback under way.
+    let is_vouched_for = content.hold.as_ref().is_some_and(|hold| hold.subscription == name)
+        || plans().any(|plan: &PlanView| plan.approved && plan.is_open());
+    let is_older = footing.installed.is_none_or(|csv| *version < describe(csv, None).version);
+    (!(has_run || (is_vouched_for && is_older))).then_some(target)
+}
