@@ -16,6 +16,7 @@ mod cel;
 mod channel;
 mod config_map;
 mod content;
+pub mod crd;
 mod csv;
 mod declared;
 mod digest;
