@@ -4,6 +4,11 @@ use std::fs;
 
 use olmfleet_e2e::*;
 
+use crate::{
+    crd_safety::{store, with_fields},
+    plans::plan_says,
+};
+
 const NAME: &str = "shop";
 
 struct Fleet {
@@ -192,6 +197,55 @@ fn a_fleet_subscription_respects_local_objects_and_data() -> Result {
     fleet.run(&["cluster", "label", "solo", "name-"])?.ok()?;
     s.gone(SUBSCRIPTION, NAME)?;
     s.gone(CSV, "shop.v2.0.0")
+}
+
+#[test]
+fn a_dropped_field_is_foreseen_and_holds_an_upgrade_and_a_rollback_until_consent() -> Result {
+    let release = |version, field| bundle(version).owns(&[with_fields(NAME, &[("v1", &[field])])]);
+    let bundles = [release("1.0.0", "old"), release("2.0.0", "new").replaces("1.0.0")];
+    let fleet = Fleet::start("fields", &["solo"], &bundles)?;
+    fleet.declare(json!({"version": "1.0.0"}))?;
+    fleet.watch()?.ok()?;
+    let (s, tenant) = (Stage::at(&fleet.clusters[0], NAME), Stage::on(&fleet.clusters[0], "team")?);
+    store(&tenant, NAME, json!({"spec": {"old": "1"}}))?;
+
+    let spec = json!({"namespace": NAME, "catalog": "main", "package": NAME});
+    let preview = fleet.run(&["preview", "-f", &fleet.object("FleetSubscription", NAME, spec)?])?;
+    assert!(preview.stdout.contains("AT RISK     shop.v2.0.0 drops fields"), "{preview:?}");
+    assert!(preview.stdout.contains(".spec.old") && !preview.stdout.contains(".status"));
+    assert_eq!(preview.code, Some(3));
+
+    fleet.declare(json!({"allowFieldLoss": "shop.v2.0"}))?;
+    plan_says(&s, "Failed", "team/w (.spec.old)")?;
+    fleet.declare(json!({"allowFieldLoss": "shop.v2.0.0"}))?;
+    fleet.runs(&[&["2.0.0"]])?;
+
+    store(&tenant, NAME, json!({"spec": {"new": "2"}}))?;
+    fleet.run(&["rollback", NAME])?.failed()?;
+    plan_says(&s, "Failed", "team/w (.spec.new)")?;
+    fleet.declare(json!({"allowFieldLoss": "shop.v1.0.0"}))?;
+    fleet.runs(&[&["1.0.0"]])?;
+    fleet.declare(json!({}))?;
+    let has_none =
+        |it: &Value| it["metadata"]["annotations"]["olmfleet.io/allow-field-loss"].is_null();
+    s.wait(SUBSCRIPTION, NAME, "has no consent", has_none).map(drop)
+}
+
+#[test]
+fn a_preview_knows_which_versions_a_cluster_has_stored() -> Result {
+    let release = |version, versions: &[&str]| bundle(version).owns(&[crd(NAME, versions)]);
+    let bundles = [release("1.0.0", &["v2", "v1"]), release("2.0.0", &["v2"]).replaces("1.0.0")];
+    let fleet = Fleet::start("stored", &["solo"], &bundles)?;
+    fleet.clusters[0].api.apply(crd(NAME, &["v1"]))?;
+    fleet.declare(json!({"version": "1.0.0"}))?;
+    fleet.watch()?.ok()?;
+    let spec = json!({"namespace": NAME, "catalog": "main", "package": NAME});
+    let file = fleet.object("FleetSubscription", NAME, spec)?;
+    let risky = fleet.run(&["preview", "-f", &file])?;
+    assert!(risky.stdout.contains("version v1 of widgets.shop.example.com, at which objects are"));
+    assert_eq!(risky.code, Some(3));
+    fleet.clusters[0].olmfleet(&["migrate-storage", "widgets.shop.example.com"])?.ok()?;
+    until("the risk is gone", || fleet.run(&["preview", "-f", &file])?.ok().map(Some)).map(drop)
 }
 
 #[test]

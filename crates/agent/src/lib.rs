@@ -11,6 +11,7 @@ mod config;
 mod context;
 mod copies;
 mod csv;
+mod custom_resources;
 mod fleet;
 mod groups;
 mod identity;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::failure::WithHint;
-use crate::output::{Output, print, table};
+use crate::output::{Output, harmless, print, table};
 
 #[derive(clap::Args)]
 struct Connection {
@@ -143,6 +143,9 @@ impl Listing<'_> {
 pub struct MigrateStorage {
     /// The CustomResourceDefinition, such as widgets.example.com
     crd: String,
+    /// Go ahead even if objects lose fields that the storage version lacks, for good
+    #[arg(long)]
+    allow_field_loss: bool,
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
@@ -152,8 +155,12 @@ pub struct MigrateStorage {
 impl MigrateStorage {
     pub async fn run(self) -> anyhow::Result<()> {
         let cluster = self.connection.open().await?;
-        let migration = cluster.migrate_storage(&self.crd, show_progress).await?;
-        self.output.print(&migration, |Migration { storage_version, objects, removed_versions }| {
+        let migration =
+            cluster.migrate_storage(&self.crd, self.allow_field_loss, show_progress).await?;
+        for warning in &migration.warnings {
+            eprintln!("warning: {}", harmless(warning));
+        }
+        self.output.print(&migration, |Migration { storage_version, objects, removed_versions, .. }| {
             match removed_versions.join(", ").as_str() {
                 "" => format!("Nothing to do: only {storage_version} is stored."),
                 removed => format!(

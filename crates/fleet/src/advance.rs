@@ -39,6 +39,9 @@ impl Rollout {
             self.end_waves(&release, &places, clusters, now);
         }
         self.admit(&release, places, clusters, now);
+        for member in clusters.iter_mut().filter_map(|cluster| cluster.member.as_mut()) {
+            member.allow_field_loss.clone_from(&release.spec.allow_field_loss);
+        }
     }
 
     /// Lets go of the clusters that it no longer applies to. Uninstalling is a change like any other.
@@ -192,6 +195,7 @@ impl Rollout {
                     reached: None,
                     last_good,
                     abandoned,
+                    allow_field_loss: None,
                     leaving: None,
                 });
             }

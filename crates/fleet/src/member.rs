@@ -27,6 +27,9 @@ pub struct Member {
     pub last_good: Option<Box<Assignment>>,
     /// The bundle that had failed on it when it was told, which an upgrade does not wait for.
     pub abandoned: Option<BundleName>,
+    /// The bundle that may prune stored fields. It is no part of the revision, and waits for no wave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow_field_loss: Option<BundleName>,
     /// Set once the FleetSubscription no longer applies, until the cluster has acted on that.
     pub leaving: Option<DeletionPolicy>,
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
 
 use jiff::SignedDuration;
-use olmfleet_catalog::{ChannelName, PackageName, VersionRange};
+use olmfleet_catalog::{BundleName, ChannelName, PackageName, VersionRange};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -123,6 +123,9 @@ pub struct SubscriptionSpec {
     /// Whether to take over a local Subscription of the same name.
     #[serde(default)]
     pub adopt: bool,
+    /// The one bundle whose CRDs may prune fields that stored objects set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow_field_loss: Option<BundleName>,
     /// What happens on a cluster that it no longer applies to.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -266,6 +269,11 @@ impl SubscriptionSpec {
             require(!name.contains('.'), &format!("the namespace {name} may not have a dot"))?;
         }
         require(!self.package.is_empty(), "spec.package is empty")?;
+        if let Some(bundle) = &self.allow_field_loss {
+            let is_name = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
+            let is_one = !bundle.is_empty() && bundle.as_str().chars().all(is_name);
+            require(is_one, "spec.allowFieldLoss must name one bundle, such as etcd.v0.9.4")?;
+        }
         let overrides = self.overrides.iter().map(|it| (&it.version, &it.config));
         for (version, config) in overrides.chain([(&self.version, &self.config)]) {
             let range = version.as_deref().map(str::parse::<VersionRange>).transpose();

@@ -104,8 +104,10 @@ impl SubscriptionSpec {
 
     /// Whether the two tell each cluster the same, even if they differ in which clusters and when.
     pub(crate) fn assigns_like(&self, other: &Self) -> bool {
-        let Self { cluster_selector, deletion_policy, rollout, .. } = other.clone();
-        Self { cluster_selector, deletion_policy, rollout, ..self.clone() } == *other
+        let Self { cluster_selector, deletion_policy, rollout, allow_field_loss, .. } =
+            other.clone();
+        Self { cluster_selector, deletion_policy, rollout, allow_field_loss, ..self.clone() }
+            == *other
     }
 
     fn target(&self, variant: &Variant, catalog: &Catalog) -> Result<BundleName, Invalid> {

@@ -57,7 +57,11 @@ impl Rollout {
     /// Takes in the latest spec and catalog content, and starts a new release if they call for one.
     pub fn follow(&mut self, spec: &SubscriptionSpec, catalog: Result<(Digest, &Catalog), String>) {
         // Whatever becomes of the rest of an edit, a wish to keep the operator counts at once.
-        self.release.iter_mut().for_each(|it| it.spec.deletion_policy = spec.deletion_policy);
+        // So does consent: as a new release, it would undo the rollback that waits for it.
+        if let Some(release) = &mut self.release {
+            release.spec.deletion_policy = spec.deletion_policy;
+            release.spec.allow_field_loss.clone_from(&spec.allow_field_loss);
+        }
         let same = self.release.as_mut().filter(|old| old.spec.assigns_like(spec));
         let old = same.map(|old| {
             old.spec = spec.clone();

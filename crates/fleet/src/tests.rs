@@ -378,3 +378,21 @@ fn mistakes_are_named_with_their_field() {
     let moved = object(json!({"namespace": "other"})).unwrap();
     assert!(moved.may_replace(&object(json!({})).unwrap().spec).is_err());
 }
+
+#[test]
+fn consent_comes_and_goes_at_once_and_undoes_no_rollback() {
+    let mut fleet = Fleet::running(json!({}));
+    fleet.release("2.0.0");
+    fleet.succeed("abcde");
+    fleet.act(Action::RollBack(Default::default()));
+    for consent in [Some("app.v1.0.0"), None] {
+        fleet.follow(json!({"version": "2.0.0", "allowFieldLoss": consent}), "first");
+        assert_eq!((fleet.told().as_str(), fleet.rollout.phase), ("11111", Phase::RolledBack));
+        for member in fleet.clusters.iter().flat_map(|cluster| &cluster.member) {
+            assert_eq!(member.allow_field_loss, consent.map(Into::into));
+        }
+    }
+    for many in [json!("*"), json!("app.v1.0.0,app.v2.0.0"), json!(""), json!(true)] {
+        assert!(object(json!({"allowFieldLoss": many})).is_err());
+    }
+}

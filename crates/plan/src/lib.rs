@@ -45,7 +45,8 @@ pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
 pub use recorded::RecordedProperties;
 pub use status::readiness;
 pub use view::{
-    CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, SubscriptionView, Targets,
+    CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, StoredVersions,
+    SubscriptionView, Targets,
 };
 
 /// Annotations that the agent and the planner both read.
@@ -60,6 +61,8 @@ pub mod annotations {
     pub const APPLYING: &str = "olmfleet.io/applying";
     /// On a Subscription: a bundle that ran here before, to return to and stay at.
     pub const ROLLBACK_TO: &str = "olmfleet.io/rollback-to";
+    /// On a Subscription or an OperatorGroup: the one bundle whose CRDs may prune stored fields.
+    pub const ALLOW_FIELD_LOSS: &str = "olmfleet.io/allow-field-loss";
     /// On a Subscription: bundles that an upgrade need not wait for, separated by commas.
     pub const PASS_OVER: &str = "olmfleet.io/pass-over";
     /// On a Subscription: the revision of the fleet's assignment that it was written from.

@@ -126,7 +126,12 @@ pub struct CsvView {
     pub targets: Option<Targets>,
     /// The hash of what its copies hold, or none while it is not to be copied.
     pub copy_hash: Option<String>,
+    /// Of the CRDs that it owns. Empty if the agent is too old to say.
+    pub stored_versions: StoredVersions,
 }
+
+/// The `status.storedVersions` of CRDs, by their names.
+pub type StoredVersions = BTreeMap<String, BTreeSet<String>>;
 
 impl CsvView {
     /// The APIs that it serves and where, unless its group has refused it or it is going.

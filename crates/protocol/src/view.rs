@@ -1,6 +1,6 @@
 //! Views and events, to and from the wire.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use olmfleet_catalog::{BundleName, Digest, Gvk};
 use olmfleet_plan::{
@@ -151,6 +151,7 @@ impl From<&CsvView> for v1::CsvView {
             deleting: view.deleting,
             targets: view.targets.as_ref().map(Into::into),
             copy_hash: text(&view.copy_hash),
+            stored_versions: encode_map(&view.stored_versions),
         }
     }
 }
@@ -171,7 +172,20 @@ impl From<v1::CsvView> for CsvView {
             deleting: view.deleting,
             targets: view.targets.map(Into::into),
             copy_hash: unless_empty(&view.copy_hash),
+            stored_versions: decode_map(view.stored_versions),
         }
+    }
+}
+
+impl From<&BTreeSet<String>> for v1::StoredVersions {
+    fn from(versions: &BTreeSet<String>) -> Self {
+        Self { versions: versions.iter().cloned().collect() }
+    }
+}
+
+impl From<v1::StoredVersions> for BTreeSet<String> {
+    fn from(stored: v1::StoredVersions) -> Self {
+        stored.versions.into_iter().collect()
     }
 }
 

@@ -43,6 +43,11 @@ pub enum Error {
     /// The stored versions were left as they are, for this reason.
     #[error("status.storedVersions is unchanged: {0}")]
     NotMigrated(String),
+    /// Nothing was rewritten, because objects would or might lose these fields.
+    #[error(
+        "risk of data loss: {0}. Nothing was written; --allow-field-loss gives these fields up"
+    )]
+    FieldLoss(String),
 }
 
 /// A cluster, as a kubeconfig's user sees it.

@@ -9,7 +9,9 @@ use olmfleet_lifecycle::{
     labels::{self, annotation, label},
     removal,
 };
-use olmfleet_plan::annotations::{FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION};
+use olmfleet_plan::annotations::{
+    ALLOW_FIELD_LOSS, FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION,
+};
 use olmfleet_protocol::v1::{Assignment, Departure};
 use serde_json::{Value, json};
 
@@ -20,8 +22,8 @@ use crate::{
 
 /// Label: the FleetSubscription that an object was made for.
 const MANAGED_FOR: &str = "olmfleet.io/fleet-subscription";
-const FLEET_ANNOTATIONS: [&str; 5] =
-    [FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION];
+const FLEET_ANNOTATIONS: [&str; 6] =
+    [ALLOW_FIELD_LOSS, FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION];
 
 pub enum State {
     /// The objects are as the assignment says.
@@ -145,8 +147,7 @@ async fn write<K: Resource>(
 async fn hand_over(ctx: &Context, subscription: &Subscription) -> Result<State, ApiError> {
     let key = Key::of(&subscription.metadata);
     let installed = ctx.csvs.get(&Key::new(&key.namespace, &subscription.status.installed_csv));
-    let mut annotations =
-        json!({FLEET_ASSIGNED: null, FLEET_REVISION: null, PASS_OVER: null, ROLLBACK_TO: null});
+    let mut annotations = json!({ALLOW_FIELD_LOSS: null, FLEET_ASSIGNED: null, FLEET_REVISION: null, PASS_OVER: null, ROLLBACK_TO: null});
     if let Some(csv) = installed.filter(|csv| !csv.spec.version.is_empty()) {
         annotations[VERSION] = json!(csv.spec.version);
     }

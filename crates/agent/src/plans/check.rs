@@ -5,25 +5,22 @@ use std::sync::Arc;
 use futures::future::join_all;
 use olm_api::OperatorGroup;
 use olmfleet_lifecycle::{
-    crd_safety::{self, Scan},
-    json::{items, text},
-    steps::{CRD, Change, Step, Surroundings},
+    json::items,
+    steps::{CRD, CSV, Change, Step, Surroundings},
 };
 use serde_json::Value;
 
 use super::{
     Prepared,
+    crd_check::{self, Findings},
     obstacle::{Cause, Obstacle},
-    shared_crds,
+    shared_crds::{self, Others},
     work::Work,
 };
 use crate::{
-    cluster::{Api, ApiError, Path},
+    cluster::{Api, ApiError},
     context::Context,
 };
-
-/// How many custom resources are in memory at a time.
-const PAGE: usize = 50;
 
 /// The client that a namespace's plans write with, or why there is none.
 pub fn installer(ctx: &Context, namespace: &str) -> Result<Api, String> {
@@ -51,86 +48,42 @@ pub async fn all(ctx: &Context, prepared: &mut Prepared) {
     for i in 0..work.len() {
         work[i].needs_own_crd = work.iter().any(|other| other.step.defines(&work[i].step));
     }
-    let checker = Checker { ctx, installer: installer.as_ref() };
-    for outcome in join_all(work.iter_mut().map(|work| checker.check(work))).await {
-        match outcome {
-            Ok(found) => warnings.extend(found),
-            Err(obstacle) => obstacles.push(obstacle),
-        }
+    let checker = Checker { ctx, installer: installer.as_ref(), others: Others::of(ctx, work) };
+    for found in join_all(work.iter_mut().map(|work| checker.check(work))).await {
+        let found = found.unwrap_or_else(Findings::from);
+        warnings.extend(found.warnings);
+        obstacles.extend(found.obstacles);
     }
 }
 
 struct Checker<'a> {
     ctx: &'a Context,
     installer: Option<&'a Api>,
+    others: Others<'a>,
 }
 
 impl Checker<'_> {
-    /// Returns warnings.
-    async fn check(&self, work: &mut Work) -> Result<Vec<String>, Obstacle> {
-        let (step, mut warnings) = (&work.step, Vec::new());
+    async fn check(&self, work: &mut Work) -> Result<Findings, Obstacle> {
+        let (step, mut found) = (&work.step, Findings::default());
+        if step.kind == CSV {
+            self.others.check_ownership(step)?;
+        }
         if let Some(live) = &work.live {
             if !live["metadata"]["deletionTimestamp"].is_null() {
                 let message = format!("{step} is being deleted");
                 return Err(Obstacle::of_bundle(Cause::Passing, &step.bundle, message));
             }
             if step.kind == CRD {
-                warnings = match shared_crds::newer_user(self.ctx, work, live) {
-                    Some(csv) => {
-                        work.step.manifest["spec"] = live["spec"].clone();
-                        vec![format!("{} stays as the newer {csv} defines it", work.step.name)]
-                    }
-                    None => self.check_crd(work, live).await?,
-                };
+                found = crd_check::check(self.ctx, &self.others, work, live).await;
+            }
+            if found.keeps_live {
+                work.step.manifest["spec"] = live["spec"].clone();
             }
         }
-        self.rehearse(work).await?;
-        Ok(warnings)
-    }
-
-    async fn check_crd(&self, work: &Work, live: &Value) -> Result<Vec<String>, Obstacle> {
-        let step = &work.step;
-        let review = crd_safety::review(live, &step.manifest);
-        if let Some(loss) = review.data_loss {
-            return Err(Obstacle::of_bundle(Cause::DataLoss, &step.bundle, loss.to_string()));
+        if found.obstacles.is_empty() {
+            found.obstacles.extend(self.rehearse(work).await.err());
         }
-        let (group, plural) =
-            (text(&live["spec"]["group"]), text(&live["spec"]["names"]["plural"]));
-        let mut warnings = Vec::new();
-        for scan in review.scans {
-            let objects = Path::new(&format!("{group}/{}", scan.version()), plural);
-            let report = self.scan(&objects, scan).await.map_err(|error| {
-                let message = format!("cannot read the objects of {}: {error}", step.name);
-                Obstacle::of_bundle(Cause::Passing, &step.bundle, message)
-            })?;
-            warnings.extend(report.warnings);
-            let (Some(rejection), [(namespace, name), ..]) =
-                (report.rejection, &report.culprits[..])
-            else {
-                continue;
-            };
-            // The new webhook may well convert them into something that passes.
-            if work.converted || crd_safety::converts_by_webhook(&step.manifest) {
-                warnings.push(rejection);
-                continue;
-            }
-            let first = objects.within(namespace).only(name);
-            return Err(Obstacle::of_bundle(Cause::Schema(first.into()), &step.bundle, rejection));
-        }
-        Ok(warnings)
-    }
-
-    async fn scan(&self, objects: &Path, mut scan: Scan) -> Result<crd_safety::Report, ApiError> {
-        let mut page = Vec::new();
-        let mut visit = |object: &str| {
-            page.extend(serde_json::from_str::<Value>(object));
-            if page.len() == PAGE {
-                scan.feed(&std::mem::take(&mut page));
-            }
-        };
-        self.ctx.api.for_each(objects, PAGE, &mut visit).await?;
-        scan.feed(&page);
-        Ok(scan.finish())
+        Ok(found)
     }
 
     /// Has the API server judge the write without making it.

@@ -11,7 +11,9 @@
 mod admission;
 mod apply;
 mod check;
+mod consent;
 mod content;
+mod crd_check;
 mod listing;
 mod obstacle;
 mod shared_crds;
@@ -52,7 +54,7 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
         task.spawn(reconcile(ctx.clone(), inventories.clone(), waiting.clone(), key));
         async move { task.join_all().await.into_iter().collect::<Result<(), ApiError>>() }
     };
-    waiting.queue.run(WORKERS, turn).await;
+    tokio::join!(waiting.queue.run(WORKERS, turn), waiting.follow_fleet(ctx.link.directives()));
 }
 
 async fn reconcile(

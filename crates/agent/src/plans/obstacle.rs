@@ -23,8 +23,10 @@ pub enum Cause {
     NotServed,
     /// A CRD would lose a stored version.
     DataLoss,
-    /// A CRD would reject existing objects. The path selects the first of them.
-    Schema(Box<Path>),
+    /// A CRD would reject existing objects, or prune them. The path selects the first of them.
+    Objects(Box<Path>),
+    /// Another operator has an API that the bundle would claim or diminish.
+    InUse,
     /// The bundle can be installed nowhere.
     InvalidBundle,
 }
@@ -33,7 +35,7 @@ impl Cause {
     /// Whether the plan, once approved, is Failed for as long as this lasts.
     pub fn fails(&self) -> bool {
         use Cause::*;
-        matches!(self, Refused | NotServed | DataLoss | Schema(_) | InvalidBundle)
+        matches!(self, Refused | NotServed | DataLoss | Objects(_) | InUse | InvalidBundle)
     }
 
     /// Whether nobody has to do anything about it.

@@ -6,13 +6,19 @@ use std::{
     time::Duration,
 };
 
-use olm_api::InstallPlan;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use olm_api::{ClusterServiceVersion, InstallPlan, OperatorGroup};
 use olmfleet_lifecycle::labels::annotation;
 use olmfleet_plan::annotations::BUNDLES;
+use olmfleet_protocol::v1::Directives;
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinSet};
 
-use super::obstacle::{Cause, Obstacle};
+use super::{
+    consent,
+    obstacle::{Cause, Obstacle},
+    shared_crds::is_running,
+};
 use crate::{
     cluster::{Api, CrdSummary, Key, Meta, Mirror, Mirrored, Path, Source},
     context::Context,
@@ -69,12 +75,53 @@ impl Waiting {
                 waiting.wake(|plan, _| plan.namespace == group.namespace);
             }
         });
+        this.follow_consent(&ctx.subscriptions, |subscription| &subscription.metadata);
+        this.follow_consent(&ctx.groups, |group: &OperatorGroup| &group.metadata);
+        this.follow_users(&ctx.csvs);
         this.follow_rights(&ctx.service_accounts);
         this.follow_rights(&ctx.roles);
         this.follow_rights(&ctx.role_bindings);
         this.follow_rights(&ctx.cluster_roles);
         this.follow_rights(&ctx.cluster_role_bindings);
         this
+    }
+
+    /// A plan may need the consent of another namespace, and consent is rare: all plans look again.
+    fn follow_consent<T: Mirrored>(
+        self: &Arc<Self>,
+        mirror: &Mirror<T>,
+        metadata: fn(&T) -> &ObjectMeta,
+    ) {
+        let waiting = self.clone();
+        mirror.subscribe(move |_, old, new| {
+            let [old, new] = [old, new].map(|object| consent::given_on(metadata(object?)));
+            if old != new {
+                waiting.wake(|_, _| true);
+            }
+        });
+    }
+
+    /// Follows the consent that the fleet gives, for ever.
+    pub async fn follow_fleet(&self, mut directives: watch::Receiver<Directives>) {
+        let mut known = Vec::new();
+        while directives.changed().await.is_ok() {
+            let given = consent::given_by_fleet(&directives.borrow_and_update());
+            if given != known {
+                known = given;
+                self.wake(|_, _| true);
+            }
+        }
+    }
+
+    /// An operator that stops running frees the CRDs that it used.
+    fn follow_users(self: &Arc<Self>, csvs: &Mirror<ClusterServiceVersion>) {
+        let waiting = self.clone();
+        csvs.subscribe(move |_, old, new| {
+            if let Some(old) = old.filter(|old| is_running(old) && !new.is_some_and(is_running)) {
+                let used = || old.spec.crds.owned.iter().chain(&old.spec.crds.required);
+                waiting.wake(|_, interests| used().any(|api| interests.crds.contains(&api.name)));
+            }
+        });
     }
 
     fn follow_rights<T: Mirrored>(self: &Arc<Self>, mirror: &Mirror<T>) {
@@ -113,7 +160,7 @@ impl Waiting {
         interests.failures = if obstacles.is_empty() { 0 } else { interests.failures + 1 };
         interests.rights = causes().any(|cause| matches!(cause, Cause::Forbidden | Cause::Group));
         let culprit = causes().find_map(|cause| match cause {
-            Cause::Schema(culprit) => Some(&**culprit),
+            Cause::Objects(culprit) => Some(&**culprit),
             _ => None,
         });
         if culprit != interests.culprit.as_ref().map(|(watched, _)| watched) {
@@ -159,9 +206,9 @@ fn pause(cause: &Cause, failures: u32) -> Option<Duration> {
     match cause {
         Cause::Race | Cause::Passing => Some(backoff(failures)),
         Cause::Content => Some(backoff(failures + 5)),
-        Cause::Forbidden | Cause::Group | Cause::Refused | Cause::NotServed => {
+        Cause::Forbidden | Cause::Group | Cause::Refused | Cause::NotServed | Cause::InUse => {
             Some(Duration::from_secs(1 << failures.min(10)).min(LONGEST_PAUSE))
         }
-        Cause::DataLoss | Cause::Schema(_) | Cause::InvalidBundle => None,
+        Cause::DataLoss | Cause::Objects(_) | Cause::InvalidBundle => None,
     }
 }

@@ -55,6 +55,15 @@ fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
     ctx.catalogs.subscribe(move |key: &Key| loaded.add(key.namespace.clone()));
     let configured = queue.clone();
     ctx.applied_configs.on_change(move |namespace| configured.add(namespace.to_owned()));
+    let (csvs, migrated) = (ctx.csvs.clone(), queue.clone());
+    ctx.crds.subscribe(move |crd, old, new| {
+        let [old, new] = [old, new].map(|crd| crd?.status.stored_versions.as_ref());
+        if old != new {
+            let owners =
+                csvs.select(|_, csv| csv.spec.crds.owned.iter().any(|api| api.name == crd.name));
+            owners.into_iter().for_each(|(key, _)| migrated.add(key.namespace));
+        }
+    });
     // The OLMConfig decides what copies hold, and so their hashes.
     let (csvs, queue) = (ctx.csvs.clone(), queue.clone());
     ctx.olm_configs.subscribe(move |_, _, _| {

@@ -87,6 +87,10 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         crds.chain(services.iter().map(|api| Gvk::new(&api.group, &api.version, &api.kind)))
             .collect()
     };
+    let stored_versions = |api: &ApiDescription| {
+        let versions = ctx.crds.named(&api.name)?.status.stored_versions.clone()?;
+        Some((api.name.clone(), versions.into_iter().collect()))
+    };
     CsvView {
         uid: metadata.uid.clone().unwrap_or_default(),
         version: spec.version.clone(),
@@ -102,6 +106,7 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         targets: annotation(metadata, labels::TARGET_NAMESPACES)
             .map(|list| targets(list.split(','))),
         copy_hash: crate::copies::copy_hash(ctx, csv),
+        stored_versions: spec.crds.owned.iter().filter_map(stored_versions).collect(),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::output::{self, Output};
 
 /// Apart from 1 for an error and 2 for wrong usage.
 const FOUND: Exit = Exit(3);
+const FIELDS_SHOWN: usize = 10;
 const LARGEST_ANSWER: usize = 256 << 20;
 
 /// Show what a change would do to every cluster, and change nothing
@@ -50,7 +51,7 @@ enum Gravity {
     Change,
     /// An operator gains rights, its OperatorGroup changes, or its bundles could not be checked
     Rights,
-    /// A CRD version is dropped, or something newly cannot be resolved
+    /// A CRD loses a field or a stored version, or something newly cannot be resolved
     Risk,
 }
 
@@ -83,9 +84,11 @@ impl Args {
 
 fn gravity(outcome: &pb::PreviewOutcome) -> Option<Gravity> {
     let may_gain = !(outcome.rights_gained.is_empty() && outcome.unchecked.is_empty());
+    let may_lose =
+        !(outcome.crd_versions_at_risk.is_empty() && outcome.crd_fields_at_risk.is_empty());
     if outcome.exists_already {
         None
-    } else if outcome.problem.is_some() || !outcome.crd_versions_at_risk.is_empty() {
+    } else if outcome.problem.is_some() || may_lose {
         Some(Gravity::Risk)
     } else if may_gain || outcome.changes_operator_group {
         Some(Gravity::Rights)
@@ -147,6 +150,14 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
             "AT RISK",
             &format!("{dropped_by} drops version {version} of {crd}, at which {objects}"),
         );
+    }
+    for pb::CrdFieldsAtRisk { crd, fields, dropped_by } in &outcome.crd_fields_at_risk {
+        let mut lines = vec![format!("{dropped_by} drops fields of {crd}, which objects may set:")];
+        lines.extend(fields.iter().take(FIELDS_SHOWN).cloned());
+        if fields.len() > FIELDS_SHOWN {
+            lines.push(format!("and {} more", fields.len() - FIELDS_SHOWN));
+        }
+        say("AT RISK", &lines.join("\n"));
     }
     say("gains", &outcome.rights_gained.join("\n"));
     say("images", &outcome.images.join("\n"));

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::{BundleName, BundleSource, PackageName};
 use olmfleet_plan::{
     CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView, KnownCatalog,
-    NamespaceView, PlannedBundle, Reason, RecordedProperties, Solver, SubscriptionStatus,
-    SubscriptionView, Targets, annotations::FLEET_REVISION, decide,
+    NamespaceView, PlannedBundle, Reason, RecordedProperties, Solver, StoredVersions,
+    SubscriptionStatus, SubscriptionView, Targets, annotations::FLEET_REVISION, decide,
 };
 
 use super::standing::retire_replaced;
@@ -23,6 +23,8 @@ pub struct Outcome {
     pub installed: Option<BundleName>,
     /// The bundles that it would go through.
     pub path: Vec<Step>,
+    /// What the cluster reports of the installed bundle's CRDs, if there is a path.
+    pub stored_versions: StoredVersions,
     /// Set if it is a new dependency: who needs it.
     pub required_by: Option<String>,
     /// Whether the last step would wait for a person.
@@ -207,8 +209,13 @@ impl Forecast {
         bundle: &PlannedBundle,
     ) -> &mut Outcome {
         let mut own = decision.subscriptions.iter().filter(|it| it.package == bundle.package);
-        let installed = || own.find_map(|status| status.installed_csv.clone());
-        let outcome = self.outcome(namespace, &bundle.package, installed);
+        let installed = own.find_map(|status| status.installed_csv.clone());
+        let csv = || self.cluster.namespaces.get(namespace)?.csvs.get(installed.as_ref()?);
+        let stored_versions = csv().map(|csv| csv.stored_versions.clone()).unwrap_or_default();
+        let outcome = self.outcome(namespace, &bundle.package, || installed);
+        if outcome.path.is_empty() {
+            outcome.stored_versions = stored_versions;
+        }
         let image = || BundleSource::Image(bundle.image.clone());
         let source = bundle.content.map_or_else(image, BundleSource::Content);
         outcome.path.push(Step { bundle: bundle.name.clone(), source });

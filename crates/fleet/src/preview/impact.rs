@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleContent, BundleName};
+use olmfleet_catalog::{BundleContent, BundleName, crd::Crd};
+use olmfleet_plan::StoredVersions;
 use serde_json::Value;
+
+use super::crds::CrdRisks;
 
 /// Rules multiply out, so a hostile bundle could name billions. Real ones have a few thousand.
 const MOST_RIGHTS: usize = 100_000;
@@ -12,8 +15,7 @@ const MOST_RIGHTS: usize = 100_000;
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
     rights: BTreeSet<Right>,
-    /// By CRD: each version, and whether objects are stored at it.
-    crds: BTreeMap<String, BTreeMap<String, bool>>,
+    crds: Vec<Crd>,
     images: BTreeSet<String>,
 }
 
@@ -33,23 +35,10 @@ struct Right {
 pub struct Impact {
     /// The rights that the operator gains, such as `get, list secrets (cluster-wide)`.
     pub rights: Vec<String>,
-    /// The CRD versions that a bundle on the way no longer defines.
-    pub dropped_versions: Vec<DroppedVersion>,
+    /// What the bundles on the way take out of CRDs.
+    pub crds: CrdRisks,
     /// The images that the bundles run or refer to.
     pub images: BTreeSet<String>,
-}
-
-/// A version of a CRD that goes away. If objects are stored at it, the upgrade is refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DroppedVersion {
-    /// The CRD.
-    pub crd: String,
-    /// The version.
-    pub version: String,
-    /// The bundle that lacks it.
-    pub bundle: BundleName,
-    /// Whether an earlier bundle on the path stores objects at it. Otherwise an older one may have.
-    pub was_stored: bool,
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -78,12 +67,11 @@ impl Needs {
                 needs.bind(role, content, is_cluster_wide);
             }
         }
-        for crd in of_kind("CustomResourceDefinition") {
-            let (name, spec) = (text(&crd["metadata"]["name"]), &crd["spec"]);
-            let lone = spec["version"].as_str().map(|version| (version.to_owned(), true));
-            let listed = items(&spec["versions"]).iter();
-            let listed = listed.map(|it| (text(&it["name"]).to_owned(), it["storage"] == true));
-            needs.crds.insert(name.to_owned(), lone.into_iter().chain(listed).collect());
+        let converted = items(&csv["webhookdefinitions"]).iter();
+        let converted: Vec<_> = converted.flat_map(|hook| items(&hook["conversionCRDs"])).collect();
+        for mut crd in of_kind("CustomResourceDefinition").map(Crd::of) {
+            crd.converts_by_webhook |= converted.iter().any(|name| text(name) == crd.name);
+            needs.crds.push(crd);
         }
         let pods = items(&strategy["deployments"]).iter().map(|it| &it["spec"]["template"]["spec"]);
         let containers = pods.flat_map(|pod| [&pod["initContainers"], &pod["containers"]]);
@@ -153,24 +141,17 @@ impl Impact {
     pub fn of<'a>(
         is_global: bool,
         installed: Option<&'a Needs>,
+        stored: &StoredVersions,
         path: impl IntoIterator<Item = (&'a BundleName, &'a Needs)>,
     ) -> Self {
         let mut impact = Self::default();
         let mut gained = BTreeMap::<String, BTreeSet<&str>>::new();
-        let mut crds = installed.map(|needs| needs.crds.clone()).unwrap_or_default();
-        for (bundle, needs) in path {
+        let path = Vec::from_iter(path);
+        let crds = path.iter().map(|(bundle, needs)| (*bundle, &needs.crds[..]));
+        impact.crds = CrdRisks::of(installed.map_or(&[], |needs| &needs.crds), stored, crds);
+        for (_, needs) in path {
             for right in needs.rights.iter().filter(|it| installed.is_none_or(|old| !old.has(it))) {
                 gained.entry(right.object(is_global)).or_default().insert(&right.verb);
-            }
-            for (crd, versions) in &needs.crds {
-                let known = crds.entry(crd.clone()).or_default();
-                let dropped = known.extract_if(.., |version, _| !versions.contains_key(version));
-                impact.dropped_versions.extend(dropped.map(|(version, was_stored)| {
-                    DroppedVersion { crd: crd.clone(), version, bundle: bundle.clone(), was_stored }
-                }));
-                for (version, is_stored) in versions {
-                    *known.entry(version.clone()).or_default() |= is_stored;
-                }
             }
             impact.images.extend(needs.images.iter().cloned());
         }

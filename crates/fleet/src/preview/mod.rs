@@ -3,15 +3,18 @@
 //! ```text
 //! standing   a namespace's view, once all that is under way there has ended well
 //! forecast   the planner's decisions about a cluster, carried out on paper until it rests
-//! impact     what the bundles on the way ask for: rights, CRD versions, images
+//! impact     what the bundles on the way ask for: rights and images
+//! crds       what they take out of CRDs: stored versions and fields
 //! ```
 
+mod crds;
 mod forecast;
 mod impact;
 mod standing;
 #[cfg(test)]
 mod tests;
 
+pub use crds::{CrdRisks, DroppedFields, DroppedVersion};
 pub use forecast::{Forecast, Hindrance, Outcome, Step};
-pub use impact::{DroppedVersion, Impact, Needs};
+pub use impact::{Impact, Needs};
 pub use standing::standing;

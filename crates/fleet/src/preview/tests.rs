@@ -93,7 +93,7 @@ fn only_rights_that_no_old_rule_covers_are_gained() {
     let binding = json!({"kind": "ClusterRoleBinding", "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}});
     let (old, new) = (needs(old, &[], &[]), needs(new, &[], &[binding]));
     assert_eq!(
-        Impact::of(false, Some(&old), [(&"app.v2".into(), &new)]).rights,
+        Impact::of(false, Some(&old), &StoredVersions::new(), [(&"app.v2".into(), &new)]).rights,
         ["all of ClusterRole cluster-admin (cluster-wide)", "get, list secrets (cluster-wide)"]
     );
 }
@@ -103,9 +103,16 @@ fn a_version_that_was_stored_on_the_way_is_at_risk() {
     let [old, middle, new] =
         [&[("v1alpha1", false), ("v1", true)][..], &[("v1", false), ("v2", true)], &[("v2", true)]]
             .map(|versions| needs(json!({}), versions, &[]));
-    let impact = Impact::of(false, Some(&old), [(&"b".into(), &middle), (&"c".into(), &new)]);
-    let dropped: Vec<_> = (impact.dropped_versions.iter())
-        .map(|it| (it.version.as_str(), it.bundle.as_str(), it.was_stored))
-        .collect();
-    assert_eq!(dropped, [("v1alpha1", "b", false), ("v1", "c", true)]);
+    let dropped = |installed, reported: &[&str]| -> Vec<String> {
+        let versions = reported.iter().map(|version| version.to_string()).collect();
+        let stored = (!reported.is_empty()).then(|| ("apps.example.com".to_owned(), versions));
+        let (b, c) = ("b".into(), "c".into());
+        let path = [(&b, &middle), (&c, &new)];
+        let risks = Impact::of(false, installed, &stored.into_iter().collect(), path).crds;
+        let line = |at: &DroppedVersion| format!("{} {} {}", at.version, at.bundle, at.was_stored);
+        risks.versions.iter().map(line).collect()
+    };
+    assert_eq!(dropped(Some(&old), &[]), ["v1alpha1 b false", "v1 c true"]);
+    assert_eq!(dropped(Some(&old), &["v1"]), ["v1 c true"]);
+    assert_eq!(dropped(None, &["v1alpha1", "v1"]), ["v1alpha1 b true", "v1 c true"]);
 }

@@ -1,16 +1,26 @@
 //! Whether a CustomResourceDefinition can be replaced without harming the objects stored under it.
 //!
-//! [`review`] compares the two definitions. What it cannot decide from them alone it returns as
-//! [`Scan`]s, which the caller feeds with the existing objects, a page at a time.
+//! [`Replacement::review`] compares the two definitions. What it cannot decide from them alone it
+//! returns as [`Scan`]s, which the caller feeds with the existing objects, a page at a time.
 
+mod migration;
+mod objects;
 mod scan;
 mod schema;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
-use serde_json::Value;
+use std::collections::BTreeMap;
 
-pub use scan::{Report, Scan};
+pub use migration::{MigrationReview, review_migration};
+pub use objects::Objects;
+use olmfleet_catalog::crd::{Crd, Transition};
+use scan::{Pruning, Validation};
+pub use scan::{Rejection, Report, Scan};
+use schema::essence;
+use serde_json::Value;
+pub use sharing::{Consent, Keeper, User, may_lose};
 
 use crate::json::{items, text};
 
@@ -18,7 +28,7 @@ use crate::json::{items, text};
 pub struct Review {
     /// Set when the replacement would leave stored objects unreadable.
     pub data_loss: Option<DataLoss>,
-    /// One per version whose schema changes.
+    /// One per version whose objects would meet another schema.
     pub scans: Vec<Scan>,
 }
 
@@ -52,19 +62,56 @@ impl DataLoss {
     }
 }
 
-/// Compares the `live` CRD, with its status, to the `new` one. Both are `apiextensions.k8s.io/v1`.
-pub fn review(live: &Value, new: &Value) -> Review {
-    Review { data_loss: data_loss(live, new), scans: scans(live, new) }
+/// A CRD in the cluster and the one that would replace it. Both are `apiextensions.k8s.io/v1`.
+pub struct Replacement<'a> {
+    /// The one in the cluster.
+    pub live: Crd,
+    /// The one of the bundle.
+    pub new: Crd,
+    live_manifest: &'a Value,
+    new_manifest: &'a Value,
+}
+
+impl<'a> Replacement<'a> {
+    /// `live` has its status. `converted` says that the CSV of `new` brings a conversion webhook.
+    pub fn new(live: &'a Value, new: &'a Value, converted: bool) -> Self {
+        let mut next = Crd::of(new);
+        next.converts_by_webhook |= converted;
+        Self { live: Crd::of(live), new: next, live_manifest: live, new_manifest: new }
+    }
+
+    /// Compares the two.
+    pub fn review(&self) -> Review {
+        Review { data_loss: data_loss(self.live_manifest, self.new_manifest), scans: self.scans() }
+    }
+
+    fn scans(&self) -> Vec<Scan> {
+        let Self { live, new, .. } = self;
+        let shares_a_version = live.served().any(|version| new.serves(&version.name));
+        let mut scans = BTreeMap::new();
+        for Transition { read_as, before, after } in live.transitions(new) {
+            let scan =
+                scans.entry(&read_as.name).or_insert_with(|| Scan::new(&live.name, &read_as.name));
+            if before.shape != after.shape {
+                let (before, after) = (before.shape.clone(), after.shape.clone());
+                scan.prunings.push(Pruning { before, after });
+            }
+            let old = essence(schema_of(self.live_manifest, &before.name));
+            let next = essence(schema_of(self.new_manifest, &after.name));
+            if before.served && after.served && old != next {
+                let is_their_version = before.name == after.name || !shares_a_version;
+                let blocks = is_their_version && !new.converts_by_webhook;
+                scan.validations.push(Validation::new(&after.name, old, next, blocks));
+            }
+        }
+        let has_work = |scan: &Scan| !(scan.prunings.is_empty() && scan.validations.is_empty());
+        scans.into_values().filter(has_work).collect()
+    }
 }
 
 /// The version in which the API server writes the objects of `crd`.
 pub fn storage_version(crd: &Value) -> Option<&str> {
     versions(crd).iter().find(|version| version["storage"] == true).map(name)
-}
-
-/// A version in which the objects of `crd` can be read: the storage version if it is served.
-pub fn served_version(crd: &Value) -> Option<&str> {
-    preferred(crd).map(name)
 }
 
 /// Whether a webhook converts between the versions of `crd`.
@@ -85,38 +132,15 @@ fn data_loss(live: &Value, new: &Value) -> Option<DataLoss> {
     })
 }
 
-fn scans(live: &Value, new: &Value) -> Vec<Scan> {
-    let mut pairs: Vec<_> = served(live)
-        .filter_map(|old| Some((old, served(new).find(|next| name(next) == name(old))?)))
-        .collect();
-    // With no version in common and no conversion, today's objects are served as they are under
-    // a new version's name.
-    if pairs.is_empty() && !converts_by_webhook(new) {
-        pairs.extend(preferred(live).zip(preferred(new)));
-    }
-    let crd = text(&live["metadata"]["name"]);
-    pairs
-        .into_iter()
-        .filter_map(|(old, next)| Scan::new(crd, name(old), schema_of(old), schema_of(next)))
-        .collect()
-}
-
 fn versions(crd: &Value) -> &[Value] {
     items(&crd["spec"]["versions"])
-}
-
-fn served(crd: &Value) -> impl Iterator<Item = &Value> {
-    versions(crd).iter().filter(|version| version["served"] == true)
-}
-
-fn preferred(crd: &Value) -> Option<&Value> {
-    served(crd).find(|version| version["storage"] == true).or_else(|| served(crd).next())
 }
 
 fn name(version: &Value) -> &str {
     text(&version["name"])
 }
 
-fn schema_of(version: &Value) -> &Value {
-    &version["schema"]["openAPIV3Schema"]
+fn schema_of<'a>(crd: &'a Value, version: &str) -> &'a Value {
+    let found = versions(crd).iter().find(|other| name(other) == version);
+    found.map_or(&Value::Null, |version| &version["schema"]["openAPIV3Schema"])
 }

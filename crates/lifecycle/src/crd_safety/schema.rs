@@ -41,8 +41,6 @@ pub(super) struct Violation {
 #[derive(Default)]
 pub(super) struct Verdict {
     pub violations: Vec<Violation>,
-    /// Fields that the schema does not know, and that the API server would therefore drop.
-    pub pruned: BTreeSet<String>,
     /// Whether some rule could not be evaluated here.
     pub unchecked: bool,
 }
@@ -206,11 +204,7 @@ fn admit_fields(schema: &Value, fields: &mut Map<String, Value>, path: &str, out
         let path = format!("{path}.{name}");
         match schema_of(name) {
             Some(inner) => admit(inner, value, &path, out),
-            None if open => {}
-            None => {
-                out.pruned.insert(path);
-                return false;
-            }
+            None => return open,
         }
         true
     });

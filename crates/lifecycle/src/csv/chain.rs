@@ -40,7 +40,7 @@ impl<'a> Chain<'a> {
 }
 
 /// Whether a CSV has got as far as writing its objects.
-pub(super) fn has_installed(csv: &Csv) -> bool {
+pub fn has_installed(csv: &Csv) -> bool {
     let history = csv.status.conditions.iter().map(|entry| (&entry.phase, &entry.reason));
     history.chain([(&csv.status.phase, &csv.status.reason)]).any(|state| {
         matches!(

@@ -31,7 +31,7 @@ mod webhooks;
 mod tests;
 
 pub use certificate::CertificateError;
-pub use chain::Chain;
+pub use chain::{Chain, has_installed};
 pub use change::{Cause, Change, Write};
 pub use cluster::{Cluster, Crd, Grants, Kind};
 pub use condition::{condition_changes, condition_status};

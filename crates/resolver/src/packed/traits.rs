@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use olmfleet_catalog::Gvk;
-use olmfleet_plan::{CsvView, RecordedProperties};
+use olmfleet_plan::{CsvView, RecordedProperties, StoredVersions};
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
 use parking_lot::Mutex;
 use prost::Message;
@@ -19,6 +19,8 @@ struct Fields {
     properties: RecordedProperties,
     provided: BTreeSet<Gvk>,
     required: BTreeSet<Gvk>,
+    /// A fleet has few histories of one operator, so these too are much the same everywhere.
+    stored_versions: StoredVersions,
 }
 
 /// Most of a view's bytes. The fleet holds one copy, and parses and compresses it once.
@@ -43,7 +45,8 @@ impl Traits {
     }
 
     pub fn give_to(&self, csv: &mut CsvView) {
-        let Fields { properties, provided, required } = &self.fields;
+        let Fields { properties, provided, required, stored_versions } = &self.fields;
+        csv.stored_versions = stored_versions.clone();
         (csv.properties, csv.provided, csv.required) =
             (properties.clone(), provided.clone(), required.clone());
     }
@@ -71,9 +74,14 @@ impl SharedTraits {
             properties: mem::take(&mut csv.properties),
             provided: mem::take(&mut csv.provided),
             required: mem::take(&mut csv.required),
+            stored_versions: mem::take(&mut csv.stored_versions),
         };
         // The properties, where there are any, list the APIs.
-        let hash = self.hasher.hash_one((&fields.properties, fields.provided.first()));
+        let hash = self.hasher.hash_one((
+            &fields.properties,
+            fields.provided.first(),
+            &fields.stored_versions,
+        ));
         let found = self.known.lock().get(&hash).and_then(Weak::upgrade);
         if let Some(traits) = found.filter(|traits| traits.fields == fields) {
             return traits;

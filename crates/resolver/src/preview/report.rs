@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use olmfleet_catalog::{BundleContent, BundleName, BundleSource};
 use olmfleet_fleet::Cluster;
-use olmfleet_fleet::preview::{DroppedVersion, Impact, Needs, Outcome};
+use olmfleet_fleet::preview::{DroppedFields, DroppedVersion, Impact, Needs, Outcome};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_sources::blocking;
 use tokio::time::{Instant, timeout_at};
@@ -115,8 +115,8 @@ fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::
     let before = before.and_then(|bundle| needs(bundle, installed_source.as_ref()));
     let steps =
         path.iter().filter_map(|it| Some((&it.bundle, needs(&it.bundle, Some(&it.source))?)));
-    let Impact { rights, dropped_versions, mut images } =
-        Impact::of(outcome.is_global, before, steps);
+    let Impact { rights, crds, mut images } =
+        Impact::of(outcome.is_global, before, &outcome.stored_versions, steps);
     images.extend(path.iter().filter_map(|step| match &step.source {
         BundleSource::Image(image) => Some(image.clone()),
         BundleSource::Content(_) => None,
@@ -126,6 +126,11 @@ fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::
         version,
         dropped_by: bundle.to_string(),
         stored: was_stored,
+    };
+    let fields_at_risk = |DroppedFields { crd, fields, bundle }| pb::CrdFieldsAtRisk {
+        crd,
+        fields,
+        dropped_by: bundle.to_string(),
     };
     pb::PreviewOutcome {
         namespace,
@@ -144,7 +149,8 @@ fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::
             message: it.message,
         }),
         rights_gained: rights,
-        crd_versions_at_risk: dropped_versions.into_iter().map(at_risk).collect(),
+        crd_versions_at_risk: crds.versions.into_iter().map(at_risk).collect(),
+        crd_fields_at_risk: crds.fields.into_iter().map(fields_at_risk).collect(),
         images: images.into_iter().collect(),
         unchecked,
         ..<_>::default()

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use olmfleet_fleet::{DeletionPolicy, Member};
 use olmfleet_plan::{
     Hold,
-    annotations::{FLEET_ASSIGNED, FLEET_REVISION},
+    annotations::{ALLOW_FIELD_LOSS, FLEET_ASSIGNED, FLEET_REVISION},
 };
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Changed, Scan};
@@ -141,6 +141,9 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
     let mut annotations = told.annotations(member.abandoned.as_ref());
     annotations.insert(FLEET_REVISION.to_owned(), revision.clone());
     annotations.insert(FLEET_ASSIGNED.to_owned(), member.since.to_string());
+    if let Some(bundle) = member.allow_field_loss.as_ref().filter(|_| member.leaving.is_none()) {
+        annotations.insert(ALLOW_FIELD_LOSS.to_owned(), bundle.to_string());
+    }
     let departure = match member.leaving {
         None => pb::Departure::Unspecified,
         Some(DeletionPolicy::Keep) => pb::Departure::Keep,
