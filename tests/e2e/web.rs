@@ -170,7 +170,7 @@ impl Scene {
     fn shows_what_is_blocked_until_it_is_approved(&self) -> Result {
         let browser = &self.browser;
         browser.follow("Blocked")?;
-        browser.sees(".card", &["OperatorFailed", "kafka", "its deployment is not available"])?;
+        browser.sees(".card", &["OperatorFailed", "kafka", "only admins see"])?;
         let waiting = format!("{} clusters", self.share(2));
         browser.sees(".card", &["RequiresApproval", "postgres", &waiting, "store-0003"])?;
         browser.screenshot("blocked")?;

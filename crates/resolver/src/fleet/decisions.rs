@@ -8,10 +8,10 @@ use olmfleet_store::{Changed, Order, Record, Scan, Watch};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
-use super::admits;
 use super::clusters::Selection;
 use super::page::{Page, resume};
 use super::subscriptions::chosen;
+use super::{Clearance, admits};
 use crate::clock::id_text;
 use crate::error::{Error, Result};
 use crate::identity::Pass;
@@ -39,6 +39,7 @@ fn matches(filter: &pb::WatchDecisionsRequest, decision: &pb::DecisionRecord) ->
 
 pub async fn list(
     shared: &Shared,
+    clearance: Clearance,
     request: pb::ListDecisionsRequest,
 ) -> Result<pb::ListDecisionsResponse> {
     let pb::ListDecisionsRequest { cluster, selector, namespace, package, with_plans, .. } =
@@ -56,7 +57,7 @@ pub async fn list(
         && let Some(Record { key, value, .. }) = decisions.try_next().await?
     {
         if clusters.contains(&value.cluster) && matches(&filter, &value) {
-            page.offer(key.clone(), value);
+            page.offer(key.clone(), clearance.show(value));
         }
         searched += 1;
         if searched == MOST_SEARCHED && page.is_open() {
@@ -83,6 +84,7 @@ async fn history(shared: &Shared, prefix: &str, before: Option<&str>) -> Result<
 
 pub async fn get(
     shared: &Shared,
+    clearance: Clearance,
     request: pb::GetDecisionRequest,
 ) -> Result<pb::GetDecisionResponse> {
     let record = shared.store.get(&DECISIONS, &request.id).await?.ok_or_else(|| {
@@ -91,7 +93,7 @@ pub async fn get(
             request.id
         ))
     })?;
-    Ok(pb::GetDecisionResponse { decision: Some(record.value) })
+    Ok(pb::GetDecisionResponse { decision: Some(clearance.show(record.value)) })
 }
 
 pub fn watch(
@@ -136,7 +138,7 @@ impl Watcher {
                 && self.selects(&value.cluster).await?
             {
                 self.pass.check_again(&self.shared).await?;
-                return Ok(value);
+                return Ok(Clearance::of(&self.pass.caller).show(value));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod backup;
+mod clearance;
 mod clusters;
 mod decisions;
 mod graph;
@@ -18,6 +19,7 @@ use futures::stream::BoxStream;
 use olmfleet_protocol::v1::{self as pb, fleet_server};
 use tonic::{Request, Response, Status};
 
+pub use self::clearance::Clearance;
 use crate::identity::Pass;
 use crate::shared::Shared;
 
@@ -31,7 +33,8 @@ impl fleet_server::Fleet for FleetService {
         &self,
         request: Request<pb::GetOverviewRequest>,
     ) -> Reply<pb::GetOverviewResponse> {
-        Ok(overview::get(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(overview::get(&self.0, clearance, request).await?.into())
     }
 
     async fn get_upgrade_graph(
@@ -52,21 +55,24 @@ impl fleet_server::Fleet for FleetService {
         &self,
         request: Request<pb::ListSubscriptionsRequest>,
     ) -> Reply<pb::ListSubscriptionsResponse> {
-        Ok(subscriptions::list(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(subscriptions::list(&self.0, clearance, request).await?.into())
     }
 
     async fn list_decisions(
         &self,
         request: Request<pb::ListDecisionsRequest>,
     ) -> Reply<pb::ListDecisionsResponse> {
-        Ok(decisions::list(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(decisions::list(&self.0, clearance, request).await?.into())
     }
 
     async fn get_decision(
         &self,
         request: Request<pb::GetDecisionRequest>,
     ) -> Reply<pb::GetDecisionResponse> {
-        Ok(decisions::get(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(decisions::get(&self.0, clearance, request).await?.into())
     }
 
     type WatchDecisionsStream = BoxStream<'static, Result<pb::WatchDecisionsResponse, Status>>;
@@ -80,7 +86,8 @@ impl fleet_server::Fleet for FleetService {
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
-        Ok(subscriptions::explain(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(subscriptions::explain(&self.0, clearance, request).await?.into())
     }
 
     async fn apply_objects(
@@ -95,7 +102,8 @@ impl fleet_server::Fleet for FleetService {
         &self,
         request: Request<pb::ListObjectsRequest>,
     ) -> Reply<pb::ListObjectsResponse> {
-        Ok(objects::list(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(objects::list(&self.0, clearance, request).await?.into())
     }
 
     async fn delete_objects(
@@ -114,14 +122,16 @@ impl fleet_server::Fleet for FleetService {
         &self,
         request: Request<pb::ListRolloutsRequest>,
     ) -> Reply<pb::ListRolloutsResponse> {
-        Ok(rollouts::list(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(rollouts::list(&self.0, clearance, request).await?.into())
     }
 
     async fn list_rollout_clusters(
         &self,
         request: Request<pb::ListRolloutClustersRequest>,
     ) -> Reply<pb::ListRolloutClustersResponse> {
-        Ok(rollouts::clusters(&self.0, request.into_inner()).await?.into())
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(rollouts::clusters(&self.0, clearance, request).await?.into())
     }
 
     async fn control_rollout(

@@ -10,6 +10,7 @@ use olmfleet_store::{Order, Record, Transaction};
 use serde_json::{Value, json};
 
 use super::admits;
+use super::clearance::{Clearance, WrittenSpec};
 use super::page::{Page, resume};
 use crate::audit::Change;
 use crate::error::{Error, Result};
@@ -136,6 +137,7 @@ async fn hand_on(
 
 pub async fn list(
     shared: &Shared,
+    clearance: Clearance,
     request: pb::ListObjectsRequest,
 ) -> Result<pb::ListObjectsResponse> {
     let only = Some(&request.kind).filter(|kind| !kind.is_empty()).map(|kind| kind.parse::<Kind>());
@@ -152,10 +154,10 @@ pub async fn list(
                 "apiVersion": API_VERSION,
                 "kind": kind.to_string(),
                 "metadata": {"name": name, "resourceVersion": record.revision.0.to_string()},
-                "spec": record.value.read::<Value>()?,
+                "spec": clearance.show(WrittenSpec(record.value.read()?)).0,
             });
             let (document, status) =
-                (Some(to_struct(&document)), status(shared, kind, name).await?);
+                (Some(to_struct(&document)), status(shared, clearance, kind, name).await?);
             let object =
                 pb::FleetObject { kind: kind.to_string(), name: name.into(), document, status };
             page.offer(record.key, object);
@@ -164,7 +166,7 @@ pub async fn list(
     Ok(pb::ListObjectsResponse { objects: page.items, next_page_token: page.next_token })
 }
 
-async fn status(shared: &Shared, kind: Kind, name: &str) -> Result<String> {
+async fn status(shared: &Shared, clearance: Clearance, kind: Kind, name: &str) -> Result<String> {
     let parts = match kind {
         Kind::Catalog => {
             let state = shared.catalogs.offered(name).unwrap_or_default().state;
@@ -177,6 +179,7 @@ async fn status(shared: &Shared, kind: Kind, name: &str) -> Result<String> {
             let stored = shared.store.get(&ROLLOUTS, name).await?;
             let rollout: Rollout =
                 stored.map(|it| it.value.read()).transpose()?.unwrap_or_default();
+            let rollout = clearance.show(rollout);
             [format!("{:?}", rollout.phase), rollout.message, rollout.obstacle]
         }
     };

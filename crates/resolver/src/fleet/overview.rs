@@ -8,8 +8,8 @@ use futures::TryStreamExt;
 use olmfleet_catalog::Version;
 use olmfleet_protocol::v1::{self as pb, ClusterState, OperatorHealth};
 
-use super::clusters;
 use super::page::Page;
+use super::{Clearance, clusters};
 use crate::census::{Roll, Sighting, Tally, get_each, verdict};
 use crate::error::{Error, Result};
 use crate::labels::Selector;
@@ -24,6 +24,7 @@ const MAX_EXAMPLE_BYTES: usize = 4096;
 
 pub async fn get(
     shared: &Arc<Shared>,
+    clearance: Clearance,
     request: pb::GetOverviewRequest,
 ) -> Result<pb::GetOverviewResponse> {
     let selector: Selector = request.selector.parse()?;
@@ -33,7 +34,7 @@ pub async fn get(
         ..count_operators(&roll, &selector, &request)
     });
     let mut overview = counted.await.map_err(|error| Error::Internal(error.to_string()))?;
-    quote_examples(shared, &mut overview.obstacles).await?;
+    quote_examples(shared, clearance, &mut overview.obstacles).await?;
     Ok(overview)
 }
 
@@ -140,12 +141,17 @@ fn describe_obstacle((first, tally): &(Sighting, Tally)) -> pb::Obstacle {
 }
 
 /// Messages differ from cluster to cluster, so they stay in the store until one is shown.
-async fn quote_examples(shared: &Shared, obstacles: &mut [pb::Obstacle]) -> Result<()> {
+async fn quote_examples(
+    shared: &Shared,
+    clearance: Clearance,
+    obstacles: &mut [pb::Obstacle],
+) -> Result<()> {
     let examples = obstacles.iter().filter_map(|obstacle| obstacle.example.as_ref());
     let keys = examples.map(|it| namespace_key(&it.cluster, &it.namespace)).collect();
     let records: Vec<_> = get_each(&shared.store, &NAMESPACES, keys).try_collect().await?;
     for (obstacle, (_, record)) in obstacles.iter_mut().zip(records) {
-        let subscriptions = record.map(|record| record.value.subscriptions).unwrap_or_default();
+        let subscriptions =
+            record.map(|record| clearance.show(record.value).subscriptions).unwrap_or_default();
         let found = subscriptions
             .iter()
             .find(|it| it.package == obstacle.package && verdict(it).cause == obstacle.cause);

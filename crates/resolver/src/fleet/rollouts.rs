@@ -1,11 +1,13 @@
 //! Showing rollouts, and doing what admins ask of them.
 
+use std::mem;
+
 use jiff::Timestamp;
 use olmfleet_fleet::{Action, Health, Kind, Place, Spec, Stage};
 use olmfleet_protocol::v1::{self as pb, RolloutAction};
 
-use super::admits;
 use super::page::Page;
+use super::{Clearance, admits};
 use crate::audit::Change;
 use crate::error::{Error, Result};
 use crate::identity::Caller;
@@ -16,14 +18,15 @@ use crate::shared::Shared;
 const ATTEMPTS: usize = 8;
 
 /// Rollouts as the next pass will find them: an edit that was just applied never reads as Complete.
-async fn current(shared: &Shared, only: &str) -> Result<Vec<Course>> {
+async fn current(shared: &Shared, clearance: Clearance, only: &str) -> Result<Vec<Course>> {
     let specs = stored_specs(shared, Kind::FleetSubscription).await?;
     let mut courses = Course::read(shared, only, specs.keys()).await?;
     for course in &mut courses {
         if let Some(Spec::Subscription(spec)) = specs.get(&course.name) {
             follow(shared, course, spec);
         }
-        course.observe(shared, true).await?;
+        course.rollout = clearance.show(mem::take(&mut course.rollout));
+        course.observe(shared, clearance, true).await?;
     }
     if courses.is_empty() && !only.is_empty() {
         let hint = "`olmfleet get` lists those that there are";
@@ -32,8 +35,8 @@ async fn current(shared: &Shared, only: &str) -> Result<Vec<Course>> {
     Ok(courses)
 }
 
-async fn named(shared: &Shared, name: &str) -> Result<Course> {
-    let course = current(shared, name).await?.pop().filter(|_| !name.is_empty());
+async fn named(shared: &Shared, clearance: Clearance, name: &str) -> Result<Course> {
+    let course = current(shared, clearance, name).await?.pop().filter(|_| !name.is_empty());
     course.ok_or_else(|| Error::Invalid("name a FleetSubscription".into()))
 }
 
@@ -71,17 +74,19 @@ fn describe(course: &Course) -> pb::Rollout {
 
 pub async fn list(
     shared: &Shared,
+    clearance: Clearance,
     request: pb::ListRolloutsRequest,
 ) -> Result<pb::ListRolloutsResponse> {
-    let rollouts = current(shared, &request.name).await?.iter().map(describe).collect();
+    let rollouts = current(shared, clearance, &request.name).await?.iter().map(describe).collect();
     Ok(pb::ListRolloutsResponse { rollouts })
 }
 
 pub async fn clusters(
     shared: &Shared,
+    clearance: Clearance,
     request: pb::ListRolloutClustersRequest,
 ) -> Result<pb::ListRolloutClustersResponse> {
-    let course = named(shared, &request.name).await?;
+    let course = named(shared, clearance, &request.name).await?;
     let Some(release) = &course.rollout.release else { return Ok(<_>::default()) };
     let mut page = Page::new(request.page_size);
     for Place { cluster, wave, stage, wanted } in release.places(&course.clusters, Timestamp::now())
@@ -130,7 +135,7 @@ pub async fn control(
         Change { by, action: "ControlRollout", kind: "rollout", name: &request.name, detail };
     let mut attempts = 1..ATTEMPTS;
     loop {
-        let mut course = named(shared, &request.name).await?;
+        let mut course = named(shared, Clearance::Full, &request.name).await?;
         let left_out = course.rollout.act(&action, &mut course.clusters, Timestamp::now())?;
         match change.commit(shared, course.changes(false).unwrap_or_default()).await {
             Err(Error::Store(olmfleet_store::Error::Conflict { .. }))

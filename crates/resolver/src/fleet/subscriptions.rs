@@ -6,9 +6,9 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Record, Scan};
 
-use super::admits;
 use super::clusters::{self, Selection};
 use super::page::Page;
+use super::{Clearance, admits};
 use crate::census::{Standing, get_each, verdict};
 use crate::clock::id_text;
 use crate::error::{Error, Result};
@@ -20,6 +20,7 @@ const SUGGESTIONS: usize = 8;
 
 pub async fn list(
     shared: &Shared,
+    clearance: Clearance,
     request: pb::ListSubscriptionsRequest,
 ) -> Result<pb::ListSubscriptionsResponse> {
     let clusters = Selection::read(shared, &request.cluster, &request.selector).await?;
@@ -38,7 +39,7 @@ pub async fn list(
     while page.is_open()
         && let Some(record) = records.try_next().await?
     {
-        for mut subscription in record.value.subscriptions {
+        for mut subscription in clearance.show(record.value).subscriptions {
             let standing = Standing::of(&subscription);
             if clusters.contains(&subscription.cluster)
                 && is_wanted(&request, &subscription.namespace, &standing)
@@ -89,12 +90,17 @@ async fn candidates(
     Ok(get_each(&shared.store, &NAMESPACES, keys).try_filter_map(|(_, it)| ready(Ok(it))).boxed())
 }
 
-pub async fn explain(shared: &Shared, request: pb::ExplainRequest) -> Result<pb::ExplainResponse> {
+pub async fn explain(
+    shared: &Shared,
+    clearance: Clearance,
+    request: pb::ExplainRequest,
+) -> Result<pb::ExplainResponse> {
     let cluster = clusters::get(shared, &request.cluster).await?;
     let key = namespace_key(&request.cluster, &request.namespace);
     let record = shared.store.get(&NAMESPACES, &key).await?.map(|r| r.value).unwrap_or_default();
+    let record = clearance.show(record);
     let Some(subscription) = record.subscriptions.iter().find(|s| s.name == request.name) else {
-        return Err(unknown(shared, request).await?);
+        return Err(unknown(shared, clearance, request).await?);
     };
     let mut last_plan = None;
     for id in record.history.iter().rev() {
@@ -107,7 +113,7 @@ pub async fn explain(shared: &Shared, request: pb::ExplainRequest) -> Result<pb:
     Ok(pb::ExplainResponse {
         explanation: explanation(subscription),
         subscription: Some(subscription.clone()),
-        last_plan,
+        last_plan: last_plan.map(|decision| clearance.show(decision)),
         cluster: Some(cluster),
     })
 }
@@ -117,10 +123,14 @@ pub fn chosen<'a>(decision: &'a pb::DecisionRecord, package: &str) -> Option<&'a
     decision.plans.iter().flat_map(|plan| &plan.bundles).find(|bundle| bundle.package == package)
 }
 
-async fn unknown(shared: &Shared, request: pb::ExplainRequest) -> Result<Error> {
+async fn unknown(
+    shared: &Shared,
+    clearance: Clearance,
+    request: pb::ExplainRequest,
+) -> Result<Error> {
     let pb::ExplainRequest { cluster, namespace, name } = request;
     let all = pb::ListSubscriptionsRequest { cluster: cluster.clone(), ..Default::default() };
-    let mut others = list(shared, all).await?.subscriptions;
+    let mut others = list(shared, clearance, all).await?.subscriptions;
     others.sort_by_key(|other| (other.name != name, other.namespace != namespace));
     let names = others.iter().take(SUGGESTIONS).map(|s| format!("{}/{}", s.namespace, s.name));
     let hint = match names.collect::<Vec<_>>().join(", ") {

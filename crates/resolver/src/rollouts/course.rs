@@ -11,6 +11,7 @@ use olmfleet_store::{Revision, Scan, Transaction};
 
 use super::seen;
 use crate::error::Result;
+use crate::fleet::Clearance;
 use crate::records::{CLUSTERS, JsonRecord, MEMBERS, RESULTS, ROLLOUTS, SESSIONS};
 use crate::shared::Shared;
 
@@ -66,7 +67,12 @@ impl Course {
     }
 
     /// Reads what the members have reported: of `all`, or of those that the rollout still heeds.
-    pub async fn observe(&mut self, shared: &Shared, all: bool) -> Result<()> {
+    pub async fn observe(
+        &mut self,
+        shared: &Shared,
+        clearance: Clearance,
+        all: bool,
+    ) -> Result<()> {
         let heeds_all = all || self.rollout.phase != Phase::Complete;
         for clusters in self.clusters.chunks_mut(READS_AT_ONCE) {
             let mut reads = Vec::new();
@@ -74,8 +80,10 @@ impl Course {
                 let is_heeded =
                     |it: &&Member| heeds_all || it.reached.is_none() || it.leaving.is_some();
                 if let Some(member) = member.as_ref().filter(is_heeded) {
-                    reads
-                        .push(seen::read(shared, name, &self.name, member).map_ok(|it| *seen = it));
+                    reads.push(
+                        seen::read(shared, clearance, name, &self.name, member)
+                            .map_ok(|it| *seen = it),
+                    );
                 }
             }
             try_join_all(reads).await?;

@@ -21,6 +21,7 @@ use tokio::time::sleep;
 pub use self::course::{Course, roster};
 use crate::catalogs::Served;
 use crate::error::Result;
+use crate::fleet::Clearance;
 use crate::records::{CLUSTERS, NAMESPACES, OBJECTS, RESULTS, ROLLOUTS, SESSIONS};
 use crate::replicas::Duty;
 use crate::shared::Shared;
@@ -99,7 +100,7 @@ async fn pass(shared: &Shared, duty: &Duty, was_absent: bool) -> Result<Vec<Opti
         if let Some(spec) = spec {
             follow(shared, &mut course, spec);
         }
-        course.observe(shared, false).await?;
+        course.observe(shared, Clearance::Full, false).await?;
         let now = Timestamp::now();
         if was_absent {
             course.rollout.allow_for_absence(&mut course.clusters, now);

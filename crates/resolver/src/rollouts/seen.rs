@@ -5,19 +5,28 @@ use olmfleet_plan::{ConditionKind as Kind, Reason};
 use olmfleet_protocol::v1 as pb;
 
 use crate::error::Result;
+use crate::fleet::Clearance;
 use crate::records::{NAMESPACES, RESULTS, namespace_key};
 use crate::shared::Shared;
 
-pub async fn read(shared: &Shared, cluster: &str, name: &str, member: &Member) -> Result<Seen> {
+pub async fn read(
+    shared: &Shared,
+    clearance: Clearance,
+    cluster: &str,
+    name: &str,
+    member: &Member,
+) -> Result<Seen> {
     let key = namespace_key(cluster, &member.assignment.namespace);
     let summaries = shared.store.get(&NAMESPACES, &key).await?.map(|it| it.value.subscriptions);
-    let seen = with_dependencies(name, &summaries.unwrap_or_default()).unwrap_or_default();
+    let seen =
+        with_dependencies(name, summaries.unwrap_or_default(), clearance).unwrap_or_default();
     let revision = member.revision();
     if seen.revision == revision {
         return Ok(seen);
     }
     // With no Subscription to speak for it, the agent's own word counts.
-    let result = shared.store.get(&RESULTS, &format!("{cluster}/{name}")).await?.map(|it| it.value);
+    let result = shared.store.get(&RESULTS, &format!("{cluster}/{name}")).await?;
+    let result = result.map(|record| clearance.show(record.value));
     Ok(match result.filter(|result| result.revision == revision) {
         Some(result) if !result.error.is_empty() => {
             Seen { revision, ready: false, fault: Some(result.error), ..seen }
@@ -28,11 +37,17 @@ pub async fn read(shared: &Shared, cluster: &str, name: &str, member: &Member) -
 }
 
 /// The Subscriptions generated beside it see the same held content, so they are part of the release.
-fn with_dependencies(name: &str, namespace: &[pb::SubscriptionSummary]) -> Option<Seen> {
+fn with_dependencies(
+    name: &str,
+    namespace: Vec<pb::SubscriptionSummary>,
+    clearance: Clearance,
+) -> Option<Seen> {
+    let revision = namespace.iter().find(|summary| summary.name == name)?.fleet_revision.clone();
+    let namespace: Vec<_> = namespace.into_iter().map(|summary| clearance.show(summary)).collect();
     let own = namespace.iter().find(|summary| summary.name == name)?;
     let (catalog_namespace, catalog) = own.catalog.split_once('/').unwrap_or_default();
     let suffix = format!("-{catalog}-{catalog_namespace}");
-    let mut seen = from_summary(own);
+    let mut seen = Seen { revision, ..from_summary(own) };
     for other in namespace.iter().filter(|it| it.name != name && it.name.ends_with(&suffix)) {
         let is_moving = other.current_csv != other.installed_csv
             || other.findings.iter().any(|it| it.r#type == Kind::InstallPlanPending.as_str());

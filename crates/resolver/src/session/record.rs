@@ -186,6 +186,10 @@ fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::Subscriptio
         installed_csv: text(status.installed_csv.as_ref()),
         installed_version: text(csv.map(|csv| &csv.version)),
         phase: text(csv.and_then(|csv| csv.phase.as_ref())),
+        phase_reason: text(
+            csv.and_then(|csv| csv.reason.as_ref())
+                .filter(|_| !ready.is_some_and(|ready| ready.holds)),
+        ),
         current_csv: text(status.current_csv.as_ref()),
         install_plan: text(status.plan.as_ref().map(|plan| &plan.name)),
         findings: findings(&status.conditions),

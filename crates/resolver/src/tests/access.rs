@@ -11,7 +11,7 @@ use super::*;
 use crate::RunError;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Is {
+pub(super) enum Is {
     Stranger,
     Agent,
     Viewer,
@@ -21,7 +21,7 @@ enum Is {
 }
 
 /// The rules as the documentation states them, rather than as the access layer lists them.
-fn may(caller: Is, service: &str, method: &str) -> bool {
+pub(super) fn may(caller: Is, service: &str, method: &str) -> bool {
     let reads = ["List", "Get", "Watch", "Explain"].iter().any(|verb| method.starts_with(verb));
     let for_admins = ["ListUsers", "ListAuditRecords"].contains(&method) || !reads;
     match (service, method) {

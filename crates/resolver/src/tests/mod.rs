@@ -9,6 +9,7 @@ mod replicas;
 mod retention;
 mod script;
 mod sessions;
+mod viewers;
 mod web;
 
 use std::fs;

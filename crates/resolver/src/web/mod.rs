@@ -15,6 +15,7 @@ use prost::Name;
 use tonic::{Code, Request, Status};
 
 use crate::fleet::FleetService;
+use crate::identity::Pass;
 use crate::server::AccessLayer;
 use crate::shared::Shared;
 
@@ -96,21 +97,21 @@ impl Site {
             return Ok((media_type, (*content).to_owned()));
         }
         let rpc = path.strip_prefix("/api/").ok_or_else(not_found)?;
-        self.access.admit(request, &format!("/olmfleet.v1.Fleet/{rpc}")).await?;
-        Ok((JSON, self.call(rpc, request.uri.query().unwrap_or_default()).await?))
+        let pass = self.access.admit(request, &format!("/olmfleet.v1.Fleet/{rpc}")).await?;
+        Ok((JSON, self.call(pass, rpc, request.uri.query().unwrap_or_default()).await?))
     }
 
-    /// Only calls that change nothing are here, so an admin can do no more than a viewer.
-    async fn call(&self, rpc: &str, query: &str) -> Result<String, Status> {
+    /// Only calls that change nothing are here, so an admin can change no more than a viewer.
+    async fn call(&self, pass: Pass, rpc: &str, query: &str) -> Result<String, Status> {
         let fleet = FleetService(self.shared.clone());
         match rpc {
-            "GetOverview" => write(fleet.get_overview(read(query)?).await?),
-            "GetUpgradeGraph" => write(fleet.get_upgrade_graph(read(query)?).await?),
-            "ListClusters" => write(fleet.list_clusters(read(query)?).await?),
-            "ListSubscriptions" => write(fleet.list_subscriptions(read(query)?).await?),
-            "ListDecisions" => write(fleet.list_decisions(read(query)?).await?),
-            "ListRollouts" => write(fleet.list_rollouts(read(query)?).await?),
-            "ListRolloutClusters" => write(fleet.list_rollout_clusters(read(query)?).await?),
+            "GetOverview" => write(fleet.get_overview(read(pass, query)?).await?),
+            "GetUpgradeGraph" => write(fleet.get_upgrade_graph(read(pass, query)?).await?),
+            "ListClusters" => write(fleet.list_clusters(read(pass, query)?).await?),
+            "ListSubscriptions" => write(fleet.list_subscriptions(read(pass, query)?).await?),
+            "ListDecisions" => write(fleet.list_decisions(read(pass, query)?).await?),
+            "ListRollouts" => write(fleet.list_rollouts(read(pass, query)?).await?),
+            "ListRolloutClusters" => write(fleet.list_rollout_clusters(read(pass, query)?).await?),
             _ => Err(not_found()),
         }
     }
@@ -120,9 +121,12 @@ fn not_found() -> Status {
     Status::not_found("there is nothing at this path; the page is at /")
 }
 
-fn read<M: Name + Default>(query: &str) -> Result<Request<M>, Status> {
+fn read<M: Name + Default>(pass: Pass, query: &str) -> Result<Request<M>, Status> {
     let message = from_fields(form_urlencoded::parse(query.as_bytes()).into_owned());
-    message.map(Request::new).map_err(|error| Status::invalid_argument(error.to_string()))
+    let message = message.map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let mut request = Request::new(message);
+    request.extensions_mut().insert(pass);
+    Ok(request)
 }
 
 fn write<M: Name>(response: tonic::Response<M>) -> Result<String, Status> {
