@@ -1,11 +1,13 @@
 //! A real Kubernetes control plane on loopback.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
@@ -49,8 +51,9 @@ pub struct Cluster {
     pub api_server: Process,
     logs: PathBuf,
     controllers: Mutex<Option<Process>>,
-    _kubelet: Task,
-    _etcd: Process,
+    kubelet: Task,
+    etcd: Process,
+    etcd_address: String,
     dir: Scratch,
 }
 
@@ -79,16 +82,26 @@ impl Cluster {
         for (user, token) in users.into_iter().zip(credentials::write(dir.path(), users)?) {
             write_kubeconfig(dir.path(), port, user, &token)?;
         }
-        let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
-        let _etcd = start_etcd(dir.path(), &logs, &etcd_url)?;
+        let etcd_address = format!("127.0.0.1:{}", free_port()?);
+        let etcd_url = format!("http://{etcd_address}");
+        let etcd = start_etcd(dir.path(), &logs, &etcd_url)?;
         let mut api_server = start_api_server(dir.path(), &logs, &etcd_url, port)?;
         let api = connect(&dir.path().join("admin.kubeconfig"))?;
         api_server.until("the API server is ready", || {
             Ok((api.call("GET", "/readyz", &Value::Null)? == "ok").then_some(()))
         })?;
         api.namespace("olm", json!({}))?;
-        let _kubelet = Task::spawn(kubelet::run(api.client()));
-        Ok(Self { api, api_server, logs, controllers: Mutex::default(), _kubelet, _etcd, dir })
+        let kubelet = Task::spawn(kubelet::run(api.client()));
+        Ok(Self {
+            api,
+            api_server,
+            logs,
+            controllers: Mutex::default(),
+            kubelet,
+            etcd,
+            etcd_address,
+            dir,
+        })
     }
 
     /// Starts kube-controller-manager, unless it runs. Its garbage collector looks for new kinds
@@ -110,6 +123,41 @@ impl Cluster {
         controllers.insert(process).until("the controller manager runs", || {
             Ok(self.api.get(SERVICE_ACCOUNT, "olm", "default")?.is_object().then_some(()))
         })
+    }
+
+    /// Copies etcd's files as they are at one instant.
+    pub fn snapshot_etcd(&mut self) -> Result<Scratch> {
+        let snapshot = Scratch::new()?;
+        self.etcd.freeze()?;
+        let copied = copy_directory(&self.dir().join("etcd"), snapshot.path());
+        self.etcd.thaw()?;
+        copied.map(|()| snapshot)
+    }
+
+    /// Restarts the control plane from a snapshot. With `bump`, the revision goes on from past the
+    /// lost one and all earlier ones are compacted, as etcd's guide to recovery advises.
+    pub fn restore_etcd(&mut self, snapshot: &Scratch, bump: bool) -> Result<()> {
+        // Any write tells the revision, and raises it by one.
+        let put = json!({"key": "eA==", "value": "eA=="});
+        let lost = call_etcd(&self.etcd_address, "put", &put)?;
+        *self.controllers.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
+        self.api_server.kill();
+        self.etcd.kill();
+        fs::remove_dir_all(self.dir().join("etcd"))?;
+        copy_directory(snapshot.path(), &self.dir().join("etcd"))?;
+        self.etcd.restart()?;
+        let address = &self.etcd_address;
+        self.etcd.until("etcd is back", || call_etcd(address, "put", &put).map(Some))?;
+        if bump {
+            while call_etcd(address, "put", &put)? < lost + 100 {}
+            call_etcd(address, "compaction", &json!({"revision": lost + 100}))?;
+        }
+        self.api_server.restart()?;
+        self.api_server.until("the API server is ready", || {
+            Ok((self.api.call("GET", "/readyz", &Value::Null)? == "ok").then_some(()))
+        })?;
+        self.kubelet = Task::spawn(kubelet::run(self.api.client()));
+        self.start_controllers()
     }
 
     /// An administrator's kubeconfig.
@@ -152,6 +200,23 @@ impl Cluster {
         };
         Ok(events.filter(|event| event["objectRef"]["resource"] != "leases").map(request).collect())
     }
+}
+
+fn copy_directory(from: &Path, to: &Path) -> Result<()> {
+    let status = Command::new("cp").arg("-aT").arg(from).arg(to).status()?;
+    ensure!(status.success(), "cannot copy {}", from.display());
+    Ok(())
+}
+
+/// Calls etcd's key-value service as JSON, and returns the revision that it answers at.
+fn call_etcd(address: &str, method: &str, request: &Value) -> Result<u64> {
+    let (mut stream, body) = (TcpStream::connect(address)?, request.to_string());
+    let head = format!("POST /v3/kv/{method} HTTP/1.0\r\nContent-Length: {}", body.len());
+    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
+    let answer = io::read_to_string(stream)?;
+    let (_, body) = answer.split_once("\r\n\r\n").context("etcd's answer is not HTTP")?;
+    let body: Value = serde_json::from_str(body)?;
+    text(&body["header"]["revision"]).parse().with_context(|| format!("etcd answered {body}"))
 }
 
 fn start_etcd(dir: &Path, logs: &Path, url: &str) -> Result<Process> {

@@ -36,6 +36,32 @@ fn a_restart_expires_the_watches_and_no_change_is_missed() -> Result {
 }
 
 #[test]
+fn after_etcd_is_restored_the_restored_pin_holds_and_repairs_go_on() -> Result {
+    let mut cluster = Cluster::start("faults-etcd")?;
+    let _rig = Rig::start(&cluster, "faults-etcd-resolver", &chain("pinned", 2))?;
+    let uid = install(&Stage::on(&cluster, "pinned")?, "1.0.0")?["metadata"]["uid"].take();
+    let snapshot = cluster.snapshot_etcd()?;
+    for bump in [true, false] {
+        let s = Stage::at(&cluster, "pinned");
+        // More revisions are lost than a restart makes up for.
+        for count in 0..300 {
+            let metadata = json!({"name": "busy", "labels": {"count": count.to_string()}});
+            s.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
+        }
+        install(&s, "1.1.0")?;
+        cluster.restore_etcd(&snapshot, bump)?;
+
+        let s = Stage::at(&cluster, "pinned");
+        s.delete(DEPLOYMENT, "pinned")?;
+        let repaired = s.exists(DEPLOYMENT, "pinned")?;
+        assert_eq!(repaired["metadata"]["ownerReferences"][0]["uid"], uid, "bump: {bump}");
+        assert_eq!(runs_alone(&s, "1.0.0")?["metadata"]["uid"], uid, "bump: {bump}");
+        stays("no upgrade is planned", || Ok(s.list(INSTALL_PLAN, "")?.len() == 1))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_plan_outlasts_server_errors_in_its_middle() -> Result {
     let cluster = cluster()?;
     let s = Stage::on(&cluster, "errors")?;

@@ -20,6 +20,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     ApiError, Optional, Path,
+    epoch::Epochs,
     pacing::{Lane, Pacing},
     watch::Sink,
 };
@@ -79,6 +80,7 @@ struct Shared {
     requests: AtomicU64,
     warnings: AtomicU64,
     mirrors: RwLock<Vec<Weak<dyn Sink>>>,
+    epochs: Epochs,
 }
 
 impl Api {
@@ -97,6 +99,7 @@ impl Api {
             requests: AtomicU64::new(0),
             warnings: AtomicU64::new(0),
             mirrors: RwLock::default(),
+            epochs: Epochs::default(),
         };
         Self {
             shared: Arc::new(shared),
@@ -179,6 +182,13 @@ impl Api {
             }
             path = first.clone().param("continue", &page.metadata.next);
         }
+    }
+
+    /// The revision that a collection is at now.
+    pub(super) async fn revision(&self, path: &Path) -> Result<String, ApiError> {
+        let (api, path) = (self.metadata_only(), path.clone().param("limit", "1"));
+        let answer = api.request(Method::GET, &path, JSON, Bytes::new()).await?;
+        Ok(serde_json::from_slice::<Page>(&answer.0)?.metadata.resource_version)
     }
 
     /// Creates an object. `path` names its collection, or the object itself.
@@ -274,6 +284,10 @@ impl Api {
         mirrors.push(mirror);
     }
 
+    pub(super) fn epochs(&self) -> &Epochs {
+        &self.shared.epochs
+    }
+
     fn mirrors_of(&self, path: &Path) -> Vec<Arc<dyn Sink>> {
         let mirrors = self.shared.mirrors.read();
         let live = mirrors.iter().filter_map(Weak::upgrade);
@@ -289,6 +303,11 @@ impl Api {
     ) -> Result<Json, ApiError> {
         let mut attempt = 0;
         loop {
+            // Refused rather than delayed: it was decided on what the mirrors showed.
+            if method != Method::GET && self.epochs().are_mixed() {
+                let why = "the cluster is being read again, after losing track of the API server";
+                return Err(ApiError::Passing(why.into()));
+            }
             let _slot = self.shared.pacing.admit(self.lane, method != Method::GET).await;
             let exchange = async {
                 let (head, body) =

@@ -46,15 +46,24 @@ struct State<T> {
     revision: u64,
     /// UIDs that we deleted, and that the watch may still show.
     buried: HashSet<String>,
-    /// Counts lists, to find what the latest did not show.
-    lists: u32,
 }
 
 struct Entry<T> {
     content: Content<T>,
     uid: Box<str>,
     revision: u64,
-    list: u32,
+    origin: Origin,
+}
+
+/// Where an entry is from, as seen from the latest list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// From before the list began. Its revision proves nothing: etcd may have been restored.
+    Earlier,
+    /// The answer to a write of ours, which the list may be too early to show.
+    Written,
+    /// The list, or the watch that followed it.
+    Observed,
 }
 
 enum Content<T> {
@@ -88,8 +97,7 @@ impl<T: Mirrored> Mirror<T> {
     }
 
     fn empty(source: Source) -> Self {
-        let state =
-            State { entries: BTreeMap::new(), revision: 0, buried: HashSet::new(), lists: 0 };
+        let state = State { entries: BTreeMap::new(), revision: 0, buried: HashSet::new() };
         Self(Arc::new(Shared {
             source,
             state: RwLock::new(state),
@@ -186,11 +194,12 @@ impl<T> State<T> {
         rest.take_while(move |(key, _)| key.namespace == namespace)
     }
 
-    /// Whether this revision of an object is news. Either way it counts as listed.
-    fn wants(&mut self, key: &Key, header: &Header) -> bool {
+    /// Whether this revision of an object is news. Either way an observed one counts as listed.
+    fn wants(&mut self, key: &Key, header: &Header, origin: Origin) -> bool {
         let known = self.entries.get_mut(key).is_some_and(|entry| {
-            entry.list = self.lists;
-            entry.revision >= header.revision()
+            let is_overruled = origin == Origin::Observed
+                && std::mem::replace(&mut entry.origin, origin) == Origin::Earlier;
+            !is_overruled && entry.revision >= header.revision()
         });
         !known && !self.buried.contains(&header.uid)
     }
@@ -208,19 +217,20 @@ impl<T: Mirrored> Shared<T> {
         }
     }
 
-    fn store(&self, header: &Header, object: &[u8], ours: bool) {
-        let (key, revision) = (header.key(), header.revision());
+    fn store(&self, header: &Header, object: &[u8], origin: Origin) {
+        let (key, revision, ours) = (header.key(), header.revision(), origin == Origin::Written);
         // No watch would ever update or remove what lies outside the source.
         let admitted =
             !ours || self.source.path.selects(&key.name) && self.source.filter.admits(object);
         let mut state = self.state.write();
         let irrelevant = !admitted && !state.entries.contains_key(&key);
-        if irrelevant || (ours && revision <= state.revision) || !state.wants(&key, header) {
+        if irrelevant || (ours && revision <= state.revision) || !state.wants(&key, header, origin)
+        {
             return;
         }
         let content = if admitted { self.parse(&key, object) } else { Content::Excluded };
         let new = content.object();
-        let entry = Entry { content, uid: header.uid.as_str().into(), revision, list: state.lists };
+        let entry = Entry { content, uid: header.uid.as_str().into(), revision, origin };
         let old = state.entries.insert(key.clone(), entry).and_then(|old| old.content.object());
         drop(state);
         self.notify(&key, old.as_deref(), new.as_deref());
@@ -246,20 +256,24 @@ impl<T: Mirrored> Sink for Shared<T> {
     }
 
     fn list_started(&self) {
-        self.state.write().lists += 1;
+        let mut state = self.state.write();
+        state.entries.values_mut().for_each(|entry| entry.origin = Origin::Earlier);
+        state.buried.clear();
     }
 
     fn listed(&self, object: &[u8]) {
-        self.store(&Header::of(object), object, false);
+        self.store(&Header::of(object), object, Origin::Observed);
     }
 
     fn list_ended(&self, revision: u64) {
         let mut state = self.state.write();
         state.revision = revision;
         state.buried.clear();
-        let list = state.lists;
-        let vanished =
-            |_: &Key, entry: &mut Entry<T>| entry.list != list && entry.revision <= revision;
+        let vanished = |_: &Key, entry: &mut Entry<T>| match entry.origin {
+            Origin::Earlier => true,
+            Origin::Written => entry.revision <= revision,
+            Origin::Observed => false,
+        };
         let gone: Vec<_> = state.entries.extract_if(.., vanished).collect();
         drop(state);
         for (key, entry) in gone {
@@ -270,7 +284,7 @@ impl<T: Mirrored> Sink for Shared<T> {
 
     fn changed(&self, object: &[u8]) {
         let header = Header::of(object);
-        self.store(&header, object, false);
+        self.store(&header, object, Origin::Observed);
         self.state.write().revision = header.revision();
     }
 
@@ -285,7 +299,7 @@ impl<T: Mirrored> Sink for Shared<T> {
     }
 
     fn written_by_us(&self, object: &[u8]) {
-        self.store(&Header::of(object), object, true);
+        self.store(&Header::of(object), object, Origin::Written);
     }
 
     fn deleted_by_us(&self, key: &Key, answer: &[u8]) {
@@ -296,7 +310,7 @@ impl<T: Mirrored> Sink for Shared<T> {
         let header = serde_json::from_slice(answer)
             .map_or_else(|_| Header::of(answer), |s: Status| s.details);
         if header.deletion_timestamp.is_some() {
-            return self.store(&header, answer, true);
+            return self.store(&header, answer, Origin::Written);
         }
         self.remove(key, |state| {
             let known = state.entries.get(key).is_some_and(|entry| *entry.uid == header.uid);
@@ -364,11 +378,30 @@ mod tests {
         let mirror = mirror();
         mirror.0.changed(&thing("stays", 1));
         mirror.0.changed(&thing("vanishes", 2));
-        mirror.0.written_by_us(&thing("written", 9));
         mirror.0.list_started();
+        mirror.0.written_by_us(&thing("written", 9));
+        mirror.0.written_by_us(&thing("edited", 10));
+        mirror.0.listed(&thing("edited", 3));
         mirror.0.listed(&thing("stays", 1));
         mirror.0.list_ended(8);
-        assert_eq!(sizes(&mirror), [1, 9]);
+        assert_eq!(sizes(&mirror), [10, 1, 9]);
+    }
+
+    #[test]
+    fn a_list_wins_over_all_that_came_before_it() {
+        for revision_after_restore in [4, 1000] {
+            let mirror = mirror();
+            mirror.0.changed(&thing("deleted", 1));
+            mirror.0.changed(&thing("edited", 7));
+            mirror.0.changed(&thing("created", 8));
+            mirror.0.written_by_us(&thing("written", 9));
+            mirror.0.deleted_by_us(&Key::new("", "deleted"), br#"{"details": {"uid": "deleted"}}"#);
+            mirror.0.list_started();
+            mirror.0.listed(&thing("deleted", 1));
+            mirror.0.listed(&thing("edited", 2));
+            mirror.0.list_ended(revision_after_restore);
+            assert_eq!(sizes(&mirror), [1, 2]);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod api;
 mod crds;
+mod epoch;
 mod error;
 mod events;
 mod mirror;

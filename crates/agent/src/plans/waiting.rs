@@ -176,8 +176,11 @@ impl Waiting {
     /// While the first object in its way is unchanged a plan cannot run, so only that is watched.
     fn follow(&self, api: &Api, plan: &Key, culprit: &Path) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
-        let mirror =
-            Mirror::<Meta>::start(api, Source::new(culprit.clone()).metadata_only(), &mut tasks);
+        let mirror = Mirror::<Meta>::start(
+            api,
+            Source::new(culprit.clone()).metadata_only().advisory(),
+            &mut tasks,
+        );
         let (queue, plan) = (self.queue.clone(), plan.clone());
         tasks.spawn(async move {
             mirror.synced().await;
