@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::config::{HostPattern, below};
 use super::reference::Reference;
+use super::scope::Scope;
 
 /// A file that is not a Docker configuration. It never quotes the file.
 #[derive(Debug, thiserror::Error)]
@@ -24,18 +24,15 @@ pub struct Credentials(Vec<Login>);
 
 #[derive(Clone, PartialEq, Eq)]
 struct Login {
-    host: HostPattern,
-    /// Limits the login to repositories under this path, unless it is empty.
-    path: String,
+    scope: Scope,
     basic: HeaderValue,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Entry {
-    auth: String,
-    username: String,
-    password: String,
+    auth: Option<String>,
+    username: Option<String>,
+    password: Option<String>,
 }
 
 impl Credentials {
@@ -49,43 +46,41 @@ impl Credentials {
         }
         let logins = file
             .into_iter()
-            .filter_map(|(key, entry)| Login::new(&key, &serde_json::from_value(entry).ok()?));
+            .filter_map(|(key, entry)| Login::new(&key, serde_json::from_value(entry).ok()?));
         self.0.extend(logins);
         Ok(())
     }
 
     /// The `Authorization` values worth trying for `image`, most specific first.
     pub(super) fn for_image(&self, image: &Reference) -> Vec<HeaderValue> {
-        let mut logins: Vec<_> = self.0.iter().filter(|login| login.covers(image)).collect();
-        logins.sort_by_key(|login| Reverse(login.path.len()));
+        let mut logins: Vec<_> = self.0.iter().filter(|login| login.scope.covers(image)).collect();
+        if logins.is_empty() {
+            logins.extend(self.0.iter().filter(|login| login.scope.is_fallback_for(image)));
+        }
+        logins.sort_by_key(|login| Reverse(login.scope.specificity()));
         logins.into_iter().map(|login| login.basic.clone()).collect()
     }
 }
 
 impl Login {
-    fn new(key: &str, entry: &Entry) -> Option<Self> {
-        let key = key.split_once("://").map_or(key, |(_, rest)| rest).trim_end_matches('/');
-        let (host, path) = key.split_once('/').unwrap_or((key, ""));
-        let path = if matches!(path, "v1" | "v2") { "" } else { path };
-        let encoded = match (entry.auth.trim(), entry.username.as_str()) {
-            ("", "") => return None,
-            ("", user) => STANDARD.encode(format!("{user}:{}", entry.password)),
-            (auth, _) => auth.to_owned(),
+    fn new(key: &str, entry: Entry) -> Option<Self> {
+        let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
+        let pair = match given(entry.auth) {
+            // `base64` wraps its output, and some programs leave out the padding.
+            Some(auth) => STANDARD_NO_PAD.decode(auth.replace(['\r', '\n', ' ', '='], "")).ok()?,
+            None => {
+                format!("{}:{}", given(entry.username)?, entry.password.unwrap_or_default()).into()
+            }
         };
-        let mut basic = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
+        let mut basic = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(pair))).ok()?;
         basic.set_sensitive(true);
-        Some(Self { host: host.parse().ok()?, path: path.to_owned(), basic })
-    }
-
-    fn covers(&self, image: &Reference) -> bool {
-        self.host.matches(&image.registry)
-            && (self.path.is_empty() || below(&image.repository, &self.path).is_some())
+        Some(Self { scope: Scope::parse(key)?, basic })
     }
 }
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|login| &login.host)).finish()
+        f.debug_list().entries(self.0.iter().map(|login| &login.scope)).finish()
     }
 }
 
@@ -110,5 +105,29 @@ mod tests {
         assert_eq!(sent("catalog"), ["Basic aHVi"]);
         assert!(sent("reg.example:5000/a").is_empty() && sent("helped.example/a").is_empty());
         assert!(!format!("{credentials:?}").contains("dTpw"));
+    }
+
+    #[test]
+    fn a_wildcard_is_one_label() {
+        let mut credentials = Credentials::default();
+        credentials.add_docker_config(br#"{"*.example.com": {"auth": "dTpw"}}"#).unwrap();
+        let sent = |image: &str| credentials.for_image(&image.parse().unwrap());
+        assert_eq!(sent("a.example.com/a"), ["Basic dTpw"]);
+        assert!(sent("tenant.a.example.com/a").is_empty());
+    }
+
+    #[test]
+    fn an_entry_is_read_as_the_kubelet_reads_it() {
+        for entry in [
+            r#"{"auth": "dTpw\r\ndw==\n"}"#,
+            r#"{"auth": "dTpwdw"}"#,
+            r#"{"auth": null, "username": "u", "password": "pw", "email": null}"#,
+        ] {
+            let mut credentials = Credentials::default();
+            credentials
+                .add_docker_config(format!(r#"{{"r.example": {entry}}}"#).as_bytes())
+                .unwrap();
+            assert_eq!(credentials.for_image(&"r.example/a".parse().unwrap()), ["Basic dTpwdw=="]);
+        }
     }
 }

@@ -8,6 +8,7 @@ mod layers;
 mod manifest;
 mod reference;
 mod repository;
+mod scope;
 #[cfg(test)]
 mod tests;
 
