@@ -10,6 +10,7 @@ mod blobs;
 mod catalogs;
 mod conversation;
 mod directives;
+mod framing;
 mod lease;
 mod ledger;
 mod record;

@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures::stream::{self, StreamExt};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use http_body_util::{BodyExt, StreamBody};
@@ -18,11 +18,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tonic::body::Body;
 
+use super::framing::{BadFrame, HEADER, take_message};
 use crate::error::{Error, Result};
 use crate::limits::{MAX_GREETING_BYTES, STALL_TIMEOUT};
 
-/// A message follows a byte that says whether it is compressed, and four that give its length.
-const HEADER: usize = 5;
 /// How many sendings may wait for an agent to read them.
 const OUTBOX: usize = 2;
 
@@ -57,26 +56,11 @@ impl Inbox {
     }
 
     fn whole_message(&mut self, limit: usize) -> Result<Option<pb::AgentMessage>> {
-        let Some(&[compressed, ref length @ ..]) = self.unread.first_chunk::<HEADER>() else {
-            return Ok(None);
-        };
-        let length = u32::from_be_bytes(*length) as usize;
-        if compressed != 0 {
-            return Err(Error::Invalid("the resolver takes no compressed messages".into()));
-        }
-        if length > limit {
-            return Err(Error::OverLimit(format!(
-                "a message has {length} bytes; the limit is: {limit} bytes"
-            )));
-        }
-        if self.unread.len() < HEADER + length {
-            return Ok(None);
-        }
-        self.unread.advance(HEADER);
-        let message = pb::AgentMessage::decode(self.unread.split_to(length).freeze());
-        if self.unread.is_empty() {
-            self.unread = BytesMut::new();
-        }
+        let message = take_message(&mut self.unread, limit).map_err(|error| match error {
+            BadFrame::Compressed => Error::Invalid(error.to_string()),
+            BadFrame::TooLarge { .. } => Error::OverLimit(error.to_string()),
+        })?;
+        let Some(message) = message.map(pb::AgentMessage::decode) else { return Ok(None) };
         message.map(Some).map_err(|error| Error::Invalid(error.to_string()))
     }
 }
