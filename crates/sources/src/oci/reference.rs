@@ -93,10 +93,16 @@ pub(super) fn canonical_host(host: &str) -> String {
     }
 }
 
+/// A host and any port, spelled as they are dialled: a URL reads `0x7f.1` as `127.0.0.1`.
 pub(super) fn is_host(text: &str) -> bool {
+    let is_as_written = |url: reqwest::Url| {
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(443));
+        text.eq_ignore_ascii_case(host) || text.eq_ignore_ascii_case(&format!("{host}:{port}"))
+    };
     text.len() <= 255
+        && !text.starts_with(['-', '.'])
         && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
-        && reqwest::Url::parse(&format!("https://{text}")).is_ok()
+        && reqwest::Url::parse(&format!("https://{text}")).is_ok_and(is_as_written)
 }
 
 fn is_path_part(text: &str) -> bool {
@@ -166,6 +172,10 @@ mod tests {
             "reg.example#/a",
             "user@reg.example/a",
             "reg.example/A",
+            "1:/1",
+            "0x7f.1/a",
+            "reg.example:05000/a",
+            "--flag.example/a",
             "reg.example/a@sha256:short",
         ] {
             assert!(text.parse::<Reference>().is_err(), "{text}");
