@@ -211,6 +211,10 @@ impl<'a> CatalogBuilder<'a> {
         if name.is_empty() {
             return Err("it has no name".into());
         }
+        // Annotations list bundles with commas between them.
+        if name.as_str().contains(',') {
+            return Err("its name has a comma, which no ClusterServiceVersion can".into());
+        }
         let metadata = take(&mut properties, "olm.csv.metadata").pop();
         for object in take(&mut properties, "olm.bundle.object") {
             manifests.push(inline_manifest(&object)?);

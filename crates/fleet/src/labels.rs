@@ -41,6 +41,17 @@ pub fn check_name(name: &str, what: &str) -> Result<()> {
     require(is_dns_name(name, 63), name, what, "lower-case letters, digits, '-' and '.'")
 }
 
+/// Checks the name of a Kubernetes object, which may be longer than a namespace's.
+pub fn check_object_name(name: &str, what: &str) -> Result<()> {
+    is_dns_name(name, 253).then_some(()).ok_or_else(|| {
+        let shown: String = name.chars().take(80).collect();
+        Invalid(format!(
+            "{shown:?} is not a valid {what}: use at most 253 lower-case letters, digits, '-' and \
+             '.', with a letter or digit at each end"
+        ))
+    })
+}
+
 /// Checks a user's name, which may be an email address.
 pub fn check_user_name(name: &str) -> Result<()> {
     require(is_word(name, "-_.@", 63), name, "user name", "letters, digits, '-', '_', '.' and '@'")

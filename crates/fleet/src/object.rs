@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     Invalid, Policy,
-    labels::{Selector, check_name},
+    labels::{Selector, check_name, check_object_name},
 };
 
 /// The `apiVersion` of every fleet object.
@@ -210,6 +210,14 @@ impl Object {
         check_name(&name, "name")?;
         let spec =
             Spec::parse(kind, &written).map_err(|why| Invalid(format!("{kind} {name}: {why}")))?;
+        // Not in `Spec::parse`, which must go on reading whatever has been stored.
+        if let Spec::Subscription(spec) = &spec {
+            check_object_name(spec.package.as_str(), "package name")?;
+            let account = spec.operator_group.service_account_name.as_deref();
+            if let Some(account) = account.filter(|account| !account.is_empty()) {
+                check_object_name(account, "ServiceAccount name")?;
+            }
+        }
         Ok(Self { name, resource_version, spec, written })
     }
 

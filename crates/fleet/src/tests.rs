@@ -371,6 +371,8 @@ fn mistakes_are_named_with_their_field() {
         (json!({"config": {"nodeSelector": {"gpu": true}}}), "config.nodeSelector.gpu"),
         (json!({"namespace": "a.b"}), "may not have a dot"),
         (json!({"namespace": "Shop"}), "not a valid namespace"),
+        (json!({"package": "a!=b"}), "not a valid package name"),
+        (json!({"operatorGroup": {"serviceAccountName": "a:b"}}), "not a valid ServiceAccount"),
     ] {
         let message = object(fields).unwrap_err().0;
         assert!(message.contains(fragment), "{message}");

@@ -54,3 +54,11 @@ fn a_missing_key_is_named() {
         "no package can be served: packages: the ConfigMap has no such key"
     );
 }
+
+#[test]
+fn a_bundle_name_cannot_pass_for_a_list_of_others() {
+    let csvs = "- {metadata: {name: 'a.v1,b.v1'}, spec: {version: 1.0.0}}";
+    let packages = "- {packageName: a, channels: [{name: alpha, currentCSV: 'a.v1,b.v1'}]}";
+    let refusal = load(&[("clusterServiceVersions", csvs), ("packages", packages)]).err().unwrap();
+    assert!(refusal.to_string().contains("has a comma"), "{refusal}");
+}

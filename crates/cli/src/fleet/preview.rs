@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::ensure;
 use olmfleet_protocol::json::{Json, to_struct};
 use olmfleet_protocol::v1 as pb;
+use olmfleet_sources::oci::{BadReference, Reference};
 
 use super::objects::Files;
 use crate::client::{Connection, answer};
@@ -104,7 +105,23 @@ fn print_images(preview: &pb::PreviewResponse) -> anyhow::Result<()> {
     for bundle in all(|outcome| &outcome.unchecked) {
         eprintln!("The list may lack the images of {}", output::harmless(bundle));
     }
-    Ok(output::print(&Vec::from_iter(all(|outcome| &outcome.images)).join("\n"))?)
+    let (names, refusals) = image_names(all(|outcome| &outcome.images));
+    for refusal in refusals {
+        eprintln!("The list leaves out an image: {}", output::harmless(&refusal.to_string()));
+    }
+    Ok(output::print(&names.join("\n"))?)
+}
+
+/// A catalog chooses these, and scripts pass each line to a shell.
+fn image_names(images: BTreeSet<&str>) -> (Vec<&str>, Vec<BadReference>) {
+    let (mut names, mut refusals) = (Vec::new(), Vec::new());
+    for image in images {
+        match image.parse::<Reference>() {
+            Ok(_) => names.push(image.trim()),
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    (names, refusals)
 }
 
 fn text(preview: &pb::PreviewResponse) -> String {
@@ -163,4 +180,16 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
     say("images", &outcome.images.join("\n"));
     say("unchecked", &outcome.unchecked.join("\n"));
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_image_names_are_listed_for_scripts() {
+        let images = ["r.example/a:1", "r.example/a\nr.example/b", "a; echo b", "--flag.a/b"];
+        let (names, refusals) = image_names(images.into());
+        assert_eq!((names, refusals.len()), (vec!["r.example/a:1"], 3));
+    }
 }

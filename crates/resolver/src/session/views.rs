@@ -76,6 +76,10 @@ impl<'a> Views<'a> {
         let namespace = mem::take(&mut message.namespace);
         let view_digest = mem::take(&mut message.view_digest);
         check_name(&namespace, "namespace")?;
+        // These become keys of approvals, and part of a command that people paste.
+        for plan in message.changed.iter().flat_map(|view| view.plans.keys()) {
+            olmfleet_fleet::labels::check_object_name(plan, "InstallPlan name")?;
+        }
         if view_digest.len() > MAX_DIGEST_BYTES {
             return Err(Error::Invalid(format!("the view digest of {namespace} is too long")));
         }

@@ -137,6 +137,15 @@ async fn a_caller_who_is_too_fast_is_refused_and_others_are_not() {
 }
 
 #[tokio::test]
+async fn an_agent_cannot_put_shell_words_into_the_command_that_approves_a_plan() {
+    let (rig, mut view) = (Rig::start().await, script::subscribed(&["app"]));
+    let mut agent = rig.agent("east").await;
+    view.plans.insert("install-a; echo b".into(), Default::default());
+    agent.report("apps", &view);
+    assert!(agent.ending().await.message().contains("not a valid InstallPlan name"));
+}
+
+#[tokio::test]
 async fn plaintext_is_refused_off_loopback() {
     let directory = tempfile::tempdir().unwrap();
     let config = Config { tls: None, ..Config::new(([0, 0, 0, 0], 0).into()) };

@@ -57,6 +57,14 @@ impl From<Status> for ServerError {
     }
 }
 
+/// Nothing but a host and a port: with `@` or `/`, the text would show one and dial another.
+fn parse_address(address: &str) -> Option<Uri> {
+    let host = address.trim().trim_start_matches("dns:///").trim_start_matches("http://");
+    let host = host.trim_end_matches('/');
+    let uri: Uri = format!("http://{host}").parse().ok()?;
+    (host == format!("{}:{}", uri.host()?, uri.port()?)).then_some(uri)
+}
+
 /// One connection to a catalog server.
 pub struct Server {
     client: RegistryClient<Channel>,
@@ -66,9 +74,7 @@ pub struct Server {
 impl Server {
     /// Connects to `HOST:PORT`, in plaintext as the protocol has it.
     pub async fn connect(address: &str) -> Result<Self, ServerError> {
-        let host = address.trim().trim_start_matches("dns:///").trim_start_matches("http://");
-        let uri = format!("http://{host}").parse::<Uri>().ok().filter(|uri| uri.port().is_some());
-        let uri = uri.ok_or_else(|| ServerError::Address(address.to_owned()))?;
+        let uri = parse_address(address).ok_or_else(|| ServerError::Address(address.to_owned()))?;
         let failed = |error: &dyn std::error::Error| ServerError::Connect {
             address: address.to_owned(),
             cause: root_cause(error),
@@ -174,4 +180,19 @@ async fn next<T>(
 ) -> Result<Option<T>, ServerError> {
     let item = timeout(ANSWER_TIMEOUT, stream.next()).await.map_err(|_| ServerError::Timeout)?;
     Ok(item.transpose()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_a_host_and_a_port() {
+        for good in ["a.example:50051", "dns:///a:1", "http://[::1]:1/"] {
+            assert!(parse_address(good).is_some(), "{good}");
+        }
+        for bad in ["a.example", "a:1@b:2", "a:1/b", "a:1?b", "a:1#b"] {
+            assert!(parse_address(bad).is_none(), "{bad}");
+        }
+    }
 }
