@@ -139,7 +139,7 @@ fn restore_embedded(
 ) -> olmfleet_store::Result<Contents> {
     let created: Vec<_> = data_dir.ancestors().take_while(|path| !path.exists()).collect();
     fs::create_dir_all(data_dir)?;
-    Embedded::restore(&embedded_in(data_dir), backup).inspect_err(|_| {
+    Embedded::restore(&embedded_in(data_dir), &[], backup).inspect_err(|_| {
         let _ = created.iter().try_for_each(fs::remove_dir);
     })
 }

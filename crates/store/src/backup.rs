@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use sha2::{Digest as _, Sha256};
 
-use crate::{Entry, Error, MAX_KEY_BYTES, Result, Revision, Store};
+use crate::{Entry, Error, MAX_KEY_BYTES, Result, Revision, Store, Transaction};
 
 /// The format that this build writes, and the latest that it reads.
 pub const FORMAT: u32 = 1;
@@ -118,6 +118,9 @@ pub struct Reader<R> {
     sum: Sha256,
     contents: Contents,
     ended: bool,
+    /// The greatest revision so far.
+    last: Revision,
+    amendments: Vec<(String, Option<Bytes>)>,
 }
 
 fn bad(why: &str) -> Error {
@@ -132,7 +135,9 @@ impl<R: Read> Reader<R> {
     /// Reads the first line, and refuses what is not a backup or is of a newer format.
     pub fn new(source: R) -> Result<Self> {
         let contents = Contents::default();
-        let mut reader = Self { source, sum: Sha256::new(), contents, ended: false };
+        let (last, amendments) = (Revision(0), Vec::new());
+        let mut reader =
+            Self { source, sum: Sha256::new(), contents, ended: false, last, amendments };
         let foreign = || bad("it is not a file that `olmfleet backup` wrote");
         if reader.array()? != *MAGIC {
             return Err(foreign());
@@ -148,6 +153,12 @@ impl<R: Read> Reader<R> {
                 _ => return Err(foreign()),
             };
         }
+    }
+
+    /// Reads as if the writes of `transaction` were the last commit before the backup, so that a
+    /// restored store never exists without them.
+    pub fn amended(self, transaction: Transaction) -> Self {
+        Self { amendments: transaction.writes, ..self }
     }
 
     /// Reads all of it, only to see that it is whole.
@@ -172,7 +183,10 @@ impl<R: Read> Reader<R> {
                     let record = self.record()?;
                     bytes += record.key.len() + record.value.len() + size_of::<Entry>();
                     self.contents.records += 1;
-                    batch.records.push(record);
+                    self.last = self.last.max(record.revision);
+                    if self.amendments.iter().all(|(key, _)| *key != record.key) {
+                        batch.records.push(record);
+                    }
                 }
                 [BLOB] => {
                     let blob = self.field()?;
@@ -180,7 +194,13 @@ impl<R: Read> Reader<R> {
                     self.contents.blobs += 1;
                     batch.blobs.push(blob.into());
                 }
-                [END] => self.end()?,
+                [END] => {
+                    self.end()?;
+                    let revision = Revision(self.last.0 + 1);
+                    let written =
+                        |(key, value): (_, Option<_>)| Some(Entry { key, revision, value: value? });
+                    batch.records.extend(self.amendments.drain(..).filter_map(written));
+                }
                 _ => return Err(bad("it is damaged")),
             }
         }

@@ -24,6 +24,11 @@ impl<T> Table<T> {
         Self { name, record: PhantomData }
     }
 
+    /// Its name.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
     fn full_key(&self, key: &str) -> String {
         [self.name, "/", key].concat()
     }

@@ -20,11 +20,9 @@ impl Mark {
     pub fn check(directory: &Path, last: Revision) -> Result<()> {
         let noted = fs::read(directory.join(MARK)).unwrap_or_default();
         match noted.try_into().map(u64::from_be_bytes) {
-            Ok(noted) if noted > last.0 => Err(Error::Damaged(format!(
-                "its records end at revision {} of {noted}; to go on without the rest, delete \
-                 records/{MARK}",
-                last.0
-            ))),
+            Ok(noted) if noted > last.0 => {
+                Err(Error::Damaged(format!("its records end at revision {} of {noted}", last.0)))
+            }
             _ => Ok(()),
         }
     }
@@ -39,20 +37,22 @@ impl Mark {
     }
 }
 
-/// Runs `check` on a copy of `directory`, and fails if that is damaged.
-pub fn rehearse(directory: &Path, check: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
+/// Runs `check` on a copy of `directory`, and fails if that is damaged. Says whether it could.
+pub fn rehearse(directory: &Path, check: impl FnOnce(&Path) -> Result<()> + Send) -> Result<bool> {
     let trial = directory.with_extension("trial");
     let _ = fs::remove_dir_all(&trial);
     let attempt = || copy(directory, &trial).map_err(Error::from).and_then(|()| check(&trial));
     let outcome = thread::scope(|scope| scope.spawn(attempt).join());
     let _ = fs::remove_dir_all(&trial);
     match outcome.unwrap_or_else(|_| Err(Error::Damaged("sled cannot read it".into()))) {
-        damage @ Err(Error::Damaged(_)) => return damage,
+        Err(damage @ Error::Damaged(_)) => Err(damage),
         // A disk with no room for the copy is no reason to stay down.
-        Err(error) => tracing::warn!(%error, "cannot check a copy of the store before opening it"),
-        Ok(()) => {}
+        Err(error) => {
+            tracing::warn!(%error, "cannot check a copy of the store before opening it");
+            Ok(false)
+        }
+        Ok(()) => Ok(true),
     }
-    Ok(())
 }
 
 /// A start that was killed or ran out of room leaves half a snapshot, which sled takes for damage.

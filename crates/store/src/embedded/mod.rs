@@ -3,13 +3,17 @@
 //! ```text
 //! format     the version of this layout, as text
 //! records/   sled
+//! journal    a second copy of the records that nobody could rebuild
+//! damaged-*/ files that were found damaged, which nothing reads or deletes
 //! blobs/     one file per digest
 //! ```
 
 mod blobs;
 mod integrity;
+mod journal;
 mod readers;
 mod records;
+mod recovery;
 mod restore;
 mod snapshot;
 mod writer;
@@ -29,6 +33,7 @@ use olmfleet_sources::write_synced;
 use tokio::sync::broadcast;
 
 use self::blobs::Blobs;
+use self::journal::Scope;
 use self::readers::Readers;
 use self::records::Records;
 use self::writer::Writer;
@@ -50,22 +55,42 @@ pub struct Embedded {
 impl Embedded {
     /// Opens the store in `directory`, or creates it. This blocks while sled recovers.
     pub fn open(directory: &Path) -> Result<Self> {
-        // The store holds the key of the certificate authority.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        Self::open_with(directory, &[])
+    }
+
+    /// Like [`Embedded::open`], but the tables named `rebuildable` are not journalled: writing
+    /// them costs less, and they start empty if sled's files are lost.
+    pub fn open_with(directory: &Path, rebuildable: &[&str]) -> Result<Self> {
+        create_private(directory)?;
         let lock = File::open(directory)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse,
             TryLockError::Error(error) => error.into(),
         })?;
         let existed = check_format(directory)?;
-        let records = Arc::new(Records::open(&directory.join("records"), existed)?);
+        let (records, journal) = recovery::open(directory, existed, Scope::without(rebuildable))?;
+        let records = Arc::new(records);
         let blobs = Arc::new(Blobs::open(directory.join("blobs"))?);
         if !existed {
-            write_synced(&directory.join("format"), format!("{FORMAT}\n").as_bytes())?;
+            write_format(directory)?;
         }
-        let (writer, readers) = (Writer::start(records.clone())?, Readers::start(records.clone())?);
+        let writer = Writer::start(records.clone(), journal)?;
+        let readers = Readers::start(records.clone())?;
         Ok(Self { writer, readers, records, blobs, _lock: lock })
     }
+}
+
+/// Creates the directories that are missing, durably. A store holds the certificate authority's key.
+fn create_private(directory: &Path) -> std::io::Result<()> {
+    let directory = std::path::absolute(directory)?;
+    let missing: Vec<_> = directory.ancestors().take_while(|path| !path.exists()).collect();
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+    let mut parents = missing.iter().filter_map(|path| path.parent());
+    parents.try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+fn write_format(directory: &Path) -> std::io::Result<()> {
+    write_synced(&directory.join("format"), format!("{FORMAT}\n").as_bytes())
 }
 
 /// Whether there is a store already. It is read before sled may touch anything.

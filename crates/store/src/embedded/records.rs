@@ -61,12 +61,34 @@ fn part_key(key: &str, part: u32) -> Vec<u8> {
     [&[PART_PREFIX], key.as_bytes(), &[PART_PREFIX], &part.to_be_bytes()].concat()
 }
 
-impl Records {
-    pub fn open(directory: &Path, existed: bool) -> Result<Self> {
-        if existed && directory.exists() {
-            rehearse(directory, |copy| Self::recover(copy, existed)?.read_through())?;
+/// Files that sled cannot make sense of are damaged, whatever it calls that.
+fn unreadable(error: sled::Error) -> Error {
+    use std::io::ErrorKind::{InvalidData, InvalidInput, NotFound, UnexpectedEof};
+    match error {
+        sled::Error::Io(cause)
+            if !matches!(cause.kind(), InvalidData | InvalidInput | NotFound | UnexpectedEof) =>
+        {
+            cause.into()
         }
-        Self::recover(directory, existed)
+        other => Error::Damaged(other.to_string()),
+    }
+}
+
+impl Records {
+    /// Fails with [`Error::Damaged`], and leaves the files as they are, unless they pass `verify`.
+    pub fn open(
+        directory: &Path,
+        existed: bool,
+        verify: impl Fn(&Self) -> Result<()> + Sync,
+    ) -> Result<Self> {
+        let open = |directory: &Path| {
+            let records = Self::recover(directory, existed)?;
+            verify(&records).map(|()| records)
+        };
+        let is_rehearsed = existed
+            && directory.exists()
+            && rehearse(directory, |copy| open(copy)?.read_through())?;
+        if is_rehearsed { Self::recover(directory, existed) } else { open(directory) }
     }
 
     fn recover(directory: &Path, existed: bool) -> Result<Self> {
@@ -77,7 +99,7 @@ impl Records {
         }
         drop_unfinished_snapshots(directory)?;
         let config = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES);
-        let db = config.open()?;
+        let db = config.open().map_err(unreadable)?;
         let (parts, snapshots) = Default::default();
         let (file, mark) = (File::open(path)?, Mark::open(directory)?);
         let records = Self { db, file, mark, parts, snapshots };
@@ -86,7 +108,7 @@ impl Records {
             if existed {
                 return Err(lost());
             }
-            records.write(&Staged::new(), Revision(0))?;
+            records.write(&Staged::new(), Revision(0), None)?;
         }
         Mark::check(directory, records.last_revision()?)?;
         Ok(records)
@@ -101,6 +123,13 @@ impl Records {
     pub fn last_revision(&self) -> Result<Revision> {
         let stored = self.db.get(LAST_REVISION_KEY)?.unwrap_or_default();
         Ok(Header::split("the last revision", &stored)?.0.revision)
+    }
+
+    /// The revision that the journal was to reach. `None` if the last writer kept no journal.
+    pub fn journalled(&self) -> Result<Option<Revision>> {
+        let stored = self.db.get(LAST_REVISION_KEY)?.unwrap_or_default();
+        let (_, noted) = Header::split("the last revision", &stored)?;
+        Ok(noted.try_into().ok().map(u64::from_be_bytes).map(Revision))
     }
 
     pub fn revision(&self, key: &str) -> Result<Option<Revision>> {
@@ -159,7 +188,12 @@ impl Records {
     }
 
     /// Writes everything at once and waits for the disk. Only one thread may call this.
-    pub fn write(&self, staged: &Staged, last: Revision) -> Result<()> {
+    pub fn write(
+        &self,
+        staged: &Staged,
+        last: Revision,
+        journalled: Option<Revision>,
+    ) -> Result<()> {
         let mut batch = sled::Batch::default();
         for (key, new) in staged {
             for part in 0..self.header(key)?.map_or(0, |old| old.further_parts) {
@@ -178,7 +212,8 @@ impl Records {
             }
             batch.insert(key.as_bytes(), header.before(first));
         }
-        batch.insert(LAST_REVISION_KEY, Header { revision: last, further_parts: 0 }.before(&[]));
+        let noted = Vec::from_iter(journalled.iter().flat_map(|revision| revision.0.to_be_bytes()));
+        batch.insert(LAST_REVISION_KEY, Header { revision: last, further_parts: 0 }.before(&noted));
         {
             let mut snapshots = self.snapshots.lock();
             snapshots.retain(|snapshot| snapshot.strong_count() > 0);

@@ -4,14 +4,22 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use super::Embedded;
+use super::blobs::Blobs;
+use super::journal::Scope;
+use super::records::Records;
+use super::{Embedded, create_private, recovery, write_format};
 use crate::backup::{Contents, Reader};
 use crate::{Error, Result, Revision};
 
 impl Embedded {
     /// Creates `directory` as a store with a backup's content. Its parent must exist. The store is
-    /// built beside it and renamed, so it appears whole or not at all.
-    pub fn restore(directory: &Path, mut backup: Reader<impl Read>) -> Result<Contents> {
+    /// built beside it and renamed, so it appears whole or not at all. `rebuildable` is as in
+    /// [`Embedded::open_with`].
+    pub fn restore(
+        directory: &Path,
+        rebuildable: &[&str],
+        mut backup: Reader<impl Read>,
+    ) -> Result<Contents> {
         match fs::read_dir(directory).map(|mut files| files.next().is_none()) {
             Ok(false) => return Err(Error::NotEmpty),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
@@ -21,17 +29,21 @@ impl Embedded {
         let parent = directory.parent().unwrap_or(&directory);
         let scratch = tempfile::Builder::new().prefix(".restoring-").tempdir_in(parent)?;
         let built = scratch.path().join("store");
-        let (store, mut last) = (Self::open(&built)?, Revision(0));
+        create_private(&built)?;
+        let records = Records::open(&built.join("records"), false, |_| Ok(()))?;
+        let (blobs, mut last) = (Blobs::open(built.join("blobs"))?, Revision(0));
         while let Some(batch) = backup.batch()? {
             for blob in batch.blobs {
-                store.blobs.put(&blob)?;
+                blobs.put(&blob)?;
             }
             last = batch.records.iter().map(|record| record.revision).fold(last, Revision::max);
-            let records = batch.records.into_iter();
-            let staged = records.map(|it| (it.key, Some((it.revision, it.value)))).collect();
-            store.records.write(&staged, last)?;
+            let entries = batch.records.into_iter();
+            let staged = entries.map(|it| (it.key, Some((it.revision, it.value)))).collect();
+            records.write(&staged, last, None)?;
         }
-        drop(store);
+        recovery::start_journal(&built, Scope::without(rebuildable), &records)?;
+        write_format(&built)?;
+        drop(records);
         fs::rename(built, &directory)?;
         File::open(parent)?.sync_all()?;
         Ok(backup.contents())

@@ -5,6 +5,7 @@ use std::thread::{self, JoinHandle};
 
 use tokio::sync::{broadcast, mpsc, oneshot};
 
+use super::journal::Journal;
 use super::records::{Records, Staged};
 use crate::{Changes, Error, Result, Revision, Transaction};
 
@@ -31,11 +32,12 @@ impl Drop for JoinOnDrop {
 }
 
 impl Writer {
-    pub fn start(records: Arc<Records>) -> Result<Self> {
+    pub fn start(records: Arc<Records>, journal: Journal) -> Result<Self> {
         let (requests, queue) = mpsc::channel(QUEUE);
         let changes = broadcast::Sender::new(FEED);
         let last = records.last_revision()?;
-        let committer = Committer { records, last, changes: changes.clone(), failure: None };
+        let committer =
+            Committer { records, journal, last, changes: changes.clone(), failure: None };
         let thread = thread::Builder::new().name("store".into()).spawn(|| committer.run(queue))?;
         Ok(Self { requests, changes, _thread: JoinOnDrop(Some(thread)) })
     }
@@ -54,6 +56,7 @@ impl Writer {
 
 struct Committer {
     records: Arc<Records>,
+    journal: Journal,
     last: Revision,
     changes: broadcast::Sender<Changes>,
     /// After a failed write nobody knows what the disk holds, until the store is opened again.
@@ -94,7 +97,7 @@ impl Committer {
 
     fn write(&mut self, staged: Staged) -> Result<()> {
         if self.failure.is_none() && !staged.is_empty() {
-            match self.records.write(&staged, self.last) {
+            match self.journal.write(&self.records, &staged, self.last) {
                 Ok(()) => drop(self.changes.send(Changes::Keys(staged.into_keys().collect()))),
                 Err(Error::Unavailable(cause)) => {
                     self.failure = Some(Error::Stopped(cause.to_string()))

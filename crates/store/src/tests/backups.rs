@@ -35,12 +35,12 @@ async fn a_store_goes_to_postgres_and_back_unchanged() {
     assert_eq!(restored.unwrap(), Contents { records: 600, blobs: 1 });
     let second = server::open(&database).await;
     let (place, file) = (directory.path().join("third"), backup_of(&second).await);
-    Embedded::restore(&place, Reader::new(&file[..]).unwrap()).unwrap();
+    Embedded::restore(&place, &[], Reader::new(&file[..]).unwrap()).unwrap();
 
     let other = small_backup().await;
     let again = || Reader::new(&other[..]).unwrap();
     assert!(matches!(Postgres::restore(&database, again()).await, Err(Error::NotEmpty)));
-    assert!(matches!(Embedded::restore(&place, again()), Err(Error::NotEmpty)));
+    assert!(matches!(Embedded::restore(&place, &[], again()), Err(Error::NotEmpty)));
     for store in [second, open(&place)] {
         assert!(everything(&store).await == records);
         assert!(store.backend().get_blob(&digest).await.unwrap() == Some(blob.clone()));
@@ -73,7 +73,7 @@ async fn a_restore_that_fails_late_leaves_nothing() {
     let file = backup_of(&large).await;
     let cut = || Reader::new(&file[..file.len() - 1]).unwrap();
 
-    let restored = Embedded::restore(&directory.path().join("store"), cut());
+    let restored = Embedded::restore(&directory.path().join("store"), &[], cut());
     assert!(matches!(restored, Err(Error::BadBackup(_))));
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
 
@@ -81,4 +81,18 @@ async fn a_restore_that_fails_late_leaves_nothing() {
     let database = Database::new(&url, Some(&server.ca())).unwrap();
     assert!(matches!(Postgres::restore(&database, cut()).await, Err(Error::BadBackup(_))));
     assert_eq!(server.sql(&url, "SELECT to_regnamespace('olmfleet') IS NULL").unwrap(), "t");
+}
+
+#[tokio::test]
+async fn an_amendment_replaces_a_record_as_the_latest_commit() {
+    let (directory, server) = (tempfile::tempdir().unwrap(), server::shared());
+    let (file, database) = (small_backup().await, server::database(&server));
+    let amended = || Reader::new(&file[..]).unwrap().amended(put("key", "amended"));
+    let place = directory.path().join("store");
+    Embedded::restore(&place, &[], amended()).unwrap();
+    Postgres::restore(&database, amended()).await.unwrap();
+    for store in [open(&place), server::open(&database).await] {
+        let record = store.get(&NOTES, "key").await.unwrap().unwrap();
+        assert_eq!((&*record.value, record.revision), ("amended", Revision(2)));
+    }
 }

@@ -1,6 +1,7 @@
 //! What every backend must do, then what only the embedded one does.
 
 mod backups;
+mod recovery;
 mod server;
 
 use std::fs;
@@ -254,42 +255,17 @@ async fn what_was_acknowledged_is_on_disk_and_revisions_go_on() {
 }
 
 #[test]
-fn a_store_that_is_open_newer_or_emptied_is_refused() {
+fn a_store_that_is_open_newer_or_emptied_without_a_journal_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     let refusal = || Embedded::open(directory.path()).err().unwrap().to_string();
     let store = open(directory.path());
     assert!(refusal().ends_with("is in use by another process"));
     drop(store);
     fs::remove_file(directory.path().join("records/db")).unwrap();
+    fs::remove_file(directory.path().join("journal")).unwrap();
     assert!(refusal().ends_with("has lost its content"));
     fs::write(directory.path().join("format"), "2\n").unwrap();
     assert!(refusal().starts_with("the store has format 2"));
-}
-
-#[tokio::test]
-async fn a_damaged_record_is_refused_and_only_the_latest_can_be_given_up() {
-    let directory = tempfile::tempdir().unwrap();
-    let records = directory.path().join("records");
-    let refusal_without = |text: &str| {
-        let mut content = fs::read(records.join("db")).unwrap();
-        while let Some(at) = content.windows(text.len()).position(|it| it == text.as_bytes()) {
-            content[at] = 0;
-        }
-        fs::write(records.join("db"), content).unwrap();
-        Embedded::open(directory.path()).err().unwrap().to_string()
-    };
-    let store = open(directory.path());
-    store.commit(put("first", "the earlier value")).await.unwrap();
-    store.commit(put("second", "the later value")).await.unwrap();
-    drop(store);
-    assert!(refusal_without("the later value").ends_with("delete records/acknowledged"));
-
-    fs::remove_file(records.join("acknowledged")).unwrap();
-    let store = open(directory.path());
-    assert!(read(&store, "first").await.is_some() && read(&store, "second").await.is_none());
-    drop(store);
-    // It lies before sled's snapshot now, where recovery does not look.
-    assert!(refusal_without("the earlier value").starts_with("the store is damaged"));
 }
 
 #[tokio::test]
