@@ -5,8 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use olmfleet_e2e::simulated::Fleet;
+use olmfleet_e2e::simulated::{Agent, Fleet};
 use olmfleet_e2e::*;
+use olmfleet_protocol::certificate::{generate_key, request_for};
+use olmfleet_protocol::v1;
 
 fn admin(resolver: &Resolver, args: &[&str]) -> Result<Ran> {
     olmfleet(&[args, &["--context", &resolver.context()]].concat())
@@ -53,11 +55,192 @@ fn a_fleet_moves_from_a_data_directory_to_postgres() -> Result {
     assert!(said.contains("Restored") && said.contains("overwrites nothing"), "{said}");
     let new = replica(&postgres, &url, &logs.join("new.log"), &[])?;
 
-    // The old admin's certificate, the old CA and the old token all still count.
-    let ask = |args: &[&str]| admin(&old, &[args, &["--resolver", &new.url()]].concat())?.ok();
-    assert!(ask(&["clusters", "-l", "env=prod", "--token", token.trim()])?.contains("east"));
-    assert_eq!(ask(&["audit"])?.matches("Backup").count(), 1);
+    // The old CA still counts, and the old token does once the restore is confirmed.
+    let ask = |args: &[&str]| admin(&old, &[args, &["--resolver", &new.url()]].concat());
+    let as_vera = || ask(&["clusters", "-l", "env=prod", "--token", token.trim()]);
+    assert!(as_vera()?.failed()?.contains("is sealed"));
+    let second = replica(&postgres, &url, &logs.join("second.log"), &[])?;
+    admin(&second, &["restore", "confirm"])?.ok()?;
+    assert!(as_vera()?.ok()?.contains("east"));
+    assert!(ask(&["clusters"])?.failed()?.contains("unknown or was removed"));
+    assert_eq!(admin(&new, &["audit"])?.ok()?.matches("Backup").count(), 1);
     assert!(!(said + &new.process.log()).contains(postgres.password()));
+    Ok(())
+}
+
+#[test]
+fn a_restored_store_is_sealed_until_an_admin_says_who_comes_back() -> Result {
+    let (logs, files) = (logs("storage-sealed")?, Scratch::new()?);
+    let at = |name: &str| files.path().join(name).display().to_string();
+    let mut resolver = Resolver::launch(binary()?.command(&["resolver"]), &logs.join("log"))?;
+    let fleet = Fleet::of(&resolver)?;
+    let (mut east, mut west) = (fleet.join("east", &[])?, fleet.join("west", &[])?);
+    let invited = admin(&resolver, &["cluster", "add", "new", "-o", "json"])?.json()?;
+    admin(&resolver, &["user", "add", "ada", "--role=admin", "--certificate", &at("ada")])?.ok()?;
+    let token = admin(&resolver, &["user", "add", "vera"])?.ok()?;
+    admin(&resolver, &["backup", &at("backup")])?.ok()?;
+    Command::new("cp").args(["-r", &resolver.context(), &at("old-admin")]).run()?.ok()?;
+    resolver.process.kill();
+    let data = resolver.data_dir().display().to_string();
+    fs::remove_dir_all(resolver.data_dir().join("store"))?;
+    olmfleet(&["restore", &at("backup"), "--data-dir", &data])?.ok()?;
+    resolver.restart()?;
+    resolver.restart()?;
+
+    let as_one = |name: &str, args: &[&str]| olmfleet(&[args, &["--context", &at(name)]].concat());
+    let as_vera = || admin(&resolver, &["clusters", "--token", token.trim()]);
+    let enrol = || -> Result<String> {
+        let request = v1::EnrollRequest {
+            join_token: text(&invited["joinToken"]).into(),
+            certificate_request: request_for(&generate_key()?)?,
+        };
+        let enrolled = block_on(Fleet::of(&resolver)?.identity().enroll(request));
+        Ok(enrolled.err().map(|status| status.message().to_owned()).unwrap_or_default())
+    };
+    let is_refused = |agent: &mut Agent, why: &str| {
+        agent.connect();
+        let says_why = || agent.link().failure().filter(|failure| failure.contains(why));
+        until(&format!("the agent is told {why:?}"), || Ok(says_why()))
+    };
+    let confirm = |args: &[&str]| admin(&resolver, &[&["restore", "confirm"], args].concat());
+    let shown = confirm(&["--dry-run", "--without-cluster=west"])?.ok()?;
+    let shown = Vec::from_iter(shown.split_whitespace()).join(" ");
+    assert!(shown.contains("ada Admin yes") && shown.contains("east yes"), "{shown}");
+    assert!(shown.contains("west no, left out"), "{shown}");
+    for mistake in ["--without-user=ada,adda", "--without-cluster=ada", "--without-user=admin"] {
+        confirm(&[mistake])?.failed()?;
+    }
+    admin(&resolver, &["user", "remove", "admin"])?.failed()?;
+    for refusal in [
+        as_one("ada", &["restore", "confirm"])?.failed()?,
+        as_one("old-admin", &["restore", "confirm"])?.failed()?,
+        as_vera()?.failed()?,
+        enrol()?,
+        admin(&resolver, &["status"])?.ok()?,
+    ] {
+        assert!(refusal.contains("is sealed"), "{refusal}");
+    }
+    is_refused(&mut east, "is sealed")?;
+
+    confirm(&["--without-user=ada", "--without-cluster=west"])?.ok()?;
+    east.connect();
+    east.settle()?;
+    as_vera()?.ok()?;
+    is_refused(&mut west, "was revoked")?;
+    as_one("ada", &["clusters"])?.failed()?;
+    as_one("old-admin", &["clusters"])?.failed()?;
+    assert!(enrol()?.contains("the join token is not known"));
+    assert!(confirm(&[])?.ok()?.contains("not sealed"));
+    assert!(confirm(&["--without-user=vera"])?.failed()?.contains("not sealed"));
+    let audit = admin(&resolver, &["audit", "--actor=user/admin", "--target=store/*"])?.ok()?;
+    assert_eq!(audit.matches("ConfirmRestore").count(), 1);
+    assert!(audit.contains("without user/ada cluster/west"), "{audit}");
+    Ok(())
+}
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "olmfleet.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+#[test]
+fn a_restored_catalog_serves_nothing_until_it_is_applied_again() -> Result {
+    let (logs, files) = (logs("storage-restored-catalog")?, Scratch::new()?);
+    let at = |name: &str| files.path().join(name).display().to_string();
+    let (good, bad) = (Bundle::new("shop", "1.0.0"), Bundle::new("shop", "2.0.0"));
+    write_catalog(at("then").as_ref(), &[good.clone(), bad.replaces("1.0.0")])?;
+    write_catalog(at("now").as_ref(), &[good])?;
+    let mut resolver = Resolver::launch(binary()?.command(&["resolver"]), &logs.join("log"))?;
+    let apply = |resolver: &Resolver, object: &Value, shown: &str| {
+        fs::write(at("object.json"), object.to_string())?;
+        admin(resolver, &["apply", "-f", &at("object.json")])?.ok()?;
+        until(&format!("the rollout shows {shown:?}"), || {
+            let status = admin(resolver, &["rollout", "status"])?.ok()?;
+            anyhow::ensure!(status.contains(shown), "{status}");
+            Ok(Some(()))
+        })
+    };
+    let catalog = |directory| object("Catalog", "main", json!({"directory": at(directory)}));
+    let spec = json!({"namespace": "shop", "catalog": "main", "package": "shop"});
+    let shop = object("FleetSubscription", "shop", spec);
+    apply(&resolver, &shop, "there is no fleet catalog")?;
+    apply(&resolver, &catalog("then"), "(shop.v2.0.0): Complete")?;
+    admin(&resolver, &["backup", &at("backup")])?.ok()?;
+    resolver.process.kill();
+    let data = resolver.data_dir().display().to_string();
+    fs::remove_dir_all(resolver.data_dir().join("store"))?;
+    olmfleet(&["restore", &at("backup"), "--data-dir", &data])?.ok()?;
+    resolver.restart()?;
+    admin(&resolver, &["restore", "confirm"])?.ok()?;
+
+    let east = Fleet::of(&resolver)?.join("east", &[])?;
+    east.edit("team", |team| {
+        team.subscribe("shop", "main");
+    });
+    apply(&resolver, &shop, "apply its Catalog again")?;
+    east.settle()?;
+    assert_eq!(east.state().plans_created, 0);
+    apply(&resolver, &catalog("now"), "(shop.v1.0.0): Complete")?;
+    let history = admin(&resolver, &["history", "--with-plans"])?.ok()?;
+    assert!(history.contains("shop.v1.0.0") && !history.contains("shop.v2.0.0"), "{history}");
+    Ok(())
+}
+
+#[test]
+fn the_fleet_and_its_rollout_come_back_when_sled_loses_its_files() -> Result {
+    let (logs, files) = (logs("storage-power-cut")?, Scratch::new()?);
+    let at = |name: &str| files.path().join(name).display().to_string();
+    write_catalog(at("catalog").as_ref(), &[Bundle::new("shop", "1.0.0")])?;
+    let mut resolver = Resolver::launch(binary()?.command(&["resolver"]), &logs.join("log"))?;
+    let fleet = Fleet::of(&resolver)?;
+    let mut clusters = [fleet.join("canary", &[])?, fleet.join("east", &[])?];
+    let rollout = json!({"waves": [{"name": "first", "count": 1}], "soak": "1h"});
+    let spec =
+        json!({"namespace": "shop", "catalog": "main", "package": "shop", "rollout": rollout});
+    let catalog = object("Catalog", "main", json!({"directory": at("catalog")}));
+    fs::write(
+        at("fleet.json"),
+        format!("{catalog}\n{}", object("FleetSubscription", "shop", spec)),
+    )?;
+    clusters.iter().try_for_each(Agent::settle)?;
+    admin(&resolver, &["apply", "-f", &at("fleet.json")])?.ok()?;
+    let soaks = |resolver: &Resolver| {
+        until("the first wave soaks", || {
+            let shown = admin(resolver, &["get", "FleetSubscription", "shop"])?.ok()?;
+            anyhow::ensure!(shown.contains("Progressing; wave first soaks"), "{shown}");
+            Ok(Some(()))
+        })
+    };
+    soaks(&resolver)?;
+    let objects = admin(&resolver, &["get", "-o", "yaml"])?.ok()?;
+
+    let records = resolver.data_dir().join("store/records");
+    type Damage = fn(&Path, &[u8]) -> std::io::Result<()>;
+    let damages: [Damage; 3] = [
+        |records, older| fs::write(records.join("db"), older),
+        |records, _| fs::write(records.join("db"), ""),
+        |records, _| fs::remove_dir_all(records),
+    ];
+    for (round, damage) in damages.into_iter().enumerate() {
+        let name = format!("leaver-{round}");
+        admin(&resolver, &["user", "add", &name, "--certificate", &at(&name)])?.ok()?;
+        admin(&resolver, &["cluster", "add", &name])?.ok()?;
+        let older = fs::read(records.join("db"))?;
+        admin(&resolver, &["user", "remove", &name])?.ok()?;
+        admin(&resolver, &["cluster", "revoke", &name])?.ok()?;
+        resolver.process.kill();
+        clusters.iter_mut().for_each(Agent::disconnect);
+        damage(&records, &older)?;
+        resolver.restart()?;
+
+        assert!(olmfleet(&["clusters", "--context", &at(&name)])?.failed()?.contains("removed"));
+        let listed = admin(&resolver, &["clusters"])?.ok()?;
+        assert_eq!(listed.matches("Revoked").count(), round + 1, "{listed}");
+        assert_eq!(admin(&resolver, &["get", "-o", "yaml"])?.ok()?, objects);
+        clusters.iter_mut().for_each(Agent::connect);
+        clusters.iter().try_for_each(Agent::settle)?;
+        soaks(&resolver)?;
+        assert!(clusters[1].view("shop").subscriptions.is_empty());
+    }
     Ok(())
 }
 
@@ -66,7 +249,7 @@ fn format_1(file: &str) -> PathBuf {
 }
 
 /// Checks for the fleet that `formats/README.md` describes, and that it can go on.
-fn has_the_fleet_of_format_1(resolver: &Resolver) -> Result {
+fn has_the_fleet_of_format_1(resolver: &Resolver, is_restored: bool) -> Result {
     let ca = fs::read_to_string(format!("{}/ca.crt", resolver.context()))?;
     assert_eq!(ca, fs::read_to_string(format_1("ca.crt"))?);
     let rows = |args: &[&str], fields: &[&str]| -> Result<Vec<String>> {
@@ -104,7 +287,15 @@ fn has_the_fleet_of_format_1(resolver: &Resolver) -> Result {
     let said = |args: &[&str]| admin(resolver, args)?.ok();
     let objects = said(&["get", "-o", "yaml"])?;
     assert!(objects.contains("kind: Catalog") && objects.contains("canary"), "{objects}");
-    assert!(said(&["rollout", "status", "shop"])?.contains("Paused"));
+    assert_eq!(said(&["restore", "confirm"])?.contains("is confirmed"), is_restored);
+    if is_restored {
+        let file = resolver.data_dir().join("objects.yaml");
+        fs::write(&file, objects)?;
+        said(&["apply", "-f", &file.display().to_string()])?;
+    }
+    until("the rollout is as it was", || {
+        Ok(said(&["rollout", "status", "shop"])?.contains("Paused; paused by hand").then_some(()))
+    })?;
 
     // A newcomer gets the release before the paused one, whose content is only in the blobs.
     let north = Fleet::of(resolver)?.join("north", &[("env", "prod")])?;
@@ -128,17 +319,18 @@ fn the_store_and_the_backup_of_format_1_open_whole() -> Result {
     let data = resolver.data_dir().display().to_string();
     let mut untar = Command::new("tar");
     untar.arg("-xzf").arg(format_1("store.tar.gz")).args(["-C", &data]);
-    for mut fill in [untar, binary()?.command(&["restore", &backup, "--data-dir", &data])] {
+    let restore = binary()?.command(&["restore", &backup, "--data-dir", &data]);
+    for (mut fill, is_restored) in [(untar, false), (restore, true)] {
         resolver.process.kill();
         fs::remove_dir_all(resolver.data_dir().join("store"))?;
         fs::remove_dir_all(resolver.context())?;
         fill.run()?.ok()?;
         resolver.restart()?;
-        has_the_fleet_of_format_1(&resolver)?;
+        has_the_fleet_of_format_1(&resolver, is_restored)?;
     }
 
     let postgres = Postgres::start(Some(&logs.join("postgres.log")))?;
     let (url, ca) = (postgres.database()?, postgres.ca().display().to_string());
     olmfleet(&["restore", &backup, "--store", &url, "--store-ca", &ca])?.ok()?;
-    has_the_fleet_of_format_1(&replica(&postgres, &url, &logs.join("replica.log"), &[])?)
+    has_the_fleet_of_format_1(&replica(&postgres, &url, &logs.join("replica.log"), &[])?, true)
 }

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, ensure};
 use olmfleet_protocol::v1 as pb;
+use olmfleet_resolver::{REBUILDABLE_TABLES, seal};
 use olmfleet_store::backup::{Contents, Reader};
 use olmfleet_store::{Database, Embedded, Postgres, Store};
 use tempfile::NamedTempFile;
 
 use crate::client::{Connection, answer, refusal};
 use crate::failure::WithHint;
+use crate::fleet::restore::Confirm;
 use crate::output::print;
 
 /// The flags that choose PostgreSQL over the data directory.
@@ -44,7 +46,7 @@ impl Location {
             return opened.map(Store::new).with_context(|| format!("cannot open {database}"));
         }
         let directory = embedded_in(data_dir);
-        let opened = match Embedded::open(&directory).map(Store::new) {
+        let opened = match Embedded::open_with(&directory, REBUILDABLE_TABLES).map(Store::new) {
             damaged @ Err(olmfleet_store::Error::Damaged(_)) => {
                 damaged.hint("move it aside, and put a backup in its place with `olmfleet restore`")
             }
@@ -98,11 +100,15 @@ impl Backup {
     }
 }
 
-/// Make a new store from a backup, in a data directory or in PostgreSQL
+/// Make a new, sealed store from a backup, in a data directory or in PostgreSQL
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Restore {
+    #[command(subcommand)]
+    step: Option<Step>,
     /// What `olmfleet backup` wrote, or - for standard input
-    file: PathBuf,
+    #[arg(required = true)]
+    file: Option<PathBuf>,
     /// A resolver's data directory that holds no store yet; with --store it is not used
     #[arg(long, env = "OLMFLEET_DATA_DIR", value_name = "DIR", required_unless_present = "store")]
     data_dir: Option<PathBuf>,
@@ -110,15 +116,24 @@ pub struct Restore {
     location: Location,
 }
 
+#[derive(clap::Subcommand)]
+enum Step {
+    Confirm(Confirm),
+}
+
 impl Restore {
     pub async fn run(self) -> anyhow::Result<()> {
-        let source: Box<dyn Read> = if self.file == Path::new("-") {
+        if let Some(Step::Confirm(confirm)) = self.step {
+            return confirm.run().await;
+        }
+        let path = self.file.context("name a backup")?;
+        let source: Box<dyn Read> = if path == Path::new("-") {
             Box::new(io::stdin())
         } else {
-            let file = File::open(&self.file);
-            Box::new(file.with_context(|| format!("cannot read {}", self.file.display()))?)
+            let file = File::open(&path);
+            Box::new(file.with_context(|| format!("cannot read {}", path.display()))?)
         };
-        let backup = Reader::new(BufReader::new(source))?;
+        let backup = Reader::new(BufReader::new(source))?.amended(seal());
         let (place, restored) = match (self.location.database()?, self.data_dir) {
             (Some(database), _) => {
                 (database.to_string(), Postgres::restore(&database, backup).await)
@@ -129,7 +144,11 @@ impl Restore {
             }
         };
         let contents = restored.with_context(|| format!("cannot restore into {place}"))?;
-        Ok(print(&format!("Restored {} into {place}.", in_words(contents)))?)
+        print(&format!("Restored {} into {place}.", in_words(contents)))?;
+        Ok(print(
+            "The store is sealed. Start a resolver on it, and then run \
+             `olmfleet restore confirm --context DATA_DIR/admin`.",
+        )?)
     }
 }
 
@@ -139,7 +158,7 @@ fn restore_embedded(
 ) -> olmfleet_store::Result<Contents> {
     let created: Vec<_> = data_dir.ancestors().take_while(|path| !path.exists()).collect();
     fs::create_dir_all(data_dir)?;
-    Embedded::restore(&embedded_in(data_dir), &[], backup).inspect_err(|_| {
+    Embedded::restore(&embedded_in(data_dir), REBUILDABLE_TABLES, backup).inspect_err(|_| {
         let _ = created.iter().try_for_each(fs::remove_dir);
     })
 }

@@ -61,9 +61,11 @@ impl Rollout {
             if deletion == DeletionPolicy::Keep || member.leaving.is_some() {
                 // One that a predecessor has let go of is not uninstalled after all.
                 member.leave(member.leaving.unwrap_or(deletion).min(deletion), now);
+                member.epoch = release.epoch;
             } else if cluster.connected && room > 0 {
                 room -= 1;
                 member.leave(deletion, now);
+                member.epoch = release.epoch;
             }
         }
     }
@@ -151,7 +153,9 @@ impl Rollout {
     ) {
         let policy = &release.spec.rollout;
         let is_busy = |cluster: &Cluster| {
-            let member = cluster.member.as_ref().filter(|member| member.leaving.is_none());
+            let is_told =
+                |member: &&Member| member.leaving.is_none() && member.epoch == release.epoch;
+            let member = cluster.member.as_ref().filter(is_told);
             member.is_some_and(|it| {
                 it.health(&cluster.seen, policy.progress_deadline, now) == Health::Updating
             })
@@ -197,6 +201,8 @@ impl Rollout {
                     abandoned,
                     allow_field_loss: None,
                     leaving: None,
+                    epoch: release.epoch,
+                    told_in: release.epoch,
                 });
             }
         }
@@ -218,7 +224,7 @@ fn failure<'a>(place: &'a Place, clusters: &'a [Cluster]) -> Option<(&'a Cluster
 }
 
 /// Whether the FleetSubscription still wants what the cluster has been told to run.
-fn applies(release: &Release, cluster: &Cluster) -> bool {
+pub(crate) fn applies(release: &Release, cluster: &Cluster) -> bool {
     let (spec, told) = (&release.spec, cluster.member.as_ref().map(|it| &it.assignment));
     told.is_some_and(|it| (&it.namespace, &it.package) == (&spec.namespace, &spec.package))
         && spec.cluster_selector.matches(&cluster.labels)
@@ -231,6 +237,7 @@ fn note_progress(release: &Release, cluster: &mut Cluster, now: Timestamp) {
     if member.leaving.take().is_some() {
         (member.since, member.reached) = (now, None);
     } else if member.reached.is_none()
+        && member.epoch == release.epoch
         && member.health(&cluster.seen, spec.rollout.progress_deadline, now) == Health::Done
     {
         member.reached.clone_from(&cluster.seen.installed);

@@ -68,10 +68,12 @@ fn roll_back(
         let is_changed = |it: &&mut Member| it.change == release.change && it.leaving.is_none();
         let Some(member) = cluster.member.as_mut().filter(is_changed) else { continue };
         match member.last_good.clone() {
-            Some(good) if *good == member.assignment => sent_back += 1,
+            Some(good) if *good == member.assignment && member.epoch == release.epoch => {
+                sent_back += 1;
+            }
             Some(good) => {
                 (member.assignment, member.since, member.reached) = (*good, now, None);
-                member.release = release.number;
+                (member.release, member.epoch) = (release.number, release.epoch);
                 sent_back += 1;
             }
             None => left_out.push(format!("{}: no earlier version succeeded there", cluster.name)),

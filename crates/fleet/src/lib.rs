@@ -16,6 +16,7 @@ mod object;
 mod policy;
 pub mod preview;
 mod release;
+mod restore;
 mod rollout;
 #[cfg(test)]
 mod tests;

@@ -32,6 +32,12 @@ pub struct Member {
     pub allow_field_loss: Option<BundleName>,
     /// Set once the FleetSubscription no longer applies, until the cluster has acted on that.
     pub leaving: Option<DeletionPolicy>,
+    /// The [`Release::epoch`](crate::Release::epoch) in which it holds. In any other it is withheld.
+    #[serde(default)]
+    pub epoch: u64,
+    /// The epoch in which it was told. No report from before that is about it.
+    #[serde(default)]
+    pub told_in: u64,
 }
 
 /// What a cluster last reported of its Subscription.
@@ -49,6 +55,8 @@ pub struct Seen {
     pub fault: Option<String>,
     /// What it is waiting for, or empty.
     pub progress: String,
+    /// Whether the cluster has yet to repeat what the store has lost.
+    pub is_awaited: bool,
 }
 
 /// A cluster, as one FleetSubscription sees it.
@@ -81,7 +89,10 @@ impl Member {
     /// The revision under which the cluster is told, and under which it answers.
     pub fn revision(&self) -> String {
         let suffix = if self.leaving.is_some() { "-leaving" } else { "" };
-        self.assignment.revision() + suffix
+        match self.told_in {
+            0 => self.assignment.revision() + suffix,
+            epoch => format!("{}-{epoch}{suffix}", self.assignment.revision()),
+        }
     }
 
     pub(crate) fn leave(&mut self, policy: DeletionPolicy, now: Timestamp) {
@@ -97,6 +108,7 @@ impl Member {
         match &seen.fault {
             _ if is_current && seen.ready && (at_target || seen.pinned) => Health::Done,
             Some(fault) if is_current => Health::Failed(fault.clone()),
+            _ if seen.is_awaited => Health::Updating,
             _ if self.reached.is_some() => {
                 Health::Failed(format!("it had succeeded, but now {progress}"))
             }

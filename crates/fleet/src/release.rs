@@ -27,6 +27,9 @@ pub struct Release {
     pub targets: Vec<BundleName>,
     /// Bundles that earlier rollouts gave up on. An upgrade does not wait for these to succeed.
     pub pass_over: BTreeSet<BundleName>,
+    /// The restore after which its spec was last applied, or zero.
+    #[serde(default)]
+    pub epoch: u64,
 }
 
 /// What one cluster is told to run.
@@ -141,7 +144,15 @@ impl Release {
         let targets =
             spec.variants().map(|it| spec.target(&it, catalog)).collect::<Result<_, _>>()?;
         let (spec, pass_over) = (spec.clone(), BTreeSet::new());
-        Ok(Self { number: 1, change: 1, spec, catalog_digest: digest, targets, pass_over })
+        Ok(Self {
+            number: 1,
+            change: 1,
+            spec,
+            catalog_digest: digest,
+            targets,
+            pass_over,
+            epoch: 0,
+        })
     }
 
     /// What a cluster with these labels is to run, if it is selected.

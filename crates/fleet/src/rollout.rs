@@ -110,7 +110,7 @@ impl Rollout {
         if let Some(old) = self.release.take() {
             let has_completed = baseline.as_ref().is_some_and(|it| it.change == old.change);
             let differs = new.targets != old.targets || !new.spec.assigns_like(&old.spec);
-            new.number = old.number + 1;
+            (new.number, new.epoch) = (old.number + 1, old.epoch);
             new.change = if has_completed && differs { new.number } else { old.change };
             new.pass_over = old.pass_over;
             if matches!(self.phase, Phase::Halted | Phase::Aborted | Phase::RolledBack) {

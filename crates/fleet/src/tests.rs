@@ -23,6 +23,7 @@ struct Fleet {
     clusters: Vec<Cluster>,
     now: Timestamp,
     policy: Value,
+    epoch: u64,
 }
 
 impl Fleet {
@@ -36,7 +37,8 @@ impl Fleet {
         let clusters = ["a", "b", "c", "d", "e"].map(cluster).into();
         // A Friday.
         let now = "2026-01-02T12:00:00Z".parse().unwrap();
-        let mut fleet = Self { rollout: Rollout::default(), clusters, now, policy: json!({}) };
+        let mut fleet =
+            Self { rollout: Rollout::default(), clusters, now, policy: json!({}), epoch: 0 };
         fleet.release("1.0.0");
         fleet.succeed("abcde");
         assert_eq!(fleet.rollout.phase, Phase::Complete);
@@ -48,7 +50,8 @@ impl Fleet {
         let catalog = fixture::catalog(
             [("1.0.0", "0.1.0"), ("2.0.0", "1.0.0"), ("3.0.0", "2.0.0")].map(bundle),
         );
-        self.rollout.follow(&spec(fields), Ok((Digest::of(edition), &catalog)));
+        let content = Ok((Digest::of(edition), &catalog));
+        self.rollout.follow_in(self.epoch, &spec(fields), content, &mut self.clusters);
         self.wait(0);
     }
 
@@ -80,6 +83,13 @@ impl Fleet {
     fn act(&mut self, action: Action) {
         self.rollout.act(&action, &mut self.clusters, self.now).unwrap();
         self.wait(0);
+    }
+
+    /// The clusters whose assignments are sent.
+    fn sent(&self) -> String {
+        let is_sent =
+            |cluster: &&Cluster| cluster.member.iter().any(|told| told.epoch == self.epoch);
+        self.clusters.iter().filter(is_sent).map(|cluster| cluster.name.as_str()).collect()
     }
 
     /// The major version that each cluster is told to run.
@@ -396,5 +406,52 @@ fn consent_comes_and_goes_at_once_and_undoes_no_rollback() {
     }
     for many in [json!("*"), json!("app.v1.0.0,app.v2.0.0"), json!(""), json!(true)] {
         assert!(object(json!({"allowFieldLoss": many})).is_err());
+    }
+}
+
+fn with_a_canary() -> Fleet {
+    Fleet::running(json!({"waves": [{"name": "canary", "count": 1}]}))
+}
+
+#[test]
+fn after_a_restore_the_same_spec_goes_wave_by_wave_on_new_evidence() {
+    let mut fleet = with_a_canary();
+    fleet.release("2.0.0");
+    fleet.succeed("a");
+    fleet.succeed("bcde");
+    fleet.epoch = 7;
+    fleet.release("2.0.0");
+    fleet.wait(1);
+    assert_eq!((fleet.rollout.phase, &*fleet.sent()), (Phase::Progressing, "a"));
+    fleet.succeed("a");
+    fleet.succeed("bcde");
+    assert_eq!((fleet.rollout.phase, &*fleet.sent()), (Phase::Complete, "abcde"));
+    fleet.act(Action::RollBack(Default::default()));
+    assert_eq!(fleet.told(), "11111");
+}
+
+#[test]
+fn after_a_restore_a_release_under_way_gives_way_to_the_catalog_of_today() {
+    let mut fleet = with_a_canary();
+    fleet.release("2.0.0");
+    fleet.epoch = 7;
+    fleet.follow(json!({"version": "2.0.0", "rollout": fleet.policy}), "second");
+    let release = fleet.rollout.release.as_ref().unwrap();
+    assert_eq!((release.catalog_digest, &*fleet.sent()), (Digest::of("second"), "a"));
+}
+
+#[test]
+fn after_a_restore_what_was_stopped_stays_stopped() {
+    for (action, phase, told) in [
+        (Action::Pause, Phase::Paused, "21111"),
+        (Action::Abort, Phase::Aborted, "21111"),
+        (Action::RollBack(Default::default()), Phase::RolledBack, "11111"),
+    ] {
+        let mut fleet = with_a_canary();
+        fleet.release("2.0.0");
+        fleet.act(action);
+        fleet.epoch = 7;
+        fleet.release("2.0.0");
+        assert_eq!((fleet.rollout.phase, &*fleet.told(), &*fleet.sent()), (phase, told, "abcde"));
     }
 }

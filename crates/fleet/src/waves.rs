@@ -42,6 +42,7 @@ impl Release {
             let admitted = cluster.member.as_ref().filter(|it| it.release == self.number);
             let told = admitted.filter(|member| {
                 member.leaving.is_none()
+                    && member.epoch == self.epoch
                     && (member.assignment == wanted || member.assignment.rolls_back)
             });
             let stage = match told {

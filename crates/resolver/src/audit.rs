@@ -55,22 +55,24 @@ impl Change<'_> {
 
     /// Commits a transaction of several records together with the note of who made it.
     pub async fn commit(&self, shared: &Shared, mut transaction: Transaction) -> Result<()> {
-        let record = self.record(shared);
-        transaction.put(&AUDIT, &record.id, &record);
+        let record = self.note(shared, &mut transaction);
         shared.store.commit(transaction).await?;
         let pb::AuditRecord { actor, action, target, detail, .. } = record;
         tracing::info!(%actor, %action, object = %target, detail, "changed");
         Ok(())
     }
 
-    fn record(&self, shared: &Shared) -> pb::AuditRecord {
-        pb::AuditRecord {
+    /// Adds the note to a transaction that someone else commits.
+    pub fn note(&self, shared: &Shared, transaction: &mut Transaction) -> pb::AuditRecord {
+        let record = pb::AuditRecord {
             id: id_text(shared.ids.next()),
             time: now(),
             actor: self.by.to_string(),
             action: self.action.to_owned(),
             target: format!("{}/{}", self.kind, self.name),
             detail: self.detail.clone(),
-        }
+        };
+        transaction.put(&AUDIT, &record.id, &record);
+        record
     }
 }

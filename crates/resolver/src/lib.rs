@@ -25,6 +25,7 @@ mod packed;
 mod preview;
 mod records;
 mod replicas;
+mod restore;
 mod retention;
 mod rollouts;
 mod server;
@@ -46,6 +47,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::config::{Config, ServingFiles, TlsConfig};
 pub use self::error::Error;
+pub use self::records::REBUILDABLE_TABLES;
+pub use self::restore::seal;
 pub use self::server::TlsError;
 use self::shared::Shared;
 
@@ -98,6 +101,7 @@ impl Resolver {
         let web = config.web_listen.map(|wanted| bind(&config, wanted));
         let (web_listener, web_listen) = web.transpose()?.unzip();
         let shared = Arc::new(Shared::open(Config { listen, web_listen, ..config }, store).await?);
+        restore::prepare(&shared).await?;
         let mut background = JoinSet::new();
         background.spawn(shared.census.follow(shared.store.clone()));
         if shared.store.backend().is_shared() {

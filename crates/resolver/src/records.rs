@@ -45,8 +45,27 @@ pub const REPLICAS: Table<Timestamp> = Table::new("replicas");
 pub const DUTIES: Table<DutyRecord> = Table::new("duties");
 /// Keyed as [`FEEDS`] is: when a replica last asked the one that polls an image to look now.
 pub const REFRESHES: Table<Timestamp> = Table::new("refreshes");
+/// One record, [`RESTORE_KEY`], if the store was made from a backup.
+pub const RESTORE: Table<RestoreRecord> = Table::new("restore");
+/// Keyed as [`OBJECTS`] is: what came from a backup and has not been applied since.
+pub const UNAPPLIED: Table<UnappliedRecord> = Table::new("unapplied");
+
+/// The tables that agents fill again, or that are only history. All others survive the loss of
+/// sled's files, at the price of a second write.
+pub const REBUILDABLE_TABLES: &[&str] = &[
+    SESSIONS.name(),
+    NAMESPACES.name(),
+    STANDINGS.name(),
+    DECISIONS.name(),
+    UPLOADS.name(),
+    RESULTS.name(),
+    REPLICAS.name(),
+    DUTIES.name(),
+    REFRESHES.name(),
+];
 
 pub const AUTHORITY_KEY: &str = "ca";
+pub const RESTORE_KEY: &str = "latest";
 
 /// The space sorts before every character of a name, so keys sort by cluster first.
 pub fn namespace_key(cluster: &str, namespace: &str) -> String {
@@ -76,6 +95,13 @@ pub struct ClusterRecord {
     /// When it has its whole allowance of further certificates again.
     #[prost(message, optional, tag = "7")]
     pub allowance_restored: Option<Timestamp>,
+}
+
+impl ClusterRecord {
+    /// Without any credential.
+    pub fn into_revoked(self) -> Self {
+        Self { labels: self.labels, created: self.created, revoked: true, ..Self::default() }
+    }
 }
 
 /// What is kept of a join token.
@@ -158,6 +184,30 @@ pub struct UserRecord {
     /// Only certificates that carry this are the user's. Empty if none is.
     #[prost(string, tag = "3")]
     pub credential_id: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RestoreRecord {
+    /// Until an admin confirms it.
+    #[prost(bool, tag = "1")]
+    pub sealed: bool,
+    #[prost(message, optional, tag = "2")]
+    pub time: Option<Timestamp>,
+    /// Greater than that of any earlier restore. Zero until a resolver has started on the store.
+    #[prost(uint64, tag = "3")]
+    pub epoch: u64,
+    /// Of the credential that the user `admin` got then.
+    #[prost(string, tag = "4")]
+    pub credential_id: String,
+}
+
+/// Where a FleetSubscription installs, and from what. Empty for anything else.
+#[derive(Clone, PartialEq, Message)]
+pub struct UnappliedRecord {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub catalog: String,
 }
 
 /// Both in PEM.

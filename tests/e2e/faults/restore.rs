@@ -13,17 +13,22 @@ fn restore(rig: &mut Rig, name: &str) -> Result {
     let data = rig.resolver.data_dir();
     fs::remove_dir_all(data.join("store"))?;
     binary()?.command(&["restore", "--data-dir"]).arg(data).arg(rig.file(name)).run()?.ok()?;
-    rig.resolver.restart()
+    rig.resolver.restart()?;
+    rig.admin(&["restore", "confirm"])?.ok().map(drop)
 }
 
 fn apply(rig: &Rig, version: &str) -> Result {
+    subscribe(rig, "restored", &json!({"version": version}))
+}
+
+fn subscribe(rig: &Rig, name: &str, fields: &Value) -> Result {
     let spec = json!({
-        "namespace": "restored", "catalog": "main", "package": "restored", "version": version,
-        "operatorGroup": {"targetNamespaces": ["restored"]}, "deletionPolicy": "Uninstall",
+        "namespace": name, "catalog": "main", "package": name,
+        "operatorGroup": {"targetNamespaces": [name]}, "deletionPolicy": "Uninstall",
     });
     let object = json!({
         "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription",
-        "metadata": {"name": "restored"}, "spec": spec,
+        "metadata": {"name": name}, "spec": merge(spec, fields),
     });
     fs::write(rig.file("object.json"), object.to_string())?;
     rig.admin(&["apply", "-f", &rig.file("object.json").display().to_string()])?.ok().map(drop)
@@ -88,7 +93,7 @@ fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result
         is_heard(&local, &rig, "1.1.0")?;
         stays(&format!("all runs on after restoring {backup:?}"), is_untouched)?;
     }
-    rollout_shows(&rig, "clusters", "apply the current FleetSubscription again")?;
+    rollout_shows(&rig, "status", "Paused; restored from a backup: apply")?;
     declare(&rig, "1.2.0")?;
 
     // With its store goes the resolver's authority, so the cluster has to join again.
@@ -109,8 +114,75 @@ fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result
     fs::remove_dir_all(rig.resolver.context())?;
     restore(&mut rig, "rolled back")?;
     rig.rejoin(&cluster, &[])?;
+    apply(&rig, "1.1.0")?;
     rollout_shows(&rig, "clusters", "remove the annotation olmfleet.io/fleet-assigned")?;
     let forget = json!({"metadata": {"annotations": {"olmfleet.io/fleet-assigned": null}}});
     fleet.patch(SUBSCRIPTION, "restored", forget)?;
     runs_alone(&fleet, "1.0.0").map(drop)
+}
+
+#[test]
+fn restored_objects_change_no_cluster_until_they_are_applied_again() -> Result {
+    let cluster = cluster()?;
+    let [gone, pulled, edited] = ["gone", "pulled", "edited"].map(|name| Stage::at(&cluster, name));
+    let bundles = |pulled| [chain("gone", 1), chain("pulled", pulled), chain("edited", 1)].concat();
+    let mut rig = Rig::start(&cluster, "faults-unapplied", &bundles(1))?;
+    let config = |value| json!({"config": {"env": [{"name": "DB", "value": value}]}});
+    let has_config = |value| -> Result<bool> {
+        Ok(edited.subscription()?["spec"]["config"] == config(value)["config"])
+    };
+    let shows = |rig: &Rig, name: &str, words: &str| {
+        until(&format!("the rollout of {name} shows {words:?}"), || {
+            let shown = rig.admin(&["get", "FleetSubscription", name])?.ok()?;
+            anyhow::ensure!(shown.contains(words), "{shown}");
+            Ok(Some(()))
+        })
+    };
+    for (s, fields) in [(&gone, json!({})), (&pulled, json!({})), (&edited, config("old"))] {
+        subscribe(&rig, &s.name, &fields)?;
+        shows(&rig, &s.name, "Complete")?;
+    }
+    rig.publish(&bundles(2))?;
+    runs_alone(&pulled, "1.1.0")?;
+    shows(&rig, "pulled", "Complete")?;
+    back_up(&rig, "backup")?;
+
+    // Since the backup, a version was rolled back and withdrawn, and an operator uninstalled.
+    rig.admin(&["rollback", "pulled"])?.ok()?;
+    rig.publish(&bundles(1))?;
+    shows(&rig, "pulled", "Complete")?;
+    subscribe(&rig, "edited", &config("new"))?;
+    until("the new config is there", || Ok(has_config("new")?.then_some(())))?;
+    rig.admin(&["delete", "fleetsubscription", "gone"])?.ok()?;
+    gone.gone(SUBSCRIPTION, "gone")?;
+    let running = runs_alone(&pulled, "1.0.0")?;
+
+    restore(&mut rig, "backup")?;
+    rig.agent.restart()?;
+    pulled.wait(SUBSCRIPTION, "pulled", "says why it waits", |subscription| {
+        subscription["status"].to_string().contains("restored from a backup")
+    })?;
+    rig.publish(&[bundles(1), chain("unrelated", 1)].concat())?;
+    let refusal = rig.admin(&["rollout", "resume", "edited"])?.failed()?;
+    assert!(refusal.contains("apply its FleetSubscription again"), "{refusal}");
+    let nothing_returns = || -> Result<bool> {
+        let csvs = pulled.list(CSV, "!olm.copiedFrom")?;
+        let is_same =
+            matches!(&csvs[..], [csv] if csv["metadata"]["uid"] == running["metadata"]["uid"]);
+        Ok(is_same && gone.list(SUBSCRIPTION, "")?.is_empty())
+    };
+    stays("nothing is undone", || Ok(nothing_returns()? && has_config("new")?))?;
+
+    // Each goes on by itself, with today's catalog, even if its spec is the backup's.
+    subscribe(&rig, "pulled", &json!({}))?;
+    shows(&rig, "pulled", "Complete")?;
+    assert!(has_config("new")?);
+    subscribe(&rig, "edited", &config("old"))?;
+    until("the old config is back", || Ok(has_config("old")?.then_some(())))?;
+    shows(&rig, "edited", "Complete")?;
+    shows(&rig, "gone", "Paused; restored")?;
+    rig.admin(&["delete", "fleetsubscription", "gone"])?.ok()?;
+    until("its rollout ends", || Ok(rig.admin(&["rollout", "status", "gone"])?.failed().ok()))?;
+    assert!(nothing_returns()?);
+    Ok(())
 }

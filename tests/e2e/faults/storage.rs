@@ -34,7 +34,7 @@ fn spoil(content: &mut [u8], text: &str) {
 }
 
 #[test]
-fn a_damaged_store_is_refused_and_left_as_it_is() -> Result {
+fn a_store_that_is_damaged_beyond_repair_is_refused_and_left_as_it_is() -> Result {
     let cluster = cluster()?;
     let s = Stage::on(&cluster, "damaged")?;
     let mut rig = Rig::start(&cluster, "faults-damaged", &chain("damaged", 2))?;
@@ -42,6 +42,8 @@ fn a_damaged_store_is_refused_and_left_as_it_is() -> Result {
     let history = ids(&rig, &s)?;
     rig.resolver.process.kill();
     let store = rig.resolver.data_dir().join("store");
+    let journal = fs::read(store.join("journal"))?;
+    fs::write(store.join("journal"), &journal[..journal.len() - 1])?;
     type Damage = fn(&mut Vec<u8>);
     let damages: [(&str, Damage); 5] = [
         ("records/db", |content| spoil(content, "install damaged.v1.0.0")),

@@ -61,6 +61,11 @@ impl Fleet {
         FleetClient::new(self.channel.clone())
     }
 
+    /// The `Identity` service.
+    pub fn identity(&self) -> IdentityClient<Channel> {
+        IdentityClient::new(self.channel.clone())
+    }
+
     /// From now on each agent dials the next of these replicas whenever it needs a stream.
     pub fn spread_over(&self, urls: impl IntoIterator<Item = String>) {
         *self.urls.lock() = urls.into_iter().collect();
@@ -82,7 +87,7 @@ impl Fleet {
         if let Some(admin) = &self.admin.tls {
             let key = generate_key()?;
             let request = v1::EnrollRequest { join_token, certificate_request: request_for(&key)? };
-            let enrolled = IdentityClient::new(self.channel.clone()).enroll(request).await?;
+            let enrolled = self.identity().enroll(request).await?;
             let credential = Credential { certificate: enrolled.into_inner().certificate, key };
             config.tls = Some(Tls::new(admin.ca.clone(), Enrolment::Given(credential)));
         }

@@ -7,6 +7,7 @@ pub mod history;
 mod manifests;
 pub mod objects;
 pub mod preview;
+pub mod restore;
 pub mod rollout;
 pub mod status;
 pub mod subscriptions;

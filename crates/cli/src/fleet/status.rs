@@ -77,6 +77,11 @@ fn describe(overview: &pb::GetOverviewResponse, rollouts: &[pb::Rollout]) -> Str
     ];
     let mut parts =
         vec![format!("Clusters:       {}\nSubscriptions:  {}", sum(clusters), sum(subscriptions))];
+    if overview.sealed {
+        let sealed = "The store was restored from a backup and is sealed: no agent and no other user \
+                      is let in until `olmfleet restore confirm`.";
+        parts.insert(0, sealed.into());
+    }
     if connected + offline + pending + revoked == 0 {
         parts.push(
             "`olmfleet cluster add NAME` adds a cluster; `olmfleet clusters` shows labels.".into(),

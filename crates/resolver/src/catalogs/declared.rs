@@ -1,6 +1,6 @@
 //! `Catalog` objects, kept on offer for as long as they are stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,17 +9,22 @@ use olmfleet_plan::ImageCatalog;
 use olmfleet_store::Watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Directory, Offer};
+use super::{Directory, Offer, Served};
 use crate::error::Result;
-use crate::records::OBJECTS;
+use crate::records::{OBJECTS, UNAPPLIED};
+use crate::restore::Restored;
 use crate::rollouts::stored_specs;
 use crate::shared::Shared;
 
 const RETRY: Duration = Duration::from_secs(2);
+const RESTORED: &str = "it was restored from a backup: apply its Catalog again";
 
 pub struct Declared {
     shared: Arc<Shared>,
     changes: Watch,
+    lifted: Watch,
+    /// Those of the offers that serve nothing, because they came from a backup.
+    withheld: BTreeSet<String>,
     /// What is on offer, with the task that follows it if it is a directory.
     offered: BTreeMap<String, (CatalogSpec, Option<AbortOnDropHandle<()>>)>,
 }
@@ -27,15 +32,19 @@ pub struct Declared {
 impl Declared {
     /// Makes the offers, so that no cluster is told that a catalog is missing after a restart.
     pub async fn open(shared: Arc<Shared>) -> Result<Self> {
-        let changes = shared.store.watch(&OBJECTS);
-        let mut declared = Self { shared, changes, offered: BTreeMap::new() };
+        let (changes, lifted) = (shared.store.watch(&OBJECTS), shared.store.watch(&UNAPPLIED));
+        let (withheld, offered) = Default::default();
+        let mut declared = Self { shared, changes, lifted, withheld, offered };
         declared.refresh().await?;
         Ok(declared)
     }
 
     pub async fn follow(mut self) {
         loop {
-            self.changes.next().await;
+            tokio::select! {
+                _ = self.changes.next() => {}
+                _ = self.lifted.next() => {}
+            }
             while let Err(error) = self.refresh().await {
                 tracing::warn!(%error, "cannot read the fleet's catalogs");
                 tokio::time::sleep(RETRY).await;
@@ -44,29 +53,33 @@ impl Declared {
     }
 
     async fn refresh(&mut self) -> Result<()> {
+        let restored = Restored::read(&self.shared.store).await?;
         let wanted = stored_specs(&self.shared, Kind::Catalog).await?;
         for (name, _) in self.offered.extract_if(.., |name, _| !wanted.contains_key(name)) {
             self.shared.catalogs.offer(&name, None);
         }
         for (name, spec) in wanted {
+            let is_withheld = restored.awaits(Kind::Catalog, &name);
             if let Spec::Catalog(spec) = spec
-                && self.offered.get(&name).is_none_or(|(old, _)| *old != spec)
+                && (self.offered.get(&name).is_none_or(|(old, _)| *old != spec)
+                    || self.withheld.contains(&name) != is_withheld)
             {
-                self.offer(name, spec).await?;
+                self.offer(name, spec, is_withheld).await?;
             }
         }
         Ok(())
     }
 
-    async fn offer(&mut self, name: String, spec: CatalogSpec) -> Result<()> {
+    async fn offer(&mut self, name: String, spec: CatalogSpec, is_withheld: bool) -> Result<()> {
         let Shared { catalogs, images, .. } = &*self.shared;
         let (content, task) = match &spec.directory {
             Some(path) => {
                 let directory = Directory::open(catalogs, &name, path).await?;
-                (
-                    directory.content(),
-                    Some(AbortOnDropHandle::new(tokio::spawn(directory.follow()))),
-                )
+                let content = match self.withheld.contains(&name) {
+                    true => directory.fresh_content().await,
+                    false => directory.content(),
+                };
+                (content, Some(AbortOnDropHandle::new(tokio::spawn(directory.follow()))))
             }
             None => {
                 let seconds = spec.poll_interval.unwrap_or_default().as_secs();
@@ -78,6 +91,13 @@ impl Declared {
                 let image = images.start_using(&image, &catalogs.changed);
                 (Box::new(move || image.current()) as _, None)
             }
+        };
+        // It is still loaded, so that its last good content is kept.
+        let content =
+            Box::new(move || if is_withheld { Served::refused(RESTORED) } else { content() });
+        match is_withheld {
+            true => self.withheld.insert(name.clone()),
+            false => self.withheld.remove(&name),
         };
         let (selector, priority) = (spec.cluster_selector.clone(), spec.priority);
         catalogs.offer(&name, Some(Offer { content, selector, priority }));

@@ -70,6 +70,20 @@ impl Directory {
         Box::new(move || feed.current())
     }
 
+    /// Like [`Directory::content`], but it is loading for as long as it would serve an earlier load
+    /// that the files no longer match.
+    pub async fn fresh_content(&self) -> Box<dyn Fn() -> Served + Send> {
+        let (feed, earlier) = (self.feed.clone(), self.feed.current().state);
+        let loaded = load_directory(&self.catalogs, &self.path).await;
+        let is_outdated = loaded.is_ok_and(|digest| Some(digest) != earlier.index);
+        Box::new(move || match feed.current() {
+            served if is_outdated && served.state.loaded_at == earlier.loaded_at => {
+                Served::default()
+            }
+            served => served,
+        })
+    }
+
     /// Keeps it up to date, from this replica's files whenever the duty falls to it.
     pub async fn follow(mut self) {
         loop {

@@ -187,10 +187,8 @@ pub async fn revoke(
     request: pb::RevokeClusterRequest,
 ) -> Result<pb::RevokeClusterResponse> {
     let name = &request.name;
-    let void = |old: Option<ClusterRecord>| {
-        let ClusterRecord { labels, created, .. } = old.ok_or_else(|| unknown(name))?;
-        Ok(Some(ClusterRecord { labels, created, revoked: true, ..Default::default() }))
-    };
+    let void =
+        |old: Option<ClusterRecord>| Ok(Some(old.ok_or_else(|| unknown(name))?.into_revoked()));
     let change = Change { by, action: "RevokeCluster", kind: "cluster", name, detail: "".into() };
     change.make(shared, &CLUSTERS, void).await?;
     Ok(pb::RevokeClusterResponse { cluster: Some(get(shared, name).await?) })

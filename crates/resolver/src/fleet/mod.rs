@@ -207,6 +207,14 @@ impl fleet_server::Fleet for FleetService {
         let (pass, _) = Pass::take(request)?;
         Ok(backup::start(self.0.clone(), pass).await?.into())
     }
+
+    async fn confirm_restore(
+        &self,
+        request: Request<pb::ConfirmRestoreRequest>,
+    ) -> Reply<pb::ConfirmRestoreResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(crate::restore::confirm(&self.0, &pass.caller, request).await?.into())
+    }
 }
 
 /// Whether a filter of a request lets a value through.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
-use olmfleet_fleet::{API_VERSION, DeletionPolicy, Kind, Object, Rollout, Spec};
+use olmfleet_fleet::{API_VERSION, DeletionPolicy, Kind, Object, Phase, Rollout, Spec};
 use olmfleet_protocol::json::{from_struct, to_struct};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Order, Record, Transaction};
@@ -16,6 +16,7 @@ use crate::audit::Change;
 use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::records::{JsonRecord, OBJECTS, ROLLOUTS};
+use crate::restore::{self, Restored};
 use crate::shared::Shared;
 
 const MAX_OBJECTS_PER_CALL: usize = 256;
@@ -80,8 +81,11 @@ pub async fn apply(
             Some(old) if *old == object.written => "unchanged",
             Some(old) => object.may_replace(&Spec::parse(kind, old)?).map(|()| "configured")?,
         };
-        if old.as_ref() != Some(&object.written) {
+        let differs = old.as_ref() != Some(&object.written);
+        if differs {
             edits.put(&OBJECTS, &key, &JsonRecord::of(&object.written));
+        }
+        if restore::lift(&shared.store, &mut edits, &key).await? || differs {
             changed.push(key);
         }
         let (kind, change, old_spec) =
@@ -103,7 +107,13 @@ pub async fn delete(
     for pb::FleetObjectRef { kind, name, resource_version } in &request.objects {
         let key = format!("{}/{name}", kind.parse::<Kind>()?);
         let version = Some(resource_version.as_str()).filter(|version| !version.is_empty());
+        let was_restored = restore::lift(&shared.store, &mut edits, &key).await?;
         let Some(stored) = claim(shared, &mut edits, &key, version).await? else {
+            // The backup caught it half deleted.
+            if was_restored {
+                keys.push(key);
+                continue;
+            }
             return Err(Error::NotFound(format!(
                 "there is no {key}; `olmfleet get` lists what there is"
             )));
@@ -142,6 +152,7 @@ pub async fn list(
 ) -> Result<pb::ListObjectsResponse> {
     let only = Some(&request.kind).filter(|kind| !kind.is_empty()).map(|kind| kind.parse::<Kind>());
     let only = only.transpose()?;
+    let restored = Restored::read(&shared.store).await?;
     let mut records = shared.store.scan(&OBJECTS, resume(&request.page_token, Order::Ascending));
     let mut page = Page::new(request.page_size);
     while page.is_open()
@@ -156,8 +167,10 @@ pub async fn list(
                 "metadata": {"name": name, "resourceVersion": record.revision.0.to_string()},
                 "spec": clearance.show(WrittenSpec(record.value.read()?)).0,
             });
-            let (document, status) =
-                (Some(to_struct(&document)), status(shared, clearance, kind, name).await?);
+            let (document, status) = (
+                Some(to_struct(&document)),
+                status(shared, clearance, &restored, kind, name).await?,
+            );
             let object =
                 pb::FleetObject { kind: kind.to_string(), name: name.into(), document, status };
             page.offer(record.key, object);
@@ -166,7 +179,13 @@ pub async fn list(
     Ok(pb::ListObjectsResponse { objects: page.items, next_page_token: page.next_token })
 }
 
-async fn status(shared: &Shared, clearance: Clearance, kind: Kind, name: &str) -> Result<String> {
+async fn status(
+    shared: &Shared,
+    clearance: Clearance,
+    restored: &Restored,
+    kind: Kind,
+    name: &str,
+) -> Result<String> {
     let parts = match kind {
         Kind::Catalog => {
             let state = shared.catalogs.offered(name).unwrap_or_default().state;
@@ -175,12 +194,16 @@ async fn status(shared: &Shared, clearance: Clearance, kind: Kind, name: &str) -
             let idle = if failure.is_empty() { "Loading" } else { "Failing" };
             [serving.unwrap_or_else(|| idle.to_owned()), failure, state.warning]
         }
+        Kind::FleetSubscription if let Some(why) = restored.pause(name) => {
+            ["Paused".into(), why.into(), String::new()]
+        }
         Kind::FleetSubscription => {
             let stored = shared.store.get(&ROLLOUTS, name).await?;
             let rollout: Rollout =
                 stored.map(|it| it.value.read()).transpose()?.unwrap_or_default();
             let rollout = clearance.show(rollout);
-            [format!("{:?}", rollout.phase), rollout.message, rollout.obstacle]
+            let phase = if rollout.is_in(restored.epoch) { rollout.phase } else { Phase::Paused };
+            [format!("{phase:?}"), rollout.message, rollout.obstacle]
         }
     };
     Ok(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "))

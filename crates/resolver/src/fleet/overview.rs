@@ -34,6 +34,7 @@ pub async fn get(
         ..count_operators(&roll, &selector, &request)
     });
     let mut overview = counted.await.map_err(|error| Error::Internal(error.to_string()))?;
+    overview.sealed = crate::restore::latest(&shared.store).await?.sealed;
     quote_examples(shared, clearance, &mut overview.obstacles).await?;
     Ok(overview)
 }
@@ -95,6 +96,7 @@ fn count_operators(
         }
     }
     pb::GetOverviewResponse {
+        sealed: false,
         clusters: None,
         subscriptions: Some(all.subscriptions),
         operators: page.items,

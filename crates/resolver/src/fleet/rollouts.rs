@@ -3,7 +3,7 @@
 use std::mem;
 
 use jiff::Timestamp;
-use olmfleet_fleet::{Action, Health, Kind, Place, Spec, Stage};
+use olmfleet_fleet::{Action, Health, Kind, Phase, Place, Spec, Stage};
 use olmfleet_protocol::v1::{self as pb, RolloutAction};
 
 use super::page::Page;
@@ -11,6 +11,7 @@ use super::{Clearance, admits};
 use crate::audit::Change;
 use crate::error::{Error, Result};
 use crate::identity::Caller;
+use crate::restore::Restored;
 use crate::rollouts::{Course, follow, stored_specs};
 use crate::shared::Shared;
 
@@ -19,12 +20,15 @@ const ATTEMPTS: usize = 8;
 
 /// Rollouts as the next pass will find them: an edit that was just applied never reads as Complete.
 async fn current(shared: &Shared, clearance: Clearance, only: &str) -> Result<Vec<Course>> {
+    let restored = Restored::read(&shared.store).await?;
     let specs = stored_specs(shared, Kind::FleetSubscription).await?;
     let mut courses = Course::read(shared, only, specs.keys()).await?;
     for course in &mut courses {
-        if let Some(Spec::Subscription(spec)) = specs.get(&course.name) {
-            follow(shared, course, spec);
-        }
+        let spec = match specs.get(&course.name) {
+            Some(Spec::Subscription(spec)) => Some(&**spec),
+            _ => None,
+        };
+        follow(shared, &restored, course, spec);
         course.rollout = clearance.show(mem::take(&mut course.rollout));
         course.observe(shared, clearance, true).await?;
     }
@@ -49,6 +53,10 @@ fn describe(course: &Course) -> pb::Rollout {
         obstacle: rollout.obstacle.clone(),
         ..pb::Rollout::default()
     };
+    if let Some(why) = course.paused_by_restore {
+        described.phase = format!("{:?}", Phase::Paused);
+        described.message = format!("{why} (it was {:?})", rollout.phase);
+    }
     let Some(release) = &rollout.release else { return described };
     let policy = &release.spec.rollout;
     let wave = |index| pb::RolloutWave { name: policy.wave_name(index), ..<_>::default() };
@@ -136,6 +144,16 @@ pub async fn control(
     let mut attempts = 1..ATTEMPTS;
     loop {
         let mut course = named(shared, Clearance::Full, &request.name).await?;
+        match (course.paused_by_restore, &action) {
+            (Some(why), Action::Resume | Action::RollBack(_)) => {
+                return Err(Error::Invalid(format!("the rollout of {} was {why}", course.name)));
+            }
+            // It is about to start over, so it can be stopped like one under way.
+            (Some(_), _) if course.rollout.phase == Phase::Complete => {
+                course.rollout.phase = Phase::Progressing;
+            }
+            _ => {}
+        }
         let left_out = course.rollout.act(&action, &mut course.clusters, Timestamp::now())?;
         match change.commit(shared, course.changes(false).unwrap_or_default()).await {
             Err(Error::Store(olmfleet_store::Error::Conflict { .. }))

@@ -11,9 +11,12 @@ use super::page::{Page, resume};
 use crate::audit::Change;
 use crate::clock::now;
 use crate::error::{Error, Result};
-use crate::identity::{Caller, Subject, Token, TokenKind, lifetime, random_id, requested_key};
+use crate::identity::{
+    ADMIN, Caller, Subject, Token, TokenKind, lifetime, random_id, requested_key,
+};
 use crate::labels::check_user_name;
 use crate::records::{AUDIT, USERS, UserRecord};
+use crate::restore;
 use crate::shared::Shared;
 
 const DEFAULT_LIFETIME: Duration = Duration::from_hours(90 * 24);
@@ -64,6 +67,10 @@ pub async fn remove(
     request: pb::RemoveUserRequest,
 ) -> Result<pb::RemoveUserResponse> {
     let name = &request.name;
+    if name == ADMIN && restore::latest(&shared.store).await?.sealed {
+        let why = "nobody else is let in until `olmfleet restore confirm`, so admin has to stay";
+        return Err(Error::Invalid(why.into()));
+    }
     let unknown = || Error::NotFound(format!("there is no user {name:?}"));
     let change = Change { by, action: "RemoveUser", kind: "user", name, detail: String::new() };
     change.make(shared, &USERS, |old| old.map(|_| None).ok_or_else(unknown)).await?;

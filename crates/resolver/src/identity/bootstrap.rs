@@ -14,10 +14,19 @@ use crate::clock::{instant, now};
 use crate::error::{Error, Result};
 use crate::labels::check_name;
 use crate::records::{ClusterRecord, USERS, UserRecord};
+use crate::restore;
 use crate::shared::Shared;
 
-const ADMIN: &str = "admin";
+pub const ADMIN: &str = "admin";
 const ADMIN_LIFETIME: Duration = Duration::from_hours(365 * 24);
+
+/// The user `admin`, with a credential that nobody holds yet.
+pub fn new_admin() -> Result<UserRecord> {
+    let (name, role) = (ADMIN.into(), Role::Admin.into());
+    let expire_time = Some((SystemTime::now() + ADMIN_LIFETIME).into());
+    let user = pb::User { name, role, create_time: now(), expire_time };
+    Ok(UserRecord { user, credential_id: random_id()?, token_hash: String::new() })
+}
 
 fn is_admin_by_certificate(record: &UserRecord) -> bool {
     record.user.role() == Role::Admin && record.token_hash.is_empty()
@@ -37,25 +46,25 @@ pub async fn admin_credential(shared: &Shared, held: Option<&str>) -> Result<Opt
     let held = held.and_then(|pem| CertificateInfo::from_pem(pem).ok());
     let ours = CertificateInfo::from_pem(&shared.authority.certificate).ok().map(|ca| ca.name);
     if let Some(held) = held.filter(|held| Some(&held.issuer) == ours.as_ref()) {
-        let record = shared.store.get(&USERS, ADMIN).await?;
-        let removed = record.is_none_or(|record| record.value.credential_id != held.unit);
-        if removed || SystemTime::now() < held.renewal_time() {
+        let current = shared.store.get(&USERS, ADMIN).await?.map(|user| user.value.credential_id);
+        let stays = match current {
+            Some(id) if id == held.unit => SystemTime::now() < held.renewal_time(),
+            // It was a restore that replaced it, not an admin.
+            Some(id) if id == restore::latest(&shared.store).await?.credential_id => false,
+            _ => true,
+        };
+        if stays {
             return Ok(None);
         }
     }
     let expires = SystemTime::now() + ADMIN_LIFETIME;
     let has_an_admin = has_an_admin(shared).await?;
     let extend = |old: Option<UserRecord>| {
-        let (name, role) = (ADMIN.into(), Role::Admin.into());
         let mut record = match old {
             Some(record) if is_admin_by_certificate(&record) => record,
             Some(other) => return Ok(Some(other)),
             None if has_an_admin => return Ok(None),
-            None => UserRecord {
-                user: pb::User { name, role, create_time: now(), expire_time: None },
-                credential_id: random_id()?,
-                token_hash: String::new(),
-            },
+            None => new_admin()?,
         };
         record.user.expire_time = Some(expires.into());
         Ok(Some(record))

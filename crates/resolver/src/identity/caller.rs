@@ -134,6 +134,14 @@ impl Pass {
         Ok((pass, message))
     }
 
+    /// Whether the caller is a user with a certificate for this credential.
+    pub fn holds(&self, credential_id: &str) -> bool {
+        let (Caller::User(..), Proof::Certificate(held)) = (&self.caller, &self.proof) else {
+            return false;
+        };
+        !credential_id.is_empty() && held.unit == credential_id
+    }
+
     /// For streams, which can outlast the credential that opened them.
     pub async fn check_again(&self, shared: &Shared) -> Result<()> {
         self.proof.identify(shared).await.map(drop)

@@ -13,7 +13,7 @@ mod token;
 use std::time::Duration;
 
 pub use self::authority::{Authority, Subject, requested_key};
-pub use self::bootstrap::{admin_credential, local_agent_credential};
+pub use self::bootstrap::{ADMIN, admin_credential, local_agent_credential, new_admin};
 pub use self::caller::{Caller, Pass, Proof};
 pub use self::enrol::IdentityService;
 pub use self::token::{Token, TokenKind, random_id};

@@ -15,6 +15,7 @@ use olmfleet_protocol::v1 as pb;
 use crate::catalogs::{Index, Served, load_directory};
 use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
+use crate::restore::Restored;
 use crate::rollouts::{Course, content, stored_specs};
 use crate::shared::Shared;
 
@@ -58,7 +59,9 @@ impl Sight {
 impl Proposal {
     pub async fn read(shared: &Shared, request: &pb::PreviewRequest) -> Result<Self> {
         let mut specs = stored_specs(shared, Kind::FleetSubscription).await?;
-        let declared = stored_specs(shared, Kind::Catalog).await?;
+        let restored = Restored::read(&shared.store).await?;
+        let mut declared = stored_specs(shared, Kind::Catalog).await?;
+        declared.retain(|name, _| !restored.awaits(Kind::Catalog, name));
         let mut offers = BTreeMap::new();
         for (name, selector, priority, served) in shared.catalogs.all_offers() {
             offers.insert(name, Offered { served, selector, priority });

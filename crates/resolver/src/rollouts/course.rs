@@ -24,6 +24,8 @@ pub struct Course {
     pub rollout: Rollout,
     /// Every cluster that is not revoked, by name.
     pub clusters: Vec<Cluster>,
+    /// Why it may not advance, if it came from a backup.
+    pub paused_by_restore: Option<&'static str>,
     stored: Option<(Revision, Rollout)>,
     /// By cluster, revoked ones too.
     stored_members: HashMap<String, Member>,
@@ -76,14 +78,13 @@ impl Course {
         let heeds_all = all || self.rollout.phase != Phase::Complete;
         for clusters in self.clusters.chunks_mut(READS_AT_ONCE) {
             let mut reads = Vec::new();
-            for Cluster { name, member, seen, .. } in clusters {
+            for Cluster { name, connected, member, seen, .. } in clusters {
                 let is_heeded =
                     |it: &&Member| heeds_all || it.reached.is_none() || it.leaving.is_some();
                 if let Some(member) = member.as_ref().filter(is_heeded) {
-                    reads.push(
-                        seen::read(shared, clearance, name, &self.name, member)
-                            .map_ok(|it| *seen = it),
-                    );
+                    let read =
+                        seen::read(shared, clearance, (name, *connected), &self.name, member);
+                    reads.push(read.map_ok(|report| *seen = report));
                 }
             }
             try_join_all(reads).await?;

@@ -22,8 +22,11 @@ pub use self::course::{Course, roster};
 use crate::catalogs::Served;
 use crate::error::Result;
 use crate::fleet::Clearance;
-use crate::records::{CLUSTERS, NAMESPACES, OBJECTS, RESULTS, ROLLOUTS, SESSIONS};
+use crate::records::{
+    CLUSTERS, NAMESPACES, OBJECTS, RESTORE, RESULTS, ROLLOUTS, SESSIONS, UNAPPLIED,
+};
 use crate::replicas::Duty;
+use crate::restore::Restored;
 use crate::shared::Shared;
 
 /// A pass over a large fleet is followed by a rest this many times as long.
@@ -65,6 +68,8 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
             store.watch(&SESSIONS),
             store.watch(&NAMESPACES),
             store.watch(&RESULTS),
+            store.watch(&RESTORE),
+            store.watch(&UNAPPLIED),
         ];
         let started = Instant::now();
         let ticks = pass(shared, duty, was_absent).await;
@@ -89,6 +94,7 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
 
 /// Returns, for each rollout, how soon the mere passing of time can move it.
 async fn pass(shared: &Shared, duty: &Duty, was_absent: bool) -> Result<Vec<Option<Duration>>> {
+    let restored = Restored::read(&shared.store).await?;
     let specs = stored_specs(shared, Kind::FleetSubscription).await?;
     let mut ticks = Vec::new();
     for mut course in Course::read(shared, "", specs.keys()).await? {
@@ -97,17 +103,17 @@ async fn pass(shared: &Shared, duty: &Duty, was_absent: bool) -> Result<Vec<Opti
             _ => None,
         };
         let before = course.rollout.phase;
-        if let Some(spec) = spec {
-            follow(shared, &mut course, spec);
-        }
-        course.observe(shared, Clearance::Full, false).await?;
-        let now = Timestamp::now();
-        if was_absent {
-            course.rollout.allow_for_absence(&mut course.clusters, now);
-        }
-        match spec {
-            Some(_) => course.rollout.advance(&mut course.clusters, now),
-            None => course.rollout.dissolve(&mut course.clusters, now),
+        follow(shared, &restored, &mut course, spec);
+        let (now, is_paused) = (Timestamp::now(), course.paused_by_restore.is_some());
+        if !is_paused {
+            course.observe(shared, Clearance::Full, false).await?;
+            if was_absent {
+                course.rollout.allow_for_absence(&mut course.clusters, now);
+            }
+            match spec {
+                Some(_) => course.rollout.advance(&mut course.clusters, now),
+                None => course.rollout.dissolve_in(restored.epoch, &mut course.clusters, now),
+            }
         }
         if let Some(transaction) = course.changes(spec.is_none()) {
             match shared.store.commit(duty.guard(transaction)).await {
@@ -125,15 +131,26 @@ async fn pass(shared: &Shared, duty: &Duty, was_absent: bool) -> Result<Vec<Opti
                 "a rollout changed phase"
             );
         }
-        ticks.push(course.tick(now));
+        ticks.push(course.tick(now).filter(|_| !is_paused));
     }
     Ok(ticks)
 }
 
-/// Shows a rollout the latest spec and catalog.
-pub fn follow(shared: &Shared, course: &mut Course, spec: &SubscriptionSpec) {
+/// Shows a rollout the latest spec and catalog, unless that spec came from a backup.
+pub fn follow(
+    shared: &Shared,
+    restored: &Restored,
+    course: &mut Course,
+    spec: Option<&SubscriptionSpec>,
+) {
+    course.paused_by_restore = restored.pause(&course.name);
+    let Some(spec) = spec.filter(|_| course.paused_by_restore.is_none()) else { return };
     let served = shared.catalogs.offered(&spec.catalog);
-    course.rollout.follow(spec, content(&spec.catalog, served.as_ref()));
+    let catalog = content(&spec.catalog, served.as_ref());
+    course.rollout.follow_in(restored.epoch, spec, catalog, &mut course.clusters);
+    if !course.rollout.is_in(restored.epoch) {
+        course.paused_by_restore = Some("restored from a backup, and waits for its catalog");
+    }
 }
 
 /// What the fleet catalog `name` serves, or why there is nothing.

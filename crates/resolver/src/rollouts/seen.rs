@@ -12,12 +12,13 @@ use crate::shared::Shared;
 pub async fn read(
     shared: &Shared,
     clearance: Clearance,
-    cluster: &str,
+    (cluster, connected): (&str, bool),
     name: &str,
     member: &Member,
 ) -> Result<Seen> {
     let key = namespace_key(cluster, &member.assignment.namespace);
     let summaries = shared.store.get(&NAMESPACES, &key).await?.map(|it| it.value.subscriptions);
+    let is_lost = summaries.is_none() && member.reached.is_some() && member.leaving.is_none();
     let seen =
         with_dependencies(name, summaries.unwrap_or_default(), clearance).unwrap_or_default();
     let revision = member.revision();
@@ -32,6 +33,13 @@ pub async fn read(
             Seen { revision, ready: false, fault: Some(result.error), ..seen }
         }
         Some(_) if member.leaving.is_some() => Seen { revision, ..Seen::default() },
+        // The store has lost the reports that it succeeded with, which is no failure of the cluster.
+        _ if is_lost && connected => {
+            Seen { is_awaited: true, progress: "it has yet to report again".into(), ..seen }
+        }
+        _ if is_lost => {
+            Seen { revision, installed: member.reached.clone(), ready: true, pinned: true, ..seen }
+        }
         _ => seen,
     })
 }
@@ -84,5 +92,6 @@ fn from_summary(summary: &pb::SubscriptionSummary) -> Seen {
         fault: fault.map(|it| it.message.clone()),
         progress: progress.map(|it| it.message.clone()).unwrap_or_default(),
         revision: summary.fleet_revision.clone(),
+        is_awaited: false,
     }
 }

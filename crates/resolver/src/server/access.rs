@@ -18,12 +18,15 @@ use tower::{Layer, Service};
 use crate::error::{Error, Result};
 use crate::identity::{Caller, Pass, Proof, Token, TokenKind};
 use crate::limits::Buckets;
+use crate::restore::check_seal;
 use crate::shared::Shared;
 
 /// Who may call an RPC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Audience {
     Anyone,
+    /// Whoever has a join token, which the call itself checks.
+    Newcomers,
     Agents,
     Viewers,
     Admins,
@@ -37,9 +40,8 @@ fn audience(path: &str) -> Option<Audience> {
     }
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;
     Some(match (service, method) {
-        ("grpc.health.v1.Health", "Check" | "Watch") | ("olmfleet.v1.Identity", "Enroll") => {
-            Audience::Anyone
-        }
+        ("grpc.health.v1.Health", "Check" | "Watch") => Audience::Anyone,
+        ("olmfleet.v1.Identity", "Enroll") => Audience::Newcomers,
         ("olmfleet.v1.Agent", "Sync") | ("olmfleet.v1.Identity", "Renew") => Audience::Agents,
         (
             "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection",
@@ -63,7 +65,7 @@ fn audience(path: &str) -> Option<Audience> {
             "olmfleet.v1.Fleet",
             "AddCluster" | "LabelCluster" | "RevokeCluster" | "AddUser" | "ListUsers"
             | "RemoveUser" | "ListAuditRecords" | "ApplyObjects" | "DeleteObjects"
-            | "ControlRollout" | "ApprovePlans" | "Backup" | "Preview",
+            | "ControlRollout" | "ApprovePlans" | "Backup" | "ConfirmRestore" | "Preview",
         ) => Audience::Admins,
         _ => return None,
     })
@@ -74,7 +76,7 @@ fn authorize(caller: &Caller, path: &str) -> Result<()> {
         return Err(Error::Denied("this resolver offers no such call".into()));
     };
     match (audience, caller) {
-        (Audience::Anyone, _)
+        (Audience::Anyone | Audience::Newcomers, _)
         | (_, Caller::Unchecked)
         | (Audience::Agents, Caller::Agent(_))
         | (Audience::Viewers, Caller::User(_, Role::Viewer | Role::Admin))
@@ -139,8 +141,12 @@ impl AccessLayer {
     }
 
     async fn judge(&self, request: &Parts, path: &str) -> Result<Pass> {
+        let is_for_agents = matches!(audience(path), Some(Audience::Agents | Audience::Newcomers));
         if self.shared.tls.is_none() {
             authorize(&Caller::Unchecked, path)?;
+            if is_for_agents {
+                check_seal(&self.shared.store, |_| false).await?;
+            }
             return Ok(Pass { caller: Caller::Unchecked, proof: Proof::NotNeeded });
         }
         let tls = request.extensions.get::<TlsConnectInfo<TcpConnectInfo>>();
@@ -156,6 +162,10 @@ impl AccessLayer {
         if !self.allowances.take(account) {
             let rate = self.shared.config.request_rate;
             return Err(Error::OverLimit(format!("more than {rate} requests a second; slow down")));
+        }
+        if audience(path) != Some(Audience::Anyone) {
+            let holds = |id: &str| !is_for_agents && pass.as_ref().is_ok_and(|pass| pass.holds(id));
+            check_seal(&self.shared.store, holds).await?;
         }
         let pass = pass?;
         authorize(&pass.caller, path)?;

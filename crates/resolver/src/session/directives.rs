@@ -22,7 +22,8 @@ use crate::catalogs::Served;
 use crate::clock::instant;
 use crate::error::Result;
 use crate::labels::Labels;
-use crate::records::{APPROVALS, CLUSTERS, MEMBERS, RESULTS};
+use crate::records::{APPROVALS, CLUSTERS, MEMBERS, RESULTS, UNAPPLIED};
+use crate::restore::{Restored, frozen};
 use crate::shared::Shared;
 
 /// Wakes a cluster's session when its directives change.
@@ -41,12 +42,14 @@ pub fn follow_directives(shared: Arc<Shared>) -> impl Future<Output = ()> {
     let store = &shared.store;
     let (mut clusters, mut members, mut approvals) =
         (store.watch(&CLUSTERS), store.watch(&MEMBERS), store.watch(&APPROVALS));
+    let mut unapplied = store.watch(&UNAPPLIED);
     async move {
         loop {
             let changed = tokio::select! {
                 changed = clusters.next() => changed,
                 changed = members.next() => changed,
                 changed = approvals.next() => changed,
+                _ = unapplied.next() => Changed::Unknown,
             };
             let alerts = shared.directives.0.lock();
             let due: Vec<_> = match &changed {
@@ -82,14 +85,31 @@ impl Directives {
             store.get(&CLUSTERS, cluster).await?.map(|it| it.value.labels).unwrap_or_default();
         let mut directives = Self { labels, ..Self::default() };
 
+        let restored = Restored::read(store).await?;
         let mut members = store.scan(&MEMBERS, Scan::prefix(&prefix));
         while let Some(record) = members.try_next().await? {
             let (name, member): (_, Member) = (&record.key[prefix.len()..], record.value.read()?);
-            directives.message.assignments.push(assignment(name, &member, global_namespace));
+            let served = if member.epoch == restored.epoch {
+                directives.message.assignments.push(assignment(name, &member, global_namespace));
+                shared.catalogs.held(member.assignment.catalog_digest).await?
+            } else {
+                frozen()
+            };
             let told = member.assignment;
-            let served = shared.catalogs.held(told.catalog_digest).await?;
             let hold = Hold { namespace: told.namespace, subscription: name.to_owned() };
             directives.held.push(Held { catalog: told.catalog, hold, served });
+        }
+
+        // The cluster may have been admitted after the backup.
+        for (name, target) in restored.subscriptions() {
+            if directives.held.iter().all(|held| held.hold.subscription != name) {
+                let hold = Hold { namespace: target.namespace.clone(), subscription: name.into() };
+                directives.held.push(Held {
+                    catalog: target.catalog.clone(),
+                    hold,
+                    served: frozen(),
+                });
+            }
         }
 
         let mut approvals = store.scan(&APPROVALS, Scan::prefix(&prefix));
