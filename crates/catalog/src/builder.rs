@@ -13,10 +13,10 @@ use serde_json::Value;
 
 use self::draft::{Draft, DraftBundle, DraftChannel};
 use crate::{
-    BlobSink, Bundle, BundleContent, BundleSource, Catalog, ChannelName, DeclaredBundle,
-    DeclaredEntry, DeclaredPackage, Deprecated, Digest, Effect, Gvk, InvalidBundle, PackageName,
-    Problem, Properties, Property, Requirement, content::is_csv, documents, limits, stored,
-    summary, tree::Tree,
+    AliasBudget, BlobSink, Bundle, BundleContent, BundleSource, Catalog, ChannelName,
+    DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated, Digest, Effect, Gvk, InvalidBundle,
+    PackageName, Problem, Properties, Property, Requirement, collect_manifests, content::is_csv,
+    documents_within, limits, stored, summary, tree::Tree,
 };
 
 /// Collects packages, channels and bundles in any order. A fault in one package becomes a
@@ -29,6 +29,10 @@ pub struct CatalogBuilder<'a> {
     file: Arc<str>,
     bytes: usize,
     bundles: usize,
+    aliases: AliasBudget,
+    /// An estimate of what is kept so far.
+    pub(crate) memory: usize,
+    pub(crate) memory_limit: usize,
     pub(crate) tree: Tree,
 }
 
@@ -74,8 +78,16 @@ impl<'a> CatalogBuilder<'a> {
             file: Arc::default(),
             bytes: 0,
             bundles: 0,
+            aliases: AliasBudget::default(),
+            memory: 0,
+            memory_limit: limits::CATALOG_MEMORY,
             tree: Tree::new(),
         }
+    }
+
+    /// What every document of this catalog is to be read within.
+    pub fn aliases(&self) -> AliasBudget {
+        self.aliases.clone()
     }
 
     /// Declares a package, once.
@@ -94,7 +106,8 @@ impl<'a> CatalogBuilder<'a> {
         channel: &ChannelName,
         entries: impl IntoIterator<Item = DeclaredEntry>,
     ) {
-        let file = self.file.clone();
+        let (file, entries) = (self.file.clone(), Vec::from_iter(entries));
+        self.memory += entries.iter().map(DeclaredEntry::footprint).sum::<usize>();
         let channel = self.draft(package).channels.entry(channel.clone());
         channel.or_insert(DraftChannel { file, entries: Vec::new() }).entries.extend(entries);
     }
@@ -147,6 +160,8 @@ impl<'a> CatalogBuilder<'a> {
         self.declare_tree()?;
         let (mut packages, mut summaries) = (Vec::new(), Vec::new());
         for (name, draft) in std::mem::take(&mut self.drafts) {
+            self.memory += draft.summary_footprint();
+            self.check_limits()?;
             if let Some((package, summary)) = draft.finish(name, &mut self.problems) {
                 packages.push(package);
                 summaries.push(summary);
@@ -171,7 +186,12 @@ impl<'a> CatalogBuilder<'a> {
         self.check_limits()
     }
 
-    pub(crate) fn check_limits(&self) -> Result<(), LoadError> {
+    /// Fails once the catalog is past one of the [`limits`].
+    pub fn check_limits(&self) -> Result<(), LoadError> {
+        if self.memory > self.memory_limit {
+            let limit = limits::mebibytes(self.memory_limit);
+            return Err(LoadError::TooLarge(format!("{limit} once parsed")));
+        }
         if self.bytes > limits::CATALOG_BYTES {
             return Err(LoadError::TooLarge(limits::mebibytes(limits::CATALOG_BYTES)));
         }
@@ -188,8 +208,9 @@ impl<'a> CatalogBuilder<'a> {
         package: Option<&PackageName>,
         cause: impl ToString,
     ) {
-        let (package, file) = (package.cloned(), self.file.to_string());
-        self.problems.push(Problem { effect, package, file, cause: cause.to_string() });
+        let cause = cause.to_string();
+        self.memory += cause.len() + package.map_or(0, |name| name.as_str().len());
+        self.problems.push(Problem::new(effect, package.cloned(), &self.file, &cause));
     }
 
     /// The file that first declared this channel.
@@ -216,9 +237,12 @@ impl<'a> CatalogBuilder<'a> {
             return Err("its name has a comma, which no ClusterServiceVersion can".into());
         }
         let metadata = take(&mut properties, "olm.csv.metadata").pop();
-        for object in take(&mut properties, "olm.bundle.object") {
-            manifests.push(inline_manifest(&object)?);
-        }
+        let (objects, mut fault) = (take(&mut properties, "olm.bundle.object"), Ok(()));
+        let inline = objects.iter().map_while(|object| {
+            inline_manifest(object, self.aliases()).map_err(|cause| fault = Err(cause)).ok()
+        });
+        manifests.extend(collect_manifests(inline).map_err(|error| error.to_string())?);
+        fault?;
         let csv = manifests.iter().find(|manifest| is_csv(manifest));
         let description = summary::describe(csv, metadata.as_ref(), &related_images);
         let icon = csv.and_then(|csv| serde_json::from_value(csv["spec"]["icon"][0].clone()).ok());
@@ -234,6 +258,7 @@ impl<'a> CatalogBuilder<'a> {
     }
 
     fn keep_bundle(&mut self, draft: DraftBundle) {
+        self.memory += draft.footprint();
         let (package, name) = (draft.bundle.package.clone(), draft.bundle.name.clone());
         for requirement in draft.bundle.properties.requires() {
             if let Requirement::Invalid(_) = requirement {
@@ -257,11 +282,11 @@ fn take(properties: &mut Vec<Property>, kind: &str) -> Vec<Value> {
     taken.map(|property| property.value).collect()
 }
 
-fn inline_manifest(object: &Value) -> Result<Value, String> {
+fn inline_manifest(object: &Value, aliases: AliasBudget) -> Result<Value, String> {
     let invalid = |cause: &dyn std::fmt::Display| format!("invalid olm.bundle.object: {cause}");
     let data = object["data"].as_str().ok_or_else(|| invalid(&"it has no data"))?;
     let bytes = BASE64_STANDARD.decode(data.replace('\n', "")).map_err(|error| invalid(&error))?;
-    let first = documents(&bytes).next().ok_or_else(|| invalid(&"it is empty"))?;
+    let first = documents_within(&bytes, aliases).next().ok_or_else(|| invalid(&"it is empty"))?;
     first.map_err(|error| invalid(&error))
 }
 

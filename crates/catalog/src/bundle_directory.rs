@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    BundleContent, CatalogBuilder, ChannelName, DeclaredBundle, Effect, InvalidBundle, LoadError,
-    PackageName, Property, csv, documents, documents::first_document, file_based::read,
-    tree::TreeBundle,
+    AliasBudget, BundleContent, CatalogBuilder, ChannelName, DeclaredBundle, Effect, InvalidBundle,
+    LoadError, PackageName, Property, collect_manifests, csv, documents::first_document,
+    documents_within, file_based::read, tree::TreeBundle,
 };
 
 const ANNOTATIONS: &str = "annotations.yaml";
@@ -62,20 +62,34 @@ impl BundleDirectory {
     /// The manifests. As in OLM, only the first document of a file counts, and a file that holds
     /// no Kubernetes object is left out; `ignored` is told of each, with the cause.
     pub fn content(&self, ignored: &mut Vec<String>) -> Result<BundleContent, InvalidBundle> {
-        let mut manifests = Vec::new();
-        for (file, bytes) in &self.manifests {
-            let mut documents = documents(bytes);
-            match documents.next() {
-                Some(Ok(manifest)) if manifest["kind"].is_string() => manifests.push(manifest),
-                Some(Ok(_)) => ignored.push(format!("{file} is ignored: it has no kind")),
-                Some(Err(error)) => ignored.push(format!("{file} is ignored: {error}")),
-                None => {}
+        self.content_within(&AliasBudget::default(), ignored)
+    }
+
+    fn content_within(
+        &self,
+        aliases: &AliasBudget,
+        ignored: &mut Vec<String>,
+    ) -> Result<BundleContent, InvalidBundle> {
+        // Other readers would take such a manifest, so the bundle is not whole without it.
+        let mut refusal = None;
+        let manifests = self.manifests.iter().filter_map(|(file, bytes)| {
+            let (mut documents, mut first) = (documents_within(bytes, aliases.clone()), None);
+            match documents.next()? {
+                Ok(manifest) if manifest["kind"].is_string() => first = Some(manifest),
+                Ok(_) => ignored.push(format!("{file} is ignored: it has no kind")),
+                Err(error) if error.is_past_limit() => refusal = Some(format!("{file}: {error}")),
+                Err(error) => ignored.push(format!("{file} is ignored: {error}")),
             }
             if documents.next().is_some() {
                 ignored.push(format!("{file} has several documents; only the first counts"));
             }
+            first
+        });
+        let manifests = collect_manifests(manifests)?;
+        match refusal {
+            Some(cause) => Err(InvalidBundle::PastLimit(cause)),
+            None => BundleContent::new(manifests),
         }
-        BundleContent::new(manifests)
     }
 
     fn annotations(&self) -> Result<Annotations, String> {
@@ -86,10 +100,11 @@ impl BundleDirectory {
 
     /// The `dependencies` and `properties` lists. OLM finds them in a file of any name, and passes
     /// over one that it cannot read, which published bundles rely on.
-    fn properties(&self, ignored: &mut Vec<String>) -> Vec<Property> {
+    fn properties(&self, aliases: &AliasBudget, ignored: &mut Vec<String>) -> Vec<Property> {
         let mut properties = Vec::new();
         for (file, bytes) in &self.metadata {
-            let document = documents(bytes).next().unwrap_or(Ok(Value::Null));
+            let document =
+                documents_within(bytes, aliases.clone()).next().unwrap_or(Ok(Value::Null));
             match document.map_err(|it| it.to_string()).and_then(read::<Option<Lists>>) {
                 Ok(lists) => properties.extend(lists.unwrap_or_default().into_properties()),
                 Err(cause) if file.starts_with("dependenc") || file.starts_with("properties") => {
@@ -106,10 +121,11 @@ impl BundleDirectory {
         path: &str,
         package: &PackageName,
         annotations: &Annotations,
+        aliases: &AliasBudget,
         ignored: &mut Vec<String>,
     ) -> Result<(DeclaredBundle, TreeBundle), String> {
         let channels = annotations.require("channels.v1")?.split(',').map(str::trim);
-        let content = self.content(ignored).map_err(|error| error.to_string())?;
+        let content = self.content_within(aliases, ignored).map_err(|error| error.to_string())?;
         let place = TreeBundle {
             path: path.into(),
             version: csv::version(content.csv())?,
@@ -118,7 +134,7 @@ impl BundleDirectory {
             default_channel: annotations.get("channel.default.v1").map(ChannelName::from),
         };
         let mut bundle = csv::bundle(package, content.into_manifests())?;
-        bundle.properties.extend(self.properties(ignored));
+        bundle.properties.extend(self.properties(aliases, ignored));
         Ok((bundle, place))
     }
 }
@@ -143,7 +159,7 @@ impl CatalogBuilder<'_> {
             Err(cause) => return self.skip_file(path, cause),
         };
         let mut ignored = Vec::new();
-        match files.declare(path, &package, &annotations, &mut ignored) {
+        match files.declare(path, &package, &annotations, &self.aliases(), &mut ignored) {
             Ok((bundle, place)) => {
                 for cause in ignored {
                     self.report(Effect::Ignored, Some(&package), cause);

@@ -1,13 +1,13 @@
 //! Catalogs kept in a ConfigMap, as three YAML lists.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    CatalogBuilder, ChannelName, DeclaredBundle, DeclaredPackage, Effect, LoadError, PackageName,
-    csv, documents, file_based::read, summary::items,
+    CatalogBuilder, ChannelName, DeclaredPackage, Effect, LoadError, PackageName, csv,
+    documents_within, file_based::read, footprint, limits, summary::items,
 };
 
 const CRDS: &str = "customResourceDefinitions";
@@ -37,6 +37,7 @@ struct Manifests {
 impl CatalogBuilder<'_> {
     /// Adds the `data` of a ConfigMap catalog. Problems name the key in place of a file.
     pub fn add_config_map(&mut self, data: &BTreeMap<String, String>) -> Result<(), LoadError> {
+        self.memory_limit = limits::CONFIG_MAP_MEMORY;
         let by_name = |list: Vec<Value>| list.into_iter().map(|it| (csv::name(&it).into(), it));
         let manifests = Manifests {
             crds: by_name(self.list(data, CRDS)?).collect(),
@@ -66,12 +67,16 @@ impl CatalogBuilder<'_> {
             self.report(Effect::Ignored, None, "the ConfigMap has no such key");
         }
         let mut list = Vec::new();
-        for document in documents(text.as_bytes()) {
+        for document in documents_within(text.as_bytes(), self.aliases()) {
             match document {
-                Ok(Value::Array(items)) => list.extend(items),
+                Ok(Value::Array(items)) => {
+                    self.memory += items.iter().map(footprint::of_value).sum::<usize>();
+                    list.extend(items);
+                }
                 Ok(_) => self.report(Effect::Ignored, None, "it must be a YAML list"),
                 Err(error) => self.report(Effect::Ignored, None, error),
             }
+            self.check_limits()?;
         }
         Ok(list)
     }
@@ -92,7 +97,10 @@ impl CatalogBuilder<'_> {
             while let Some(csv) = next.filter(|csv| seen.insert(csv::name(csv))) {
                 let entry = csv::entry(csv);
                 if !self.has_bundle(name.as_str(), entry.name.as_str()) {
-                    match manifests.bundle(&name, csv) {
+                    let listed = manifests.of_bundle(csv).inspect(|listed| {
+                        self.memory += listed.iter().map(footprint::of_value).sum::<usize>();
+                    });
+                    match listed.and_then(|listed| csv::bundle(&name, listed)) {
                         Ok(bundle) => self.add_bundle(bundle)?,
                         Err(cause) => {
                             self.withhold(&name, format!("bundle {}: {cause}", entry.name))
@@ -101,6 +109,7 @@ impl CatalogBuilder<'_> {
                 }
                 next = manifests.csvs.get(entry.replaces.as_str());
                 self.add_entries(&name, &channel, [entry]);
+                self.check_limits()?;
             }
         }
         let default_channel = package.default_channel.unwrap_or_default();
@@ -110,16 +119,18 @@ impl CatalogBuilder<'_> {
 }
 
 impl Manifests {
-    fn bundle(&self, package: &PackageName, csv: &Value) -> Result<DeclaredBundle, String> {
+    fn of_bundle(&self, csv: &Value) -> Result<Vec<Value>, String> {
+        let owned = items(&csv["spec"]["customresourcedefinitions"]["owned"]);
+        // A CSV lists a CRD once for each of its versions.
+        let names: BTreeSet<_> = owned.iter().map(|owned| csv::text(&owned["name"])).collect();
         let mut manifests =
             vec![typed(csv, "operators.coreos.com/v1alpha1", "ClusterServiceVersion")];
-        for owned in items(&csv["spec"]["customresourcedefinitions"]["owned"]) {
-            let name = csv::text(&owned["name"]);
+        for name in names {
             let crd =
                 self.crds.get(name).ok_or_else(|| format!("it owns {name}, not in {CRDS}"))?;
             manifests.push(typed(crd, "apiextensions.k8s.io/v1", "CustomResourceDefinition"));
         }
-        csv::bundle(package, manifests)
+        Ok(manifests)
     }
 }
 

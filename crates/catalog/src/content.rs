@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{InvalidBlob, limits, stored};
+use crate::{InvalidBlob, footprint, limits, stored};
 
 /// What installing a bundle applies. Manifests stay JSON, so that no field is lost.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +23,27 @@ pub enum InvalidBundle {
     /// The manifests are larger than [`limits::BUNDLE_BYTES`].
     #[error("the bundle is larger than the limit of {}", limits::mebibytes(limits::BUNDLE_BYTES))]
     TooLarge,
+    /// The manifests take more memory than [`limits::PARSED_BYTES`].
+    #[error(
+        "once parsed, the bundle is larger than the limit of {}",
+        limits::mebibytes(limits::PARSED_BYTES)
+    )]
+    TooLargeParsed,
+    /// One of its files is past a limit.
+    #[error("{0}")]
+    PastLimit(String),
+}
+
+/// Collects a bundle's manifests as they are parsed, and stops at the limit on their memory.
+pub fn collect_manifests(
+    manifests: impl Iterator<Item = Value>,
+) -> Result<Vec<Value>, InvalidBundle> {
+    let mut size = 0;
+    let admit = |manifest| {
+        size += footprint::of_value(&manifest);
+        if size > limits::PARSED_BYTES { Err(InvalidBundle::TooLargeParsed) } else { Ok(manifest) }
+    };
+    manifests.map(admit).collect()
 }
 
 pub(crate) fn is_csv(manifest: &Value) -> bool {

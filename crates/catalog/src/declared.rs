@@ -31,6 +31,15 @@ pub struct DeclaredEntry {
     pub skip_range: String,
 }
 
+impl DeclaredEntry {
+    /// About how much memory it takes.
+    pub(crate) fn footprint(&self) -> usize {
+        let names = self.skips.iter().chain([&self.name, &self.replaces]);
+        let names = names.map(|name| 2 * size_of::<BundleName>() + name.as_str().len());
+        size_of::<Self>() + names.sum::<usize>() + self.skip_range.len()
+    }
+}
+
 /// A bundle.
 #[derive(Debug, Clone, Default)]
 pub struct DeclaredBundle {

@@ -1,12 +1,15 @@
 //! Streams of JSON or YAML documents, as people save them.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::Cell, rc::Rc};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::limits;
+use crate::{AliasBudget, footprint, limits};
+
+/// A JSON document of up to this length is within the limits whatever it holds.
+const SMALL_DOCUMENT: usize = 1 << 20;
 
 /// A document that cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -14,6 +17,7 @@ use crate::limits;
 pub struct InvalidDocument {
     line: usize,
     cause: String,
+    is_past_limit: bool,
 }
 
 /// The non-empty documents of a JSON or YAML stream.
@@ -21,11 +25,19 @@ pub struct InvalidDocument {
 /// Byte order marks, UTF-16 and line endings make no difference. After a bad document, reading
 /// goes on at the next `---`.
 pub fn documents(bytes: &[u8]) -> impl Iterator<Item = Result<Value, InvalidDocument>> + '_ {
+    documents_within(bytes, AliasBudget::default())
+}
+
+/// Like [`documents`], for a stream that is one part of a larger input.
+pub fn documents_within(
+    bytes: &[u8],
+    aliases: AliasBudget,
+) -> impl Iterator<Item = Result<Value, InvalidDocument>> + '_ {
     let (text, failure) = match decode(bytes) {
         Ok(text) => (text, None),
         Err(error) => (Cow::default(), Some(Err(error))),
     };
-    let mut stream = Stream { text, position: 0, section_end: 0, line: 1, in_json: false };
+    let mut stream = Stream { text, aliases, position: 0, section_end: 0, line: 1, in_json: false };
     let documents = std::iter::from_fn(move || stream.next_document());
     failure.into_iter().chain(documents).filter(|document| !matches!(document, Ok(Value::Null)))
 }
@@ -35,7 +47,8 @@ pub(crate) fn first_document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Inv
     let text = decode(bytes)?;
     let start = blank_prefix(&text);
     let section = &text[start..start + section_length(&text[start..])];
-    yaml(section).map_err(|error| error.counted_from(1 + text[..start].matches('\n').count()))
+    yaml(section, &AliasBudget::none())
+        .map_err(|error| error.counted_from(1 + text[..start].matches('\n').count()))
 }
 
 impl InvalidDocument {
@@ -43,12 +56,20 @@ impl InvalidDocument {
         let mut cause = cause.to_string();
         // The parsers count from the start of the document, which would mislead.
         cause.truncate(cause.rfind(" at line ").unwrap_or(cause.len()));
-        Self { line: line.max(1), cause }
+        Self { line: line.max(1), cause, is_past_limit: false }
+    }
+
+    pub(crate) fn is_past_limit(&self) -> bool {
+        self.is_past_limit
     }
 
     fn too_large() -> Self {
-        let limit = limits::mebibytes(limits::DOCUMENT_BYTES);
-        Self::new(1, format!("the document is larger than the limit of {limit}"))
+        Self::past_limit("the document is larger than", limits::DOCUMENT_BYTES)
+    }
+
+    fn past_limit(what: &str, limit: usize) -> Self {
+        let cause = format!("{what} the limit of {}", limits::mebibytes(limit));
+        Self { line: 1, cause, is_past_limit: true }
     }
 
     fn counted_from(self, first_line: usize) -> Self {
@@ -60,6 +81,7 @@ impl InvalidDocument {
 /// number of JSON ones.
 struct Stream<'a> {
     text: Cow<'a, str>,
+    aliases: AliasBudget,
     position: usize,
     section_end: usize,
     line: usize,
@@ -83,14 +105,23 @@ impl Stream<'_> {
                 }
                 Err(error) if self.in_json => (Err(error), section.len()),
                 // YAML's flow style begins with a brace too.
-                Err(error) => (yaml(section).map_err(|_| error), section.len()),
+                Err(error) => (self.flow_yaml(section, error), section.len()),
             }
         } else {
-            (yaml(section), section.len())
+            (yaml(section, &self.aliases), section.len())
         };
         let document = document.map_err(|error| error.counted_from(self.line));
         self.advance(length);
         Some(document)
+    }
+
+    /// If it is no YAML either, it was meant as JSON, unless it is past a limit.
+    fn flow_yaml(&self, section: &str, as_json: InvalidDocument) -> Result<Value, InvalidDocument> {
+        if as_json.is_past_limit {
+            return Err(as_json);
+        }
+        yaml(section, &self.aliases)
+            .map_err(|error| if error.is_past_limit { error } else { as_json })
     }
 
     fn advance(&mut self, length: usize) {
@@ -126,9 +157,22 @@ fn section_length(text: &str) -> usize {
 }
 
 fn json(text: &str) -> Result<(Value, usize), InvalidDocument> {
-    let allowed = &text.as_bytes()[..text.len().min(limits::DOCUMENT_BYTES)];
+    let start = |length: usize| &text.as_bytes()[..text.len().min(length)];
+    if let Some(outcome) = json_within(start(SMALL_DOCUMENT), text) {
+        return outcome;
+    }
+    let allowed = start(limits::DOCUMENT_BYTES);
+    if footprint::of_each_in(allowed).next().is_some_and(|size| size > limits::PARSED_BYTES) {
+        let what = "once parsed, the document is larger than";
+        return Err(InvalidDocument::past_limit(what, limits::PARSED_BYTES));
+    }
+    json_within(allowed, text).unwrap_or_else(|| Err(InvalidDocument::too_large()))
+}
+
+/// The first document of `text`, unless it goes on beyond the part that is `allowed`.
+fn json_within(allowed: &[u8], text: &str) -> Option<Result<(Value, usize), InvalidDocument>> {
     let mut stream = serde_json::Deserializer::from_slice(allowed).into_iter::<Value>();
-    match stream.next() {
+    Some(match stream.next() {
         Some(Ok(document)) if nests_deeper(&document, limits::NESTING) => {
             let cause = format!("the document nests deeper than the limit of {}", limits::NESTING);
             Err(InvalidDocument::new(1, cause))
@@ -139,8 +183,8 @@ fn json(text: &str) -> Result<(Value, usize), InvalidDocument> {
             let line = error.line().saturating_sub(usize::from(error.column() == 0));
             Err(InvalidDocument::new(line, error))
         }
-        _ => Err(InvalidDocument::too_large()),
-    }
+        _ => return None,
+    })
 }
 
 fn nests_deeper(value: &Value, levels: usize) -> bool {
@@ -152,15 +196,17 @@ fn nests_deeper(value: &Value, levels: usize) -> bool {
     }
 }
 
-fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, InvalidDocument> {
+fn yaml<T: DeserializeOwned>(text: &str, aliases: &AliasBudget) -> Result<T, InvalidDocument> {
     if text.len() > limits::DOCUMENT_BYTES {
         return Err(InvalidDocument::too_large());
     }
+    let (length, allowed) = (text.len(), aliases.allowance(text.len()));
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: limits::NESTING,
-            max_events: 8_000_000,
-            max_nodes: 4_000_000,
+            max_events: 4 * limits::DOCUMENT_NODES,
+            max_nodes: allowed.nodes.min(limits::DOCUMENT_NODES),
+            max_total_scalar_bytes: allowed.text.min(limits::DOCUMENT_BYTES),
             enforce_alias_anchor_ratio: false,
         },
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -168,8 +214,21 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, InvalidDocument> {
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        InvalidDocument::new(error.location().map_or(1, |at| at.line() as usize), error)
+    let usage = Rc::new(Cell::new(None));
+    let reported = usage.clone();
+    let options = options.with_budget_report(move |report| reported.set(Some(report)));
+    let document = serde_saphyr::from_str_with_options(text, options);
+    let usage = usage.take().unwrap_or_default();
+    aliases.spend(length, &usage);
+    if allowed.is_exceeded_by(&usage) {
+        return Err(InvalidDocument::past_limit(
+            "aliases expand the input past",
+            limits::ALIAS_BYTES,
+        ));
+    }
+    document.map_err(|error| InvalidDocument {
+        is_past_limit: usage.breached.is_some(),
+        ..InvalidDocument::new(error.location().map_or(1, |at| at.line() as usize), error)
     })
 }
 

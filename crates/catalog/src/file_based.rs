@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     BundleName, CatalogBuilder, ChannelName, DeclaredBundle, DeclaredEntry, Deprecated, Effect,
-    LoadError, PackageName, Property, builder::also_in, documents,
+    LoadError, PackageName, Property, builder::also_in, documents_within,
 };
 
 #[derive(Deserialize)]
@@ -61,7 +61,7 @@ impl CatalogBuilder<'_> {
     /// Adds one file of a file-based catalog. `file` is its path below the catalog's root.
     pub fn add_file(&mut self, file: &str, bytes: &[u8]) -> Result<(), LoadError> {
         self.enter_file(file, bytes.len())?;
-        for document in documents(bytes) {
+        for document in documents_within(bytes, self.aliases()) {
             match document {
                 Ok(document) => self.add_document(document)?,
                 Err(error) => self.report(Effect::Ignored, None, error),

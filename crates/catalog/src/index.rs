@@ -121,6 +121,11 @@ impl Catalog {
         })
     }
 
+    /// About how much memory its bundles take, besides the text that its blob has too.
+    pub fn footprint(&self) -> usize {
+        self.bundles().map(|bundle| bundle.footprint()).sum()
+    }
+
     /// The digest of the blob of [`crate::PackageSummary`] records.
     pub fn summaries(&self) -> Digest {
         self.summaries
@@ -178,6 +183,10 @@ impl Package {
 }
 
 impl Bundle {
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Self>() + self.properties.footprint()
+    }
+
     pub(crate) fn new(
         package: &PackageName,
         name: &BundleName,

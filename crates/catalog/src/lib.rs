@@ -9,6 +9,7 @@
 //!
 //! The index names the others by [`Digest`], so its own digest identifies the whole catalog.
 
+mod aliases;
 mod blobs;
 mod builder;
 mod bundle_directory;
@@ -23,6 +24,7 @@ mod digest;
 mod documents;
 mod file_based;
 pub mod fixture;
+mod footprint;
 mod index;
 pub mod limits;
 mod names;
@@ -38,15 +40,16 @@ mod text;
 mod tree;
 mod version;
 
+pub use aliases::AliasBudget;
 pub use blobs::{BlobSink, DiscardBlobs, MemoryBlobs};
 pub use builder::{CatalogBuilder, LoadError, Loaded};
 pub use bundle_directory::BundleDirectory;
 pub use cel::CelRule;
 pub use channel::{Channel, Entry};
-pub use content::{BundleContent, InvalidBundle};
+pub use content::{BundleContent, InvalidBundle, collect_manifests};
 pub use declared::{DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated};
 pub use digest::{Digest, InvalidDigest};
-pub use documents::{InvalidDocument, documents};
+pub use documents::{InvalidDocument, documents, documents_within};
 pub use index::{Bundle, BundleSource, Catalog, Package};
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use problem::{Effect, Problem};

@@ -4,6 +4,10 @@ const MIB: usize = 1 << 20;
 
 /// All the files of one catalog together.
 pub const CATALOG_BYTES: usize = 1024 * MIB;
+/// What loading a catalog keeps in memory: its index, and what is shown of its bundles.
+pub const CATALOG_MEMORY: usize = 512 * MIB;
+/// The same for a ConfigMap, with its manifests counted for each bundle that they are part of.
+pub const CONFIG_MAP_MEMORY: usize = 128 * MIB;
 /// One file of a catalog.
 pub const FILE_BYTES: usize = 256 * MIB;
 /// The number of files and directories in one catalog.
@@ -14,6 +18,14 @@ pub const CATALOG_BUNDLES: usize = 250_000;
 pub const PROBLEMS: usize = 10_000;
 /// One JSON or YAML document.
 pub const DOCUMENT_BYTES: usize = 64 * MIB;
+/// Maps, lists, keys and values in one YAML document.
+pub const DOCUMENT_NODES: usize = 1_000_000;
+/// One JSON document, or the manifests of one bundle, once parsed.
+pub const PARSED_BYTES: usize = 256 * MIB;
+/// What YAML aliases add to one input: a whole catalog, a bundle image, or a file of objects.
+pub const ALIAS_BYTES: usize = 16 * MIB;
+/// The cause of a problem is cut to this.
+pub const CAUSE_BYTES: usize = 4096;
 /// Levels of maps and lists in one document.
 pub const NESTING: usize = 100;
 /// The manifests of one bundle.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChannelName, PackageName};
+use crate::{ChannelName, PackageName, limits};
 
 /// A fault in a catalog, where it is, and what it costs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,6 +29,19 @@ pub enum Effect {
     ChannelWithheld(ChannelName),
     /// Only the faulty part, such as a `skipRange` or a document, is left out.
     Ignored,
+}
+
+impl Problem {
+    /// A cause quotes the catalog, which may have many faults with the same long text.
+    pub(crate) fn new(
+        effect: Effect,
+        package: Option<PackageName>,
+        file: &str,
+        cause: &str,
+    ) -> Self {
+        let cause = cause[..cause.floor_char_boundary(limits::CAUSE_BYTES)].into();
+        Self { effect, package, file: file.into(), cause }
+    }
 }
 
 impl fmt::Display for Problem {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize, ser::SerializeSeq};
 use serde_json::{Value, json};
 
-use crate::{Gvk, PackageName, Requirement, Version};
+use crate::{Gvk, PackageName, Requirement, Version, footprint};
 
 /// The annotation in which an installed ClusterServiceVersion keeps its bundle's properties.
 pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
@@ -164,6 +164,12 @@ impl Properties {
     /// The requirements, in the order written and without repeats.
     pub fn requires(&self) -> &[Requirement] {
         &self.requires
+    }
+
+    /// About how much memory they take.
+    pub(crate) fn footprint(&self) -> usize {
+        let other = |other: &Property| other.kind.len() + footprint::of_value(&other.value);
+        size_of_val(&*self.provides) + self.others.iter().map(other).sum::<usize>()
     }
 
     /// The values of `olm.label`.

@@ -28,6 +28,7 @@ impl CatalogBuilder<'_> {
             for &channel in &channels {
                 let (entries, cut_off) = connected(chained(members(&bundles, channel)));
                 self.add_entries(&name, channel, entries);
+                self.check_limits()?;
                 for DeclaredEntry { name: bundle, .. } in cut_off {
                     let cause = format!(
                         "bundle {bundle} is left out of channel {channel}: no chain of replaces \

@@ -32,6 +32,18 @@ pub(super) struct DraftBundle<B = Bundle> {
     pub icon: Option<Icon>,
 }
 
+impl DraftBundle {
+    /// About how much memory it takes.
+    pub fn footprint(&self) -> usize {
+        let icon = self.icon.as_ref().map_or(0, |icon| icon.base64data.len());
+        self.bundle.footprint() + self.description_length() + icon
+    }
+
+    fn description_length(&self) -> usize {
+        self.description.as_ref().map_or(0, |text| text.get().len())
+    }
+}
+
 type SharedBundles = BTreeMap<BundleName, DraftBundle<Arc<Bundle>>>;
 
 /// The state of checking one package.
@@ -52,6 +64,22 @@ impl Draft {
             bundles: BTreeMap::new(),
             deprecations: BTreeMap::new(),
         }
+    }
+
+    /// The most that its summary takes, which repeats for each channel what it says of a bundle.
+    pub fn summary_footprint(&self) -> usize {
+        let lengths = |(name, draft): (_, &DraftBundle)| {
+            let deprecation = self.deprecations.get(&Deprecated::Bundle(BundleName::clone(name)));
+            let message = deprecation.map_or(0, |(_, message)| message.len());
+            (name, (draft.bundle.version.to_string().len() + message, draft.description_length()))
+        };
+        let lengths: BTreeMap<&BundleName, _> = self.bundles.iter().map(lengths).collect();
+        let of_channel = |channel: &DraftChannel| {
+            let entries = channel.entries.iter().filter_map(|entry| lengths.get(&entry.name));
+            let head = entries.clone().map(|(_, description)| *description).max();
+            entries.map(|(entry, _)| entry).sum::<usize>() + head.unwrap_or(0)
+        };
+        self.channels.values().map(of_channel).sum()
     }
 
     /// The package, unless a problem withholds it.
@@ -97,7 +125,7 @@ impl Draft {
 impl Check<'_> {
     fn report(&mut self, effect: Effect, file: &str, cause: String) {
         let package = Some(self.package.clone());
-        self.problems.push(Problem { effect, package, file: file.into(), cause });
+        self.problems.push(Problem::new(effect, package, file, &cause));
     }
 
     /// Withholds the package. If its file is damaged, that is the likely reason for the fault.

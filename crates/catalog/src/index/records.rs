@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Bundle, BundleName, BundleSource, Catalog, Channel, ChannelName, Digest, Entry, Gvk,
-    InvalidBlob, Package, PackageName, Problem, Properties, VersionRange, limits, stored::INDEX,
+    InvalidBlob, Package, PackageName, Problem, Properties, VersionRange, footprint, limits,
+    stored::INDEX,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -73,13 +74,23 @@ impl Catalog {
     pub fn from_bytes(blob: &[u8]) -> Result<Self, InvalidBlob> {
         let (mut packages, mut problems) = (Vec::new(), Vec::new());
         let (mut apis, mut bundles) = (HashSet::new(), 0);
+        let too_large = || INDEX.invalid("once parsed, it is larger than the limit");
+        if footprint::of_each_in(blob).any(|record| record > limits::PARSED_BYTES) {
+            return Err(too_large());
+        }
+        let mut memory = 0;
         for record in INDEX.read(blob)? {
             match record? {
                 Record::Package(record) => {
                     bundles += record.bundles.len();
                     let name = record.name.clone();
                     let invalid = |cause| INDEX.invalid(format!("package {name}: {cause}"));
-                    packages.push(record.into_package(&mut apis).map_err(invalid)?);
+                    let package = record.into_package(&mut apis).map_err(invalid)?;
+                    memory += package.bundles().map(|bundle| bundle.footprint()).sum::<usize>();
+                    if memory > limits::CATALOG_MEMORY {
+                        return Err(too_large());
+                    }
+                    packages.push(package);
                 }
                 Record::Problem(problem) => problems.push(problem),
                 Record::Summaries(digest) => return Ok(Self::new(packages, problems, digest)),

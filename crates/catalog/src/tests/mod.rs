@@ -3,6 +3,7 @@
 mod config_map;
 mod documents;
 mod file_based;
+mod limits;
 mod requirements;
 mod tree;
 

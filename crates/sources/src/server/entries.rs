@@ -1,8 +1,9 @@
 //! Turns what a catalog server sends into a catalog.
 
 use olmfleet_catalog::{
-    BlobSink, CatalogBuilder, DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated, Gvk,
-    LoadError, PackageName, Property, Version, documents,
+    AliasBudget, BlobSink, CatalogBuilder, DeclaredBundle, DeclaredEntry, DeclaredPackage,
+    Deprecated, Gvk, LoadError, PackageName, Property, Version, collect_manifests,
+    documents_within,
 };
 use olmfleet_protocol::api;
 use serde_json::Value;
@@ -28,6 +29,7 @@ pub(super) fn build(
             Item::Entry(bundle) => add_entry(&mut builder, &bundle)?,
             Item::End => return Ok(Some(Stored::from(&builder.finish()?))),
         }
+        builder.check_limits()?;
     }
     Ok(None)
 }
@@ -57,7 +59,7 @@ fn add_entry(builder: &mut CatalogBuilder, bundle: &api::Bundle) -> Result<(), L
     if builder.has_bundle(&bundle.package_name, &bundle.csv_name) {
         return Ok(());
     }
-    match declared(bundle) {
+    match declared(bundle, &builder.aliases()) {
         Ok(declared) => builder.add_bundle(declared)?,
         Err(cause) => builder.withhold(&package, format!("bundle {}: {cause}", bundle.csv_name)),
     }
@@ -75,11 +77,14 @@ fn deprecate(
     }
 }
 
-fn declared(bundle: &api::Bundle) -> Result<DeclaredBundle, String> {
-    let mut manifests: Vec<_> =
-        bundle.object.iter().filter_map(|text| manifest(text)).collect::<Result<_, _>>()?;
+fn declared(bundle: &api::Bundle, aliases: &AliasBudget) -> Result<DeclaredBundle, String> {
+    let mut fault = Ok(());
+    let objects = bundle.object.iter().filter_map(|text| manifest(text, aliases));
+    let objects = objects.map_while(|object| object.map_err(|cause| fault = Err(cause)).ok());
+    let mut manifests = collect_manifests(objects).map_err(|error| error.to_string())?;
+    fault?;
     if !manifests.iter().any(|manifest| manifest["kind"] == "ClusterServiceVersion") {
-        manifests.extend(manifest(&bundle.csv_json).transpose()?);
+        manifests.extend(manifest(&bundle.csv_json, aliases).transpose()?);
     }
     Ok(DeclaredBundle {
         package: bundle.package_name.as_str().into(),
@@ -91,8 +96,8 @@ fn declared(bundle: &api::Bundle) -> Result<DeclaredBundle, String> {
     })
 }
 
-fn manifest(text: &str) -> Option<Result<Value, String>> {
-    let first = documents(text.as_bytes()).next()?;
+fn manifest(text: &str, aliases: &AliasBudget) -> Option<Result<Value, String>> {
+    let first = documents_within(text.as_bytes(), aliases.clone()).next()?;
     Some(first.map_err(|error| format!("invalid manifest: {error}")))
 }
 
