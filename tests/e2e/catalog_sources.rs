@@ -77,6 +77,48 @@ fn a_config_map_is_followed_through_edits() -> Result {
 }
 
 #[test]
+fn a_config_map_that_aliases_expand_is_refused_and_its_neighbour_serves() -> Result {
+    let s = Stage::new("expanding-configmap")?;
+    let level = |n: usize| format!("- &a{} [{}]\n", n + 1, format!("*a{n},").repeat(11));
+    let document =
+        format!("---\n- &a0 {}\n{}", "x".repeat(2000), String::from_iter((0..4).map(level)));
+    let data = json!({"packages": "[]", "clusterServiceVersions": document.repeat(8)});
+    s.apply(merge(catalog_config_map("content", &[]), &json!({"data": data})))?;
+    s.catalog_source("large", json!({"sourceType": "configmap", "configMap": "content"}))?;
+    reaches(&s, "large", "TRANSIENT_FAILURE", "aliases expand the input past the limit of 16 MiB")?;
+    s.install(&[s.bundle("1.0.0")]).map(drop)
+}
+
+#[test]
+fn a_namespace_has_only_so_many_catalog_sources() -> Result {
+    let s = Stage::new("many-catalogs")?;
+    for n in 0..=64 {
+        s.catalog_source(&format!("c{n:02}"), json!({"sourceType": "grpc"}))?;
+    }
+    reaches(&s, "c64", "TRANSIENT_FAILURE", "a namespace may have 64 CatalogSources")?;
+    s.delete(CATALOG_SOURCE, "c00")?;
+    reaches(&s, "c64", "TRANSIENT_FAILURE", "needs spec.image or spec.address").map(drop)
+}
+
+#[test]
+fn subscriptions_past_the_limits_hold_back_only_themselves() -> Result {
+    let s = Stage::new("long-channel")?;
+    let is_refused = |subscription: &Value| {
+        let ready = &subscription["status"]["conditions"][0];
+        ready["reason"] == "SubscriptionTooLarge"
+            && text(&ready["message"]).contains("spec.channel")
+    };
+    // Together they are more than a namespace may report.
+    for name in ["a", "b", "c", "d", &s.name] {
+        s.subscribe_to(name, json!({"channel": "x".repeat(600_000)}))?;
+        s.wait(SUBSCRIPTION, name, "is refused", is_refused)?;
+    }
+    s.install(&[s.bundle("1.0.0")])?;
+    s.wait(SUBSCRIPTION, &s.name, "is no longer refused", |corrected| !is_refused(corrected))?;
+    Ok(())
+}
+
+#[test]
 fn a_bad_spec_says_what_is_wrong() -> Result {
     let s = Stage::new("bad-catalog-spec")?;
     for (name, spec, message) in [

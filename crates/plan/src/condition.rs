@@ -119,6 +119,8 @@ spelled_as_named! {
         NamespaceTerminating,
         /// The namespace holds more than one message can report.
         NamespaceTooLarge,
+        /// A field of the Subscription is longer than its limit.
+        SubscriptionTooLarge,
         /// The agent cannot reach the resolver.
         WaitingForResolver,
     }

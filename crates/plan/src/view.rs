@@ -27,6 +27,12 @@ pub struct NamespaceView {
 }
 
 impl NamespaceView {
+    /// How many objects there are.
+    pub fn object_count(&self) -> usize {
+        let Self { subscriptions, csvs, groups, catalog_sources, plans, .. } = self;
+        subscriptions.len() + csvs.len() + groups.len() + catalog_sources.len() + plans.len()
+    }
+
     /// Whether there are no objects.
     pub fn is_empty(&self) -> bool {
         self.subscriptions.is_empty()

@@ -29,3 +29,10 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 
 /// The largest message that either end of an agent's stream accepts, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// The most namespaces with operator objects that a cluster may report.
+pub const MAX_NAMESPACES: usize = 10_000;
+/// The most objects that a cluster may report.
+pub const MAX_OBJECTS: usize = 50_000;
+/// The most bytes that the views of a cluster may have.
+pub const MAX_VIEW_BYTES: u64 = 64 << 20;

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+pub use olmfleet_protocol::{MAX_NAMESPACES, MAX_OBJECTS, MAX_VIEW_BYTES};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -23,22 +24,34 @@ pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a peer that takes or sends nothing although it should.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What one cluster may report: namespaces that hold objects, those objects, and their size.
-pub const MAX_NAMESPACES: usize = 10_000;
-pub const MAX_OBJECTS: usize = 50_000;
-pub const MAX_VIEW_BYTES: u64 = 64 * MIB;
+/// The solutions that are remembered for the whole fleet.
+pub const MAX_MEMO_BYTES: usize = 64 << 20;
+/// The decisions that are kept of a namespace.
+pub const MAX_HISTORY: usize = 50;
+/// The size of those before the latest: in a namespace, and in a cluster. The first
+/// [`ASSURED_HISTORY_BYTES`] of a namespace are kept whatever its neighbours have.
+pub const MAX_NAMESPACE_HISTORY_BYTES: u64 = MIB;
+pub const MAX_CLUSTER_HISTORY_BYTES: u64 = 64 * MIB;
+pub const ASSURED_HISTORY_BYTES: u64 = 16 << 10;
 /// Of how many namespaces with no operators left a cluster's history is kept.
 pub const MAX_EMPTIED_NAMESPACES: usize = 1000;
 /// Beyond this many messages a second, an agent's stream is read more slowly.
 pub const MESSAGE_RATE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// Requests for blobs that an agent may have waiting.
 pub const MAX_BLOB_REQUESTS: usize = 1024;
-/// One uploaded catalog index, all that a cluster uses, and all that the store holds for it.
+/// One uploaded catalog index, and all that a namespace other than the global one uses.
 pub const MAX_INDEX_BYTES: u64 = 64 * MIB;
-pub const MAX_INDEX_BYTES_IN_USE: u64 = 256 * MIB;
-pub const MAX_INDEX_BYTES_STORED: u64 = 1024 * MIB;
-/// Catalog images that the resolver fetches for one cluster.
+/// All that a cluster uses. The last [`MAX_INDEX_BYTES`] are kept for its global namespace.
+pub const MAX_CLUSTER_INDEX_BYTES: u64 = 256 * MIB;
+/// All that a resolver holds. A cluster gets [`ASSURED_INDEX_BYTES`] whatever the others use.
+pub const MAX_FLEET_INDEX_BYTES: u64 = 512 * MIB;
+pub const ASSURED_INDEX_BYTES: u64 = 4 * MIB;
+/// What the store holds of the indexes that a cluster no longer uses.
+pub const MAX_SUPERSEDED_BYTES: u64 = 64 * MIB;
+/// Catalog images that the resolver fetches for one cluster, and for a namespace other than the
+/// global one.
 pub const MAX_IMAGES: usize = 64;
+pub const MAX_NAMESPACE_IMAGES: usize = 16;
 /// Text that an agent reports about itself or about a decision is cut to this.
 pub const MAX_REPORT_CHARS: usize = 1024;
 /// In a Subscription's summary, names and messages are cut to these.

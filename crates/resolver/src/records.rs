@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use olmfleet_catalog::Digest;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Table;
 use prost::Message;
@@ -18,7 +19,7 @@ pub const NAMESPACES: Table<NamespaceRecord> = Table::new("namespaces");
 pub const STANDINGS: Table<StandingRecord> = Table::new("standings");
 /// By id, and so by time.
 pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
-/// By `CLUSTER/DIGEST`: that cluster has proved that it holds that blob.
+/// By [`upload_key`]: that cluster has proved that it holds that blob.
 pub const UPLOADS: Table<UploadRecord> = Table::new("uploads");
 /// By where the content comes from: the last good load of a catalog that the resolver loads.
 pub const FEEDS: Table<pb::CatalogState> = Table::new("feeds");
@@ -70,6 +71,10 @@ pub const RESTORE_KEY: &str = "latest";
 /// The space sorts before every character of a name, so keys sort by cluster first.
 pub fn namespace_key(cluster: &str, namespace: &str) -> String {
     [cluster, " ", namespace].concat()
+}
+
+pub fn upload_key(cluster: &str, digest: &Digest) -> String {
+    format!("{cluster}/{digest}")
 }
 
 /// The cluster and the namespace of a [`namespace_key`].
@@ -154,6 +159,9 @@ pub struct NamespaceRecord {
     /// By name.
     #[prost(message, repeated, tag = "3")]
     pub subscriptions: Vec<pb::SubscriptionSummary>,
+    /// The sizes of the last records of `history`.
+    #[prost(uint32, repeated, tag = "4")]
+    pub history_sizes: Vec<u32>,
 }
 
 #[derive(Clone, PartialEq, Hash, Message)]
@@ -172,6 +180,9 @@ pub struct UploadRecord {
     pub size: u64,
     #[prost(message, optional, tag = "2")]
     pub time: Option<Timestamp>,
+    /// When the cluster was found to use it no longer.
+    #[prost(message, optional, tag = "3")]
+    pub superseded: Option<Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Message)]

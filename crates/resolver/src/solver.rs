@@ -1,5 +1,7 @@
 //! Solving for the whole fleet: off the I/O threads, in turns, and each question once.
 
+mod memo;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +13,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use self::memo::{Memo, Solved, size_of_solution};
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
-
-/// The memo holds the last this many distinct questions, and at most twice as many.
-const GENERATION: usize = 8192;
 
 /// How many sessions may hold decisions that are not stored yet: enough to share each sync of the
 /// disk, and a bound on memory when the store is slower than the solver.
@@ -27,14 +27,6 @@ pub const SLICE: Duration = Duration::from_millis(50);
 /// How long a question that ran out of time is not tried again.
 const RESPITE: Duration = Duration::from_mins(1);
 
-/// Locked while it is being worked out.
-type Answer = Arc<Mutex<Option<Solved>>>;
-
-struct Solved {
-    solution: Arc<Solution>,
-    expires: Option<Instant>,
-}
-
 pub struct Solver {
     /// First come, first served, and a session asks for one turn at a time.
     turns: Arc<Semaphore>,
@@ -43,22 +35,6 @@ pub struct Solver {
     rounds: Semaphore,
     memo: Mutex<Memo>,
     metrics: Metrics,
-}
-
-#[derive(Default)]
-struct Memo {
-    recent: HashMap<Digest, Answer>,
-    older: HashMap<Digest, Answer>,
-}
-
-impl Memo {
-    fn answer(&mut self, key: Digest) -> Answer {
-        if self.recent.len() >= GENERATION {
-            self.older = std::mem::take(&mut self.recent);
-        }
-        let from_before = || self.older.remove(&key).unwrap_or_default();
-        self.recent.entry(key).or_insert_with(from_before).clone()
-    }
 }
 
 impl Solver {
@@ -90,9 +66,19 @@ impl Solver {
         cluster: &str,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let seat = self.seats.lock().entry(cluster.to_owned()).or_default().clone();
-        let seat = seat.lock_owned().await;
+        let seat = self.seat(cluster).lock_owned().await;
         self.run(move || (work(), seat).0).await
+    }
+
+    fn seat(&self, cluster: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut seats = self.seats.lock();
+        if seats.len() == seats.capacity() {
+            // A seat that nobody holds or waits for is as good as none.
+            seats.retain(|_, seat| Arc::strong_count(seat) > 1);
+            let kept = seats.len();
+            seats.reserve(kept);
+        }
+        seats.entry(cluster.to_owned()).or_default().clone()
     }
 
     /// Blocks: call it within [`Solver::run`].
@@ -115,6 +101,8 @@ impl Solver {
         }
         let solution = Arc::new(solve());
         self.metrics.solves.inc();
+        let bytes = size_of_solution(&solution);
+        self.memo.lock().weigh(key, bytes);
         let expires = solution.timed_out().then(|| Instant::now() + RESPITE);
         answer.insert(Solved { solution, expires }).solution.clone()
     }
@@ -142,19 +130,45 @@ mod tests {
         Arc::new(Solver { turns: Semaphore::new(2).into(), ..Solver::new(Metrics::new()) })
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_timeout_is_remembered_for_a_while() {
-        let (solver, key) = (with_two_turns(), Digest::of("hard"));
+    fn timed_out(package: &str) -> Solution {
         let request = Request {
             name: "app".into(),
             catalog: Default::default(),
-            package: "app".into(),
+            package: package.into(),
             channel: None,
             pin: None,
             want: Want::Fresh { starting_csv: None },
         };
         let failed = Outcome::Failed(Failure { request, cause: Cause::TimedOut });
-        solver.once(key, || Solution { outcomes: [("app".into(), failed)].into(), picks: vec![] });
+        Solution { outcomes: [("app".into(), failed)].into(), picks: vec![] }
+    }
+
+    #[test]
+    fn large_answers_are_forgotten_sooner_and_those_in_demand_stay() {
+        let (solver, package) = (with_two_turns(), "x".repeat(1 << 20));
+        let popular = solver.once(Digest::of("popular"), Solution::default);
+        let ask = |n: usize| {
+            assert!(Arc::ptr_eq(&popular, &solver.once(Digest::of("popular"), Solution::default)));
+            Arc::downgrade(&solver.once(Digest::of(n.to_string()), || timed_out(&package)))
+        };
+        let answers: Vec<_> = (0..80).map(ask).collect();
+        let kept = answers.iter().filter(|answer| answer.strong_count() > 0).count();
+        assert!((1..crate::limits::MAX_MEMO_BYTES >> 20).contains(&kept), "{kept}");
+    }
+
+    #[tokio::test]
+    async fn clusters_that_ask_nothing_are_forgotten() {
+        let solver = with_two_turns();
+        for cluster in 0..100 {
+            solver.run_for(&cluster.to_string(), || ()).await.unwrap();
+        }
+        assert!(solver.seats.lock().len() < 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timeout_is_remembered_for_a_while() {
+        let (solver, key) = (with_two_turns(), Digest::of("hard"));
+        solver.once(key, || timed_out("app"));
         assert!(solver.once(key, Solution::default).timed_out());
         tokio::time::advance(RESPITE).await;
         assert!(!solver.once(key, Solution::default).timed_out());

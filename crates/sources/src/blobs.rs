@@ -1,5 +1,6 @@
 //! Content by digest, as files.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -48,14 +49,40 @@ impl BlobDir {
         self.path(digest).exists()
     }
 
-    /// Removes the files that are not in `keep` and were last stored more than `grace` ago.
-    pub fn retain(&self, keep: &HashSet<Digest>, grace: Duration) -> io::Result<()> {
+    /// The size of the file for this digest, if there is one.
+    pub fn size(&self, digest: &Digest) -> Option<u64> {
+        self.path(digest).metadata().ok().map(|file| file.len())
+    }
+
+    /// Removes the files that were last stored before `as_of` and are not in `keep`, but for the
+    /// newest `spare` bytes of those that were stored within `grace`.
+    pub fn retain(
+        &self,
+        keep: &HashSet<Digest>,
+        as_of: SystemTime,
+        grace: Duration,
+        spare: u64,
+    ) -> io::Result<()> {
         let keep: HashSet<PathBuf> = keep.iter().map(|digest| self.path(digest)).collect();
+        let stored =
+            |path: &Path| path.metadata().and_then(|file| Ok((file.modified()?, file.len())));
+        let mut unused = Vec::new();
         for entry in fs::read_dir(&self.root)? {
-            let entry = entry?;
-            let age = entry.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-            if age.is_some_and(|age| age >= grace) && !keep.contains(&entry.path()) {
-                fs::remove_file(entry.path())?;
+            let path = entry?.path();
+            if !keep.contains(&path)
+                && let Ok((time, size)) = stored(&path)
+            {
+                unused.push((Reverse(time), size, path));
+            }
+        }
+        unused.sort();
+        let mut newer = 0;
+        for (Reverse(time), size, path) in unused {
+            let Ok(age) = as_of.duration_since(time) else { continue };
+            newer += size;
+            let is_untouched = || stored(&path).is_ok_and(|(now, _)| now == time);
+            if (age >= grace || newer > spare) && is_untouched() {
+                fs::remove_file(path)?;
             }
         }
         Ok(())
@@ -98,13 +125,20 @@ mod tests {
     }
 
     #[test]
-    fn only_old_unused_blobs_are_removed() {
+    fn unused_blobs_are_removed_when_they_are_old_or_too_many() {
         let directory = tempfile::tempdir().unwrap();
         let blobs = BlobDir::open(directory.path()).unwrap();
         let (used, unused) = (blobs.put(b"used").unwrap(), blobs.put(b"unused").unwrap());
-        blobs.retain(&HashSet::from([used]), Duration::from_secs(600)).unwrap();
-        assert!(blobs.contains(&unused));
-        blobs.retain(&HashSet::from([used]), Duration::ZERO).unwrap();
-        assert!(blobs.contains(&used) && !blobs.contains(&unused));
+        let (keep, minute) = (HashSet::from([used]), Duration::from_secs(60));
+        File::open(blobs.path(&unused)).unwrap().set_modified(SystemTime::now() - minute).unwrap();
+        let newer = blobs.put(b"newer").unwrap();
+        let left = |as_of, grace, spare| {
+            blobs.retain(&keep, as_of, grace, spare).unwrap();
+            [used, newer, unused].map(|digest| blobs.contains(&digest))
+        };
+        assert_eq!(left(SystemTime::UNIX_EPOCH, Duration::ZERO, 0), [true; 3]);
+        assert_eq!(left(SystemTime::now(), 10 * minute, 100), [true; 3]);
+        assert_eq!(left(SystemTime::now(), 10 * minute, 10), [true, true, false]);
+        assert_eq!(left(SystemTime::now(), Duration::ZERO, 100), [true, false, false]);
     }
 }

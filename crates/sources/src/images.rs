@@ -134,13 +134,22 @@ impl Follower<'_> {
     /// The catalog that the name stands for now, or why there is none, for people. A digest that is
     /// known costs one request to the registry.
     pub async fn refresh(&mut self, credentials: &Credentials) -> Result<Stored, String> {
+        self.refresh_into(self.images.sink.clone(), credentials).await
+    }
+
+    /// Like [`Follower::refresh`], with another way into the same blobs.
+    pub async fn refresh_into(
+        &mut self,
+        sink: Arc<dyn BlobSink + Send + Sync>,
+        credentials: &Credentials,
+    ) -> Result<Stored, String> {
         let Self { images, reference, directory, .. } = *self;
         let describe = |cause: String| format!("cannot read the image {reference}: {cause}");
         let located = images.registries.locate(reference, credentials).await;
         let image = located.map_err(|error| describe(error.to_string()))?;
         self.slot = images.slot(image.digest(), directory);
         let load = || async {
-            match image.catalog(directory, images.sink.clone()).await {
+            match image.catalog(directory, sink).await {
                 Ok(loaded) => Ok(Ok(Stored::from(&loaded))),
                 Err(error) if error.is_lasting() => Ok(Err(error.to_string())),
                 Err(error) => Err(error.to_string()),

@@ -41,6 +41,12 @@ pub trait Backend: Send + Sync + 'static {
     /// Stores a blob durably under its digest, and notes that it is needed now.
     async fn put_blob(&self, content: Bytes) -> Result<Digest>;
 
+    /// Whether a blob of this size would leave plenty of room. One that can be had again is not
+    /// worth storing otherwise. A backend that cannot tell says yes.
+    async fn has_ample_room(&self, _size: u64) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Reads a blob. One that no longer matches its digest counts as absent.
     async fn get_blob(&self, digest: &Digest) -> Result<Option<Bytes>>;
 

@@ -97,6 +97,20 @@ impl Disk {
         Ok(Self { path: format!("/proc/{holder}/root{}", at.display()).into(), _holder })
     }
 
+    /// Moves the resolver's data to a new one.
+    fn under_resolver(rig: &mut Rig) -> Result<Self> {
+        let disk = Self::mount(&rig.file("disk"))?;
+        rig.resolver.process.kill();
+        // It is sized for the volume that it is on.
+        fs::remove_file(rig.resolver.data_dir().join("store/reserve"))?;
+        for name in ["store", "admin"] {
+            let (usual, moved) = (rig.resolver.data_dir().join(name), disk.path.join(name));
+            std::process::Command::new("mv").args([&usual, &moved]).run()?.ok()?;
+            std::os::unix::fs::symlink(moved, usual)?;
+        }
+        rig.resolver.restart().map(|()| disk)
+    }
+
     fn fill(&self) -> Result {
         let mut ballast = fs::File::create(self.path.join("ballast"))?;
         let end = io::copy(&mut io::Read::take(io::repeat(1), 32 << 20), &mut ballast);
@@ -115,14 +129,7 @@ fn a_full_disk_stops_only_new_work_and_loses_nothing() -> Result {
     let cluster = cluster()?;
     let s = Stage::on(&cluster, "full")?;
     let mut rig = Rig::start(&cluster, "faults-full", &chain("full", 2))?;
-    let disk = Disk::mount(&rig.file("disk"))?;
-    rig.resolver.process.kill();
-    for name in ["store", "admin"] {
-        let (usual, moved) = (rig.resolver.data_dir().join(name), disk.path.join(name));
-        std::process::Command::new("mv").args([&usual, &moved]).run()?.ok()?;
-        std::os::unix::fs::symlink(moved, usual)?;
-    }
-    rig.resolver.restart()?;
+    let disk = Disk::under_resolver(&mut rig)?;
     rig.rejoin(&cluster, &["--data-dir", &disk.path.join("agent").display().to_string()])?;
     install(&s, "1.0.0")?;
     let history = ids(&rig, &s)?;
@@ -139,8 +146,6 @@ fn a_full_disk_stops_only_new_work_and_loses_nothing() -> Result {
     })?;
     assert!(refused.contains("No space left"), "{refused}");
     assert!(refusal(&mut rig.resolver)?.contains("No space left"));
-    rig.resolver.process.restart()?;
-    assert!(refusal(&mut rig.resolver)?.contains("No space left"));
 
     ask_for(&s, "1.1.0")?;
     let server = CatalogServer::start(&chain("full-other", 1))?;
@@ -151,12 +156,45 @@ fn a_full_disk_stops_only_new_work_and_loses_nothing() -> Result {
     s.delete(DEPLOYMENT, "full")?;
     s.exists(DEPLOYMENT, "full")?;
 
-    disk.free()?;
+    // It starts on the room that it has set aside.
     rig.resolver.restart()?;
+    assert!(ids(&rig, &s)?.ends_with(&history));
+    disk.free()?;
     runs_alone(&s, "1.1.0")?;
     assert!(ids(&rig, &s)?.ends_with(&history));
     s.wait(CATALOG_SOURCE, "own", "is READY", |source| {
         source["status"]["connectionState"]["lastObservedState"] == "READY"
     })?;
     s.delete(CATALOG_SOURCE, "own")
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn uploads_leave_room_for_decisions() -> Result {
+    let cluster = cluster()?;
+    let (s, tenant) = (Stage::on(&cluster, "roomy")?, Stage::on(&cluster, "uploader")?);
+    let mut rig = Rig::start(&cluster, "faults-uploads", &chain("roomy", 1))?;
+    let _disk = Disk::under_resolver(&mut rig)?;
+    tenant.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "content"}))?;
+    tenant.own_group()?;
+    // Each index has 2 MiB, on a disk of 16.
+    for version in 0..10 {
+        let package = format!("v{version}");
+        let properties = json!([{"type": "padding", "value": "x".repeat(512 << 10)}]).to_string();
+        let metadata = json!({"name": "csv", "annotations": {"olm.properties": properties}});
+        let csvs = json!([{"metadata": metadata, "spec": {"version": "1.0.0"}}]);
+        let channels = json!([{"name": "sole-channel", "currentCSV": "csv"}]);
+        let packages = [&package, "a", "b", "c"]
+            .map(|name| json!({"packageName": name, "channels": channels}));
+        let data = json!({"clusterServiceVersions": csvs.to_string(), "packages": json!(packages).to_string()});
+        tenant.apply(merge(catalog_config_map("content", &[]), &json!({"data": data})))?;
+        tenant.subscribe(json!({"name": package}))?;
+        tenant.wait(SUBSCRIPTION, "uploader", "is resolved against it", |subscription| {
+            let conditions = subscription["status"]["conditions"].to_string();
+            conditions.contains(&package) && conditions.contains("sole-channel")
+        })?;
+    }
+    install(&s, "1.0.0")?;
+    tenant.delete(SUBSCRIPTION, "uploader")?;
+    tenant.delete(CATALOG_SOURCE, "catalog")
 }

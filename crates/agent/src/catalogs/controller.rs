@@ -16,6 +16,8 @@ use crate::cluster::{ApiError, Key, Optional, Path};
 use crate::context::Context;
 use crate::queue::Queue;
 
+/// How many CatalogSources are read in a namespace other than the global one.
+const MOST_IN_NAMESPACE: usize = 64;
 const WORKERS: usize = 4;
 /// Most loads end sooner than this, which saves writing that they have begun.
 const QUIET_START: Duration = Duration::from_millis(500);
@@ -38,8 +40,7 @@ pub async fn run(ctx: Arc<Context>) {
 async fn follow_resolver(ctx: &Context, queue: &Queue<Key>) {
     let (mut allowed, mut states) = (ctx.link.allowed_registries(), ctx.link.catalogs());
     loop {
-        let images = ctx.catalog_sources.select(|_, source| !source.spec.image.is_empty());
-        images.into_iter().for_each(|(key, _)| queue.add(key));
+        ctx.catalog_sources.entries().into_iter().for_each(|(key, _)| queue.add(key));
         tokio::select! {
             Ok(()) = allowed.changed() => {}
             Ok(()) = states.changed() => {}
@@ -51,7 +52,7 @@ async fn follow_resolver(ctx: &Context, queue: &Queue<Key>) {
 /// Removes content that nothing uses, and loads again what has gone missing.
 async fn sweep(ctx: &Context, queue: &Queue<Key>) {
     loop {
-        tokio::time::sleep(SWEEP_EVERY).await;
+        let _ = tokio::time::timeout(SWEEP_EVERY, ctx.catalogs.spool.sweep_due()).await;
         let sources = ctx.catalog_sources.entries();
         let live = sources.iter().map(|(_, source)| uid(source).to_owned()).collect();
         let damaged = ctx.catalogs.spool.sweep(live).await.unwrap_or_else(|error| {
@@ -67,7 +68,13 @@ async fn sweep(ctx: &Context, queue: &Queue<Key>) {
 
 async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(), ApiError> {
     let Some(source) = ctx.catalog_sources.get(&key) else {
-        ctx.catalogs.entries.lock().remove(&key);
+        let removed = ctx.catalogs.entries.lock().remove(&key).map(|entry| entry.uid);
+        if let Some(uid) = removed {
+            ctx.catalogs.spool.forget(&uid).await;
+            // One that was past the limit may now be within it.
+            let neighbours = ctx.catalog_sources.within(&key.namespace).into_iter();
+            neighbours.for_each(|source| queue.add(Key::of(&source.metadata)));
+        }
         return Ok(());
     };
     let template = filled_template(ctx, &source).await?;
@@ -81,10 +88,22 @@ async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(
         let patch = json!({"metadata": seen, "spec": {"image": image}});
         return ctx.api.patch(&Path::of::<CatalogSource>(&key), &patch).await.optional().map(drop);
     }
-    let origin = Origin::of(&source.spec, ctx.link.allowed_registries().borrow().as_deref());
+    let origin = match is_one_too_many(ctx, &key, &source) {
+        true => Origin::Invalid(format!(
+            "a namespace may have {MOST_IN_NAMESPACE} CatalogSources, and this one came later"
+        )),
+        false => Origin::of(&source.spec, ctx.link.allowed_registries().borrow().as_deref()),
+    };
     let (since, mut progress) = ensure_loader(ctx, &key, &source, &origin).await;
+    let at_resolver = resolver_progress(ctx, &key);
     if let Origin::Resolver(_) = origin {
-        progress = resolver_progress(ctx, &key);
+        progress = at_resolver;
+    } else if let CatalogState { index: index @ Some(_), failure: refusal @ Some(_), .. } =
+        at_resolver.state
+        && index == progress.state.index
+    {
+        // The resolver cannot use what was loaded here, so none of it serves.
+        (progress.state.index, progress.state.failure) = (None, refusal);
     }
     if let Some(wait) = QUIET_START.checked_sub(since.elapsed()).filter(|_| !progress.settled) {
         queue.add_after(key, wait);
@@ -97,6 +116,16 @@ async fn reconcile(ctx: &Arc<Context>, queue: &Queue<Key>, key: Key) -> Result<(
         ctx.api.patch_status(&path, &source.metadata, patch).await.optional()?;
     }
     Ok(())
+}
+
+fn is_one_too_many(ctx: &Context, key: &Key, source: &CatalogSource) -> bool {
+    fn seniority(CatalogSource { metadata, .. }: &CatalogSource) -> impl Ord {
+        (&metadata.creation_timestamp, &metadata.name)
+    }
+    let all = ctx.catalog_sources.within(&key.namespace);
+    let mut earlier = all.iter().filter(|other| seniority(other) < seniority(source));
+    key.namespace != ctx.config.global_catalog_namespace
+        && earlier.nth(MOST_IN_NAMESPACE - 1).is_some()
 }
 
 async fn filled_template(
@@ -118,6 +147,10 @@ async fn ensure_loader(
     origin: &Origin,
 ) -> (Instant, Progress) {
     let (catalogs, uid) = (&ctx.catalogs, uid(source));
+    let predecessor = catalogs.entries.lock().get(key).map(|entry| entry.uid.clone());
+    if let Some(gone) = predecessor.filter(|other| other != uid) {
+        catalogs.spool.forget(&gone).await;
+    }
     let known = match catalogs.entries.lock().get(key).filter(|entry| entry.uid == uid) {
         Some(entry) if entry.origin == *origin => return (entry.since, entry.progress.clone()),
         entry => entry.map(|entry| entry.progress.state.clone()),
@@ -125,7 +158,7 @@ async fn ensure_loader(
     let last_good = match known {
         Some(state) => CatalogState { failure: None, ..state },
         None => {
-            let kept = catalogs.spool.last_good(uid).await;
+            let kept = catalogs.spool.last_good(&key.namespace, uid).await;
             // An empty data directory is no news about the catalog.
             CatalogState { loaded_at: status::loaded_at(source, origin).or(kept.loaded_at), ..kept }
         }

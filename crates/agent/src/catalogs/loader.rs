@@ -1,6 +1,5 @@
 //! The task that follows one CatalogSource's origin.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::content::credentials;
 use super::origin::{ImageOrigin, Origin};
+use super::quota::Load;
 use super::status::Progress;
 use crate::cluster::{Key, Meta, Mirror, Path, Source};
 use crate::context::Context;
@@ -31,6 +31,12 @@ pub struct Loader {
     uid: String,
     progress: Progress,
     failures: u32,
+}
+
+/// When a ConfigMap is read again.
+enum Retry {
+    OnEdit,
+    Soon,
 }
 
 impl Loader {
@@ -64,8 +70,10 @@ impl Loader {
     /// Returns how long to wait before connecting again.
     async fn read_until_lost(&mut self, mut server: Server, refresh: Duration) -> Duration {
         loop {
-            let outcome = server.load(&self.ctx.catalogs.spool.blobs).await;
+            let load = self.begin_load();
+            let outcome = server.load(load.clone()).await;
             self.report(outcome.map_err(|error| error.to_string())).await;
+            drop(load);
             if self.failures > 0 {
                 return backoff(self.failures + 3);
             }
@@ -84,50 +92,58 @@ impl Loader {
         Mirror::<Meta>::start(&self.ctx.api, source, &mut watch)
             .subscribe(move |_, _, _| wake.notify_one());
         loop {
-            match self.ctx.api.get(&Path::of::<ConfigMap>(&key)).await {
-                Ok(Some(config_map)) => self.load_config_map(&key, config_map).await,
-                Ok(None) => self.report(Err(format!("ConfigMap {key} does not exist"))).await,
-                Err(error) => {
-                    self.report(Err(format!("cannot read ConfigMap {key}: {error}"))).await;
-                    sleep(backoff(self.failures)).await;
-                    continue;
-                }
+            match self.load_config_map(&key).await {
+                Retry::OnEdit => edited.notified().await,
+                Retry::Soon => sleep(backoff(self.failures)).await,
             }
-            edited.notified().await;
         }
     }
 
-    async fn load_config_map(&mut self, key: &Key, config_map: ConfigMap) {
-        let data: Arc<BTreeMap<_, _>> = Arc::new(config_map.data.unwrap_or_default());
-        loop {
-            let (blobs, data) = (self.ctx.catalogs.spool.blobs.clone(), data.clone());
-            let outcome = blocking(move || {
-                let mut builder = CatalogBuilder::new(&blobs);
-                builder.add_config_map(&data)?;
-                builder.finish().map(|loaded| Stored::from(&loaded))
+    async fn load_config_map(&mut self, key: &Key) -> Retry {
+        let ctx = self.ctx.clone();
+        let in_namespace = ctx.catalogs.config_map_turns.in_namespace(&key.namespace).await;
+        let ConfigMap { metadata, data, .. } = match ctx.api.get(&Path::of::<ConfigMap>(key)).await
+        {
+            Ok(Some(config_map)) => config_map,
+            Ok(None) => {
+                self.report(Err(format!("ConfigMap {key} does not exist"))).await;
+                return Retry::OnEdit;
+            }
+            Err(error) => {
+                self.report(Err(format!("cannot read ConfigMap {key}: {error}"))).await;
+                return Retry::Soon;
+            }
+        };
+        let turns = (in_namespace, ctx.catalogs.config_map_turns.in_cluster().await);
+        let load = self.begin_load();
+        let sink = load.clone();
+        let outcome = blocking(move || {
+            // This goes on if the loader is replaced.
+            let _turns = turns;
+            let mut builder = CatalogBuilder::new(&*sink);
+            builder.add_config_map(&data.unwrap_or_default())?;
+            builder.finish().map(|loaded| Stored::from(&loaded))
+        });
+        let outcome = outcome.await;
+        if outcome.is_ok() {
+            self.progress.config_map = Some(ConfigMapReference {
+                name: key.name.clone(),
+                namespace: key.namespace.clone(),
+                uid: metadata.uid.unwrap_or_default(),
+                resource_version: metadata.resource_version.unwrap_or_default(),
+                last_update_time: None,
             });
-            let outcome = outcome.await;
-            if outcome.is_ok() {
-                self.progress.config_map = Some(ConfigMapReference {
-                    name: key.name.clone(),
-                    namespace: key.namespace.clone(),
-                    uid: config_map.metadata.uid.clone().unwrap_or_default(),
-                    resource_version: config_map
-                        .metadata
-                        .resource_version
-                        .clone()
-                        .unwrap_or_default(),
-                    last_update_time: None,
-                });
-            }
-            // Only a disk can recover without the ConfigMap being edited.
-            let passing = matches!(outcome, Err(LoadError::Store(_)));
-            self.report(outcome.map_err(|error| format!("ConfigMap {key}: {error}"))).await;
-            if !passing {
-                return;
-            }
-            sleep(backoff(self.failures)).await;
         }
+        // Only a disk can recover without the ConfigMap being edited.
+        let retry =
+            if matches!(outcome, Err(LoadError::Store(_))) { Retry::Soon } else { Retry::OnEdit };
+        self.report(outcome.map_err(|error| format!("ConfigMap {key}: {error}"))).await;
+        retry
+    }
+
+    fn begin_load(&self) -> Arc<Load> {
+        let is_global = self.key.namespace == self.ctx.config.global_catalog_namespace;
+        self.ctx.catalogs.spool.load(&self.key.namespace, &self.uid, is_global)
     }
 
     async fn follow_image(&mut self, image: &ImageOrigin) {
@@ -135,8 +151,10 @@ impl Loader {
         let mut follower = ctx.catalogs.images.follow(&image.reference, &image.directory);
         loop {
             let secrets = credentials(&ctx, &self.key.namespace, &image.secrets).await;
-            let outcome = follower.refresh(&secrets.usable).await;
+            let load = self.begin_load();
+            let outcome = follower.refresh_into(load.clone(), &secrets.usable).await;
             self.report(outcome.map_err(|failure| secrets.explain(failure))).await;
+            drop(load);
             next_refresh(image.poll, self.failures).await;
         }
     }
@@ -150,7 +168,10 @@ impl Loader {
         match outcome {
             Ok(stored) if state.index != before.index => {
                 tracing::info!(catalog = %self.key, index = %stored.index, "loaded a catalog");
-                catalogs.spool.remember(&self.uid, stored, state.loaded_at).await;
+                catalogs
+                    .spool
+                    .remember(&self.key.namespace, &self.uid, stored, state.loaded_at)
+                    .await;
             }
             Err(error) if *state != before => {
                 tracing::warn!(catalog = %self.key, error, "cannot load a catalog");

@@ -7,9 +7,11 @@ mod content;
 mod controller;
 mod loader;
 mod origin;
+mod quota;
 mod spool;
 mod status;
 mod template;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +28,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{origin::Origin, spool::Spool, status::Progress};
+use self::{origin::Origin, spool::Spool, status::Progress, turns::Turns};
 use crate::cluster::{Key, Mirror};
 use crate::{Config, Error};
 
@@ -38,6 +40,7 @@ pub struct Catalogs {
     entries: Mutex<BTreeMap<Key, Entry>>,
     listeners: RwLock<Vec<Listener>>,
     spool: Spool,
+    config_map_turns: Turns,
     registries: Registries,
     images: CatalogImages,
 }
@@ -56,8 +59,8 @@ impl Catalogs {
         let spool = Spool::open(&directory).map_err(|source| Error::Spool { directory, source })?;
         let registries = Registries::new(config.registries.clone(), spool.scratch())?;
         let images = CatalogImages::new(registries.clone(), Arc::new(spool.blobs.clone()));
-        let (entries, listeners) = Default::default();
-        Ok(Self { sources, entries, listeners, spool, registries, images })
+        let (entries, listeners, config_map_turns) = Default::default();
+        Ok(Self { sources, entries, listeners, spool, config_map_turns, registries, images })
     }
 
     /// The CatalogSources of a namespace, by name.

@@ -1,8 +1,8 @@
 //! The directory that holds catalog content, and which content each CatalogSource last had.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use bytes::Bytes;
@@ -12,13 +12,17 @@ use olmfleet_plan::CatalogState;
 use olmfleet_sources::{BlobDir, Stored, blocking, record, write_synced};
 use serde::{Deserialize, Serialize};
 
-/// Longer than any load, whose blobs are in use before a record names them.
+use super::quota::{Load, NAMESPACE_BYTES, Quota};
+
+/// Content that is replaced stays this long, up to this size, for the plans that were made from it.
 const GRACE: Duration = Duration::from_secs(3600);
+const SPARE_BYTES: u64 = 256 << 20;
 
 /// Everything in it can be fetched again, so what cannot be read counts as absent.
 pub struct Spool {
     pub blobs: BlobDir,
     root: PathBuf,
+    quota: Arc<Quota>,
 }
 
 /// A CatalogSource's last good content, in a file named after its UID.
@@ -33,14 +37,16 @@ impl Record {
         serde_json::from_slice(&fs::read(path).ok()?).ok()
     }
 
-    fn is_complete(&self, blobs: &BlobDir) -> bool {
-        self.stored.blobs.iter().all(|digest| blobs.contains(digest))
+    /// `None` unless all of it is there.
+    fn size(&self, blobs: &BlobDir) -> Option<u64> {
+        self.stored.blobs.iter().map(|digest| blobs.size(digest)).sum()
     }
 }
 
 impl Spool {
     pub fn open(root: &Path) -> io::Result<Self> {
-        let spool = Self { blobs: BlobDir::open(root.join("blobs"))?, root: root.to_owned() };
+        let blobs = BlobDir::open(root.join("blobs"))?;
+        let spool = Self { blobs, root: root.to_owned(), quota: Arc::default() };
         // What a killed process was unpacking.
         let _ = fs::remove_dir_all(spool.scratch());
         fs::create_dir_all(spool.scratch())?;
@@ -56,6 +62,24 @@ impl Spool {
         self.root.join("sources-v1")
     }
 
+    /// Where a load puts its blobs. Hold it until they are remembered.
+    pub fn load(&self, namespace: &str, uid: &str, is_global: bool) -> Arc<Load> {
+        let limit = if is_global { u64::MAX } else { NAMESPACE_BYTES };
+        Arc::new(self.quota.load(&self.blobs, namespace, uid, limit))
+    }
+
+    /// Waits until so much has been loaded that a sweep should not wait for its time.
+    pub async fn sweep_due(&self) {
+        self.quota.sweep_due.notified().await;
+    }
+
+    /// Lets go of the content of a CatalogSource that is gone.
+    pub async fn forget(&self, uid: &str) {
+        self.quota.release(uid);
+        // Otherwise a sweep removes it.
+        let _ = tokio::fs::remove_file(self.records().join(uid)).await;
+    }
+
     pub async fn read(&self, digest: Digest) -> Option<Bytes> {
         let blobs = self.blobs.clone();
         let read = blocking(move || blobs.get(&digest)).await;
@@ -64,20 +88,35 @@ impl Spool {
             .map(Bytes::from)
     }
 
-    pub async fn last_good(&self, uid: &str) -> CatalogState {
+    pub async fn last_good(&self, namespace: &str, uid: &str) -> CatalogState {
         let (path, blobs) = (self.records().join(uid), self.blobs.clone());
-        let found = blocking(move || Record::read(&path).filter(|it| it.is_complete(&blobs))).await;
+        let found = blocking(move || {
+            Record::read(&path).and_then(|record| Some((record.size(&blobs)?, record)))
+        })
+        .await;
         let mut state = CatalogState::default();
-        if let Some(Record { stored, loaded_at }) = found {
+        if let Some((size, Record { stored, loaded_at })) = found {
+            self.quota.keep(namespace, uid, size);
             record(&mut state, Ok(&stored), loaded_at);
         }
         state
     }
 
-    pub async fn remember(&self, uid: &str, stored: Stored, loaded_at: Option<Timestamp>) {
-        let path = self.records().join(uid);
+    pub async fn remember(
+        &self,
+        namespace: &str,
+        uid: &str,
+        stored: Stored,
+        loaded_at: Option<Timestamp>,
+    ) {
+        let (path, blobs) = (self.records().join(uid), self.blobs.clone());
         let record = Record { stored, loaded_at: loaded_at.unwrap_or_default() };
-        let written = blocking(move || write_synced(&path, &serde_json::to_vec(&record)?)).await;
+        let write = move || {
+            let text = serde_json::to_vec(&record).map_err(io::Error::from);
+            (record.size(&blobs), text.and_then(|text| write_synced(&path, &text)))
+        };
+        let (size, written) = blocking(write).await;
+        self.quota.keep(namespace, uid, size.unwrap_or(0));
         if let Err(error) = written {
             tracing::warn!(%error, "cannot record a catalog; it will not outlast a restart");
         }
@@ -86,20 +125,23 @@ impl Spool {
     /// Keeps only the content of the `live` UIDs. Returns those whose content is not all there.
     pub async fn sweep(&self, live: Vec<String>) -> io::Result<Vec<String>> {
         let (records, blobs) = (self.records(), self.blobs.clone());
+        // In this order, a blob is either newer, or of a load under way, or in a record.
+        let (as_of, mut keep) = (SystemTime::now(), self.quota.start_sweep());
         blocking(move || {
-            let (mut keep, mut damaged) = (HashSet::new(), Vec::new());
+            let mut damaged = Vec::new();
             for file in fs::read_dir(records)? {
                 let file = file?;
                 let uid = file.file_name().to_string_lossy().into_owned();
-                let is_old = file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > GRACE);
+                let written = file.metadata().and_then(|file| file.modified());
+                let is_old = written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > GRACE));
                 if is_old && !live.contains(&uid) {
                     fs::remove_file(file.path())?;
                 } else if let Some(record) = Record::read(&file.path()) {
-                    damaged.extend((!record.is_complete(&blobs)).then_some(uid));
+                    damaged.extend(record.size(&blobs).is_none().then_some(uid));
                     keep.extend(record.stored.blobs);
                 }
             }
-            blobs.retain(&keep, GRACE).map(|()| damaged)
+            blobs.retain(&keep, as_of, GRACE, SPARE_BYTES).map(|()| damaged)
         })
         .await
     }
@@ -115,12 +157,12 @@ mod tests {
         let spool = Spool::open(directory.path()).unwrap();
         let (index, summary) = (spool.blobs.put(b"index").unwrap(), Digest::of(b"summary"));
         let stored = Stored { index, summary, blobs: vec![index, summary], warning: String::new() };
-        spool.remember("uid", stored, Some(Timestamp::UNIX_EPOCH)).await;
+        spool.remember("team", "uid", stored, Some(Timestamp::UNIX_EPOCH)).await;
 
         let spool = Spool::open(directory.path()).unwrap();
-        assert_eq!(spool.last_good("uid").await, CatalogState::default());
+        assert_eq!(spool.last_good("team", "uid").await, CatalogState::default());
         assert_eq!(spool.sweep(vec!["uid".into()]).await.unwrap(), ["uid"]);
         spool.blobs.put(b"summary").unwrap();
-        assert_eq!(spool.last_good("uid").await.index, Some(index));
+        assert_eq!(spool.last_good("team", "uid").await.index, Some(index));
     }
 }

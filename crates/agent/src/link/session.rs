@@ -18,6 +18,8 @@ use tonic::Streaming;
 use super::{Answer, DialError, FetchError, Link, Peer};
 
 const MESSAGES_IN_FLIGHT: usize = 8;
+/// The resolver asks for one at a time, and asks again for one that does not come.
+const WAITING_UPLOADS: usize = 64;
 pub(super) const OPEN_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Why a stream ended, or never began.
@@ -68,7 +70,7 @@ pub(super) async fn run(link: &Link, peer: &impl Peer) -> Broken {
         Err(broken) => return broken,
     };
     // Reading never waits for writing, so two ends with full buffers cannot block each other.
-    let (wanted, requests) = mpsc::unbounded_channel();
+    let (wanted, requests) = mpsc::channel(WAITING_UPLOADS);
     let Err(broken) = tokio::select! {
         ended = session.read(down, wanted) => ended,
         never = session.write() => Ok(never),
@@ -116,11 +118,7 @@ impl Session<'_> {
         }
     }
 
-    async fn upload(
-        &self,
-        mut requests: mpsc::UnboundedReceiver<Digest>,
-        peer: &impl Peer,
-    ) -> Infallible {
+    async fn upload(&self, mut requests: mpsc::Receiver<Digest>, peer: &impl Peer) -> Infallible {
         while let Some(digest) = requests.recv().await {
             let Some(content) = peer.blob(digest).await else {
                 let (digest, message) = (digest.to_string(), "the agent does not hold it".into());
@@ -137,7 +135,7 @@ impl Session<'_> {
     async fn read(
         &self,
         mut down: Streaming<v1::ResolverMessage>,
-        wanted: mpsc::UnboundedSender<Digest>,
+        wanted: mpsc::Sender<Digest>,
     ) -> Result<Infallible, Broken> {
         let digest = |text: &str| text.parse::<Digest>().map_err(Malformed::from);
         loop {
@@ -146,7 +144,7 @@ impl Session<'_> {
                 Some(Down::Decision(decision)) => self.decided(decision)?,
                 Some(Down::Catalogs(statuses)) => self.catalogs_changed(statuses)?,
                 Some(Down::Directives(all)) => drop(self.link.directives.send_replace(all)),
-                Some(Down::BlobRequest(request)) => drop(wanted.send(digest(&request.digest)?)),
+                Some(Down::BlobRequest(request)) => drop(wanted.try_send(digest(&request.digest)?)),
                 Some(Down::BlobChunk(chunk)) => {
                     self.link.state.lock().downloads.add(digest(&chunk.digest)?, &chunk);
                 }

@@ -1,5 +1,6 @@
 //! Subscriptions: each namespace's view goes up, and the decision that answers it is applied.
 
+mod limits;
 mod observe;
 mod orders;
 mod peer;
@@ -7,11 +8,10 @@ mod status;
 
 use std::{sync::Arc, time::Duration};
 
+use limits::{Reported, TooLarge, check_subscription};
 use olm_api::Subscription;
 use olmfleet_plan::Reason;
-use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1};
 use orders::Orders;
-use prost::Message;
 
 use crate::{
     cluster::{ApiError, Key, Mirror, Mirrored},
@@ -23,18 +23,22 @@ use crate::{
 const WORKERS: usize = 8;
 /// How long a Subscription may go without a status before it says that it waits.
 const PATIENCE: Duration = Duration::from_millis(800);
-/// Half a message, which leaves room for removals and for the decision.
-const LARGEST_VIEW: usize = MAX_MESSAGE_BYTES / 2;
+const ASK_FOR_ROOM_AFTER: Duration = Duration::from_secs(30);
 
 pub async fn run(ctx: Arc<Context>) {
     let queue = Queue::new("subscriptions");
     follow(&ctx, &queue);
-    let orders = Orders::default();
-    let work = queue.run(WORKERS, |namespace| reconcile(&ctx, &queue, &orders, namespace));
+    let (orders, reported) = (Orders::default(), Reported::default());
+    let turn = async |namespace: String| {
+        let decided = reconcile(&ctx, &queue, &orders, &reported, namespace.clone()).await;
+        decided.and(refuse_oversized(&ctx, &namespace).await)
+    };
+    let work = queue.run(WORKERS, &turn);
     let stream = async {
         let peer = peer::Agent::introduce(&ctx).await;
         for (key, _) in ctx.namespaces.entries() {
-            report(&ctx, &key.name, &subscriptions(&ctx, &key.name));
+            // A namespace that is refused hears of it in its turn.
+            let _ = report(&ctx, &reported, &key.name, &subscriptions(&ctx, &key.name));
         }
         ctx.link.run(&peer).await;
     };
@@ -71,29 +75,48 @@ fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
     });
 }
 
-/// A Subscription that is being deleted asks for nothing any more.
+/// A Subscription that is being deleted asks for nothing any more, nor does one past the limits.
 fn subscriptions(ctx: &Context, namespace: &str) -> Vec<Arc<Subscription>> {
     let mut all = ctx.subscriptions.within(namespace);
-    all.retain(|subscription| subscription.metadata.deletion_timestamp.is_none());
+    all.retain(|subscription| {
+        subscription.metadata.deletion_timestamp.is_none()
+            && check_subscription(subscription).is_ok()
+    });
     all
 }
 
 /// Sends the view, unless it is so large that it would break the stream for all namespaces.
-fn report(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>]) -> Option<Standing> {
+fn report(
+    ctx: &Context,
+    reported: &Reported,
+    namespace: &str,
+    subscriptions: &[Arc<Subscription>],
+) -> Result<Standing, TooLarge> {
     let view = observe::view(ctx, namespace, subscriptions);
-    (v1::NamespaceView::from(&view).encoded_len() <= LARGEST_VIEW)
-        .then(|| ctx.link.report(namespace, view))
+    reported.admit(namespace, &view)?;
+    Ok(ctx.link.report(namespace, view))
+}
+
+/// Tells each Subscription that is left out of the view why it is.
+async fn refuse_oversized(ctx: &Context, namespace: &str) -> Result<(), ApiError> {
+    for subscription in ctx.subscriptions.within(namespace) {
+        if let Err(fault) = check_subscription(&subscription) {
+            status::write_refused(ctx, &subscription, &fault.to_string()).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn reconcile(
     ctx: &Context,
     queue: &Queue<String>,
     orders: &Orders,
+    reported: &Reported,
     namespace: String,
 ) -> Result<(), ApiError> {
     let subscriptions = subscriptions(ctx, &namespace);
-    let (reason, message) = match report(ctx, &namespace, &subscriptions) {
-        Some(Standing::Answered(answer)) => {
+    let (reason, message) = match report(ctx, reported, &namespace, &subscriptions) {
+        Ok(Standing::Answered(answer)) => {
             let outcome = orders.apply(ctx, &namespace, &subscriptions, &answer.decision).await;
             // A conflict only means that the cluster has moved on, and a new decision will come.
             if !matches!(outcome, Err(ApiError::Conflict(_))) {
@@ -102,24 +125,23 @@ async fn reconcile(
             }
             return outcome;
         }
-        _ if subscriptions.is_empty() => return Ok(()),
-        Some(Standing::Asked(since)) if since.elapsed() < PATIENCE => {
+        Ok(_) if subscriptions.is_empty() => return Ok(()),
+        Ok(Standing::Asked(since)) if since.elapsed() < PATIENCE => {
             queue.add_after(namespace, PATIENCE.saturating_sub(since.elapsed()));
             return Ok(());
         }
-        Some(Standing::Asked(_)) => {
+        Ok(Standing::Asked(_)) => {
             let cause = ctx.link.failure().unwrap_or_else(|| "it has not answered yet".to_owned());
             let remedy = "Running operators are kept up meanwhile.";
             (Reason::WaitingForResolver, format!("waiting for the resolver: {cause}. {remedy}"))
         }
-        None => (
-            Reason::NamespaceTooLarge,
-            format!(
-                "the operator objects of this namespace are past the limit of {} MiB: move some to \
-                 another namespace",
-                LARGEST_VIEW >> 20
-            ),
-        ),
+        Err(fault) => {
+            // Room that other namespaces give up is no event of this one.
+            if fault == TooLarge::Cluster {
+                queue.add_after(namespace.clone(), ASK_FOR_ROOM_AFTER);
+            }
+            (Reason::NamespaceTooLarge, fault.to_string())
+        }
     };
     let view = observe::view(ctx, &namespace, &subscriptions);
     for (subscription, is_edited) in

@@ -16,6 +16,7 @@ use olmfleet_plan::{
 
 use crate::context::Context;
 
+pub const OUR_ANNOTATIONS: &str = "olmfleet.io/";
 const PROPERTIES: &str = "operatorframework.io/properties";
 const LONGEST_MESSAGE: usize = 2048;
 
@@ -69,7 +70,7 @@ fn subscription_view(subscription: &Subscription) -> SubscriptionView {
         channel: given(&spec.channel),
         starting_csv: given(&spec.starting_csv),
         manual: spec.install_plan_approval == Approval::Manual,
-        annotations: annotations_under(metadata, &["olmfleet.io/"]),
+        annotations: annotations_under(metadata, &[OUR_ANNOTATIONS]),
         installed_csv: given(&status.installed_csv),
         current_csv: given(&status.current_csv),
         plan: status.install_plan_ref.as_ref().and_then(|plan| plan.name.clone()),

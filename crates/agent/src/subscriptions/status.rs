@@ -80,13 +80,31 @@ pub async fn write_undecided(
             }
             conditions.insert(0, ready);
         }
-        None if was_ready != Some(false) || ctx.link.failure().is_some() => {
+        None if was_ready != Some(false)
+            || reason.needs_a_person()
+            || ctx.link.failure().is_some() =>
+        {
             conditions.retain(|condition| !is_ready(condition));
             conditions.insert(0, Condition::ready(reason, message));
             waiting(&mut conditions, reason, message);
         }
         _ => return Ok(()),
     }
+    let conditions = stamped(conditions, old, &Time(jiff::Timestamp::now()));
+    save(ctx, subscription, SubscriptionStatus { conditions, ..old.clone() }).await
+}
+
+/// For a Subscription that the resolver is not told of. What it has installed stays as it is.
+pub async fn write_refused(
+    ctx: &Context,
+    subscription: &Subscription,
+    message: &str,
+) -> Result<(), ApiError> {
+    let (old, reason) = (&subscription.status, Reason::SubscriptionTooLarge);
+    let conditions = vec![
+        Condition::ready(reason, message),
+        Condition::raised(ConditionKind::ResolutionFailed, reason.as_str(), message),
+    ];
     let conditions = stamped(conditions, old, &Time(jiff::Timestamp::now()));
     save(ctx, subscription, SubscriptionStatus { conditions, ..old.clone() }).await
 }

@@ -22,7 +22,9 @@ use crate::replicas::Duty;
 
 /// An image that nobody uses is kept this long, so that a cluster that reconnects finds it loaded.
 const LINGER: Duration = Duration::from_secs(600);
+/// Those are limited to this many places, of which an index takes one for each [`PLACE_BYTES`].
 const MOST_LINGERING: usize = 256;
+const PLACE_BYTES: u64 = 512 << 10;
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Images {
@@ -238,9 +240,12 @@ impl Images {
     async fn remove_when_unused(&self, image: &ImageCatalog, followed: &Followed) {
         loop {
             followed.feed.closed().await;
-            let is_loaded =
-                matches!(&*followed.feed.borrow(), Some(Ok(f)) if f.current().index.is_some());
-            if is_loaded && let Ok(_place) = self.lingering.try_acquire() {
+            let feed = followed.feed.borrow().clone();
+            let bytes = feed.and_then(|feed| Some(feed.ok()?.current().index?.bytes));
+            if let Some(places) =
+                bytes.and_then(|bytes| bytes.div_ceil(PLACE_BYTES).try_into().ok())
+                && let Ok(_places) = self.lingering.try_acquire_many(places)
+            {
                 sleep(LINGER).await;
             }
             let mut all = self.followed.lock();

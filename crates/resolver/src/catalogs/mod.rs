@@ -9,11 +9,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use olmfleet_catalog::{Catalog, Digest};
 use olmfleet_plan::{KnownCatalog, Touched};
 use olmfleet_store::Store;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 
 pub use self::declared::Declared;
 pub use self::directory::{Directory, load_directory};
@@ -23,24 +25,32 @@ use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
 use crate::replicas::Duties;
 
-/// How many steps from one index to another are remembered.
-const COMPARISONS: usize = 64;
+/// How much is remembered of steps from one index to another, and the least that one counts as.
+const COMPARISON_BYTES: usize = 16 << 20;
+const LEAST_COMPARISON_BYTES: usize = COMPARISON_BYTES / 64;
+/// Parsing takes a core, and for a while several times the memory of its result.
+static PARSING: Semaphore = Semaphore::const_new(2);
+/// An index of up to this size does not wait for the parsing of large ones.
+const SMALL_INDEX: usize = 256 << 10;
 
 /// A catalog's index in memory.
 pub struct Index {
     pub digest: Digest,
     pub catalog: Arc<Catalog>,
-    /// The size of its blob.
+    /// The size of its blob or, if that is more, of its bundles in memory.
     pub bytes: u64,
     named: OnceLock<HashSet<Digest>>,
 }
 
 impl Index {
     async fn parse(digest: Digest, blob: Bytes) -> Result<Self> {
-        let bytes = blob.len() as u64;
-        let parsed = tokio::task::spawn_blocking(move || Catalog::from_bytes(&blob)).await;
+        let size = blob.len();
+        let turn = OptionFuture::from((size > SMALL_INDEX).then(|| PARSING.acquire())).await;
+        let parsed =
+            tokio::task::spawn_blocking(move || (Catalog::from_bytes(&blob), turn).0).await;
         let parsed = parsed.map_err(|error| Error::Internal(error.to_string()))?;
-        let catalog = parsed.map_err(|error| Error::Invalid(error.to_string()))?.into();
+        let catalog = Arc::new(parsed.map_err(|error| Error::Invalid(error.to_string()))?);
+        let bytes = size.max(catalog.footprint()) as u64;
         Ok(Self { digest, catalog, bytes, named: OnceLock::new() })
     }
 
@@ -58,22 +68,30 @@ pub struct Offer {
     pub priority: i64,
 }
 
+#[derive(Default)]
+struct Comparisons {
+    /// By the digests of the old and the new index.
+    steps: HashMap<[Digest; 2], Arc<Touched>>,
+    bytes: usize,
+}
+
 pub struct Catalogs {
     store: Store,
     duties: Duties,
     indexes: InUse<Index>,
     blobs: InUse<Bytes>,
     offers: Mutex<BTreeMap<String, Offer>>,
-    /// By the digests of the old and the new index.
-    touched: Mutex<HashMap<[Digest; 2], Arc<Touched>>>,
+    touched: Mutex<Comparisons>,
+    /// When superseded uploads were last deleted to make room. Locked while they are.
+    pub last_reclaim: tokio::sync::Mutex<Option<Instant>>,
     changed: watch::Sender<()>,
 }
 
 impl Catalogs {
     pub fn new(store: Store, duties: Duties) -> Self {
         let (indexes, blobs) = (InUse(Mutex::default()), InUse(Mutex::default()));
-        let (offers, changed) = Default::default();
-        Self { store, duties, indexes, blobs, offers, touched: Mutex::default(), changed }
+        let (offers, touched, last_reclaim, changed) = Default::default();
+        Self { store, duties, indexes, blobs, offers, touched, last_reclaim, changed }
     }
 
     /// Wakes its holder when an offer or its content changes.
@@ -134,10 +152,16 @@ impl Catalogs {
         let step = [old.state.index?, new.state.index?];
         let (old, new) = (old.index.as_ref()?, new.index.as_ref()?);
         let mut known = self.touched.lock();
-        if known.len() > COMPARISONS {
-            known.clear();
+        if let Some(touched) = known.steps.get(&step) {
+            return Some(touched.clone());
         }
-        Some(known.entry(step).or_insert_with(|| Touched::between(old, new).into()).clone())
+        if known.bytes > COMPARISON_BYTES {
+            *known = Comparisons::default();
+        }
+        let names = old.packages().chain(new.packages()).map(|package| &package.name);
+        let bytes: usize = names.map(|name| size_of_val(name) + name.as_str().len()).sum();
+        known.bytes += bytes.max(LEAST_COMPARISON_BYTES);
+        Some(known.steps.entry(step).or_insert(Touched::between(old, new).into()).clone())
     }
 
     /// A stored blob. Those who send it at the same time share one copy.
@@ -154,11 +178,10 @@ impl Catalogs {
         self.indexes.get(digest, load).await
     }
 
-    /// Stores the blob that has this digest, if it is an index.
-    pub async fn add_index(&self, digest: Digest, blob: Bytes) -> Result<Arc<Index>> {
-        let parse = async { Index::parse(digest, blob.clone()).await.map(Some) };
+    /// The index in a blob that has this digest, and that need not be in the store.
+    pub async fn parse_index(&self, digest: Digest, blob: Bytes) -> Result<Arc<Index>> {
+        let parse = async { Index::parse(digest, blob).await.map(Some) };
         let index = self.indexes.get(digest, parse).await?;
-        self.store.backend().put_blob(blob).await?;
         index.ok_or_else(|| Error::Internal(format!("the index {digest} was lost")))
     }
 }

@@ -15,7 +15,9 @@ use crate::error::{Error, Result};
 use crate::records::{DECISIONS, FEEDS, MEMBERS, NAMESPACES, NamespaceRecord, ROLLOUTS};
 use crate::shared::Shared;
 
-const GRACE: Duration = Duration::from_hours(24);
+pub const GRACE: Duration = Duration::from_hours(24);
+/// The same on a volume that runs short of room.
+pub const SHORT_GRACE: Duration = Duration::from_mins(15);
 /// A blob that was needed more recently than this is not written to again.
 const FRESH: Duration = Duration::from_hours(1);
 
@@ -29,16 +31,16 @@ fn in_use(shared: &Shared) -> HashSet<Digest> {
 }
 
 pub async fn keep_those_in_use(shared: &Shared) -> Result<()> {
-    keep(&shared.store, &in_use(shared)).await.map(drop)
+    keep(&shared.store, &in_use(shared), GRACE).await.map(drop)
 }
 
 /// Returns the blobs that are not needed, and have not been for too long.
-async fn keep(store: &Store, needed: &HashSet<Digest>) -> Result<Vec<Digest>> {
+async fn keep(store: &Store, needed: &HashSet<Digest>, grace: Duration) -> Result<Vec<Digest>> {
     let (mut kept, mut overdue) = (Vec::new(), Vec::new());
     for blob in store.backend().blobs().await? {
         match needed.contains(&blob.digest) {
             true if blob.idle >= FRESH => kept.push(blob.digest),
-            false if blob.idle >= GRACE => overdue.push(blob.digest),
+            false if blob.idle >= grace => overdue.push(blob.digest),
             _ => {}
         }
     }
@@ -46,8 +48,8 @@ async fn keep(store: &Store, needed: &HashSet<Digest>) -> Result<Vec<Digest>> {
     Ok(overdue)
 }
 
-/// Returns how many it has deleted.
-pub async fn expire(shared: &Shared) -> Result<usize> {
+/// The blobs that this process uses, or that records name.
+pub async fn needed(shared: &Shared) -> Result<HashSet<Digest>> {
     let mut needed = in_use(shared);
     for digest in named_indexes(&shared.store).await? {
         needed.insert(digest);
@@ -57,9 +59,14 @@ pub async fn expire(shared: &Shared) -> Result<usize> {
             Err(error) => return Err(error),
         }
     }
+    Ok(needed)
+}
+
+/// Returns how many it has deleted.
+pub async fn expire(shared: &Shared, grace: Duration) -> Result<usize> {
     let mut deleted = 0;
-    for digest in keep(&shared.store, &needed).await? {
-        deleted += usize::from(shared.store.backend().expire_blob(&digest, GRACE).await?);
+    for digest in keep(&shared.store, &needed(shared).await?, grace).await? {
+        deleted += usize::from(shared.store.backend().expire_blob(&digest, grace).await?);
     }
     Ok(deleted)
 }

@@ -3,12 +3,14 @@
 
 mod blobs;
 mod records;
+mod uploads;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
+pub use self::uploads::store_upload;
 use crate::error::Result;
 use crate::shared::Shared;
 
@@ -16,6 +18,8 @@ use crate::shared::Shared;
 const KEEP_INTERVAL: Duration = Duration::from_mins(10);
 /// After a start, agents have reconnected by then, and every replica has said what they use.
 const FIRST_SWEEP: Duration = Duration::from_mins(30);
+/// How often it looks whether the volume runs short of room.
+const ROOM_INTERVAL: Duration = Duration::from_mins(5);
 const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 
 pub async fn run(shared: Arc<Shared>) {
@@ -32,7 +36,28 @@ pub async fn run(shared: Arc<Shared>) {
             shared.duties.take("retention").await.perform(sweep_regularly(&shared)).await;
         }
     };
-    tokio::join!(keep, sweep_in_turn);
+    let watch_room = async {
+        loop {
+            sleep(ROOM_INTERVAL).await;
+            if let Err(error) = make_room(&shared).await {
+                tracing::warn!(%error, "cannot make room in the store");
+            }
+        }
+    };
+    tokio::join!(keep, sweep_in_turn, watch_room);
+}
+
+/// Only a store that is not shared runs short, so this process knows all that is in use.
+async fn make_room(shared: &Shared) -> Result<()> {
+    if !shared.store.backend().has_ample_room(0).await? {
+        uploads::reclaim(shared).await?;
+        let blobs = blobs::expire(shared, blobs::SHORT_GRACE).await?;
+        tracing::warn!(
+            blobs,
+            "the store's volume is short of room; deleted unused catalog content"
+        );
+    }
+    Ok(())
 }
 
 async fn sweep_regularly(shared: &Shared) {
@@ -52,7 +77,8 @@ pub async fn sweep(shared: &Shared, now: SystemTime) -> Result<()> {
     sweeper.approvals().await?;
     sweeper.audit().await?;
     sweeper.feeds().await?;
-    let blobs = blobs::expire(shared).await?;
+    uploads::reclaim(shared).await?;
+    let blobs = blobs::expire(shared, blobs::GRACE).await?;
     sweeper.uploads().await?;
     let records = sweeper.finish().await?;
     if records + blobs > 0 {

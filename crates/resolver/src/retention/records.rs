@@ -22,8 +22,8 @@ use crate::replicas::commit_unless_changed;
 use crate::shared::Shared;
 
 /// How many deletions wait for the disk together.
-const AT_ONCE: usize = 128;
-/// An upload counts towards its cluster's allowance for this long, even if it was not stored.
+pub const AT_ONCE: usize = 128;
+/// A proof is written before its blob, and may be without it for this long.
 const UPLOAD_WINDOW: Duration = Duration::from_hours(1);
 
 pub struct Sweeper<'a> {

@@ -6,9 +6,8 @@ use olmfleet_protocol::v1::{self as pb, resolver_message::Kind};
 use tokio::sync::mpsc;
 
 use super::Outbox;
-use super::uploads::upload_key;
 use crate::error::Result;
-use crate::records::UPLOADS;
+use crate::records::{UPLOADS, upload_key};
 use crate::shared::Shared;
 
 pub struct BlobRequest {

@@ -7,13 +7,14 @@ use olmfleet_catalog::Digest;
 use olmfleet_plan::{
     CatalogRef, CatalogSourceView, CatalogState, ClusterView, ImageCatalog, KnownCatalog, Touched,
 };
-use olmfleet_protocol::v1 as pb;
+use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
+use prost::Message;
 use tokio::sync::watch;
 
 use super::directives::{Directives, Held};
-use super::uploads::{Upload, Uploads};
+use super::uploads::{Upload, Uploads, Wanted};
 use crate::catalogs::{Catalogs, ImageUse, Index, Served};
-use crate::limits::MAX_IMAGES;
+use crate::limits::{MAX_IMAGES, MAX_NAMESPACE_IMAGES};
 use crate::shared::Shared;
 
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct ClusterCatalogs {
     pub known: Arc<[KnownCatalog]>,
     /// Those that the resolver loads.
     served: BTreeMap<CatalogRef, Served>,
+    /// Those that the agent has loaded, and whose index the resolver cannot use.
+    refused: BTreeMap<CatalogRef, CatalogState>,
     /// What rollouts hold for this cluster.
     held: Vec<Arc<Index>>,
     images: BTreeMap<ImageCatalog, ImageUse>,
@@ -50,9 +53,14 @@ fn sources(view: &ClusterView) -> impl Iterator<Item = (CatalogRef, &CatalogSour
 }
 
 /// The indexes that only the agent can supply.
-pub fn agent_indexes(view: &ClusterView) -> BTreeSet<Digest> {
-    let loaded_by_agent = sources(view).filter(|(_, source)| source.fetch.is_none());
-    loaded_by_agent.filter_map(|(_, source)| source.state.index).collect()
+pub fn agent_indexes(view: &ClusterView) -> Wanted {
+    let mut wanted = Wanted { global_namespace: view.global_namespace.clone(), ..<_>::default() };
+    for (catalog, source) in sources(view).filter(|(_, source)| source.fetch.is_none()) {
+        if let Some(index) = source.state.index {
+            wanted.users.entry(index).or_default().insert(catalog.namespace);
+        }
+    }
+    wanted
 }
 
 impl ClusterCatalogs {
@@ -76,11 +84,23 @@ impl ClusterCatalogs {
             gathered.served.insert(catalog.clone(), served.clone());
             all.insert(catalog, (priority, served));
         }
-        for (catalog, source) in sources(view) {
+        // Where there are too many images, a newcomer takes no other's place but for a global one.
+        let mut sources: Vec<_> = sources(view).collect();
+        sources.sort_by_key(|(catalog, source)| {
+            let is_known =
+                source.fetch.as_ref().is_some_and(|image| self.images.contains_key(image));
+            (catalog.namespace != view.global_namespace, !is_known)
+        });
+        let mut images_of = BTreeMap::<String, usize>::new();
+        for (catalog, source) in sources {
             // A CatalogSource hides an offer of the same name.
             gathered.served.remove(&catalog);
             let served = match &source.fetch {
-                Some(image) => gathered.fetched(&catalog, image, self, shared),
+                Some(image) => {
+                    let count = images_of.entry(catalog.namespace.clone()).or_default();
+                    *count += usize::from(catalog.namespace != view.global_namespace);
+                    gathered.fetched(&catalog, image, *count, self, shared)
+                }
                 None => gathered.uploaded(&catalog, source.state.clone(), uploads),
             };
             all.insert(catalog, (source.priority, served));
@@ -110,10 +130,15 @@ impl ClusterCatalogs {
         &mut self,
         at: &CatalogRef,
         image: &ImageCatalog,
+        in_namespace: usize,
         before: &Self,
         shared: &Shared,
     ) -> Served {
-        let mut served = if self.images.len() < MAX_IMAGES || self.images.contains_key(image) {
+        let mut served = if in_namespace > MAX_NAMESPACE_IMAGES {
+            Served::refused(&format!(
+                "the resolver fetches at most {MAX_NAMESPACE_IMAGES} images for a namespace"
+            ))
+        } else if self.images.len() < MAX_IMAGES || self.images.contains_key(image) {
             let start = || {
                 before
                     .images
@@ -144,10 +169,12 @@ impl ClusterCatalogs {
             Some(Upload::Ready(index)) => served.index = Some(index.clone()),
             Some(Upload::Awaited(_)) => drop(self.awaited.insert(at.namespace.clone())),
             Some(Upload::Failed(failure, _)) => {
+                let index = served.state.index;
                 served.state =
                     CatalogState { failure: Some(failure.clone()), ..Default::default() };
+                self.refused.insert(at.clone(), CatalogState { index, ..served.state.clone() });
             }
-            Some(Upload::Late) | None => {}
+            Some(Upload::Late(_)) | None => {}
         }
         served
     }
@@ -176,13 +203,22 @@ impl ClusterCatalogs {
         self.awaited.contains(namespace) || self.awaited.contains(&view.global_namespace)
     }
 
-    /// What the agent is told of the catalogs that the resolver loads.
+    /// What the agent is told of the catalogs that the resolver loads or refuses.
     pub fn statuses(&self) -> pb::CatalogStatuses {
-        let status = |(catalog, served): (&CatalogRef, &Served)| pb::CatalogStatus {
+        let status = |(catalog, state): (&CatalogRef, &CatalogState)| pb::CatalogStatus {
             catalog: Some(catalog.into()),
-            state: Some((&served.state).into()),
+            state: Some(state.into()),
         };
-        pb::CatalogStatuses { catalogs: self.served.iter().map(status).collect() }
+        let served = self.served.iter().map(|(catalog, served)| (catalog, &served.state));
+        let mut room = MAX_MESSAGE_BYTES;
+        // A message that the agent cannot take would cut off the whole cluster.
+        let fits = |status: &pb::CatalogStatus| {
+            room = room.saturating_sub(status.encoded_len() + 16);
+            room > 0
+        };
+        let mut all: Vec<_> = served.chain(&self.refused).collect();
+        all.sort_by_key(|(_, state)| state.failure.is_some());
+        pb::CatalogStatuses { catalogs: all.into_iter().map(status).take_while(fits).collect() }
     }
 
     /// Whether a blob belongs to a catalog that the resolver loads for this cluster. An uploaded

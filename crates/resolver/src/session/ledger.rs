@@ -12,6 +12,7 @@ use prost::Message;
 use tokio::time::Instant;
 
 use super::brief;
+use super::history::History;
 use super::lease::Fence;
 use super::record::{Decided, summaries_digest};
 use super::standings::Standings;
@@ -19,18 +20,15 @@ use super::views::Views;
 use crate::census::get_each;
 use crate::clock::{id_text, now};
 use crate::error::Result;
-use crate::limits::MAX_EMPTIED_NAMESPACES;
+use crate::limits::{ASSURED_HISTORY_BYTES, MAX_CLUSTER_HISTORY_BYTES, MAX_EMPTIED_NAMESPACES};
 use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, namespace_key};
 use crate::shared::Shared;
-
-/// How many decisions of a namespace are kept.
-const HISTORY: usize = 50;
 
 /// A namespace's record, without its bulk.
 struct Latest {
     fingerprint: Vec<u8>,
     summaries: Digest,
-    history: Vec<u64>,
+    history: History,
     /// Whether the agent has said on this stream that the latest decision is applied.
     applied: bool,
 }
@@ -41,6 +39,8 @@ pub struct Ledger<'a> {
     latest: HashMap<String, Latest>,
     /// The namespaces whose latest decision is to do nothing, each after that decision's id.
     emptied: BTreeSet<(u64, String)>,
+    /// The size of the decisions that are kept, less the latest of each namespace.
+    past_bytes: u64,
     standings: Standings,
     writes: Transaction,
     new_decisions: u64,
@@ -55,7 +55,8 @@ impl<'a> Ledger<'a> {
     pub async fn open(shared: &'a Shared, fence: &'a Fence) -> Result<Self> {
         let prefix = namespace_key(&fence.cluster, "");
         let remember = |Record { key, value, .. }: Record<NamespaceRecord>| {
-            let NamespaceRecord { fingerprint, history, subscriptions } = value;
+            let NamespaceRecord { fingerprint, history, subscriptions, history_sizes } = value;
+            let history = History::new(history, &history_sizes);
             let summaries = summaries_digest(&subscriptions);
             let namespace = key.strip_prefix(&prefix).unwrap_or_default().to_owned();
             (namespace, Latest { fingerprint, summaries, history, applied: false })
@@ -65,10 +66,21 @@ impl<'a> Ledger<'a> {
         let nothing = Digest::of(pb::NamespaceOrders::default().encode_to_vec());
         let emptied = latest.iter().filter(|(_, it)| it.fingerprint == nothing.as_bytes());
         let emptied =
-            emptied.filter_map(|(name, it)| Some((*it.history.last()?, name.clone()))).collect();
+            emptied.filter_map(|(name, it)| Some((it.history.latest()?, name.clone()))).collect();
         let (writes, outcomes) = (fence.transaction(), BTreeMap::new());
         let standings = Standings::open(&shared.store, &fence.cluster).await?;
-        Ok(Self { shared, fence, latest, emptied, standings, writes, new_decisions: 0, outcomes })
+        let past_bytes = latest.values().map(|latest| latest.history.past_bytes()).sum();
+        Ok(Self {
+            shared,
+            fence,
+            latest,
+            emptied,
+            past_bytes,
+            standings,
+            writes,
+            new_decisions: 0,
+            outcomes,
+        })
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
@@ -97,30 +109,33 @@ impl<'a> Ledger<'a> {
         let latest = self.latest.entry(namespace.clone()).or_insert_with(|| Latest {
             fingerprint: Vec::new(),
             summaries: Digest::default(),
-            history: Vec::new(),
+            history: History::default(),
             applied: false,
         });
         let differs = latest.fingerprint != new.fingerprint.as_bytes();
         if differs {
-            if let Some(last) = latest.history.last().filter(|_| !latest.applied) {
+            if let Some(last) = latest.history.latest().filter(|_| !latest.applied) {
                 let superseded = || outcome(OutcomeState::Superseded, String::new());
-                self.outcomes.entry(*last).or_insert_with(superseded);
+                self.outcomes.entry(last).or_insert_with(superseded);
             }
             let id = self.shared.ids.next();
             let record = new.record(id, &self.fence.cluster, views, known);
             self.writes.put(&DECISIONS, &record.id, &record);
             self.new_decisions += 1;
-            if let Some(last) = latest.history.last().filter(|_| !self.emptied.is_empty()) {
-                self.emptied.remove(&(*last, namespace.clone()));
+            if let Some(last) = latest.history.latest().filter(|_| !self.emptied.is_empty()) {
+                self.emptied.remove(&(last, namespace.clone()));
             }
             if new.orders == pb::NamespaceOrders::default() {
                 self.emptied.insert((id, namespace.clone()));
             }
-            latest.history.push(id);
-            for expired in latest.history.drain(..latest.history.len().saturating_sub(HISTORY)) {
+            let elsewhere = self.past_bytes - latest.history.past_bytes();
+            let room =
+                MAX_CLUSTER_HISTORY_BYTES.saturating_sub(elsewhere).max(ASSURED_HISTORY_BYTES);
+            for expired in latest.history.push(id, record.encoded_len(), room) {
                 self.writes.delete(&DECISIONS, &id_text(expired));
                 self.outcomes.remove(&expired);
             }
+            self.past_bytes = elsewhere + latest.history.past_bytes();
             (latest.fingerprint, latest.applied) = (new.fingerprint.as_bytes().into(), false);
         }
         if mem::replace(&mut latest.summaries, new.summaries_digest) != new.summaries_digest
@@ -128,12 +143,13 @@ impl<'a> Ledger<'a> {
         {
             let record = NamespaceRecord {
                 fingerprint: latest.fingerprint.clone(),
-                history: latest.history.clone(),
+                history: latest.history.ids.clone(),
+                history_sizes: latest.history.sizes.clone(),
                 subscriptions: new.summaries.clone(),
             };
             self.writes.put(&NAMESPACES, &namespace_key(&self.fence.cluster, namespace), &record);
         }
-        let id = latest.history.last().copied().unwrap_or_default();
+        let id = latest.history.latest().unwrap_or_default();
         if self.emptied.len() > MAX_EMPTIED_NAMESPACES {
             self.forget_longest_empty();
         }
@@ -143,7 +159,10 @@ impl<'a> Ledger<'a> {
     fn forget_longest_empty(&mut self) {
         let Some((_, namespace)) = self.emptied.pop_first() else { return };
         self.writes.delete(&NAMESPACES, &namespace_key(&self.fence.cluster, &namespace));
-        for id in self.latest.remove(&namespace).into_iter().flat_map(|it| it.history) {
+        let history =
+            self.latest.remove(&namespace).map(|latest| latest.history).unwrap_or_default();
+        self.past_bytes -= history.past_bytes();
+        for id in history.ids {
             self.writes.delete(&DECISIONS, &id_text(id));
             self.outcomes.remove(&id);
         }
@@ -153,9 +172,9 @@ impl<'a> Ledger<'a> {
     pub fn report(&mut self, result: pb::DecisionResult) {
         let Some(latest) = self.latest.get_mut(&result.namespace) else { return };
         let applied = result.error.is_empty();
-        let is_latest = latest.history.last() == Some(&result.id);
+        let is_latest = latest.history.latest() == Some(result.id);
         let known_already = is_latest && mem::replace(&mut latest.applied, applied) && applied;
-        if !known_already && latest.history.contains(&result.id) {
+        if !known_already && latest.history.ids.contains(&result.id) {
             let state = if applied { OutcomeState::Applied } else { OutcomeState::Failed };
             self.outcomes.insert(result.id, outcome(state, brief(&result.error)));
         }

@@ -11,6 +11,7 @@ mod catalogs;
 mod conversation;
 mod directives;
 mod framing;
+mod history;
 mod lease;
 mod ledger;
 mod record;

@@ -8,36 +8,74 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
 use jiff::Timestamp;
 use olmfleet_catalog::Digest;
 use olmfleet_plan::CatalogFailure;
 use olmfleet_protocol::blobs::Assembler;
 use olmfleet_protocol::v1::{self as pb, resolver_message::Kind};
-use olmfleet_store::Scan;
 use tokio::time::Instant;
 
 use super::lease::Fence;
 use super::{Outbox, brief};
 use crate::catalogs::Index;
-use crate::clock::now;
 use crate::error::{Error, Result};
 use crate::limits::{
-    MAX_INDEX_BYTES, MAX_INDEX_BYTES_IN_USE, MAX_INDEX_BYTES_STORED, MIB, STALL_TIMEOUT,
+    ASSURED_INDEX_BYTES, MAX_CLUSTER_INDEX_BYTES, MAX_FLEET_INDEX_BYTES, MAX_INDEX_BYTES, MIB,
+    STALL_TIMEOUT,
 };
-use crate::records::{UPLOADS, UploadRecord};
+use crate::records::{UPLOADS, upload_key};
+use crate::retention::store_upload;
 use crate::shared::Shared;
 
 /// How long decisions wait for an index, before they say that its catalog is loading.
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
-/// What the smallest upload counts as, so that the limit on their sum also bounds their number.
-const LEAST_COUNTED_BYTES: u64 = 64 << 10;
+
+/// Which namespaces have a CatalogSource with each index.
+#[derive(Default)]
+pub struct Wanted {
+    pub global_namespace: String,
+    pub users: BTreeMap<Digest, BTreeSet<String>>,
+}
+
+impl Wanted {
+    fn is_used_in(&self, digest: &Digest, namespace: &str) -> bool {
+        self.users.get(digest).is_some_and(|users| users.contains(namespace))
+    }
+
+    /// Whether an index fits beside those that are `held`, each with its size.
+    fn check_room(&self, held: &[(Digest, u64)], digest: Digest, size: u64) -> Result<()> {
+        let total = |counts: &dyn Fn(&Digest) -> bool| {
+            size + held.iter().filter(|(held, _)| counts(held)).map(|(_, size)| size).sum::<u64>()
+        };
+        let is_global = |digest: &Digest| self.is_used_in(digest, &self.global_namespace);
+        let has_room = |namespace: &String| {
+            total(&|held| !is_global(held) && self.is_used_in(held, namespace)) <= MAX_INDEX_BYTES
+        };
+        let for_tenants = MAX_CLUSTER_INDEX_BYTES - MAX_INDEX_BYTES;
+        if total(&|_| true) > MAX_CLUSTER_INDEX_BYTES {
+            Err(over("a cluster", MAX_CLUSTER_INDEX_BYTES))
+        } else if is_global(&digest) {
+            Ok(())
+        } else if !self.users.get(&digest).into_iter().flatten().any(has_room) {
+            Err(over("a namespace", MAX_INDEX_BYTES))
+        } else if total(&|held| !is_global(held)) > for_tenants {
+            Err(over("a cluster, outside its global namespace,", for_tenants))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn over(who: &str, limit: u64) -> Error {
+    Error::OverLimit(format!("{who} may use {} MiB of indexes", limit / MIB))
+}
 
 pub enum Upload {
     /// Decisions that could use it are put off until then.
     Awaited(Instant),
-    Late,
+    /// They have been put off until then, and go on without it.
+    Late(Instant),
     Ready(Arc<Index>),
     /// It is asked for again then.
     Failed(CatalogFailure, Instant),
@@ -52,6 +90,7 @@ struct Transfer {
 pub struct Uploads<'a> {
     shared: &'a Shared,
     fence: &'a Fence,
+    wanted: Wanted,
     indexes: BTreeMap<Digest, Upload>,
     /// One at a time, which bounds the memory that they take.
     transfer: Option<Transfer>,
@@ -59,13 +98,10 @@ pub struct Uploads<'a> {
     pub changed: bool,
 }
 
-pub fn upload_key(cluster: &str, digest: &Digest) -> String {
-    format!("{cluster}/{digest}")
-}
-
 impl<'a> Uploads<'a> {
     pub fn new(shared: &'a Shared, fence: &'a Fence) -> Self {
-        Self { shared, fence, indexes: BTreeMap::new(), transfer: None, changed: false }
+        let (wanted, indexes) = Default::default();
+        Self { shared, fence, wanted, indexes, transfer: None, changed: false }
     }
 
     pub fn get(&self, digest: &Digest) -> Option<&Upload> {
@@ -73,8 +109,10 @@ impl<'a> Uploads<'a> {
     }
 
     /// Holds exactly these indexes from now on, and asks for the next one that is lacking.
-    pub async fn want(&mut self, digests: BTreeSet<Digest>, outbox: &Outbox) -> Result<()> {
-        self.indexes.retain(|digest, _| digests.contains(digest));
+    pub async fn want(&mut self, wanted: Wanted, outbox: &Outbox) -> Result<()> {
+        self.indexes.retain(|digest, _| wanted.users.contains_key(digest));
+        let digests: Vec<_> = wanted.users.keys().copied().collect();
+        self.wanted = wanted;
         for digest in digests {
             if !self.indexes.contains_key(&digest) {
                 let recalled = self.recall(digest).await.transpose();
@@ -82,13 +120,17 @@ impl<'a> Uploads<'a> {
                 recalled.map_or(Ok(()), |index| self.settle(digest, index))?;
             }
         }
-        let lacking = |upload: &Upload| match upload {
-            Upload::Awaited(_) | Upload::Late => true,
-            Upload::Failed(_, retry) => *retry <= Instant::now(),
-            Upload::Ready(_) => false,
+        // Global catalogs come first, and then whatever has waited longest.
+        let place = |(digest, upload): (&Digest, &Upload)| {
+            let due = match upload {
+                Upload::Awaited(due) | Upload::Late(due) => *due,
+                Upload::Failed(_, retry) if *retry <= Instant::now() => *retry,
+                _ => return None,
+            };
+            Some((!self.wanted.is_used_in(digest, &self.wanted.global_namespace), due, *digest))
         };
         if self.transfer.is_none()
-            && let Some((&digest, _)) = self.indexes.iter().find(|(_, upload)| lacking(upload))
+            && let Some((.., digest)) = self.indexes.iter().filter_map(place).min()
         {
             let assembler = Assembler::new(digest, MAX_INDEX_BYTES);
             let stalls_at = Instant::now() + STALL_TIMEOUT;
@@ -102,18 +144,24 @@ impl<'a> Uploads<'a> {
     async fn recall(&self, digest: Digest) -> Result<Option<Arc<Index>>> {
         let key = upload_key(&self.fence.cluster, &digest);
         let Some(upload) = self.shared.store.get(&UPLOADS, &key).await? else { return Ok(None) };
-        self.check_room(upload.value.size)?;
-        self.shared.catalogs.index(digest).await
+        self.check_room(digest, upload.value.size)?;
+        let index = self.shared.catalogs.index(digest).await?;
+        index.map(|index| self.check_room(digest, index.bytes).map(|()| index)).transpose()
     }
 
-    fn check_room(&self, size: u64) -> Result<()> {
-        let held = self.indexes.values().map(|upload| match upload {
-            Upload::Ready(index) => index.bytes,
-            _ => 0,
+    fn check_room(&self, digest: Digest, size: u64) -> Result<()> {
+        let held = self.indexes.values().filter_map(|upload| match upload {
+            Upload::Ready(index) => Some((index.digest, index.bytes)),
+            _ => None,
         });
-        if held.sum::<u64>() + size > MAX_INDEX_BYTES_IN_USE {
-            let limit = MAX_INDEX_BYTES_IN_USE / MIB;
-            return Err(Error::OverLimit(format!("a cluster may use {limit} MiB of indexes")));
+        let held: Vec<_> = held.collect();
+        self.wanted.check_room(&held, digest, size)?;
+        if size + held.iter().map(|(_, size)| size).sum::<u64>() > ASSURED_INDEX_BYTES {
+            let all = self.shared.catalogs.indexes_in_use();
+            let others = all.iter().filter(|index| index.digest != digest);
+            if size + others.map(|index| index.bytes).sum::<u64>() > MAX_FLEET_INDEX_BYTES {
+                return Err(over("the clusters of a resolver", MAX_FLEET_INDEX_BYTES));
+            }
         }
         Ok(())
     }
@@ -125,6 +173,10 @@ impl<'a> Uploads<'a> {
         let digest = transfer.digest;
         let index = match transfer.assembler.add(chunk) {
             Ok(None) => return Ok(()),
+            // Its catalog has changed again meanwhile.
+            Ok(Some(_)) if !self.indexes.contains_key(&digest) => {
+                Err(Error::Aborted("it is superseded".into()))
+            }
             Ok(Some(blob)) => self.keep(digest, blob).await,
             Err(error) => Err(Error::Invalid(error.to_string())),
         };
@@ -149,28 +201,16 @@ impl<'a> Uploads<'a> {
     }
 
     async fn keep(&self, digest: Digest, blob: Bytes) -> Result<Arc<Index>> {
-        let (store, cluster, size) = (&self.shared.store, &self.fence.cluster, blob.len() as u64);
-        self.check_room(size)?;
-        // A proof lasts as long as its blob, so these are all that the store holds for the cluster.
-        let mut earlier = store.scan(&UPLOADS, Scan::prefix(&format!("{cluster}/")));
-        let (key, mut stored) = (upload_key(cluster, &digest), size);
-        while let Some(upload) = earlier.try_next().await? {
-            stored +=
-                if upload.key == key { 0 } else { upload.value.size.max(LEAST_COUNTED_BYTES) };
+        let (shared, cluster, size) = (self.shared, &self.fence.cluster, blob.len() as u64);
+        self.check_room(digest, size)?;
+        shared.metrics.uploaded_bytes.inc_by(size);
+        let index = shared.catalogs.parse_index(digest, blob.clone()).await?;
+        self.check_room(digest, index.bytes)?;
+        let in_use = |digest: &Digest| self.indexes.contains_key(digest);
+        if !store_upload(shared, cluster, self.fence.transaction(), (digest, blob), in_use).await? {
+            tracing::warn!(cluster, %digest, "no room to store an index; using it from memory");
         }
-        if stored > MAX_INDEX_BYTES_STORED {
-            return Err(Error::OverLimit(format!(
-                "the resolver stores {} MiB of indexes for a cluster; \
-                 each goes a day after its last use",
-                MAX_INDEX_BYTES_STORED / MIB
-            )));
-        }
-        // It counts before it is parsed, which bounds the work that goes into what is no index.
-        let mut proof = self.fence.transaction();
-        proof.put(&UPLOADS, &key, &UploadRecord { size, time: now() });
-        store.commit(proof).await?;
-        self.shared.metrics.uploaded_bytes.inc_by(size);
-        self.shared.catalogs.add_index(digest, blob).await
+        Ok(index)
     }
 
     /// A fault of the index is its catalog's alone; a fault of the store ends the session.
@@ -183,7 +223,11 @@ impl<'a> Uploads<'a> {
             Err(error) => {
                 tracing::warn!(cluster = self.fence.cluster, %digest, %error, "refused an index");
                 let message = format!("the resolver cannot use its index: {error}");
-                let failure = CatalogFailure { since: Timestamp::now(), message };
+                let since = match upload {
+                    Upload::Failed(earlier, _) => earlier.since,
+                    _ => Timestamp::now(),
+                };
+                let failure = CatalogFailure { since, message };
                 Upload::Failed(failure, Instant::now() + RETRY_INTERVAL)
             }
         };
@@ -204,8 +248,10 @@ impl<'a> Uploads<'a> {
         let now = Instant::now();
         self.changed = true;
         for upload in self.indexes.values_mut() {
-            if matches!(upload, Upload::Awaited(until) if *until <= now) {
-                *upload = Upload::Late;
+            if let Upload::Awaited(until) = *upload
+                && until <= now
+            {
+                *upload = Upload::Late(until);
             }
         }
         match &self.transfer {
@@ -214,5 +260,32 @@ impl<'a> Uploads<'a> {
             }
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_leaves_room_for_its_neighbours_and_all_for_the_global_one() {
+        let homes = ["a", "a", "b", "c", "d", "olm", "olm"];
+        let digest = |n: usize| Digest::of(n.to_string());
+        let users =
+            homes.iter().enumerate().map(|(n, home)| (digest(n), [home.to_string()].into()));
+        let wanted = Wanted { global_namespace: "olm".into(), users: users.collect() };
+        let (mut held, mut refusals) = (Vec::new(), Vec::new());
+        for (n, home) in homes.iter().enumerate() {
+            match wanted.check_room(&held, digest(n), MAX_INDEX_BYTES) {
+                Ok(()) => held.push((digest(n), MAX_INDEX_BYTES)),
+                Err(error) => refusals.push(format!("{home}: {error}")),
+            }
+        }
+        let expected = [
+            "a: a namespace may use 64 MiB of indexes",
+            "d: a cluster, outside its global namespace, may use 192 MiB of indexes",
+            "olm: a cluster may use 256 MiB of indexes",
+        ];
+        assert_eq!(refusals, expected);
     }
 }

@@ -47,11 +47,6 @@ struct Report {
     grounds: Option<Grounds>,
 }
 
-fn count(view: &NamespaceView) -> usize {
-    let NamespaceView { subscriptions, csvs, groups, catalog_sources, plans, .. } = view;
-    subscriptions.len() + csvs.len() + groups.len() + catalog_sources.len() + plans.len()
-}
-
 fn over(limit: String) -> Error {
     Error::OverLimit(format!("a cluster may report at most {limit}"))
 }
@@ -108,9 +103,9 @@ impl<'a> Views<'a> {
         };
         let changes_catalogs = event.changes_catalogs();
         self.burst.changes_reach |= event.changes_reach(view);
-        self.objects -= count(view);
+        self.objects -= view.object_count();
         event.apply_to(view);
-        self.objects += count(view);
+        self.objects += view.object_count();
         if changes_catalogs {
             self.catalog_sources_changed = true;
             self.sources.namespaces.remove(namespace);

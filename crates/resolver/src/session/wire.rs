@@ -4,6 +4,7 @@
 //! stream is open. Over a fleet that is more memory than the views take. These keep none.
 
 use std::convert::Infallible;
+use std::error::Error as _;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::stream::{self, StreamExt};
@@ -50,7 +51,12 @@ impl Inbox {
             if let Some(message) = self.whole_message(limit)? {
                 return Ok(Some(message));
             }
-            let Some(Ok(frame)) = self.body.frame().await else { return Ok(None) };
+            let frame = match self.body.frame().await {
+                Some(Ok(frame)) => frame,
+                Some(Err(status)) => return Err(broken(&status)),
+                None if self.unread.is_empty() => return Ok(None),
+                None => return Err(Error::Aborted("the stream ended within a message".into())),
+            };
             self.unread.extend_from_slice(&frame.into_data().unwrap_or_default());
         }
     }
@@ -63,6 +69,13 @@ impl Inbox {
         let Some(message) = message.map(pb::AgentMessage::decode) else { return Ok(None) };
         message.map(Some).map_err(|error| Error::Invalid(error.to_string()))
     }
+}
+
+/// Only the innermost cause says what happened.
+fn broken(status: &Status) -> Error {
+    let causes = std::iter::successors(status.source(), |&cause| cause.source());
+    let cause = causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+    Error::Aborted(format!("the connection broke: {cause}"))
 }
 
 pub struct Outbox(mpsc::Sender<Bytes>);
@@ -142,10 +155,19 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_broken_connection_is_no_hanging_up() {
+        let reset = Err::<Frame<Bytes>, _>(std::io::Error::other("reset by peer"));
+        let mut inbox = Inbox::new(Body::new(StreamBody::new(stream::iter([reset]))));
+        let error = inbox.message().await.unwrap_err();
+        assert_eq!(error.to_string(), "the connection broke: reset by peer");
+    }
+
+    #[tokio::test]
     async fn what_is_no_message_is_refused() {
         for (bytes, why) in [
             (&[1, 0, 0, 0, 0][..], "compressed"),
             (&[0, 0, 0x40, 0, 1], "the limit is"),
+            (&[0, 0, 0, 0, 2, 0], "ended within a message"),
             (&[0, 0, 0, 0, 1, 0xff], "failed to decode"),
         ] {
             let error = inbox(bytes, 8).message().await.unwrap_err();

@@ -11,31 +11,86 @@ use prost::Message;
 
 use super::script::{subscribed, with_catalog};
 use super::*;
-use crate::limits::{MAX_EMPTIED_NAMESPACES, MAX_GREETING_BYTES, MAX_INDEX_BYTES_STORED};
-use crate::records::{DECISIONS, NAMESPACES, UPLOADS, UploadRecord};
+use crate::limits::{MAX_EMPTIED_NAMESPACES, MAX_GREETING_BYTES};
+use crate::records::{DECISIONS, NAMESPACES, UPLOADS, UploadRecord, upload_key};
 use crate::session::Batch;
 
+/// Reports a catalog with this index in the namespace `olm`, and uploads it.
+async fn upload(agent: &mut Agent, blob: Vec<u8>) -> Digest {
+    let digest = Digest::of(&blob);
+    agent.report("olm", &with_catalog(digest));
+    agent.upload_request().await;
+    chunks(digest, blob.into()).for_each(|chunk| agent.send(Up::BlobChunk(chunk)));
+    digest
+}
+
+fn index(package: &str) -> Vec<u8> {
+    let blobs = MemoryBlobs::default();
+    blobs.get(&load([bundle(package, "1.0.0")], &blobs).digest).unwrap()
+}
+
 #[tokio::test]
-async fn an_upload_is_stored_only_if_it_is_an_index_and_its_cluster_has_room() {
-    let (rig, blobs) = (Rig::start().await, MemoryBlobs::default());
-    let store = &rig.resolver.0.store;
-    let index = blobs.get(&load([bundle("app", "1.0.0")], &blobs).digest).unwrap().to_vec();
+async fn what_is_no_index_is_not_stored_and_its_catalog_is_told() {
+    let rig = Rig::start().await;
+    let mut agent = rig.agent("east").await;
+    let digest = upload(&mut agent, b"no index".into()).await;
+    let statuses =
+        |down| if let Down::Catalogs(mut all) = down { all.catalogs.pop() } else { None };
+    let state = agent.wait(statuses).await.state.unwrap();
+    assert_eq!(state.index, digest.to_string());
+    assert!(state.failure.contains("cannot use its index"), "{state:?}");
+    assert!(rig.resolver.0.store.backend().get_blob(&digest).await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn superseded_uploads_make_way_unless_others_need_them() {
+    let rig = Rig::offering([bundle("offered", "1.0.0")]).await;
+    let shared = &rig.resolver.0;
+    let store = &shared.store;
+    let holds = async |digest: Digest| store.backend().get_blob(&digest).await.unwrap().is_some();
+    let stored = async |agent: &mut Agent, cluster: &str, blob| {
+        let digest = upload(agent, blob).await;
+        let key = upload_key(cluster, &digest);
+        let is_proved = async || store.get(&UPLOADS, &key).await.unwrap().is_some();
+        until("it is stored", async || is_proved().await && holds(digest).await).await;
+        digest
+    };
+    let (mut east, mut west) = (rig.agent("east").await, rig.agent("west").await);
+    let common = stored(&mut west, "west", index("common")).await;
+    drop(west);
+    let offered = shared.catalogs.offered("shared").unwrap().index.unwrap().catalog.to_bytes();
+    let offered = stored(&mut east, "east", offered).await;
+    stored(&mut east, "east", index("common")).await;
+    let own = stored(&mut east, "east", index("own")).await;
+    stored(&mut east, "east", index("penultimate")).await;
+
     let mut long_ago = Transaction::default();
-    long_ago.put(&UPLOADS, "full/old", &UploadRecord { size: MAX_INDEX_BYTES_STORED, time: None });
+    let large = UploadRecord { size: 1 << 30, ..Default::default() };
+    long_ago.put(&UPLOADS, &upload_key("east", &Digest::of("large")), &large);
     store.commit(long_ago).await.unwrap();
-    for (cluster, blob, answer, is_stored) in [
-        ("garbled", b"no index".to_vec(), "cannot use its index", false),
-        ("full", index.clone(), "stores 1024 MiB of indexes", false),
-        ("sound", index, "app.v1.0.0", true),
-    ] {
-        let (mut agent, digest) = (rig.agent(cluster).await, Digest::of(&blob));
-        agent.report("olm", &with_catalog(digest));
-        agent.report("apps", &subscribed(&["app"]));
-        agent.upload_request().await;
-        chunks(digest, blob.into()).for_each(|chunk| agent.send(Up::BlobChunk(chunk)));
-        agent.wait(|down| format!("{down:?}").contains(answer).then_some(())).await;
-        assert_eq!(store.backend().get_blob(&digest).await.unwrap().is_some(), is_stored);
+    let latest = stored(&mut east, "east", index("latest")).await;
+    assert_eq!([holds(own).await, holds(common).await, holds(offered).await], [false, true, true]);
+    let proofs = store.scan(&UPLOADS, Scan::default()).map_ok(|proof| proof.key);
+    let proofs: Vec<_> = proofs.try_collect().await.unwrap();
+    assert_eq!(proofs, [upload_key("east", &latest), upload_key("west", &common)]);
+}
+
+#[tokio::test]
+async fn large_decisions_leave_a_shorter_history() {
+    let rig = Rig::offering([bundle("app", "1.0.0")]).await;
+    let mut agent = rig.agent("east").await;
+    let names: Vec<_> = (0..16).map(|n| format!("absent{n}")).collect();
+    let mut view = subscribed(&Vec::from_iter(names.iter().map(String::as_str)));
+    for edit in 0..8 {
+        for subscription in view.subscriptions.values_mut() {
+            subscription.channel = Some(format!("{edit}{}", "x".repeat(20_000)).as_str().into());
+        }
+        agent.ask("apps", &view).await;
     }
+    let store = &rig.resolver.0.store;
+    let kept: Vec<_> = store.scan(&DECISIONS, Scan::default()).try_collect().await.unwrap();
+    let past = kept.iter().rev().skip(1).map(|record| record.value.encoded_len()).sum::<usize>();
+    assert!((2..8).contains(&kept.len()) && past < 1 << 20, "{} with {past}", kept.len());
 }
 
 #[tokio::test]

@@ -3,12 +3,13 @@
 mod entries;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, future};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
-use olmfleet_catalog::LoadError;
+use olmfleet_catalog::{BlobSink, LoadError};
 use olmfleet_protocol::api::{self, registry_client::RegistryClient};
 use prost::Message;
 use tokio::sync::mpsc;
@@ -20,7 +21,7 @@ use tower::ServiceExt;
 
 use self::entries::Item;
 use crate::limits::{self, Budget, Exceeded};
-use crate::{BlobDir, Stored, root_cause};
+use crate::{Stored, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -107,10 +108,12 @@ impl Server {
     }
 
     /// Reads the whole catalog into `blobs`.
-    pub async fn load(&self, blobs: &BlobDir) -> Result<Stored, ServerError> {
+    pub async fn load(
+        &self,
+        blobs: Arc<dyn BlobSink + Send + Sync>,
+    ) -> Result<Stored, ServerError> {
         let (items, received) = mpsc::channel(PARALLEL_CALLS);
-        let blobs = blobs.clone();
-        let built = crate::blocking(move || entries::build(received, &blobs));
+        let built = crate::blocking(move || entries::build(received, &*blobs));
         let read = async move {
             tokio::select! {
                 read = timeout(LOAD_TIMEOUT, self.read(&items)) => read,

@@ -10,10 +10,12 @@ use olmfleet_catalog::Digest;
 use olmfleet_sources::write_synced;
 use parking_lot::RwLock;
 
+use super::volume::Volume;
 use crate::{BlobInfo, Result};
 
 pub struct Blobs {
     directory: PathBuf,
+    pub volume: Volume,
     /// Keeps a blob from being removed just as it is found to be needed.
     removal: RwLock<()>,
 }
@@ -24,7 +26,7 @@ fn idle(file: &Metadata) -> Result<Duration> {
 }
 
 impl Blobs {
-    pub fn open(directory: PathBuf) -> Result<Self> {
+    pub fn open(directory: PathBuf, volume: Volume) -> Result<Self> {
         fs::create_dir_all(&directory)?;
         for file in fs::read_dir(&directory)? {
             let file = file?;
@@ -33,7 +35,8 @@ impl Blobs {
                 fs::remove_file(file.path())?;
             }
         }
-        Ok(Self { directory, removal: RwLock::new(()) })
+        volume.restock()?;
+        Ok(Self { directory, volume, removal: RwLock::new(()) })
     }
 
     fn path(&self, digest: &Digest) -> PathBuf {
@@ -47,7 +50,7 @@ impl Blobs {
         if fs::read(&path).is_ok_and(|stored| stored == content) {
             File::open(&path)?.set_modified(SystemTime::now())?;
         } else {
-            write_synced(&path, content)?;
+            self.volume.write(content.len() as u64, || write_synced(&path, content))?;
         }
         Ok(digest)
     }

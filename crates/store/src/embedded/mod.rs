@@ -6,6 +6,7 @@
 //! journal    a second copy of the records that nobody could rebuild
 //! damaged-*/ files that were found damaged, which nothing reads or deletes
 //! blobs/     one file per digest
+//! reserve    room that is given up to open the store on a full volume
 //! ```
 
 mod blobs;
@@ -16,6 +17,7 @@ mod records;
 mod recovery;
 mod restore;
 mod snapshot;
+mod volume;
 mod writer;
 
 use std::fs::{self, File, TryLockError};
@@ -36,6 +38,7 @@ use self::blobs::Blobs;
 use self::journal::Scope;
 use self::readers::Readers;
 use self::records::Records;
+use self::volume::Volume;
 use self::writer::Writer;
 use crate::{Backend, BlobInfo, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
 
@@ -68,9 +71,10 @@ impl Embedded {
             TryLockError::Error(error) => error.into(),
         })?;
         let existed = check_format(directory)?;
+        let volume = Volume::open(directory)?;
         let (records, journal) = recovery::open(directory, existed, Scope::without(rebuildable))?;
         let records = Arc::new(records);
-        let blobs = Arc::new(Blobs::open(directory.join("blobs"))?);
+        let blobs = Arc::new(Blobs::open(directory.join("blobs"), volume)?);
         if !existed {
             write_format(directory)?;
         }
@@ -150,6 +154,10 @@ impl Backend for Embedded {
 
     async fn put_blob(&self, content: Bytes) -> Result<Digest> {
         blocking(&self.blobs, move |blobs| blobs.put(&content)).await
+    }
+
+    async fn has_ample_room(&self, size: u64) -> Result<bool> {
+        blocking(&self.blobs, move |blobs| Ok(blobs.volume.has_ample_room(size)?)).await
     }
 
     async fn get_blob(&self, digest: &Digest) -> Result<Option<Bytes>> {

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::blobs::Blobs;
 use super::journal::Scope;
 use super::records::Records;
+use super::volume::Volume;
 use super::{Embedded, create_private, recovery, write_format};
 use crate::backup::{Contents, Reader};
 use crate::{Error, Result, Revision};
@@ -31,7 +32,8 @@ impl Embedded {
         let built = scratch.path().join("store");
         create_private(&built)?;
         let records = Records::open(&built.join("records"), false, |_| Ok(()))?;
-        let (blobs, mut last) = (Blobs::open(built.join("blobs"))?, Revision(0));
+        let blobs = Blobs::open(built.join("blobs"), Volume::open(&built)?)?;
+        let mut last = Revision(0);
         while let Some(batch) = backup.batch()? {
             for blob in batch.blobs {
                 blobs.put(&blob)?;
