@@ -12,6 +12,11 @@ use crate::Digest;
 pub trait BlobSink {
     /// Keeps `blob` and returns its digest. Putting a blob twice is harmless.
     fn put(&self, blob: &[u8]) -> io::Result<Digest>;
+
+    /// Hears how much memory the load keeps so far, and may end it where loads share a limit.
+    fn allow_memory(&self, _bytes: usize) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Keeps nothing, for callers that need only the index.

@@ -192,6 +192,7 @@ impl<'a> CatalogBuilder<'a> {
             let limit = limits::mebibytes(self.memory_limit);
             return Err(LoadError::TooLarge(format!("{limit} once parsed")));
         }
+        self.sink.allow_memory(self.memory)?;
         if self.bytes > limits::CATALOG_BYTES {
             return Err(LoadError::TooLarge(limits::mebibytes(limits::CATALOG_BYTES)));
         }

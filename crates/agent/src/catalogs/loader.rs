@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::content::credentials;
 use super::origin::{ImageOrigin, Origin};
-use super::quota::Load;
+use super::quota::{Load, Share};
 use super::status::Progress;
 use crate::cluster::{Key, Meta, Mirror, Path, Source};
 use crate::context::Context;
@@ -31,6 +31,10 @@ pub struct Loader {
     uid: String,
     progress: Progress,
     failures: u32,
+}
+
+fn admitted(load: &Load, outcome: Result<Stored, String>) -> Result<Stored, String> {
+    load.admit(outcome?).map_err(|error| error.to_string())
 }
 
 /// When a ConfigMap is read again.
@@ -72,7 +76,7 @@ impl Loader {
         loop {
             let load = self.begin_load();
             let outcome = server.load(load.clone()).await;
-            self.report(outcome.map_err(|error| error.to_string())).await;
+            self.report(admitted(&load, outcome.map_err(|error| error.to_string()))).await;
             drop(load);
             if self.failures > 0 {
                 return backoff(self.failures + 3);
@@ -122,7 +126,7 @@ impl Loader {
             let _turns = turns;
             let mut builder = CatalogBuilder::new(&*sink);
             builder.add_config_map(&data.unwrap_or_default())?;
-            builder.finish().map(|loaded| Stored::from(&loaded))
+            Ok(sink.admit(Stored::from(&builder.finish()?))?)
         });
         let outcome = outcome.await;
         if outcome.is_ok() {
@@ -134,7 +138,7 @@ impl Loader {
                 last_update_time: None,
             });
         }
-        // Only a disk can recover without the ConfigMap being edited.
+        // Only a lack of room can pass without the ConfigMap being edited.
         let retry =
             if matches!(outcome, Err(LoadError::Store(_))) { Retry::Soon } else { Retry::OnEdit };
         self.report(outcome.map_err(|error| format!("ConfigMap {key}: {error}"))).await;
@@ -143,7 +147,8 @@ impl Loader {
 
     fn begin_load(&self) -> Arc<Load> {
         let is_global = self.key.namespace == self.ctx.config.global_catalog_namespace;
-        self.ctx.catalogs.spool.load(&self.key.namespace, &self.uid, is_global)
+        let share = if is_global { Share::GLOBAL } else { Share::TENANT };
+        self.ctx.catalogs.spool.load(&self.key.namespace, &self.uid, share)
     }
 
     async fn follow_image(&mut self, image: &ImageOrigin) {
@@ -153,7 +158,7 @@ impl Loader {
             let secrets = credentials(&ctx, &self.key.namespace, &image.secrets).await;
             let load = self.begin_load();
             let outcome = follower.refresh_into(load.clone(), &secrets.usable).await;
-            self.report(outcome.map_err(|failure| secrets.explain(failure))).await;
+            self.report(admitted(&load, outcome.map_err(|failure| secrets.explain(failure)))).await;
             drop(load);
             next_refresh(image.poll, self.failures).await;
         }

@@ -12,7 +12,7 @@ use olmfleet_plan::CatalogState;
 use olmfleet_sources::{BlobDir, Stored, blocking, record, write_synced};
 use serde::{Deserialize, Serialize};
 
-use super::quota::{Load, NAMESPACE_BYTES, Quota};
+use super::quota::{Kept, Load, Quota, Share};
 
 /// Content that is replaced stays this long, up to this size, for the plans that were made from it.
 const GRACE: Duration = Duration::from_secs(3600);
@@ -38,8 +38,10 @@ impl Record {
     }
 
     /// `None` unless all of it is there.
-    fn size(&self, blobs: &BlobDir) -> Option<u64> {
-        self.stored.blobs.iter().map(|digest| blobs.size(digest)).sum()
+    fn size(&self, blobs: &BlobDir) -> Option<Kept> {
+        let content =
+            self.stored.blobs.iter().map(|digest| blobs.size(digest)).sum::<Option<_>>()?;
+        Some(Kept { content, summaries: blobs.size(&self.stored.summary)? })
     }
 }
 
@@ -63,9 +65,8 @@ impl Spool {
     }
 
     /// Where a load puts its blobs. Hold it until they are remembered.
-    pub fn load(&self, namespace: &str, uid: &str, is_global: bool) -> Arc<Load> {
-        let limit = if is_global { u64::MAX } else { NAMESPACE_BYTES };
-        Arc::new(self.quota.load(&self.blobs, namespace, uid, limit))
+    pub fn load(&self, namespace: &str, uid: &str, share: Share) -> Arc<Load> {
+        Arc::new(self.quota.load(&self.blobs, namespace, uid, share))
     }
 
     /// Waits until so much has been loaded that a sweep should not wait for its time.
@@ -116,7 +117,7 @@ impl Spool {
             (record.size(&blobs), text.and_then(|text| write_synced(&path, &text)))
         };
         let (size, written) = blocking(write).await;
-        self.quota.keep(namespace, uid, size.unwrap_or(0));
+        self.quota.keep(namespace, uid, size.unwrap_or_default());
         if let Err(error) = written {
             tracing::warn!(%error, "cannot record a catalog; it will not outlast a restart");
         }

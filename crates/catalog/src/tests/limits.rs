@@ -74,17 +74,18 @@ fn a_config_map_cannot_multiply_its_manifests() {
     let channels: String = (0..300).map(channel).collect();
     let package = |n| format!("- {{packageName: p{n}, channels: [{}]}}\n", channel(0));
     let many_channels = format!("- {{packageName: a, defaultChannel: c0, channels: [{channels}]}}");
-    for packages in [many_channels, (0..300).map(package).collect()] {
+    let dense = csv.replace(&padding, &format!("x, maps: [{}]", "{a},".repeat(1000)));
+    for (csv, packages) in [(csv, many_channels), (dense, (0..300).map(package).collect())] {
         let error = config_map(&csv, "", &packages).unwrap_err().to_string();
         assert_eq!(error, "the catalog has more than the limit of 128 MiB once parsed");
     }
 
-    let owned = "{name: as.a.io},".repeat(20_000);
+    let owned = "{name: as.a.io},".repeat(2_000);
     let csv = format!(
         "- metadata: {{name: a.v1}}\n  \
            spec: {{version: 1.0.0, customresourcedefinitions: {{owned: [{owned}]}}}}"
     );
-    let crd = format!("- {{metadata: {{name: as.a.io}}, padding: {}}}", &padding[..10_000]);
+    let crd = format!("- {{metadata: {{name: as.a.io}}, padding: {}}}", &padding[..100_000]);
     assert!(config_map(&csv, &crd, &package(0)).unwrap().package("p0").is_some());
 }
 

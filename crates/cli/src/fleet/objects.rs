@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use olmfleet_catalog::{AliasBudget, documents_within};
 use olmfleet_fleet::Object;
 use olmfleet_protocol::json::{from_struct, to_struct};
 use olmfleet_protocol::v1 as pb;
@@ -26,10 +27,12 @@ pub struct Files {
 impl Files {
     /// Every document with the object that it holds. Errors name the file.
     pub fn read(&self) -> anyhow::Result<Vec<(Value, Object)>> {
-        let mut objects = Vec::new();
+        let (mut objects, aliases) = (Vec::new(), AliasBudget::default());
         for path in &self.paths {
             for file in files_in(path)? {
-                objects.extend(read_file(&file).with_context(|| file.display().to_string())?);
+                objects.extend(
+                    read_file(&file, &aliases).with_context(|| file.display().to_string())?,
+                );
             }
         }
         Ok(objects)
@@ -62,7 +65,7 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn read_file(path: &Path) -> anyhow::Result<Vec<(Value, Object)>> {
+fn read_file(path: &Path, aliases: &AliasBudget) -> anyhow::Result<Vec<(Value, Object)>> {
     let source: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(std::io::stdin()),
         _ => Box::new(std::fs::File::open(path)?),
@@ -71,7 +74,7 @@ fn read_file(path: &Path) -> anyhow::Result<Vec<(Value, Object)>> {
     source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
     let parse = |document: Value| Object::parse(&document).map(|object| (document, object));
-    olmfleet_catalog::documents(&bytes).map(|document| Ok(parse(document?)?)).collect()
+    documents_within(&bytes, aliases.clone()).map(|document| Ok(parse(document?)?)).collect()
 }
 
 /// Store Catalog and FleetSubscription objects: all of them, or none

@@ -83,7 +83,7 @@ async fn large_decisions_leave_a_shorter_history() {
     let mut view = subscribed(&Vec::from_iter(names.iter().map(String::as_str)));
     for edit in 0..8 {
         for subscription in view.subscriptions.values_mut() {
-            subscription.channel = Some(format!("{edit}{}", "x".repeat(20_000)).as_str().into());
+            subscription.package = format!("{edit}{}", "x".repeat(20_000)).as_str().into();
         }
         agent.ask("apps", &view).await;
     }

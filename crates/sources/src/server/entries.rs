@@ -7,13 +7,14 @@ use olmfleet_catalog::{
 };
 use olmfleet_protocol::api;
 use serde_json::Value;
-use tokio::sync::mpsc::Receiver;
+use tokio::sync::{OwnedSemaphorePermit, mpsc::Receiver};
 
 use crate::Stored;
 
 pub(super) enum Item {
     Package(api::Package),
-    Entry(Box<api::Bundle>),
+    /// With its share of what may wait to be built.
+    Entry(Box<api::Bundle>, Option<OwnedSemaphorePermit>),
     End,
 }
 
@@ -26,7 +27,7 @@ pub(super) fn build(
     while let Some(item) = items.blocking_recv() {
         match item {
             Item::Package(package) => add_package(&mut builder, package),
-            Item::Entry(bundle) => add_entry(&mut builder, &bundle)?,
+            Item::Entry(bundle, _room) => add_entry(&mut builder, &bundle)?,
             Item::End => return Ok(Some(Stored::from(&builder.finish()?))),
         }
         builder.check_limits()?;

@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, future};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use olmfleet_catalog::{BlobSink, LoadError};
 use olmfleet_protocol::api::{self, registry_client::RegistryClient};
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint, Uri};
@@ -141,14 +141,20 @@ impl Server {
         }
 
         let entries = self.client.clone().list_bundles(api::ListBundlesRequest {}).await?;
-        let entries = entries.into_inner().map_ok(|bundle| {
-            let head_of = heads.remove(&(bundle.package_name.clone(), bundle.csv_name.clone()));
-            self.with_display_fields(bundle, head_of)
+        let waiting = Arc::new(Semaphore::new(limits::SERVER_MESSAGE));
+        let entries = entries.into_inner().and_then(|bundle| {
+            let size = bundle.encoded_len().min(limits::SERVER_MESSAGE) as u32;
+            let room = waiting.clone().acquire_many_owned(size);
+            async move { Ok((bundle, room.await.ok())) }
         });
-        let mut bundles = entries.try_buffered(PARALLEL_CALLS);
-        while let Some(bundle) = next(&mut bundles).await? {
+        let entries = entries.map_ok(|(bundle, room)| {
+            let head_of = heads.remove(&(bundle.package_name.clone(), bundle.csv_name.clone()));
+            self.with_display_fields(bundle, head_of).map_ok(|bundle| (bundle, room))
+        });
+        let mut bundles = std::pin::pin!(entries.try_buffered(PARALLEL_CALLS));
+        while let Some((bundle, room)) = next(&mut bundles).await? {
             budget.spend(bundle.encoded_len() as u64 + limits::SERVER_MESSAGE_OVERHEAD)?;
-            let _ = items.send(Item::Entry(Box::new(bundle))).await;
+            let _ = items.send(Item::Entry(Box::new(bundle), room)).await;
         }
         let _ = items.send(Item::End).await;
         Ok(())
