@@ -9,7 +9,7 @@ use olm_api::{
 use olmfleet_lifecycle::{
     csv::{
         Chain, Change, Cluster, FINALIZER, Facts, InstallError, InstallFailure, Kind, Next, Plan,
-        Progress, Setting, Write, condition_changes, condition_status, merge_patch, plan,
+        Progress, Setting, Write, condition_changes, condition_status, made_for, merge_patch, plan,
     },
     group::Verdict,
     json::text,
@@ -122,7 +122,7 @@ impl<'a> Pass<'a> {
         let ctx = &self.controller.ctx;
         // With no pod behind them, these would refuse the requests meant for the rival.
         for kind in [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration] {
-            for live in self.cluster.owned(kind, &self.csv) {
+            for live in made_for(kind, &self.csv, &self.cluster) {
                 let path = apply::collection(kind).named(text(&live["metadata"]["name"]));
                 ctx.api.delete(&path, Some(text(&live["metadata"]["uid"]))).await?;
             }

@@ -2,7 +2,7 @@
 
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
-    csv::{Chain, FINALIZER, Kind, made_for, removal},
+    csv::{Chain, FINALIZER, Kind, calls_an_operator, made_for, removal},
     json::text,
     labels,
 };
@@ -53,11 +53,15 @@ pub async fn sweep(controller: &Controller, namespace: &str) -> Result<(), ApiEr
     ];
     for kind in kinds {
         for (key, orphan) in controller.mirrors.owned(kind, is_gone) {
-            let Some(owner) = &orphan.owner else { continue };
+            let object = orphan.unpack();
+            let Some(owner) = orphan.owner.as_ref().filter(|_| calls_an_operator(kind, &object))
+            else {
+                continue;
+            };
             // The mirror may lag, and leaves out a CSV that it cannot read.
             let path = Path::of::<ClusterServiceVersion>(owner);
             if ctx.api.metadata_only().get::<Meta>(&path).await?.is_none() {
-                let (path, object) = (apply::collection(kind).named(&key.name), orphan.unpack());
+                let path = apply::collection(kind).named(&key.name);
                 tracing::info!(object = %path, csv = %owner, "deleting what a CSV left behind");
                 ctx.api.delete(&path, Some(text(&object["metadata"]["uid"]))).await?;
             }

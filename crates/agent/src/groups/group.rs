@@ -161,9 +161,10 @@ async fn remove_orphaned_roles(
     if !ctx.groups.malformed(namespace).is_empty() {
         return Ok(());
     }
-    let orphans = ctx.cluster_roles.select(|_, role| {
+    let orphans = ctx.cluster_roles.select(|key, role| {
         Owner::of(&role.metadata).is_some_and(|owner| {
             (owner.kind, owner.namespace) == (OperatorGroup::KIND, namespace)
+                && roles::is_named_for(owner, &key.name)
                 && groups.iter().all(|group| roles::group_owner(group) != owner)
         })
     });

@@ -205,7 +205,9 @@ impl Member<'_> {
     }
 
     fn is_surplus(&self, key: &Key, metadata: &ObjectMeta) -> bool {
+        // A person's copy of one of these keeps its labels. Generated names begin as the CSV's does.
         let ours = labels::label(metadata, labels::OWNER) == Some(&self.key.name)
+            && key.name.starts_with(&format!("{:.24}", self.key.name))
             && source(metadata).as_ref() == Some(self.key);
         if !ours || metadata.deletion_timestamp.is_some() {
             return false;

@@ -157,7 +157,10 @@ fn leftovers(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
         let mut owned = cluster.owned(kind, csv);
         owned.retain(|live| !names.contains(text(live, "/metadata/name")));
         // An operator may copy its own labels onto its operands, so those alone prove nothing.
-        owned.retain(|live| kind != Kind::Deployment || is_dependent(live, csv));
+        owned.retain(|live| match kind {
+            Kind::Deployment => is_dependent(live, csv),
+            _ => super::calls_an_operator(kind, live),
+        });
         changes.extend(owned.iter().filter_map(|live| Change::delete(kind, live)));
     }
     changes

@@ -39,7 +39,7 @@ pub use drift::merge_patch;
 pub use facts::Facts;
 pub use install::{InstallError, Plan, Setting, plan};
 pub use phases::{InstallFailure, Next, Progress};
-pub use removal::{FINALIZER, made_for, removal};
+pub use removal::{FINALIZER, calls_an_operator, made_for, removal};
 pub use rights::is_granted;
 
 use olm_api::ClusterServiceVersion as Csv;

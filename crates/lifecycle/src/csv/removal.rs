@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Chain, Change, Cluster, Csv, Kind, api_services,
+    Chain, Change, Cluster, Csv, Kind,
+    change::owner_of,
     cluster::{name_of, text},
     serving, webhooks,
 };
@@ -31,9 +32,6 @@ pub fn made_for(kind: Kind, csv: &Csv, cluster: &dyn Cluster) -> Vec<Value> {
     labelled.retain(|live| {
         let name = text(live, "/metadata/name");
         match kind {
-            Kind::ApiService => {
-                csv.spec.api_services.owned.iter().any(|api| api_services::name(api) == name)
-            }
             Kind::RoleBinding => {
                 text(live, "/metadata/namespace") == "kube-system"
                     && serving::is_shared_binding(csv, name)
@@ -43,8 +41,19 @@ pub fn made_for(kind: Kind, csv: &Csv, cluster: &dyn Cluster) -> Vec<Value> {
                     || serving::is_shared_binding(csv, name)
                     || Grant::of(csv).iter().any(|grant| grant.qualified_name() == name)
             }
-            _ => webhooks::is_described(live),
+            _ => calls_an_operator(kind, live),
         }
     });
     labelled
+}
+
+/// Whether an APIService or webhook configuration with owner labels was made for that owner.
+pub fn calls_an_operator(kind: Kind, live: &Value) -> bool {
+    match kind {
+        Kind::ApiService => {
+            let home = owner_of(live).map(|(namespace, _)| namespace);
+            home == Some(text(live, "/spec/service/namespace"))
+        }
+        _ => webhooks::is_described(live),
+    }
 }

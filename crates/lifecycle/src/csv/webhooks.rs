@@ -188,7 +188,7 @@ pub(super) fn leftovers(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
     for kind in ADMISSION_KINDS {
         let hooks = csv.spec.webhooks.iter().filter(|hook| admission_kind(hook) == Some(kind));
         let mut wanted: Vec<String> = hooks.map(label_of).collect();
-        for live in cluster.owned(kind, csv) {
+        for live in cluster.owned(kind, csv).into_iter().filter(is_described) {
             let Some(name) = label(&live, DESCRIPTION_NAME) else { continue };
             match wanted.iter().position(|wanted| wanted == name) {
                 Some(at) => drop(wanted.swap_remove(at)),

@@ -47,6 +47,15 @@ pub fn group_roles(group: &OperatorGroup, apis: &Apis) -> [ClusterRole; 3] {
     })
 }
 
+/// Whether a ClusterRole has a name that we, or an earlier OLM, give to the roles of this group.
+pub fn is_named_for(group: Owner, role: &str) -> bool {
+    LEVELS.iter().any(|(level, _)| {
+        let stem = role.rsplit_once('-').map_or("", |(stem, _)| stem);
+        role == format!("{}-{level}", group.name)
+            || stem.starts_with("olm.og.") && stem.ends_with(&format!(".{level}"))
+    })
+}
+
 /// The roles of one version of one owned API.
 pub struct ApiRoles {
     /// What serves the API, and is to own the roles.
