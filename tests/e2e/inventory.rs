@@ -211,3 +211,19 @@ fn an_install_without_an_inventory_gets_one_from_its_catalog_its_plan_or_its_suc
     }
     Ok(())
 }
+
+#[test]
+fn deleting_every_inventory_removes_nothing_and_they_come_back() -> Result {
+    let cluster = Cluster::start("inventories")?;
+    let _standalone = cluster.standalone(&[])?;
+    let s = Stage::on(&cluster, "shop")?;
+    s.install(&[granting(s.bundle("1.0.0"), &s, "shop", &["pods"])])?;
+    let role = s.api.get(CLUSTER_ROLE, "", "shop")?;
+    let uid = s.api.exists(INVENTORY, "", "shop.shop.v1.0.0")?["metadata"]["uid"].take();
+    s.api.delete(CRD, "", "inventories.olmfleet.io")?;
+    s.api.wait(INVENTORY, "", "shop.shop.v1.0.0", "is new", |now| now["metadata"]["uid"] != uid)?;
+    assert_eq!(s.api.get(CLUSTER_ROLE, "", "shop")?, role);
+    uninstall(&s, "shop", &[])?;
+    assert!(s.api.get(CLUSTER_ROLE, "", "shop")?.is_null());
+    Ok(())
+}

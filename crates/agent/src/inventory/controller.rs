@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::Resource;
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
-    inventory::{Disposal, Inventory, InventorySpec, Next, Phase, Retained},
+    inventory::{self, Disposal, Inventory, InventorySpec, Next, Phase, Retained},
     json::text,
     labels::{self, annotation},
     steps::APPLYING,
@@ -12,7 +13,7 @@ use olmfleet_lifecycle::{
 
 use super::{Inventories, disposal::decide, object_path};
 use crate::{
-    cluster::{ApiError, Key, Meta, Optional, Path, reference},
+    cluster::{ApiError, Key, Meta, Optional, Path, install_crds, reference},
     context::Context,
     queue::Queue,
 };
@@ -38,8 +39,17 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
             on_catalog_change();
         }
     };
+    // No plan can run without the CRD. The inventories that went with it are adopted anew.
+    let lost_crds = Queue::new("the CRD of inventories");
+    let lost = lost_crds.clone();
+    ctx.crds.subscribe(move |key, old, new| {
+        if new.is_none() && old.is_some_and(|crd| crd.spec.group == Inventory::GROUP) {
+            lost.add(key.clone());
+        }
+    });
     let (ctx, inventories) = (&*ctx, &*inventories);
     tokio::join!(
+        lost_crds.run(1, |_| install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()])),
         follow_resolver,
         retirements.run(2, |namespace| reconcile(ctx, inventories, namespace)),
         adoptions.run(2, |csv| async move { inventories.adopt(ctx, &csv, &[]).await }),

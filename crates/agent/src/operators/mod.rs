@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use self::components::{Component, Inventory};
 use crate::{
-    cluster::{ApiError, Key, Mirror, Mirrored, Optional, Path, Source},
+    cluster::{ApiError, Key, Mirror, Mirrored, Optional, Path, Selector, Source},
     context::Context,
     queue::Queue,
 };
@@ -75,6 +75,10 @@ impl Controller {
     }
 
     async fn reconcile(&self, label: String) -> Result<(), ApiError> {
+        // A Subscription can name a package that no label can.
+        if Selector::has(&label).is_err() {
+            return Ok(());
+        }
         let adopted = self.adopt(&label).await;
         // An object that refuses its label keeps no other out of the list.
         self.publish(&label).await.and(adopted)
