@@ -227,3 +227,26 @@ fn deleting_every_inventory_removes_nothing_and_they_come_back() -> Result {
     assert!(s.api.get(CLUSTER_ROLE, "", "shop")?.is_null());
     Ok(())
 }
+
+#[test]
+fn an_operator_that_somebody_else_asks_for_is_not_uninstalled() -> Result {
+    let s = Stage::new("inv-asked")?;
+    s.install(&[s.bundle("1.0.0")])?;
+    let refusal = |name| s.cluster.olmfleet(&["uninstall", name, "-n", &s.name])?.failed();
+    s.apply(olm_object("Subscription", "duplicate", s.subscription()?["spec"].take()))?;
+    assert!(refusal("duplicate")?.contains("Subscription inv-asked asks for the same package"));
+    s.delete(SUBSCRIPTION, "duplicate")?;
+    let mistyped = json!({"olmfleet.io/on-delete": "Uninstall"});
+    let fleets = json!({"olmfleet.io/fleet-subscription": "shop"});
+    s.patch(
+        SUBSCRIPTION,
+        &s.name,
+        json!({"metadata": {"labels": fleets, "annotations": mistyped}}),
+    )?;
+    assert!(refusal(&s.name)?.contains("FleetSubscription shop keeps this operator"));
+    assert!(is_succeeded(&s.csv("1.0.0")?));
+    until("the mistyped annotation is pointed out", || {
+        Ok(s.list(EVENT, "")?.into_iter().find(|event| event["reason"] == "InvalidAnnotation"))
+    })
+    .map(drop)
+}

@@ -12,7 +12,10 @@ pub use migrate::Migration;
 use tokio::{sync::Notify, task::JoinSet};
 pub use uninstall::{Item, Uninstall};
 
-use crate::cluster::{Api, ApiError, Mirror, Mirrored, Source};
+use crate::{
+    cluster::{Api, ApiError, Mirror, Mirrored, Source},
+    fleet::MANAGED_FOR,
+};
 
 /// Why a command did not do what was asked.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,18 @@ pub enum Error {
         /// The CSVs that need it.
         dependents: Vec<String>,
     },
+    /// Another Subscription asks for the same operator.
+    #[error(
+        "the Subscription {0} asks for the same package; delete the one that you do not want with \
+         kubectl, which leaves the operator running"
+    )]
+    Subscribed(String),
+    /// The fleet would install the operator again.
+    #[error(
+        "the FleetSubscription {0} keeps this operator installed; take the cluster out of it or \
+         delete it. If it is gone already, remove the Subscription's label {MANAGED_FOR}"
+    )]
+    Assigned(String),
     /// The stored versions were left as they are, for this reason.
     #[error("status.storedVersions is unchanged: {0}")]
     NotMigrated(String),

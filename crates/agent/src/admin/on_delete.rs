@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use olm_api::{ClusterServiceVersion, Subscription};
-use olmfleet_lifecycle::removal::{KEPT_FOR_DEPENDENTS, removal, uninstalls_on_delete};
+use olmfleet_lifecycle::{
+    labels::annotation,
+    removal::{KEPT_FOR_DEPENDENTS, ON_DELETE, removal, uninstalls_on_delete},
+};
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -25,8 +28,8 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     let queue = Queue::new("uninstalls");
     let adder = queue.clone();
     ctx.subscriptions.subscribe(move |key, _, new| {
-        if new
-            .is_some_and(|new| uninstalls_on_delete(new) || finalizers(new).any(|f| f == FINALIZER))
+        let Some(new) = new else { return };
+        if annotation(&new.metadata, ON_DELETE).is_some() || finalizers(new).any(|f| f == FINALIZER)
         {
             adder.add(key.clone());
         }
@@ -43,8 +46,12 @@ async fn reconcile(ctx: &Context, inventories: &Inventories, key: Key) -> Result
     let held = finalizers(&subscription).any(|finalizer| finalizer == FINALIZER);
     let (asked, deleted) =
         (uninstalls_on_delete(&subscription), subscription.metadata.deletion_timestamp.is_some());
+    let object = reference::<Subscription>(&subscription.metadata);
+    if !asked && annotation(&subscription.metadata, ON_DELETE).is_some() {
+        let message = format!("{ON_DELETE} has no effect unless its value is `uninstall`");
+        ctx.events.warning(&object, "InvalidAnnotation", &message);
+    }
     if held && asked && deleted {
-        let object = reference::<Subscription>(&subscription.metadata);
         let outcome = uninstall(ctx, inventories, &key.namespace, &subscription).await;
         outcome.inspect_err(|error| {
             ctx.events.warning(&object, "UninstallFailed", &error.to_string())

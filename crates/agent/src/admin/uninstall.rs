@@ -18,7 +18,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Cluster, Error, Follower, components};
-use crate::cluster::{Api, ApiError, Key, Meta, Mirrored, Optional, Path, Selector, Source};
+use crate::{
+    cluster::{Api, ApiError, Key, Meta, Mirrored, Optional, Path, Selector, Source},
+    fleet::MANAGED_FOR,
+};
 
 /// An object that an uninstall removes or keeps.
 #[derive(Clone, Debug, Serialize)]
@@ -103,6 +106,14 @@ impl Cluster {
         let subscriptions = Vec::from_iter(subscriptions.filter(here));
         let named = subscriptions.iter().find(|found| labels::name(&found.metadata) == name);
         let package = named.map_or(name, |subscription| &subscription.spec.name);
+        for subscription in subscriptions.iter().filter(|found| found.spec.name == package) {
+            let metadata = &subscription.metadata;
+            if let Some(fleet) = labels::label(metadata, MANAGED_FOR) {
+                return Err(Error::Assigned(fleet.to_owned()));
+            } else if named.is_some() && labels::name(metadata) != name {
+                return Err(Error::Subscribed(labels::name(metadata).to_owned()));
+            }
+        }
         let csvs = Vec::from_iter(all.csvs.iter().map(Arc::as_ref));
         let removal = removal::removal(namespace, package, &subscriptions, &csvs);
         if !removal.dependents.is_empty() {

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Label: the FleetSubscription that an object was made for.
-const MANAGED_FOR: &str = "olmfleet.io/fleet-subscription";
+pub const MANAGED_FOR: &str = "olmfleet.io/fleet-subscription";
 const FLEET_ANNOTATIONS: [&str; 6] =
     [ALLOW_FIELD_LOSS, FLEET_ASSIGNED, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION];
 

@@ -4,6 +4,7 @@ mod assignment;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub use assignment::MANAGED_FOR;
 use olm_api::InstallPlan;
 use olmfleet_protocol::v1::{Assignment, AssignmentResult, PlanApproval};
 use parking_lot::Mutex;

@@ -93,7 +93,11 @@ impl Inventories {
 
         let subscribed = self.subscriptions.select(|_, found| found.spec.name == package);
         let times = subscribed.iter().flat_map(|(_, found)| &found.metadata.creation_timestamp);
-        let evidence = Evidence { plans: &plans, subscribed: times.map(|time| time.0).min() };
+        let evidence = Evidence {
+            namespace: &key.namespace,
+            plans: &plans,
+            subscribed: times.map(|time| time.0).min(),
+        };
         for (at, entry) in entries.into_iter().enumerate() {
             let is_listed = spec.entry(entry.kind, &key.namespace, &entry.name).is_some();
             if partial && is_listed {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     CREATED, Entry, Fields, Origin,
     claims::is_owned_by_a_csv,
-    fields::{self, parts},
+    fields::{self, is_item, parts},
 };
 use crate::{
     json::text,
@@ -17,6 +17,8 @@ use crate::{
 
 /// What a cluster still shows of who made an operator's objects.
 pub struct Evidence<'a> {
+    /// Where the operator runs.
+    pub namespace: &'a str,
     /// The plans of every namespace.
     pub plans: &'a [&'a InstallPlan],
     /// When the oldest Subscription to the package was made.
@@ -59,8 +61,17 @@ impl Evidence<'_> {
             entry.origin = Origin::Created;
         } else {
             entry.origin = Origin::Found;
-            let there = parts(live).into_keys();
-            entry.found = there.filter(|path| entry.fields.contains_key(path)).collect();
+            // An installer replaced rules and subjects whole. They are the bundle's unless
+            // somebody else still has a hand in the object, and may have had them first.
+            let is_alone = fields::has_only_installers(live);
+            let written = fields::written_by_installers(live);
+            let is_its = |path: &str, part: &Value| {
+                let is_its_account = part["namespace"] == self.namespace;
+                is_item(path) && written.contains_key(path) && (is_alone || is_its_account)
+            };
+            let mut there = parts(live);
+            there.retain(|path, part| entry.fields.contains_key(path) && !is_its(path, part));
+            entry.found = there.into_keys().collect();
         }
         entry
     }

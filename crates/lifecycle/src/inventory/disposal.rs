@@ -103,8 +103,10 @@ pub enum Retained {
     MaybeShared(String),
     /// No installation is known to have made it.
     NotCreated,
-    /// It holds keys or values that no bundle shipped.
+    /// It holds keys, values or subjects that no bundle shipped.
     Edited,
+    /// Rules or subjects that the bundle shipped may have been somebody else's first.
+    FoundRights,
     /// This binding or pod refers to it.
     UsedBy(String),
 }
@@ -115,7 +117,10 @@ impl fmt::Display for Retained {
             Self::Shared(csv) => write!(f, "also part of {csv}"),
             Self::MaybeShared(csv) => write!(f, "may also be part of {csv}"),
             Self::NotCreated => f.write_str("not known to have been created by this operator"),
-            Self::Edited => f.write_str("holds data that the bundle did not ship"),
+            Self::Edited => f.write_str("holds what the bundle did not ship"),
+            Self::FoundRights => {
+                f.write_str("keeps rules or subjects that may predate the operator")
+            }
             Self::UsedBy(object) => write!(f, "used by {object}"),
         }
     }
@@ -140,9 +145,16 @@ impl Holders<'_> {
             let csv = format!("{}/{}", other.namespace, other.csv);
             Disposal::Retain(Retained::MaybeShared(csv), None)
         } else if let Some((other, _)) = sharers.first() {
-            Disposal::Retain(Retained::Shared(other.to_string()), without_ours())
+            let is_listed = |path| sharers.iter().any(|(_, other)| other.fields.contains_key(path));
+            let why = match entry.found.iter().any(|path| is_item(path) && !is_listed(path)) {
+                true => Retained::FoundRights,
+                false => Retained::Shared(other.to_string()),
+            };
+            Disposal::Retain(why, without_ours())
         } else if entry.origin == Origin::Found {
             Disposal::Retain(Retained::NotCreated, without_ours())
+        } else if entry.binds_others(live) {
+            Disposal::Retain(Retained::Edited, without_ours())
         } else if leaving.phase != Phase::Uninstalling && entry.is_edited(live) {
             Disposal::Retain(Retained::Edited, None)
         } else {
@@ -164,6 +176,13 @@ impl Holders<'_> {
 }
 
 impl Entry {
+    /// Whether somebody has added subjects to a shipped binding.
+    fn binds_others(&self, live: &Value) -> bool {
+        let is_added =
+            |path: &String| path.starts_with("subjects/") && !self.fields.contains_key(path);
+        !self.generated && parts(live).keys().any(is_added)
+    }
+
     /// Whether a ConfigMap, Secret or ServiceAccount holds what the bundle did not ship.
     fn is_edited(&self, live: &Value) -> bool {
         // Kubernetes fills in a Secret's type and an account's tokens.

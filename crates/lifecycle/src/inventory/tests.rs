@@ -218,12 +218,16 @@ fn an_adopted_object_counts_as_created_only_on_two_signs() {
         live["metadata"]["creationTimestamp"] = json!(format!("{created}-01-01T00:00:00Z"));
         let mut entry = Claims::default().entry(&step("a", "v1", role(&[])), None);
         entry.fields.clear();
-        let evidence = Evidence { plans: &[], subscribed: "2025-01-01T00:00:00Z".parse().ok() };
+        let evidence = Evidence {
+            namespace: "a",
+            plans: &[],
+            subscribed: "2025-01-01T00:00:00Z".parse().ok(),
+        };
         let entry = evidence.adopt(entry, &live);
         (entry.origin, entry.fields.len(), entry.found.len())
     };
     assert_eq!(adopt("2026", &["catalog"]), (Origin::Created, 1, 0));
-    assert_eq!(adopt("2024", &["catalog"]), (Origin::Found, 1, 1));
+    assert_eq!(adopt("2024", &["catalog"]), (Origin::Found, 1, 0));
     assert_eq!(adopt("2026", &["helm", "olmfleet"]), (Origin::Found, 1, 1));
 }
 
@@ -239,4 +243,16 @@ fn objects_go_after_an_uninstall_or_an_upgrade_and_not_after_a_deleted_csv() {
     assert_eq!(next(Phase::Applying, Situation { plan: true, ..replaced }), Next::Keep);
     assert_eq!(next(Phase::Uninstalling, Situation { csv: true, ..nothing }), Next::Keep);
     assert_eq!(next(Phase::Uninstalling, nothing), Next::Retire);
+}
+
+#[test]
+fn a_binding_that_somebody_has_joined_stays_for_them_alone() {
+    let user = |name| json!({"kind": "User", "name": name});
+    let mut shipped = binding("view");
+    shipped["subjects"] = json!([user("operator")]);
+    let mut world = World::default();
+    world.install("a", "v1", shipped);
+    world.live.as_mut().unwrap()["subjects"] = json!([user("operator"), user("added")]);
+    assert_eq!(world.retire("a", "v1"), Some(Retained::Edited));
+    assert_eq!(*world.field("subjects"), json!([user("added")]));
 }
