@@ -3,15 +3,20 @@
 use olmfleet_e2e::*;
 
 #[test]
-fn only_an_image_that_crashes_stays_unready() -> Result {
-    let cluster = Cluster::start("kubelet")?;
-    let s = Stage::on(&cluster, "kubelet")?;
-    for (name, available) in [("crash", 0), ("fine", 1)] {
+fn the_real_controllers_follow_the_simulated_pods() -> Result {
+    let s = Stage::new("kubelet")?;
+    for (name, is_available) in [("crash", false), ("fine", true)] {
+        s.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}))?;
         s.apply(Bundle::new(name, "1.0.0").image(name).deployment())?;
-        let seen =
-            s.wait(DEPLOYMENT, name, "is seen", |d| d["status"]["observedGeneration"] == 1)?;
-        assert_eq!(seen["status"]["availableReplicas"].as_u64().unwrap_or(0), available);
-        assert_eq!(condition(&seen, "Available").is_some(), available > 0);
+        let pod = until("its pod has a status", || {
+            let pod = s.list(POD, &format!("app={name}"))?.pop();
+            Ok(pod.filter(|pod| pod["status"]["conditions"].is_array()))
+        })?;
+        assert_eq!(condition(&pod, "Ready").is_some(), is_available);
+        s.wait(DEPLOYMENT, name, "counts its pod", |live| {
+            live["status"]["replicas"] == 1
+                && condition(live, "Available").is_some() == is_available
+        })?;
     }
     Ok(())
 }

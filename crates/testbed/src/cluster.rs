@@ -117,7 +117,7 @@ impl Cluster {
             "--leader-elect=false",
             "--kube-api-qps=200",
             "--kube-api-burst=400",
-            "--controllers=namespace,garbagecollector,serviceaccount,clusterrole-aggregation",
+            "--controllers=namespace,garbagecollector,serviceaccount,clusterrole-aggregation,deployment,replicaset",
         ]);
         let process = Process::start(command, &self.logs.join("controllers.log"))?;
         controllers.insert(process).until("the controller manager runs", || {

@@ -107,7 +107,7 @@ impl Bundle {
         Self { modes: modes.iter().map(|&mode| mode.into()).collect(), ..self }
     }
 
-    /// Runs this image. One that contains `crash` never becomes ready.
+    /// Runs this image. Its name can choose a [`PodState`](crate::PodState).
     pub fn image(self, image: &str) -> Self {
         Self { image: image.into(), ..self }
     }

@@ -24,6 +24,7 @@ pub use fixture::{
     Bundle, catalog_config_map, crd, deployment, olm_object, operator_group, write_bundles,
     write_catalog,
 };
+pub use kubelet::PodState;
 pub use postgres::Postgres;
 pub use process::{Process, Scratch, free_port};
 pub use roles::{Olmfleet, Resolver};

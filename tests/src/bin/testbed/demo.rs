@@ -46,7 +46,7 @@ impl Args {
 
         let mut progress = Progress { start: Instant::now(), said: HashSet::new() };
         println!(
-            "These clusters have no kubelet: no pod runs, and Deployments are only reported ready.\n"
+            "These clusters have no kubelet: no container runs, and pods are only reported ready.\n"
         );
         let fleet = Fleet::start(&catalog, &mut progress)?;
         for (name, cluster, _) in &fleet.clusters {
