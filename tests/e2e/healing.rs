@@ -166,7 +166,7 @@ fn each_cause_is_reported_in_turn_and_clears() -> Result {
     s.catalog_source("catalog", json!({"sourceType": "grpc", "address": nobody}))?;
     ready_is(&s, &s.name, "CatalogUnhealthy")?;
 
-    s.offer(&[s.bundle("1.0.0").image("registry.example/crash:1")])?;
+    s.offer(&[s.bundle("1.0.0").image("registry.example/missing:1")])?;
     fails_with("no operators found in package heal-cause")?;
     edit(json!({"name": s.name}))?;
     fails_with("no operators found in channel stabel")?;
@@ -244,7 +244,7 @@ fn separate_plans_have_separate_approvals() -> Result {
 #[test]
 fn failing_forward_leaves_a_failed_upgrade_behind() -> Result {
     let s = Stage::new("heal-forward")?;
-    let broken = s.bundle("1.1.0").replaces("1.0.0").modes(&["AllNamespaces"]);
+    let broken = s.bundle("1.1.0").replaces("1.0.0").image("crash");
     s.install(&[s.bundle("1.0.0")])?;
     s.offer(&[s.bundle("1.0.0"), broken, s.bundle("1.2.0").replaces("1.1.0")])?;
     ready_is(&s, &s.name, "OperatorFailed")?;

@@ -250,3 +250,57 @@ fn an_operator_that_somebody_else_asks_for_is_not_uninstalled() -> Result {
     })
     .map(drop)
 }
+
+#[test]
+fn what_a_plan_wrote_comes_back_while_the_resolver_is_away() -> Result {
+    let (cluster, catalog) = (Cluster::start("repair")?, Scratch::new()?);
+    let s = Stage::on(&cluster, "shop")?;
+    let bundle = granting(s.bundle("1.0.0"), &s, "shop", &["pods"])
+        .object(settings("settings", json!({"level": "1"})));
+    write_catalog(&catalog.path().join("catalog"), &[bundle])?;
+    let flag = format!("fleet={}", catalog.path().join("catalog").display());
+    let resolver = Resolver::start("repair", &["--catalog", &flag])?;
+    let mut agent = cluster.agent("east", &resolver, &[])?;
+    let from_fleet = json!({"source": "fleet", "sourceNamespace": "olm"});
+    s.own_group()?;
+    s.subscribe(from_fleet)?;
+    let csv = s.succeeded("1.0.0")?;
+    let is_whole = || {
+        s.wait(CONFIG_MAP, "settings", "is back", |map| map["data"]["level"] == "1")?;
+        s.exists(SERVICE_ACCOUNT, "shop")?;
+        s.api.exists(CRD, "", "widgets.shop.example.com")?;
+        until("its rights are back", || {
+            let has = s.may("list", "pods", "")?
+                && s.may("list", "nodes", "")?
+                && s.may("list", "configmaps", "shop")?;
+            Ok((has && !s.may("get", "secrets", "")?).then_some(()))
+        })?;
+        s.succeeded("1.0.0")
+    };
+
+    // As a backup of the namespace brings it to another cluster: no status, and nothing cluster-wide.
+    agent.kill();
+    s.patch(CSV, "shop.v1.0.0", json!({"metadata": {"finalizers": null}}))?;
+    s.delete(CSV, "shop.v1.0.0")?;
+    s.delete(INSTALL_PLAN, text(&s.list(INSTALL_PLAN, "")?[0]["metadata"]["name"]))?;
+    s.api.delete(INVENTORY, "", "shop.shop.v1.0.0")?;
+    s.api.delete(CLUSTER_ROLE, "", "shop")?;
+    s.gone(SERVICE_ACCOUNT, "shop")?;
+    s.gone(CONFIG_MAP, "settings")?;
+    let mut restored = merge(csv, &json!({"status": null}));
+    restored["metadata"] = json!({"name": "shop.v1.0.0", "namespace": "shop", "annotations": restored["metadata"]["annotations"]});
+    s.api.create(restored)?;
+    agent.restart()?;
+    is_whole()?;
+
+    drop(resolver);
+    agent.restart()?;
+    let generated = s.api.list(CLUSTER_ROLE, "", "olm.permissions.hash")?.remove(0);
+    let wider = json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]});
+    s.api.patch(CLUSTER_ROLE, "", text(&generated["metadata"]["name"]), wider)?;
+    s.api.delete(CLUSTER_ROLE_BINDING, "", "shop")?;
+    s.api.delete(CRD, "", "widgets.shop.example.com")?;
+    s.delete(CONFIG_MAP, "settings")?;
+    s.delete(SERVICE_ACCOUNT, "shop")?;
+    is_whole().map(drop)
+}

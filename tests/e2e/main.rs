@@ -14,6 +14,7 @@ mod fleet;
 mod fleet_bench;
 mod groups;
 mod healing;
+mod health;
 mod identity;
 mod inventory;
 mod monitoring;

@@ -37,7 +37,7 @@ fn the_agent_exports_the_metrics_of_olm() -> Result {
     ];
     scrape_until(&address, &installed, r#"_count{outcome="succeeded"} 0"#)?;
 
-    s.offer(&[s.bundle("1.0.0"), s.bundle("1.1.0").replaces("1.0.0").image("crash")])?;
+    s.offer(&[s.bundle("1.0.0"), s.bundle("1.1.0").replaces("1.0.0").image("missing")])?;
     s.subscribe_to("missing", json!({}))?;
     let stuck = [
         "csv_upgrade_count 1",

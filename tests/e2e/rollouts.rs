@@ -265,7 +265,7 @@ fn a_failed_csv_or_dependency_halts_and_a_config_must_have_been_tried() -> Resul
     assert!(deployment["spec"].to_string().contains("MODE"));
     assert_eq!(deployment["status"]["observedGeneration"], deployment["metadata"]["generation"]);
 
-    let misfit = |bundle: Bundle| bundle.replaces("1.0.0").modes(&["OwnNamespace"]);
+    let crashing = |bundle: Bundle| bundle.replaces("1.0.0").image("crash");
     let halts = |bundles: &[Bundle], cause: &str| {
         fleet.publish(bundles)?;
         until(&format!("it halts for {cause}"), || {
@@ -273,9 +273,9 @@ fn a_failed_csv_or_dependency_halts_and_a_config_must_have_been_tried() -> Resul
             Ok((status.contains("Halted") && status.contains(cause)).then_some(()))
         })
     };
-    let mut bundles = vec![shop, till, misfit(bundle("1.1.0"))];
+    let mut bundles = vec![shop, till, crashing(bundle("1.1.0"))];
     halts(&bundles, "solo: clusterserviceversion shop.v1.1.0 is Failed")?;
-    bundles.extend([bundle("1.2.0").replaces("1.1.0"), misfit(Bundle::new("till", "1.1.0"))]);
+    bundles.extend([bundle("1.2.0").replaces("1.1.0"), crashing(Bundle::new("till", "1.1.0"))]);
     halts(&bundles, "its dependency till: clusterserviceversion till.v1.1.0 is Failed")
 }
 

@@ -125,9 +125,10 @@ async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
     let mut tasks = JoinSet::new();
     let ctx = Context::start(config, api, &mut tasks).await?;
     let inventories = Inventories::start(&ctx, &mut tasks).await?;
+    let csvs = csv::Controller::start(ctx.clone(), &mut tasks).await;
     ctx.config.monitor.follow(&ctx);
     tracing::info!("the agent has read the cluster");
-    start_controllers(&ctx, &inventories, &mut tasks);
+    start_controllers(&ctx, &inventories, csvs, &mut tasks);
     loop {
         tokio::select! {
             Some(ended) = tasks.join_next() => ended?,
@@ -136,15 +137,21 @@ async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
     }
 }
 
-fn start_controllers(ctx: &Arc<Context>, inventories: &Arc<Inventories>, tasks: &mut JoinSet<()>) {
+fn start_controllers(
+    ctx: &Arc<Context>,
+    inventories: &Arc<Inventories>,
+    csvs: Arc<csv::Controller>,
+    tasks: &mut JoinSet<()>,
+) {
     tasks.spawn(subscriptions::run(ctx.clone()));
     tasks.spawn(fleet::run(ctx.clone()));
-    tasks.spawn(csv::run(ctx.clone()));
+    tasks.spawn(csvs.clone().run());
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(identity::run(ctx.clone()));
     tasks.spawn(catalogs::run(ctx.clone()));
     tasks.spawn(packages::run(ctx.clone()));
-    tasks.spawn(plans::run(ctx.clone(), inventories.clone()));
+    tasks.spawn(plans::run(ctx.clone(), inventories.clone(), csvs));
+    tasks.spawn(inventory::repair::run(ctx.clone(), inventories.clone()));
     tasks.spawn(inventory::run(ctx.clone(), inventories.clone()));
     tasks.spawn(admin::on_delete::run(ctx.clone(), inventories.clone()));
     groups::start(ctx, tasks);

@@ -126,6 +126,22 @@ spelled_as_named! {
     }
 }
 
+spelled_as_named! {
+    /// Why an upgrade is not begun: the reason of its plan's `Installed`, and of `UpgradeHeld`.
+    HoldReason {
+        /// The running version asks not to be replaced now.
+        NotUpgradeable,
+        /// The cluster lacks an API or a version of Kubernetes that the new one needs.
+        RequirementsNotMet,
+        /// The new version does not support the OperatorGroup's targets.
+        UnsupportedOperatorGroup,
+        /// Another operator has an API or a Deployment that the new version claims.
+        OwnerConflict,
+        /// The new version's install strategy or webhooks could run nowhere.
+        InvalidClusterServiceVersion,
+    }
+}
+
 impl Reason {
     /// Whether waiting is useless until somebody changes something.
     pub fn needs_a_person(self) -> bool {

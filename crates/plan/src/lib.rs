@@ -34,7 +34,7 @@ mod view;
 
 pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, Hold, ImageCatalog, KnownCatalog};
 pub use cluster::{ClusterView, NamespaceEvent, ObjectKind};
-pub use condition::{Condition, ConditionKind, Reason};
+pub use condition::{Condition, ConditionKind, HoldReason, Reason};
 pub use decide::{Solver, decide, decide_with_grounds};
 pub use decision::{
     CatalogHealth, CopyOperation, Decision, NewPlan, ObjectRef, PlanRef, PlannedBundle,

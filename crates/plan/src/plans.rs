@@ -12,6 +12,10 @@ use crate::{
 
 /// How many plans a namespace keeps, unless more are unfinished or referred to.
 const RETAINED: usize = 5;
+/// Unrelated bundles share a plan up to this. It lists them in an annotation, which holds 256 KiB,
+/// and every object of theirs in its status.
+const MOST_BUNDLES: usize = 20;
+const MOST_PROPERTY_BYTES: usize = 128 << 10;
 
 type Names<'a> = BTreeSet<&'a BundleName>;
 
@@ -138,7 +142,14 @@ impl<'a> Plans<'a> {
                 apart.push(Batch { names, manual, approved });
             } else {
                 let empty = Batch { names: Names::new(), manual, approved };
-                shared.entry(approved).or_insert(empty).names.extend(names);
+                let batch = shared.entry(approved).or_insert(empty);
+                let joined = || batch.names.union(&names).filter_map(|name| picks.wanted.get(name));
+                let bytes: usize = joined().map(|wanted| wanted.bundle.properties.len()).sum();
+                let is_full = joined().count() > MOST_BUNDLES || bytes > MOST_PROPERTY_BYTES;
+                if is_full && !batch.names.is_empty() {
+                    apart.push(Batch { names: std::mem::take(&mut batch.names), ..*batch });
+                }
+                batch.names.extend(names);
             }
         }
         apart.extend(shared.into_values());

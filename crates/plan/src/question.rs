@@ -71,10 +71,10 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
             }
             _ => Want::Exactly { bundle, replacing: installed.map(|csv| csv.name.clone()) },
         },
-        (Some(begun), installed, _) => Want::Exactly {
-            bundle: begun.name.clone(),
-            replacing: installed.map(|csv| csv.name.clone()),
-        },
+        // A begun upgrade goes on only while it is still the choice, so a fix can take its place.
+        (Some(_), Some(csv), _) if pin.is_ok() && !csv.view.deleting => {
+            Want::Upgrade { installed: csv.name.clone() }
+        }
         (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, subscription, csv, footing) => {
             Want::Upgrade { installed: csv.name.clone() }
         }

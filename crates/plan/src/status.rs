@@ -6,9 +6,9 @@ use olmfleet_catalog::BundleName;
 use olmfleet_solve::{Outcome, Solution};
 
 use crate::{
-    CatalogHealth, Condition, ConditionKind as Kind, CsvView, PlanRef, PlanView, Reason,
-    SubscriptionStatus, SubscriptionView, decide::Scene, obstacle::Obstacle, operators::Footing,
-    picks::Picks, plans::Plans,
+    CatalogHealth, Condition, ConditionKind as Kind, CsvView, HoldReason, PlanRef, PlanView,
+    Reason, SubscriptionStatus, SubscriptionView, decide::Scene, obstacle::Obstacle,
+    operators::Footing, picks::Picks, plans::Plans,
 };
 
 pub(crate) fn of_all(
@@ -73,10 +73,12 @@ impl<'a> Report<'a> {
             catalog: known.catalog.clone(),
             healthy: known.state.failure.is_none(),
         });
+        let is_held = |it: &Obstacle| it.condition.kind == Kind::UpgradeHeld.as_str();
+        let held = self.upgrade_held().filter(|_| !hindrance.as_ref().is_some_and(is_held));
         let conditions = [self.ready(hindrance.as_ref()), self.catalog_condition()]
             .into_iter()
             .chain(hindrance.map(|it| it.condition).or_else(|| self.handover()))
-            .chain(self.upgrade_held())
+            .chain(held)
             .chain(self.deprecations(installed.or(next)));
         SubscriptionStatus {
             name: self.name.to_owned(),
@@ -128,6 +130,17 @@ impl<'a> Report<'a> {
             reason,
             condition: Condition::raised(Kind::InstallPlanPending, reason.as_str(), message),
         };
+        let hold = existing.and_then(|plan| HoldReason::parse(&plan.reason)).filter(|_| approved);
+        if let Some((hold, running)) = hold.zip(self.footing.installed) {
+            // Only the waiting CSV has the operator's own words, which viewers do not get.
+            let waiting = self.footing.incomplete.map(|csv| csv.view);
+            let words = waiting
+                .filter(|csv| csv.reason == Some(CsvReason::OperatorConditionNotUpgradeable));
+            let why = words.map(|csv| csv.message.as_str()).or(trouble).unwrap_or_default();
+            let message = format!("{} keeps running: {why}", running.name);
+            let condition = Condition::raised(Kind::UpgradeHeld, hold.as_str(), message);
+            return Obstacle { reason: Reason::InstallPlanFailed, condition };
+        }
         match existing {
             Some(PlanView { phase: Some(Phase::Failed), reason, message, .. }) => {
                 let reason = if reason.is_empty() { "InstallPlanFailed" } else { reason };
@@ -211,7 +224,11 @@ impl<'a> Report<'a> {
         let (new, old) = self.footing.installed.zip(self.footing.predecessor)?;
         if new.view.reason == Some(CsvReason::OperatorConditionNotUpgradeable) {
             let message = format!("{} keeps running: {}", old.name, new.view.message);
-            return Some(Condition::raised(Kind::UpgradeHeld, "NotUpgradeable", message));
+            return Some(Condition::raised(
+                Kind::UpgradeHeld,
+                HoldReason::NotUpgradeable.as_str(),
+                message,
+            ));
         }
         (new.view.phase == Some(CsvPhase::Failed) && !self.scene.fails_forward()).then(|| {
             let message = format!(

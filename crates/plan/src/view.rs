@@ -118,6 +118,8 @@ pub struct CsvView {
     pub reason: Option<CsvReason>,
     /// The same, for people.
     pub message: String,
+    /// What its pods show, such as `CrashLoopBackOff`, or empty. It never quotes a config.
+    pub pod_cause: String,
     /// Its `operatorframework.io/properties` annotation.
     pub properties: RecordedProperties,
     /// The APIs that it owns.

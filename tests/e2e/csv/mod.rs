@@ -6,10 +6,13 @@ pub mod serving;
 
 use olmfleet_e2e::*;
 
-/// The stage's operator, asking for no rights, so that it needs nothing but its CRDs.
+/// The stage's operator, asking for no rights, so that it needs only its own manifests.
 fn plain(s: &Stage, version: &str, spec: Value) -> Bundle {
     let strategy = json!({"permissions": [], "clusterPermissions": []});
-    s.bundle(version).patch(json!({"spec": merge(json!({"install": {"spec": strategy}}), &spec)}))
+    let account =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": s.name}});
+    let spec = merge(json!({"install": {"spec": strategy}}), &spec);
+    s.bundle(version).object(account).patch(json!({"spec": spec}))
 }
 
 fn apply(s: &Stage, bundle: &Bundle) -> Result {

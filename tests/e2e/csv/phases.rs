@@ -40,9 +40,11 @@ fn a_csv_applied_by_hand_starts_once_its_requirements_are_met() -> Result {
     s.api.delete(CLUSTER_ROLE, "", &s.name)?;
     s.phase("1.0.0", "Pending", "RequirementsNotMet")?;
     until("an Event warns of it", || {
-        Ok(s.list(EVENT, "")?
-            .into_iter()
-            .find(|e| e["type"] == "Warning" && e["message"] == "requirements no longer met"))
+        Ok(s.list(EVENT, "")?.into_iter().find(|e| {
+            e["type"] == "Warning"
+                && text(&e["message"])
+                    .starts_with("requirements no longer met: ServiceAccount by-hand")
+        }))
     })
     .map(drop)
 }
@@ -54,7 +56,12 @@ fn configuration_comes_first_and_drift_is_repaired_around_what_others_add() -> R
     let level = json!({"name": "LEVEL", "value": "debug"});
     s.subscribe(json!({"config": {"env": [level], "resources": {"limits": {"cpu": "0.5", "memory": "1024Mi"}}}}))?;
     s.succeeded("1.0.0")?;
-    s.patch(CSV, &s.csv_name("1.0.0"), json!({"metadata": {"annotations": {"note": "x"}}}))?;
+    // The agent puts the second annotation back, which proves that it has seen the first.
+    let annotations = json!({"note": "x", "olm.operatorGroup": null});
+    s.patch(CSV, &s.csv_name("1.0.0"), json!({"metadata": {"annotations": annotations}}))?;
+    s.wait(CSV, &s.csv_name("1.0.0"), "is a member again", |csv| {
+        csv["metadata"]["annotations"]["olm.operatorGroup"] == "group"
+    })?;
     stays("one rollout is all", || Ok(s.get(DEPLOYMENT, &s.name)?["metadata"]["generation"] == 1))?;
     let mut manager = pod(&s.get(DEPLOYMENT, &s.name)?)["containers"][0].clone();
     assert_eq!(manager["env"][0], level);
@@ -86,7 +93,14 @@ fn a_refused_deployment_says_why_and_is_installed_once_mended() -> Result {
     apply(&s, &good.clone().patch(bad))?;
     let failed = s.phase("1.0.0", "Failed", "InstallComponentFailed")?;
     assert!(text(&failed["status"]["message"]).contains("Not A Name"));
-    stays("retries write no status", || Ok(s.csv("1.0.0")?["status"] == failed["status"]))?;
+    let attempts = || {
+        let is_attempt =
+            |request: &&Request| request.is_write() && request.uri.contains("/refused/deployments");
+        Ok::<_, anyhow::Error>(s.cluster.requests()?.iter().filter(is_attempt).count())
+    };
+    let before = attempts()?;
+    until("it has tried twice more", || Ok((attempts()? >= before + 2).then_some(())))?;
+    assert_eq!(s.csv("1.0.0")?["status"], failed["status"]);
     apply(&s, &good)?;
     s.succeeded("1.0.0").map(drop)
 }
@@ -120,6 +134,12 @@ fn an_operator_holds_its_upgrade_until_overridden() -> Result {
     })?;
     s.offer(&versions)?;
     s.phase("1.1.0", "Pending", "OperatorConditionNotUpgradeable")?;
+    s.wait(SUBSCRIPTION, &s.name, "is Ready, and held in the operator's words", |subscription| {
+        let held = condition(subscription, "UpgradeHeld");
+        condition(subscription, "Ready").is_some()
+            && held.is_some_and(|held| text(&held["message"]).contains("migrating"))
+    })?;
+    assert!(is_succeeded(&s.csv("1.0.0")?));
     s.patch(OPERATOR_CONDITION, &name, json!({"spec": {"overrides": entry("True")}}))?;
     s.succeeded("1.1.0")?;
     s.gone(OPERATOR_CONDITION, &name)
@@ -134,7 +154,7 @@ fn a_failed_upgrade_is_rolled_back_or_forward() -> Result {
     let version = |version| plain(&s, version, json!({}));
     apply(&s, &version("1.0.0"))?;
     s.succeeded("1.0.0")?;
-    let broken = version("1.1.0").replaces("1.0.0").image("crash");
+    let broken = version("1.1.0").replaces("1.0.0").image("missing");
     apply(&s, &broken)?;
     s.phase("1.1.0", "Installing", "InstallWaiting")?;
     s.delete(CSV, &broken.name())?;

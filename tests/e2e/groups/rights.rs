@@ -86,6 +86,10 @@ fn neither_a_labelled_role_nor_a_forged_copy_gains_rights() -> Result {
     s.api.create(merge(s.bundle(V1).csv(), &forged))?;
 
     no_copy(&s, &outside)?;
+    // Its own rights come back, so the agent has been over all of them since.
+    let projected = s.api.list(ROLE_BINDING, &a, "olm.copiedFrom")?.remove(0);
+    s.api.delete(ROLE_BINDING, &a, name(&projected))?;
+    s.api.exists(ROLE_BINDING, &a, name(&projected))?;
     stays("no right is gained", || {
         Ok(!s.may("get", "secrets", &a)? && !s.may("list", "configmaps", &outside)?)
     })

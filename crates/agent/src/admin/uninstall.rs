@@ -237,14 +237,15 @@ impl Uninstall {
 
     /// Removes everything. `waiting` is told of each object that has yet to go.
     pub async fn run(&mut self, mut waiting: impl FnMut(&Item) + Send) -> Result<(), Error> {
-        // The operator finalizes its objects while it still has its Subscription's config.
-        self.delete_and_wait(&self.crds, &mut waiting).await?;
-        self.delete(&self.subscriptions).await?;
-        self.delete(&self.plans).await?;
+        // First, or the agent would repair what is deleted.
         for inventory in &self.inventories {
             let patch = json!({"spec": {"phase": Phase::Uninstalling}});
             self.api.patch(&inventory.path, &patch).await.optional()?;
         }
+        // The operator finalizes its objects while it still has its Subscription's config.
+        self.delete_and_wait(&self.crds, &mut waiting).await?;
+        self.delete(&self.subscriptions).await?;
+        self.delete(&self.plans).await?;
         for stage in &self.csvs {
             self.delete_and_wait(stage, &mut waiting).await?;
         }

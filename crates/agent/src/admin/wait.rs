@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use olm_api::{ConditionStatus, Subscription, SubscriptionCondition};
-use olmfleet_plan::{ConditionKind, Reason};
+use olmfleet_plan::{ConditionKind, HoldReason, Reason};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, Error, Follower};
@@ -88,8 +88,12 @@ fn standing(subscription: &Subscription) -> Standing {
     // There is a CSV, but it may not be the one that was asked for, or may lack its plan's objects.
     let failed =
         raised(ConditionKind::InstallPlanFailed).or(raised(ConditionKind::ResolutionFailed));
+    let held = raised(ConditionKind::UpgradeHeld);
+    let hold = held.and_then(|held| Some((held, HoldReason::parse(&held.reason)?)));
     match (failed, raised(ConditionKind::InstallPlanPending)) {
         (Some(failed), _) => of(Outlook::NeedsAPerson, failed),
+        _ if let Some((held, HoldReason::NotUpgradeable)) = hold => of(Outlook::UnderWay, held),
+        _ if let Some((held, _)) = hold => of(Outlook::NeedsAPerson, held),
         (None, Some(pending)) if pending.reason == "InstallCheckFailed" => {
             of(Outlook::NeedsAPerson, pending)
         }
@@ -130,5 +134,8 @@ mod tests {
         assert_eq!(with("InstallPlanPending", "Installing"), Outlook::UnderWay);
         assert_eq!(with("InstallPlanFailed", "InstallComponentFailed"), Outlook::NeedsAPerson);
         assert_eq!(with("InstallPlanPending", "RequiresApproval"), Outlook::Succeeded);
+        assert_eq!(with("UpgradeHeld", "VersionPinned"), Outlook::Succeeded);
+        assert_eq!(with("UpgradeHeld", "NotUpgradeable"), Outlook::UnderWay);
+        assert_eq!(with("UpgradeHeld", "RequirementsNotMet"), Outlook::NeedsAPerson);
     }
 }

@@ -43,6 +43,7 @@ async fn one(api: &Api, change: &Change) -> Result<Option<String>, ApiError> {
             }
             api.patch(&path, &patch).await?
         }
+        Write::Operations(operations) => api.json_patch(&path, operations).await?,
         Write::Recreate { uid, object } => {
             api.delete(&path, Some(uid)).await?;
             api.create(&path, object).await?

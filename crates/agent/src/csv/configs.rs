@@ -1,4 +1,4 @@
-//! Which `spec.config` each CSV's status speaks for.
+//! What each CSV's status does not say: which `spec.config` it speaks for, and its pods' cause.
 //!
 //! For a moment after its Subscription's config is edited, a CSV still reads Succeeded. A rollout
 //! that believed this would go on to the next cluster before the new config had been tried.
@@ -6,18 +6,28 @@
 use std::{collections::HashMap, sync::Arc, sync::OnceLock};
 
 use olm_api::{Subscription, SubscriptionConfig};
-use olmfleet_lifecycle::labels;
+use olmfleet_lifecycle::{csv::PodCause, labels};
 use parking_lot::Mutex;
 
 /// By the Subscription's name.
 type Configs = Arc<HashMap<String, Option<SubscriptionConfig>>>;
+/// By the CSV's name.
+type Applied = HashMap<String, (Configs, Option<PodCause>)>;
 type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Default)]
 pub struct AppliedConfigs {
-    /// By namespace, then by the CSV's name.
-    applied: Mutex<HashMap<String, HashMap<String, Configs>>>,
+    /// By namespace.
+    applied: Mutex<HashMap<String, Applied>>,
     listener: OnceLock<Listener>,
+}
+
+/// How a CSV's latest turn ended.
+pub struct Turn {
+    pub csv: String,
+    /// Whether its status is up to date.
+    pub is_current: bool,
+    pub cause: Option<PodCause>,
 }
 
 pub fn snapshot(subscriptions: &[Arc<Subscription>]) -> Configs {
@@ -32,13 +42,14 @@ impl AppliedConfigs {
         self.listener.get_or_init(|| Box::new(listener));
     }
 
-    /// Takes every CSV of a namespace, each with whether its status now speaks for `configs`.
-    pub fn record(&self, namespace: &str, configs: &Configs, csvs: Vec<(String, bool)>) {
+    /// Takes every CSV of a namespace, after turns that began with `configs`.
+    pub fn record(&self, namespace: &str, configs: &Configs, csvs: Vec<Turn>) {
         let mut all = self.applied.lock();
         let old = all.remove(namespace).unwrap_or_default();
-        let entry = |(csv, is_current): (String, bool)| {
-            let configs = if is_current { configs } else { old.get(&csv)? };
-            Some((csv, configs.clone()))
+        let entry = |Turn { csv, is_current, cause }| {
+            let applied =
+                if is_current { (configs.clone(), cause) } else { old.get(&csv)?.clone() };
+            Some((csv, applied))
         };
         let new: HashMap<_, _> = csvs.into_iter().filter_map(entry).collect();
         let differs = new != old;
@@ -47,6 +58,10 @@ impl AppliedConfigs {
         if let Some(listener) = self.listener.get().filter(|_| differs) {
             listener(namespace);
         }
+    }
+
+    pub fn pod_cause(&self, namespace: &str, csv: &str) -> Option<PodCause> {
+        self.applied.lock().get(namespace)?.get(csv)?.1
     }
 
     /// The CSVs whose status is from before the last edit of their Subscription's config.
@@ -58,7 +73,7 @@ impl AppliedConfigs {
         let all = self.applied.lock();
         let lagging = |it: &'a Arc<Subscription>| {
             let csv = it.status.installed_csv.as_str();
-            let applied = all.get(namespace)?.get(csv)?.get(labels::name(&it.metadata))?;
+            let applied = all.get(namespace)?.get(csv)?.0.get(labels::name(&it.metadata))?;
             (*applied != it.spec.config).then_some(csv)
         };
         subscriptions.iter().filter_map(lagging).collect()

@@ -3,11 +3,12 @@
 use std::{collections::HashMap, time::Duration};
 
 use olmfleet_lifecycle::{
-    csv::{Change, Kind, Write},
+    csv::{Change, Kind, PodCause, Write},
     hash,
 };
 use tokio::time::Instant;
 
+use super::pods::PodWatches;
 use crate::queue::backoff;
 
 /// How long a status that is likely to be overtaken is kept back.
@@ -22,6 +23,11 @@ pub struct Memory {
     pub failures: u32,
     /// Passes in a row that waited for something that no watch shows.
     pub polls: u32,
+    pub pods: PodWatches,
+    /// What its pods showed in the last pass.
+    pub cause: Option<PodCause>,
+    /// Whether the last pass put off writes that were due.
+    pub is_behind: bool,
     unsettled_since: Option<Instant>,
     repairs: u32,
     last_repair: Option<Instant>,
@@ -40,9 +46,9 @@ impl Memory {
         SETTLE.saturating_sub(self.unsettled_since.get_or_insert_with(Instant::now).elapsed())
     }
 
-    /// Whether no status is being kept back.
+    /// Whether no status and no write is being kept back.
     pub fn is_settled(&self) -> bool {
-        self.unsettled_since.is_none()
+        self.unsettled_since.is_none() && !self.is_behind
     }
 
     pub fn settled(&mut self) {

@@ -8,16 +8,29 @@ mod discovery;
 mod memory;
 mod observed;
 mod pass;
+mod pods;
 mod removal;
 mod triggers;
 
 use std::{collections::HashMap, sync::Arc};
 
+use olm_api::{ClusterServiceVersion, CsvReason};
+use olmfleet_catalog::BundleName;
+use olmfleet_lifecycle::{
+    csv::{Chain, Kind, preflight},
+    labels::{self, annotation},
+    steps::APPLYING,
+};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 pub use self::configs::AppliedConfigs;
-use self::{discovery::Discovery, memory::Memory, observed::Mirrors, pass::Pass};
+use self::{
+    discovery::Discovery,
+    memory::Memory,
+    observed::{Mirrors, Observed},
+    pass::Pass,
+};
 use crate::{
     cluster::{ApiError, Key},
     context::Context,
@@ -26,7 +39,7 @@ use crate::{
 
 const WORKERS: usize = 8;
 
-struct Controller {
+pub struct Controller {
     ctx: Arc<Context>,
     mirrors: Mirrors,
     discovery: Arc<Discovery>,
@@ -35,21 +48,53 @@ struct Controller {
     memories: Mutex<HashMap<String, HashMap<String, Memory>>>,
 }
 
-/// Runs the controller for ever.
-pub async fn run(ctx: Arc<Context>) {
-    let mut watches = JoinSet::new();
-    let controller = Controller {
-        mirrors: Mirrors::start(&ctx, &mut watches).await,
-        discovery: Arc::default(),
-        queue: Queue::new("clusterserviceversions"),
-        memories: Mutex::default(),
-        ctx,
-    };
-    triggers::subscribe(&controller);
-    controller.queue.run(WORKERS, |namespace| controller.reconcile(namespace)).await;
-}
-
 impl Controller {
+    /// Reads what the controller needs, and keeps that current for as long as `tasks` lives.
+    pub async fn start(ctx: Arc<Context>, tasks: &mut JoinSet<()>) -> Arc<Self> {
+        Arc::new(Self {
+            mirrors: Mirrors::start(&ctx, tasks).await,
+            discovery: Arc::default(),
+            queue: Queue::new("clusterserviceversions"),
+            memories: Mutex::default(),
+            ctx,
+        })
+    }
+
+    /// Runs the controller for ever.
+    pub async fn run(self: Arc<Self>) {
+        triggers::subscribe(&self);
+        self.queue.run(WORKERS, |namespace| self.reconcile(namespace)).await;
+    }
+
+    /// Why an upgrade to `csv` could not start, if it could not. Its plan deletes the CSVs of
+    /// `removes`, and writes the CRDs that are `shipped`.
+    pub async fn preflight(
+        &self,
+        csv: &ClusterServiceVersion,
+        removes: &[BundleName],
+        shipped: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<Option<(CsvReason, String)>, ApiError> {
+        let cluster = Observed { served: discovery::ask(self, csv).await?, ..Observed::new(self) };
+        let neighbours = self.ctx.csvs.within(labels::namespace(&csv.metadata));
+        let whole =
+            neighbours.iter().filter(|other| annotation(&other.metadata, APPLYING).is_none());
+        let (removed, staying): (Vec<_>, Vec<_>) = whole
+            .map(AsRef::as_ref)
+            .partition(|other| removes.iter().any(|name| *name == labels::name(&other.metadata)));
+        let mut chain = Chain::of(csv, staying);
+        chain.earlier.extend(removed);
+        Ok(preflight(csv, &chain, &cluster, shipped))
+    }
+
+    /// Calls `listener` with the namespace, or `""` for any, in which a preflight may now pass.
+    pub fn on_preflight_change(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
+        let relevant = [Kind::OperatorCondition, Kind::ApiService];
+        for (_, mirror) in self.mirrors.iter().filter(|(kind, _)| relevant.contains(kind)) {
+            let listener = listener.clone();
+            mirror.subscribe(move |key, _, _| listener(&key.namespace));
+        }
+    }
+
     /// Gives each CSV its turn, whatever became of those before it.
     async fn reconcile(&self, namespace: String) -> Result<(), ApiError> {
         let mut earlier = self.memories.lock().remove(&namespace).unwrap_or_default();
@@ -68,7 +113,11 @@ impl Controller {
             } else {
                 Ok(())
             };
-            turns.push((Key::of(&listed.metadata).name, turn.is_ok() && memory.is_settled()));
+            turns.push(configs::Turn {
+                csv: Key::of(&listed.metadata).name,
+                is_current: turn.is_ok() && memory.is_settled(),
+                cause: memory.cause,
+            });
             outcome = outcome.and(turn);
             memories.insert(uid, memory);
         }

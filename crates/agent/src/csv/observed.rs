@@ -1,19 +1,20 @@
 //! The cluster as the decisions see it, answered from mirrors.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use olm_api::{ClusterServiceVersion, CsvPhase, GroupVersionKind};
 use olmfleet_lifecycle::{
-    csv::{Cluster, Crd, Grants, Kind},
+    csv::{Cluster, Crd, Grants, Kind, PodSummary},
     json::{self, text},
     labels::{self, Owner},
+    steps::NEXT_STORAGE,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{Controller, apply, discovery::Served};
+use super::{Controller, apply, discovery::Served, pods::Pods};
 use crate::cluster::{CrdSummary, Filter, Key, Mirror, Mirrored, Source};
 use crate::{context::Context, groups::held_rules};
 
@@ -108,9 +109,22 @@ impl Mirrors {
 pub struct Observed<'a> {
     pub controller: &'a Controller,
     pub served: Served,
+    /// By the UID of their Deployment.
+    pub pods: HashMap<String, Pods>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn new(controller: &'a Controller) -> Self {
+        Self { controller, served: Served::default(), pods: HashMap::new() }
+    }
 }
 
 impl Cluster for Observed<'_> {
+    fn current_pods(&self, deployment: &Value) -> Vec<PodSummary> {
+        let pods = self.pods.get(text(&deployment["metadata"]["uid"]));
+        pods.map(|pods| pods.current(deployment)).unwrap_or_default()
+    }
+
     fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value> {
         let (ctx, key) = (&self.controller.ctx, &Key::new(namespace, name));
         match kind {
@@ -182,5 +196,7 @@ pub fn describe(crd: &CrdSummary) -> Crd {
         installed_alongside: alongside.map(|(_, csv)| csv.clone()).collect(),
         preserves_unknown_fields: crd.spec.preserve_unknown_fields,
         conversion: crd.spec.conversion.clone(),
+        versions: crd.spec.versions.iter().map(|version| version.name.clone()).collect(),
+        next_storage: labels::annotation(&crd.metadata, NEXT_STORAGE).map(str::to_owned),
     }
 }

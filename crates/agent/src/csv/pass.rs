@@ -45,11 +45,12 @@ impl<'a> Pass<'a> {
         csv: Arc<ClusterServiceVersion>,
         memory: &'a mut Memory,
     ) -> Self {
-        let cluster = Observed { controller, served: Default::default() };
+        let cluster = Observed::new(controller);
         Self { controller, cluster, key: Key::of(&csv.metadata), csv, memory }
     }
 
     pub async fn run(mut self) -> Result<(), ApiError> {
+        (self.memory.cause, self.memory.is_behind) = (None, false);
         let verdict = groups::verdict(&self.controller.ctx, &self.csv);
         let (Verdict::Member { annotations }
         | Verdict::Wait { annotations }
@@ -154,7 +155,9 @@ impl<'a> Pass<'a> {
         let mut plan = plan(&setting);
         if let Ok(plan) = &mut plan {
             let was_undone = |change: &&Change| match &change.write {
-                Write::Patch { resource_version: Some(version), .. } => written.contains(version),
+                Write::Patch { resource_version: Some(version), .. } => {
+                    written.contains(version) && change.undoes_drift()
+                }
                 _ => false,
             };
             plan.changes
@@ -173,7 +176,8 @@ impl<'a> Pass<'a> {
         may_write: bool,
     ) -> Result<Next, ApiError> {
         self.cluster.served = discovery::ask(self.controller, &self.csv).await?;
-        let (facts, mut plan) = self.observe(&[]);
+        self.follow_pods().await?;
+        let (mut facts, mut plan) = self.observe(&[]);
         let mut next = progress.advance(&facts);
         let has_changes = plan.as_ref().is_ok_and(|plan| !plan.changes.is_empty());
         if may_write && (next == Next::Install || next == Next::Maintain && has_changes) {
@@ -181,21 +185,33 @@ impl<'a> Pass<'a> {
             if has_changes && !wait.is_zero() {
                 self.revisit(wait);
                 progress.abandon();
+                self.memory.is_behind = true;
                 return Ok(Next::Wait);
             }
             let Some(written) = self.write(&plan, next, progress).await? else {
                 return Ok(Next::Wait);
             };
-            let facts;
             (facts, plan) = self.observe(&written);
             next = progress.advance(&facts);
         }
         if let (Next::Maintain, Ok(plan)) = (next, &plan) {
             progress.note_certificates(plan);
         }
-        let deadlines = [progress.deadline(), plan.ok().and_then(|plan| plan.revisit)];
+        self.memory.cause = facts.judgement.cause;
+        let deadlines =
+            [progress.deadline(), facts.judgement.revisit, plan.ok().and_then(|plan| plan.revisit)];
         self.schedule(deadlines.into_iter().flatten().min(), next);
         Ok(next)
+    }
+
+    async fn follow_pods(&mut self) -> Result<(), ApiError> {
+        let described = self.csv.spec.install.spec.deployments.iter();
+        let live = |name| self.cluster.get(Kind::Deployment, &self.key.namespace, name);
+        let deployments = Vec::from_iter(described.filter_map(|described| live(&described.name)));
+        let Controller { ctx, queue, .. } = self.controller;
+        let phase = self.csv.status.phase.as_ref();
+        self.cluster.pods = self.memory.pods.follow(&ctx.api, queue, phase, &deployments).await?;
+        Ok(())
     }
 
     /// Makes a plan's writes. `None` if they failed and the status says so.

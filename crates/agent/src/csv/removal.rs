@@ -24,7 +24,7 @@ pub async fn finalize(
     if !finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
         return Ok(());
     }
-    let cluster = Observed { controller, served: Default::default() };
+    let cluster = Observed::new(controller);
     let neighbours = ctx.csvs.within(labels::namespace(&csv.metadata));
     let chain = Chain::of(csv, neighbours.iter().map(AsRef::as_ref));
     apply::all(&ctx.api, &removal(csv, &chain, &cluster)).await?;

@@ -1,11 +1,15 @@
 //! Making the inventory of a CSV that OLM, or an agent without inventories, installed.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use olm_api::Subscription;
+use olm_api::CsvPhase;
 use olmfleet_catalog::{BundleSource, Catalog, Digest};
 use olmfleet_lifecycle::{
-    inventory::{Claims, Entry, Evidence, Fields, InventorySpec, listed_in_plans},
+    inventory::{Claims, Entry, Evidence, Fields, InventorySpec, Phase, listed_in_plans},
     labels::{annotation, operator_label},
     removal::package_of,
     steps::{self, APPLYING, Step, Target},
@@ -15,7 +19,7 @@ use olmfleet_sources::blocking;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::timeout};
 
-use super::{Inventories, object_path};
+use super::{Inventories, manifests::pack, object_path};
 use crate::{
     catalogs::{self, ContentError},
     cluster::{ApiError, Key},
@@ -25,20 +29,62 @@ use crate::{
 /// An upgrade waits for this, and the old bundle's image may be long gone.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Where the installed bundles are, by the index that was read. An index can be large, so one is
-/// read at a time and only this is kept of it.
+/// Where the installed bundles are.
 #[derive(Default)]
-pub struct Sources(Mutex<HashMap<CatalogRef, (Digest, Located)>>);
+pub struct Sources {
+    /// By the index that was read. One can be large, so only this is kept of it.
+    located: Mutex<HashMap<CatalogRef, (Digest, Located)>>,
+    /// The CSVs whose bundle was not to be had, as while an agent starts.
+    awaited: parking_lot::Mutex<HashSet<Key>>,
+}
+
+impl Sources {
+    /// The CSVs to adopt again when a catalog changes.
+    pub fn awaited(&self) -> Vec<Key> {
+        self.awaited.lock().iter().cloned().collect()
+    }
+}
 
 /// By CSV name. `None` if the catalog no longer has it.
 type Located = HashMap<String, Option<BundleSource>>;
+
+/// What says that an object belongs to an installation.
+enum Proof<'a> {
+    /// Its bundle, from the catalog.
+    Bundle,
+    /// A finished plan.
+    Plan,
+    /// Only the CSV, which anybody may have written: it must not gain a right by being repaired.
+    Csv(&'a Step),
+    /// Only that the next version ships the name.
+    Successor,
+}
+
+/// The steps that wrote an installed bundle. None if `manifests` are no valid bundle of its name.
+pub(super) fn steps_of(spec: &InventorySpec, manifests: Vec<Value>) -> Vec<Step> {
+    let target = Target {
+        namespace: &spec.namespace,
+        bundle: &spec.csv,
+        operator_label: &operator_label(&spec.package, &spec.namespace),
+        replaces: "",
+        properties: "",
+    };
+    steps::bundle_steps(target, manifests).unwrap_or_default()
+}
 
 impl Inventories {
     /// Gives an installed CSV its inventory if it has none, or a partial one. `upgrade` holds the
     /// steps of the bundle that is about to replace it, which likely shipped the same names.
     pub async fn adopt(&self, ctx: &Context, key: &Key, upgrade: &[&Step]) -> Result<(), ApiError> {
         let known = self.get(&key.namespace, &key.name);
-        let is_complete = known.as_ref().is_some_and(|known| !known.spec.partial);
+        let is_awaited = self.sources.awaited.lock().remove(key);
+        // What a plan has listed, or a successor has written over, is not read anew.
+        let is_replaced =
+            || self.csvs.within(&key.namespace).iter().any(|csv| csv.spec.replaces == key.name);
+        let is_complete = known.as_ref().is_some_and(|known| {
+            !known.spec.partial
+                && (!is_awaited || known.spec.phase != Phase::Installed || is_replaced())
+        });
         let Some(csv) = self.csvs.get(key).filter(|_| !is_complete) else { return Ok(()) };
         let subscriptions = self.subscriptions.within(&key.namespace);
         let subscriptions = Vec::from_iter(subscriptions.iter().map(Arc::as_ref));
@@ -46,80 +92,74 @@ impl Inventories {
         let Some(package) = package_of(&csv, &subscriptions).filter(|_| !is_applying) else {
             return Ok(());
         };
-        let subscription = subscriptions.iter().find(|found| found.spec.name == package);
-        let label = operator_label(&package, &key.namespace);
-        let target = Target {
-            namespace: &key.namespace,
-            bundle: &key.name,
-            operator_label: &label,
-            replaces: "",
-            properties: "",
-        };
-        let listing = |manifests| {
-            let steps = steps::bundle_steps(target, manifests).unwrap_or_default();
-            let listed = steps.into_iter().filter(|step| step.kind.is_listed());
-            Vec::from_iter(listed.map(|step| Claims::default().entry(&step, None)))
-        };
-
-        let plans = self.plans.all();
-        let plans = Vec::from_iter(plans.iter().map(Arc::as_ref));
-        let shipped = match subscription {
-            Some(subscription) => self.manifests(ctx, subscription, &key.name).await,
-            None => None,
-        };
-        let mut entries = match shipped {
-            Some(manifests) => listing(manifests),
-            None => listed_in_plans(&plans, &key.namespace, &key.name),
-        };
-        let partial = entries.is_empty();
         let mut spec = known.as_ref().map(|known| known.spec.clone()).unwrap_or(InventorySpec {
             namespace: key.namespace.clone(),
-            package: package.clone(),
+            package,
             csv: key.name.clone(),
             ..InventorySpec::default()
         });
-        spec.partial = partial;
-        // What is generated is known from the CSV alone.
-        let generated = listing(vec![serde_json::to_value(&*csv)?]);
-        entries
-            .retain(|entry| !generated.iter().any(|own| own.generated && own.name == entry.name));
-        entries.splice(..0, generated);
-        let certain = entries.len();
-        if partial {
+        let plans = self.plans.all();
+        let plans = Vec::from_iter(plans.iter().map(Arc::as_ref));
+        // Before the fetch, so that a catalog that arrives during it is not missed.
+        self.sources.awaited.lock().insert(key.clone());
+        let manifests = self.fetch(ctx, &spec).await;
+        if manifests.is_some() {
+            self.sources.awaited.lock().remove(key);
+        }
+        let packed = manifests.as_deref().and_then(|manifests| pack(manifests).ok());
+        let shipped = steps_of(&spec, manifests.unwrap_or_default());
+        let planned = listed_in_plans(&plans, &key.namespace, &key.name);
+        if shipped.is_empty() && known.as_ref().is_some_and(|known| !known.spec.partial) {
+            return Ok(());
+        }
+        spec.partial = shipped.is_empty() && planned.is_empty();
+        let generated = steps_of(&spec, vec![serde_json::to_value(&*csv)?]);
+
+        let mut candidates = Vec::new();
+        for step in generated.iter().chain(&shipped).filter(|step| step.kind.is_listed()) {
+            let proof = if shipped.contains(step) { Proof::Bundle } else { Proof::Csv(step) };
+            candidates.push((Claims::default().entry(step, None), proof));
+        }
+        let is_new = |entry: &Entry| {
+            !generated.iter().any(|step| step.name == entry.name && step.kind == entry.kind)
+        };
+        if spec.partial {
             let guesses = upgrade.iter().filter(|step| step.kind.is_listed());
-            let guesses = guesses.map(|step| Claims::default().entry(step, None));
-            entries.extend(guesses.map(|entry| Entry { fields: Fields::new(), ..entry }));
+            let guesses = guesses
+                .map(|step| Entry { fields: Fields::new(), ..Claims::default().entry(step, None) });
+            candidates.extend(guesses.filter(is_new).map(|entry| (entry, Proof::Successor)));
+        } else if shipped.is_empty() {
+            candidates.extend(planned.into_iter().filter(is_new).map(|entry| (entry, Proof::Plan)));
         }
 
-        let subscribed = self.subscriptions.select(|_, found| found.spec.name == package);
+        let subscribed = self.subscriptions.select(|_, found| found.spec.name == spec.package);
         let times = subscribed.iter().flat_map(|(_, found)| &found.metadata.creation_timestamp);
-        let evidence = Evidence {
-            namespace: &key.namespace,
-            plans: &plans,
-            subscribed: times.map(|time| time.0).min(),
-        };
-        for (at, entry) in entries.into_iter().enumerate() {
-            let is_listed = spec.entry(entry.kind, &key.namespace, &entry.name).is_some();
-            if partial && is_listed {
+        let subscribed = times.map(|time| time.0).min();
+        let evidence = Evidence { namespace: &key.namespace, plans: &plans, subscribed };
+        let label = operator_label(&spec.package, &key.namespace);
+        // What a running operator does without, somebody may have removed on purpose.
+        let is_restored = csv.status.phase != Some(CsvPhase::Succeeded);
+        for (entry, proof) in candidates {
+            if spec.partial && spec.entry(entry.kind, &key.namespace, &entry.name).is_some() {
                 continue;
             }
-            let live = self.api.get::<Value>(&object_path(&key.namespace, &entry)).await?;
-            let is_its =
-                |live: &Value| at < certain || live["metadata"]["labels"][&label].is_string();
-            if let Some(live) = live.filter(is_its) {
-                spec.insert(evidence.adopt(entry, &live));
+            match (self.api.get::<Value>(&object_path(&key.namespace, &entry)).await?, proof) {
+                (None, Proof::Bundle) if is_restored => spec.insert(entry),
+                (None, _) => {}
+                (Some(live), Proof::Successor)
+                    if !live["metadata"]["labels"][&label].is_string() => {}
+                (Some(live), Proof::Csv(step))
+                    if !step.grants_as_generated(&live) && entry.generated => {}
+                (Some(live), _) => spec.insert(evidence.adopt(entry, &live)),
             }
         }
-        self.write(known.as_deref(), &spec).await
+        self.write(known.as_deref(), &spec, packed.as_deref()).await
     }
 
-    /// The manifests of an installed bundle, if its catalog can give them now.
-    async fn manifests(
-        &self,
-        ctx: &Context,
-        subscription: &Subscription,
-        csv: &str,
-    ) -> Option<Vec<Value>> {
+    /// The manifests of an installed bundle, if its Subscription's catalog can give them now.
+    pub(super) async fn fetch(&self, ctx: &Context, spec: &InventorySpec) -> Option<Vec<Value>> {
+        let (subscriptions, csv) = (self.subscriptions.within(&spec.namespace), spec.csv.as_str());
+        let subscription = subscriptions.iter().find(|found| found.spec.name == spec.package)?;
         let catalog = CatalogRef {
             namespace: subscription.spec.source_namespace.clone(),
             name: subscription.spec.source.clone(),
@@ -146,7 +186,7 @@ impl Inventories {
         csv: &str,
     ) -> Result<Option<BundleSource>, ContentError> {
         let Some(index) = catalogs::index_of(ctx, catalog) else { return Ok(None) };
-        let mut sources = self.sources.0.lock().await;
+        let mut sources = self.sources.located.lock().await;
         let read = sources.get(catalog).filter(|(read, _)| *read == index);
         if let Some(source) = read.and_then(|(_, located)| located.get(csv)) {
             return Ok(source.clone());

@@ -25,10 +25,8 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     let on_catalog_change = {
         let (inventories, adoptions) = (Arc::downgrade(&inventories), adoptions.clone());
         move || {
-            let partial = inventories.upgrade().map(|all| all.cache.select(|_, i| i.spec.partial));
-            for (_, inventory) in partial.into_iter().flatten() {
-                adoptions.add(Key::new(&inventory.spec.namespace, &inventory.spec.csv));
-            }
+            let awaited = inventories.upgrade().map(|inventories| inventories.sources.awaited());
+            awaited.into_iter().flatten().for_each(|csv| adoptions.add(csv));
         }
     };
     let on_local_change = on_catalog_change.clone();
@@ -122,7 +120,7 @@ async fn advance(
         Next::Keep => return Ok(()),
         Next::Abandon => {
             let abandoned = InventorySpec { phase: Phase::Installed, ..spec.clone() };
-            return inventories.write(Some(&inventory), &abandoned).await;
+            return inventories.write(Some(&inventory), &abandoned, None).await;
         }
         Next::Retire => {
             let retired = retire(ctx, inventories, &inventory).await;

@@ -6,10 +6,14 @@
 mod adoption;
 mod controller;
 mod disposal;
+pub mod manifests;
+mod presence;
+pub mod repair;
 mod users;
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 pub use controller::run;
 pub use disposal::{decide, spare};
 use olm_api::{ClusterServiceVersion, InstallPlan, Subscription};
@@ -64,7 +68,7 @@ impl Inventories {
     /// Installs the CRD if it is absent, and reads the inventories.
     pub async fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Result<Arc<Self>, Error> {
         install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()]).await?;
-        let cache = Mirror::start(&ctx.api, Source::all::<Inventory>(), tasks);
+        let cache = Mirror::start(&ctx.api, Source::all::<Inventory>().page_size(25), tasks);
         cache.synced().await;
         Ok(Arc::new(Self {
             api: ctx.api.clone(),
@@ -127,8 +131,12 @@ impl Inventories {
         self.removal.read().await
     }
 
-    /// Adds the entries of `update` to its inventory, and sets its phase.
-    pub async fn record(&self, update: InventorySpec) -> Result<(), ApiError> {
+    /// Adds the entries of `update` to its inventory, and sets its phase and its `packed` manifests.
+    pub async fn record(
+        &self,
+        update: InventorySpec,
+        packed: Option<&[u8]>,
+    ) -> Result<(), ApiError> {
         let known = self.get(&update.namespace, &update.csv);
         let mut spec = update;
         if let Some(known) = &known {
@@ -139,19 +147,35 @@ impl Inventories {
                 spec.phase = Phase::Uninstalling;
             }
         }
-        self.write(known.as_deref(), &spec).await
+        self.write(known.as_deref(), &spec, packed).await
     }
 
-    /// Fails if the inventory is no longer `known`.
-    async fn write(&self, known: Option<&Inventory>, spec: &InventorySpec) -> Result<(), ApiError> {
-        let path = path(&spec.namespace, &spec.csv);
+    /// The manifests that the inventory of a CSV holds, packed.
+    pub async fn packed(&self, namespace: &str, csv: &str) -> Result<Option<Vec<u8>>, ApiError> {
+        if self.get(namespace, csv).is_none() {
+            return Ok(None);
+        }
+        let whole = self.api.get::<manifests::Whole>(&path(namespace, csv)).await?;
+        Ok(whole.and_then(|whole| whole.manifests).map(|packed| packed.0))
+    }
+
+    /// Fails if the inventory is no longer `known`. With no `packed`, its manifests stay.
+    async fn write(
+        &self,
+        known: Option<&Inventory>,
+        spec: &InventorySpec,
+        packed: Option<&[u8]>,
+    ) -> Result<(), ApiError> {
+        let revision = known.and_then(|known| known.metadata.resource_version.as_deref());
+        let (path, mut object) = (path(&spec.namespace, &spec.csv), spec.manifest(revision));
+        if let Some(packed) = packed {
+            let fits = packed.len() <= manifests::LARGEST_PACKED;
+            object["manifests"] = fits.then(|| BASE64_STANDARD.encode(packed)).into();
+        }
         match known {
-            None => self.api.create(&path, &spec.manifest(None)).await.map(drop),
-            Some(known) if known.spec == *spec => Ok(()),
-            Some(known) => {
-                let manifest = spec.manifest(known.metadata.resource_version.as_deref());
-                self.api.replace(&path, &manifest).await.map(drop)
-            }
+            None => self.api.create(&path, &object).await.map(drop),
+            Some(known) if known.spec == *spec && packed.is_none() => Ok(()),
+            Some(_) => self.api.patch(&path, &object).await.map(drop),
         }
     }
 }

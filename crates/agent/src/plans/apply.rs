@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
+    content::Kept,
     listing,
     obstacle::{Cause, Obstacle},
     work::Work,
@@ -75,14 +76,24 @@ impl<'a> Writer<'a> {
     }
 
     /// Stops after the first wave that meets obstacles, and returns them.
-    pub async fn apply(&self, work: &mut [Work]) -> Vec<Obstacle> {
-        self.waves(work).await.err().unwrap_or_default()
+    pub async fn apply(&self, work: &mut [Work], contents: &[Kept]) -> Vec<Obstacle> {
+        match listing::claim(self.ctx, self.inventories, work, contents).await {
+            Ok(()) => self.waves(work).await.err().unwrap_or_default(),
+            Err(obstacle) => vec![obstacle],
+        }
+    }
+
+    /// Writes only the CSV of an upgrade that the running operator objects to. It starts nothing
+    /// until its plan goes on, and shows the reason where scripts that were written for OLM look.
+    pub async fn announce(&self, work: &mut [Work], bundle: &str) -> Result<(), Obstacle> {
+        let csv = work.iter_mut().find(|work| work.step.kind == CSV && work.step.name == bundle);
+        match csv {
+            Some(csv) => self.write(csv).await,
+            None => Ok(()),
+        }
     }
 
     async fn waves(&self, work: &mut [Work]) -> Result<(), Vec<Obstacle>> {
-        listing::claim(self.ctx, self.inventories, work)
-            .await
-            .map_err(|obstacle| vec![obstacle])?;
         for wave in [Wave::Owners, Wave::Objects, Wave::Bindings, Wave::Dependents] {
             if wave == Wave::Dependents {
                 let crds = work.iter_mut().filter(|work| work.step.kind == CRD);
@@ -92,7 +103,7 @@ impl<'a> Writer<'a> {
                 work.iter_mut().filter(|w| w.status == StepStatus::Unknown && Wave::of(w) == wave);
             all(due.map(|work| self.write(work))).await?;
         }
-        let recorded = listing::record(self.inventories, work, Phase::Installed).await;
+        let recorded = listing::record(self.inventories, work, Phase::Installed, &[]).await;
         recorded.map_err(|obstacle| vec![obstacle])?;
         let csvs = work.iter().filter(|work| work.step.kind == CSV);
         all(csvs.map(|csv| self.release(csv))).await

@@ -1,12 +1,10 @@
-//! A bundle's manifests, kept in the cluster from their arrival until the plan is Complete.
+//! A bundle's manifests, kept in the cluster so that a plan can finish without its catalog.
 //!
-//! They are a gzipped JSON list, cut into ConfigMaps that the plan owns. Whoever works in the
-//! namespace can edit those, so they are believed only if they have the digest in the plan's status.
-
-use std::io::Write;
+//! Once a plan runs they are in the bundle's inventory. While it waits, or if they are too large for
+//! that, they are cut into ConfigMaps that the plan owns. Whoever works in the namespace can edit
+//! those, so they are believed only if they have the digest in the plan's status.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::ConfigMap;
 use olm_api::InstallPlan;
@@ -20,6 +18,10 @@ use super::obstacle::{Cause, Obstacle};
 use crate::{
     cluster::{ApiError, Key, Path},
     context::Context,
+    inventory::{
+        Inventories,
+        manifests::{LARGEST_PACKED, pack, unpack},
+    },
 };
 
 /// A ConfigMap holds 1 MiB.
@@ -36,6 +38,19 @@ pub struct Kept {
     name: String,
     parts: usize,
     digest: Digest,
+    #[serde(skip)]
+    pub packed: Vec<u8>,
+    #[serde(skip)]
+    config_maps: ConfigMaps,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum ConfigMaps {
+    /// There may be some, from an earlier pass.
+    #[default]
+    Doubtful,
+    Absent,
+    Intact,
 }
 
 impl Kept {
@@ -45,20 +60,31 @@ impl Kept {
     }
 }
 
-/// The manifests of `bundle`: from the cluster if they are there, or else fetched and put there.
+/// The manifests of `bundle`: from the cluster if they are there, or else fetched.
 pub async fn load(
     ctx: &Context,
+    inventories: &Inventories,
     plan: &InstallPlan,
     bundle: &PlannedBundle,
 ) -> Result<(Vec<Value>, Kept), Obstacle> {
-    let name = bundle.name.as_str();
+    let (namespace, name) = (labels::namespace(&plan.metadata), bundle.name.as_str());
     let passing = |error: ApiError| {
         Obstacle::of_bundle(Cause::Passing, name, format!("keeping the content of {name}: {error}"))
     };
     let step = plan.status.plan.iter().find(|step| step.resolving == name);
-    if let Some(kept) = step.and_then(|step| serde_json::from_str(&step.resource.manifest).ok()) {
-        let kept = Kept { bundle: name.to_owned(), ..kept };
-        if let Some(manifests) = read(ctx, plan, &kept).await.map_err(passing)? {
+    let noted = step.and_then(|step| serde_json::from_str::<Kept>(&step.resource.manifest).ok());
+    if let Some(mut kept) = noted.clone() {
+        kept.bundle = name.to_owned();
+        kept.packed = read(ctx, namespace, &kept).await.map_err(passing)?;
+        if Digest::of(&kept.packed) == kept.digest {
+            kept.config_maps = ConfigMaps::Intact;
+        } else {
+            kept.packed =
+                inventories.packed(namespace, name).await.map_err(passing)?.unwrap_or_default();
+        }
+        if let Some(manifests) =
+            (Digest::of(&kept.packed) == kept.digest).then(|| unpack(&kept.packed)).flatten()
+        {
             return Ok((manifests, kept));
         }
     }
@@ -74,44 +100,43 @@ pub async fn load(
         name: format!("{}-{:.10}", labels::name(&plan.metadata), digest.hex()),
         parts: packed.len().div_ceil(PART_BYTES),
         digest,
+        packed,
+        config_maps: if noted.is_some() { ConfigMaps::Doubtful } else { ConfigMaps::Absent },
     };
-    match write(ctx, plan, &kept, &packed).await {
-        // A quota or a policy on ConfigMaps only means fetching again after an interruption.
-        Err(error @ (ApiError::Forbidden(_) | ApiError::Invalid(_))) => {
-            tracing::warn!(bundle = name, %error, "cannot keep a bundle in the cluster");
-        }
-        other => other.map_err(passing)?,
-    }
     Ok((manifests, kept))
 }
 
+/// Writes the ConfigMaps that a plan needs. A quota, a policy or a dead webhook that refuses them
+/// only means fetching again after an interruption.
+pub async fn keep(ctx: &Context, plan: &InstallPlan, contents: &mut [Kept], runs_now: bool) {
+    let needed = contents.iter_mut().filter(|kept| {
+        kept.config_maps != ConfigMaps::Intact && (!runs_now || kept.packed.len() > LARGEST_PACKED)
+    });
+    let writes = needed.map(|kept| async move {
+        kept.config_maps = ConfigMaps::Doubtful;
+        if let Err(error) = write(ctx, plan, kept, &kept.packed).await {
+            tracing::warn!(bundle = kept.bundle, %error, "cannot keep a bundle in the cluster");
+        }
+    });
+    join_all(writes).await;
+}
+
 /// Deletes the ConfigMaps of a finished plan. Any that are missed go with the plan.
-pub async fn discard(ctx: &Context, namespace: &str, kept: &[Kept]) {
-    let paths = kept.iter().flat_map(|kept| kept.paths(namespace));
+pub async fn discard(ctx: &Context, namespace: &str, contents: &[Kept]) {
+    let written = contents.iter().filter(|kept| kept.config_maps != ConfigMaps::Absent);
+    let paths = written.flat_map(|kept| kept.paths(namespace));
     join_all(paths.map(|path| async move { ctx.api.delete(&path, None).await })).await;
 }
 
-fn pack(manifests: &[Value]) -> std::io::Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(&serde_json::to_vec(manifests)?)?;
-    encoder.finish()
-}
-
-async fn read(
-    ctx: &Context,
-    plan: &InstallPlan,
-    kept: &Kept,
-) -> Result<Option<Vec<Value>>, ApiError> {
+/// What the ConfigMaps hold, as far as they exist.
+async fn read(ctx: &Context, namespace: &str, kept: &Kept) -> Result<Vec<u8>, ApiError> {
     let mut packed = Vec::new();
-    for path in kept.paths(labels::namespace(&plan.metadata)) {
-        let Some(map) = ctx.api.get::<ConfigMap>(&path).await? else { return Ok(None) };
+    for path in kept.paths(namespace) {
+        let Some(map) = ctx.api.get::<ConfigMap>(&path).await? else { break };
         packed
             .extend(map.binary_data.and_then(|mut data| data.remove(ENTRY)).unwrap_or_default().0);
     }
-    if Digest::of(&packed) != kept.digest {
-        return Ok(None);
-    }
-    Ok(serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&packed[..]))).ok())
+    Ok(packed)
 }
 
 async fn write(

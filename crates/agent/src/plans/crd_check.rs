@@ -1,7 +1,9 @@
 //! Checking that replacing a CRD harms neither its objects nor the operators that share it.
 
+use olm_api::{ClusterServiceVersion, CsvPhase};
 use olmfleet_lifecycle::{
     crd_safety::{self, Keeper, Objects, Replacement},
+    json::text,
     steps::Step,
 };
 use olmfleet_plan::annotations::ALLOW_FIELD_LOSS;
@@ -61,14 +63,30 @@ pub async fn check(ctx: &Context, others: &Others<'_>, work: &Work, live: &Value
     let owners = users.iter().filter(|user| user.owns).map(|user| &user.namespace);
     let keepers: Vec<_> =
         owners.chain([namespace]).map(|home| consent::keeper(ctx, home, bundle)).collect();
-    check_objects(ctx, &work.step, &replacement, &keepers).await
+    let only = crd_safety::storage_version(live).filter(|_| is_converter_down(ctx, live));
+    check_objects(ctx, &work.step, &replacement, &keepers, only).await
 }
 
+/// Whether a CRD converts through an operator that does not run.
+fn is_converter_down(ctx: &Context, crd: &Value) -> bool {
+    let converts = |csv: &ClusterServiceVersion| {
+        let mut converted = csv.spec.webhooks.iter().flat_map(|hook| &hook.conversion_crds);
+        converted.any(|name| crd["metadata"]["name"] == *name)
+    };
+    let service = &crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"];
+    let mut converters = ctx.csvs.within(text(&service["namespace"]));
+    converters.retain(|csv| converts(csv));
+    !converters.is_empty()
+        && converters.iter().all(|csv| csv.status.phase != Some(CsvPhase::Succeeded))
+}
+
+/// With `only`, reads the objects at that version alone.
 async fn check_objects(
     ctx: &Context,
     step: &Step,
     replacement: &Replacement<'_>,
     keepers: &[Keeper],
+    only: Option<&str>,
 ) -> Findings {
     let Step { name, bundle, .. } = step;
     let obstacle = |cause, message| Obstacle::of_bundle(cause, bundle, message);
@@ -78,6 +96,14 @@ async fn check_objects(
     }
     let (mut warnings, mut loss, mut rejection) = (Vec::new(), None, None);
     for scan in review.scans {
+        if let Some(stored) = only.filter(|stored| *stored != scan.version()) {
+            warnings.push(format!(
+                "the objects of {name} are checked as {stored} and not as {}, because its \
+                 conversion webhook is down",
+                scan.version()
+            ));
+            continue;
+        }
         let all = custom_resources::path(name, scan.version());
         let may_lose = |namespace: &str| crd_safety::may_lose(keepers, namespace);
         let report = match custom_resources::scan(&ctx.api, &all, scan, &may_lose).await {

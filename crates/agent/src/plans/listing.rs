@@ -11,6 +11,7 @@ use olmfleet_lifecycle::{
 use olmfleet_plan::PlannedBundle;
 
 use super::{
+    content::Kept,
     obstacle::{Cause, Obstacle},
     work::Work,
 };
@@ -45,6 +46,7 @@ pub async fn claim(
     ctx: &Context,
     inventories: &Inventories,
     work: &mut [Work],
+    contents: &[Kept],
 ) -> Result<(), Obstacle> {
     let _paused = inventories.pause_removal().await;
     // One may have deleted or changed an object since the check.
@@ -53,14 +55,15 @@ pub async fn claim(
     for work in &mut *work {
         work.entry = Some(work.claims.entry(&work.step, work.live.as_ref()));
     }
-    record(inventories, work, Phase::Applying).await
+    record(inventories, work, Phase::Applying, contents).await
 }
 
-/// Writes the inventory of each bundle.
+/// Writes the inventory of each bundle, with its manifests if they are among `contents`.
 pub async fn record(
     inventories: &Inventories,
     work: &[Work],
     phase: Phase,
+    contents: &[Kept],
 ) -> Result<(), Obstacle> {
     let mut bundles = BTreeMap::new();
     for Work { step, package, entry, .. } in work {
@@ -73,7 +76,11 @@ pub async fn record(
         });
         spec.objects.extend(entry.clone().filter(|_| step.kind.is_listed()));
     }
-    let writes = join_all(bundles.into_values().map(|spec| inventories.record(spec))).await;
+    let writes = bundles.into_values().map(|spec| {
+        let content = contents.iter().find(|content| content.bundle == spec.csv);
+        inventories.record(spec, content.map(|content| content.packed.as_slice()))
+    });
+    let writes = join_all(writes).await;
     writes.into_iter().collect::<Result<(), _>>().map_err(unrecorded)
 }
 

@@ -14,6 +14,7 @@ mod check;
 mod consent;
 mod content;
 mod crd_check;
+mod holds;
 mod listing;
 mod obstacle;
 mod shared_crds;
@@ -29,7 +30,7 @@ use futures::future::join_all;
 use obstacle::{Cause, Obstacle};
 use olm_api::{InstallPlan, InstallPlanPhase};
 use olmfleet_lifecycle::steps;
-use olmfleet_plan::PlannedBundle;
+use olmfleet_plan::{HoldReason, PlannedBundle};
 use status::{Progress, Report};
 use tokio::task::JoinSet;
 use waiting::Waiting;
@@ -38,6 +39,7 @@ use work::Work;
 use crate::{
     cluster::{Api, ApiError, Key, Path, reference},
     context::Context,
+    csv,
     inventory::Inventories,
 };
 
@@ -46,12 +48,12 @@ const WORKERS: usize = 32;
 const SILENCE: Duration = Duration::from_millis(300);
 
 /// Applies plans, for ever.
-pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
-    let waiting = Waiting::start(&ctx);
+pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>, csvs: Arc<csv::Controller>) {
+    let waiting = Waiting::start(&ctx, &csvs);
     let turn = |key| {
         // A task of its own, so that a large bundle does not hold up the other plans.
         let mut task = JoinSet::new();
-        task.spawn(reconcile(ctx.clone(), inventories.clone(), waiting.clone(), key));
+        task.spawn(reconcile(ctx.clone(), inventories.clone(), csvs.clone(), waiting.clone(), key));
         async move { task.join_all().await.into_iter().collect::<Result<(), ApiError>>() }
     };
     tokio::join!(waiting.queue.run(WORKERS, turn), waiting.follow_fleet(ctx.link.directives()));
@@ -60,6 +62,7 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
 async fn reconcile(
     ctx: Arc<Context>,
     inventories: Arc<Inventories>,
+    csvs: Arc<csv::Controller>,
     waiting: Arc<Waiting>,
     key: Key,
 ) -> Result<(), ApiError> {
@@ -82,6 +85,7 @@ async fn reconcile(
             Pass {
                 ctx: &ctx,
                 inventories: &inventories,
+                csvs: &csvs,
                 waiting: &waiting,
                 key,
                 plan: &plan,
@@ -97,6 +101,7 @@ async fn reconcile(
 struct Pass<'a> {
     ctx: &'a Context,
     inventories: &'a Inventories,
+    csvs: &'a csv::Controller,
     waiting: &'a Waiting,
     key: Key,
     plan: &'a InstallPlan,
@@ -127,18 +132,24 @@ impl Pass<'_> {
                 said.map(|()| prepared)?
             }
         };
-        let clear = prepared.obstacles.is_empty() && status::is_approved(self.plan);
-        if let Some(installer) = prepared.installer.clone().filter(|_| clear) {
-            report.write(self.ctx, Progress::Unfinished, &prepared).await?;
+        let approved = status::is_approved(self.plan);
+        let clear = prepared.obstacles.is_empty() && approved;
+        content::keep(self.ctx, self.plan, &mut prepared.kept, clear).await;
+        let writer = prepared.installer.clone().filter(|_| approved).map(|installer| {
             let plan = reference::<InstallPlan>(&self.plan.metadata);
-            let writer = apply::Writer::new(
-                self.ctx,
-                self.inventories,
-                plan,
-                installer,
-                self.waiting.crd_changes(),
-            );
-            prepared.obstacles = writer.apply(&mut prepared.work).await;
+            let crd_changes = self.waiting.crd_changes();
+            apply::Writer::new(self.ctx, self.inventories, plan, installer, crd_changes)
+        });
+        if let (Some(writer), [Obstacle { cause, bundle: Some(bundle), .. }]) =
+            (&writer, &prepared.obstacles.clone()[..])
+            && *cause == Cause::Held(HoldReason::NotUpgradeable)
+        {
+            report.write(self.ctx, Progress::Unfinished, &prepared).await?;
+            prepared.obstacles.extend(writer.announce(&mut prepared.work, bundle).await.err());
+        }
+        if let Some(writer) = writer.filter(|_| clear) {
+            report.write(self.ctx, Progress::Unfinished, &prepared).await?;
+            prepared.obstacles = writer.apply(&mut prepared.work, &prepared.kept).await;
             if prepared.obstacles.is_empty() {
                 report.write(self.ctx, Progress::Complete, &prepared).await?;
                 tracing::info!(plan = %self.key, "applied");
@@ -153,10 +164,13 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Works out the steps and checks them all. Writes nothing but the plan's own ConfigMaps.
+    /// Works out the steps and checks them all.
     async fn prepare(&self) -> Prepared {
         let mut prepared = Prepared::default();
-        let loads = self.bundles.iter().map(|bundle| content::load(self.ctx, self.plan, bundle));
+        let loads = self
+            .bundles
+            .iter()
+            .map(|bundle| content::load(self.ctx, self.inventories, self.plan, bundle));
         for (bundle, loaded) in self.bundles.iter().zip(join_all(loads).await) {
             let work = loaded.and_then(|(manifests, kept)| {
                 prepared.kept.push(kept);
@@ -177,7 +191,16 @@ impl Pass<'_> {
         let Self { ctx, inventories, key, bundles, .. } = self;
         match listing::observe(ctx, inventories, &key.namespace, bundles, &mut prepared.work).await
         {
-            Ok(()) => check::all(ctx, &mut prepared).await,
+            Ok(()) => {
+                let holds = holds::check(ctx, self.csvs, &prepared.work).await;
+                // An operator may be busy for days, and each check reads all its objects.
+                let is_busy =
+                    holds.iter().any(|hold| hold.cause == Cause::Held(HoldReason::NotUpgradeable));
+                prepared.obstacles.extend(holds);
+                if !is_busy {
+                    check::all(ctx, &mut prepared).await;
+                }
+            }
             Err(obstacle) => prepared.obstacles.push(obstacle),
         }
         prepared

@@ -1,6 +1,7 @@
 //! What keeps a plan from finishing.
 
 use olmfleet_lifecycle::steps::Step;
+use olmfleet_plan::HoldReason;
 
 use crate::cluster::{ApiError, Path};
 
@@ -27,6 +28,8 @@ pub enum Cause {
     Objects(Box<Path>),
     /// Another operator has an API that the bundle would claim or diminish.
     InUse,
+    /// The CSV of an upgrade could not start.
+    Held(HoldReason),
     /// The bundle can be installed nowhere.
     InvalidBundle,
 }
@@ -35,7 +38,12 @@ impl Cause {
     /// Whether the plan, once approved, is Failed for as long as this lasts.
     pub fn fails(&self) -> bool {
         use Cause::*;
-        matches!(self, Refused | NotServed | DataLoss | Objects(_) | InUse | InvalidBundle)
+        match self {
+            Held(reason) => *reason != HoldReason::NotUpgradeable,
+            _ => {
+                matches!(self, Refused | NotServed | DataLoss | Objects(_) | InUse | InvalidBundle)
+            }
+        }
     }
 
     /// Whether nobody has to do anything about it.

@@ -8,7 +8,7 @@ use olm_api::{
 };
 use olmfleet_catalog::Digest;
 use olmfleet_lifecycle::{labels::annotation, steps::SUBSCRIPTION};
-use olmfleet_plan::{PlannedBundle, annotations::BLOCKED_BY};
+use olmfleet_plan::{HoldReason, PlannedBundle, annotations::BLOCKED_BY};
 use serde_json::{Value, json};
 
 use super::{
@@ -223,7 +223,13 @@ fn steps(
 /// The reason of a False `Installed` condition, if the obstacles call for one.
 fn reason(obstacles: &[Obstacle]) -> Option<&'static str> {
     let any = |test: fn(&Cause) -> bool| obstacles.iter().any(|obstacle| test(&obstacle.cause));
-    if any(Cause::fails) {
+    let holds = obstacles.iter().filter_map(|obstacle| match obstacle.cause {
+        Cause::Held(reason) if obstacle.cause.fails() || !any(Cause::fails) => Some(reason),
+        _ => None,
+    });
+    if let Some(hold) = holds.min_by_key(|reason| *reason == HoldReason::NotUpgradeable) {
+        Some(hold.as_str())
+    } else if any(Cause::fails) {
         Some("InstallComponentFailed")
     } else {
         any(|cause| matches!(cause, Cause::Forbidden | Cause::Group))

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -22,6 +25,7 @@ use super::{
 use crate::{
     cluster::{Api, CrdSummary, Key, Meta, Mirror, Mirrored, Path, Source},
     context::Context,
+    csv,
     queue::{Queue, backoff},
 };
 
@@ -46,13 +50,15 @@ struct Interests {
     crds: HashSet<String>,
     /// Whether its last pass was stopped by a lack of rights.
     rights: bool,
+    /// Whether it holds an upgrade that could not start.
+    is_held: bool,
     /// The watch on a custom resource that is in its way.
     culprit: Option<(Path, JoinSet<()>)>,
     failures: u32,
 }
 
 impl Waiting {
-    pub fn start(ctx: &Context) -> Arc<Self> {
+    pub fn start(ctx: &Context, csvs: &csv::Controller) -> Arc<Self> {
         let (queue, crd_changed) = (Queue::new("plans"), watch::Sender::new(()));
         let this = Arc::new(Self { queue, plans: Mutex::default(), crd_changed });
         let waiting = this.clone();
@@ -73,7 +79,16 @@ impl Waiting {
         ctx.groups.subscribe(move |group, old, new| {
             if old.map(|group| &group.spec) != new.map(|group| &group.spec) {
                 waiting.wake(|plan, _| plan.namespace == group.namespace);
+            } else if old.map(|group| &group.status) != new.map(|group| &group.status) {
+                waiting
+                    .wake(|plan, interests| interests.is_held && plan.namespace == group.namespace);
             }
+        });
+        let waiting = this.clone();
+        csvs.on_preflight_change(move |namespace| {
+            waiting.wake(|plan, interests| {
+                interests.is_held && ["", &plan.namespace].contains(&namespace)
+            });
         });
         this.follow_consent(&ctx.subscriptions, |subscription| &subscription.metadata);
         this.follow_consent(&ctx.groups, |group: &OperatorGroup| &group.metadata);
@@ -159,6 +174,7 @@ impl Waiting {
         let interests = plans.entry(plan.clone()).or_default();
         interests.failures = if obstacles.is_empty() { 0 } else { interests.failures + 1 };
         interests.rights = causes().any(|cause| matches!(cause, Cause::Forbidden | Cause::Group));
+        interests.is_held = causes().any(|cause| matches!(cause, Cause::Held(_)));
         let culprit = causes().find_map(|cause| match cause {
             Cause::Objects(culprit) => Some(&**culprit),
             _ => None,
@@ -186,10 +202,16 @@ impl Waiting {
             mirror.synced().await;
             // It may have changed before the watch began.
             queue.add_after(plan.clone(), SETTLE);
+            let edits = AtomicU32::new(0);
             mirror.subscribe(move |_, old, new| {
                 let edition = |it: &Meta| (it.metadata.uid.clone(), it.metadata.generation);
-                let is_edit = old.map(edition) != new.map(edition);
-                queue.add_after(plan.clone(), if is_edit { SETTLE } else { AFTER_STATUS_CHANGE });
+                let pause = match new {
+                    None => SETTLE,
+                    Some(_) if old.map(edition) == new.map(edition) => AFTER_STATUS_CHANGE,
+                    // With no status subresource, each write of its operator counts as an edit.
+                    Some(_) => backoff(edits.fetch_add(2, Relaxed)).max(SETTLE),
+                };
+                queue.add_after(plan.clone(), pause);
             });
         });
         tasks
@@ -209,9 +231,12 @@ fn pause(cause: &Cause, failures: u32) -> Option<Duration> {
     match cause {
         Cause::Race | Cause::Passing => Some(backoff(failures)),
         Cause::Content => Some(backoff(failures + 5)),
-        Cause::Forbidden | Cause::Group | Cause::Refused | Cause::NotServed | Cause::InUse => {
-            Some(Duration::from_secs(1 << failures.min(10)).min(LONGEST_PAUSE))
-        }
+        Cause::Forbidden
+        | Cause::Group
+        | Cause::Refused
+        | Cause::NotServed
+        | Cause::InUse
+        | Cause::Held(_) => Some(Duration::from_secs(1 << failures.min(10)).min(LONGEST_PAUSE)),
         Cause::DataLoss | Cause::Objects(_) | Cause::InvalidBundle => None,
     }
 }

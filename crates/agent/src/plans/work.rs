@@ -33,6 +33,8 @@ pub struct Work {
     pub converted: bool,
     /// Whether a CRD of the same plan defines its kind.
     pub needs_own_crd: bool,
+    /// Whether its bundle replaces an installed one.
+    pub is_upgrade: bool,
     /// For a CSV: those to delete before it goes ahead.
     pub removes: Vec<BundleName>,
     /// Of its bundle.
@@ -88,6 +90,7 @@ pub fn of_bundle(
         entry: None,
         converted,
         needs_own_crd: false,
+        is_upgrade: bundle.replaces.is_some(),
         removes: bundle.removes.clone(),
         package: bundle.package.clone(),
         version: bundle.version.clone(),

@@ -1,5 +1,6 @@
 //! Subscriptions: each namespace's view goes up, and the decision that answers it is applied.
 
+mod leftovers;
 mod limits;
 mod observe;
 mod orders;

@@ -8,7 +8,10 @@ use olm_api::{
     OperatorGroup, StringMap, Subscription, UpgradeStrategy,
 };
 use olmfleet_catalog::{BundleName, Gvk};
-use olmfleet_lifecycle::labels::{self, annotation};
+use olmfleet_lifecycle::{
+    csv::PodCause,
+    labels::{self, annotation},
+};
 use olmfleet_plan::{
     CatalogRef, CsvView, GroupView, NamespaceView, PlanView, PlannedBundle, SubscriptionView,
     Targets, annotations,
@@ -29,8 +32,9 @@ pub fn view(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>])
     let (plans, csvs) = (ctx.plans.within(namespace), ctx.csvs.within(namespace));
     let csvs = csvs.iter().map(|csv| {
         let mut view = csv_view(ctx, csv);
-        if lagging.contains(&labels::name(&csv.metadata)) && view.phase == Some(CsvPhase::Succeeded)
-        {
+        let is_verdict = matches!(view.phase, Some(CsvPhase::Succeeded | CsvPhase::Failed));
+        if is_verdict && lagging.contains(&labels::name(&csv.metadata)) {
+            view.pod_cause.clear();
             (view.phase, view.reason) = (Some(CsvPhase::Installing), None);
             view.message = "its new config is being applied".to_owned();
         }
@@ -92,6 +96,9 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         let versions = ctx.crds.named(&api.name)?.status.stored_versions.clone()?;
         Some((api.name.clone(), versions.into_iter().collect()))
     };
+    let cause = ctx.applied_configs.pod_cause(labels::namespace(metadata), labels::name(metadata));
+    let cause =
+        cause.filter(|_| matches!(status.phase, Some(CsvPhase::Installing | CsvPhase::Failed)));
     CsvView {
         uid: metadata.uid.clone().unwrap_or_default(),
         version: spec.version.clone(),
@@ -99,6 +106,7 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         phase: status.phase.clone(),
         reason: status.reason.clone(),
         message: shortened(&status.message),
+        pod_cause: cause.map_or("", PodCause::as_str).to_owned(),
         properties: annotation(metadata, PROPERTIES).unwrap_or_default().to_owned().into(),
         provided: apis(&spec.crds.owned, &spec.api_services.owned),
         required: apis(&spec.crds.required, &spec.api_services.required),

@@ -10,7 +10,7 @@ use olmfleet_plan::{Decision, NewPlan, ObjectRef, annotations};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::status;
+use super::{leftovers, status};
 use crate::{
     cluster::{ApiError, Key, Meta, Path},
     context::Context,
@@ -71,6 +71,8 @@ impl Orders {
             let path = Path::of::<InstallPlan>(&Key::new(namespace, &plan.name));
             ctx.api.delete(&path, Some(&plan.uid)).await?;
         }
+        leftovers::remove_unfinished(ctx, namespace, decision).await?;
+        leftovers::remove_superseded(ctx, subscriptions).await?;
         let writes = decision.subscriptions.iter().filter_map(|wanted| {
             let uid = Some(&wanted.uid);
             let subscription = subscriptions.iter().find(|it| it.metadata.uid.as_ref() == uid)?;

@@ -8,7 +8,7 @@ use olm_api::{
     SubscriptionCondition, SubscriptionStatus, Time,
 };
 use olmfleet_lifecycle::labels;
-use olmfleet_plan::{self as plan, Condition, ConditionKind, NamespaceView, Reason};
+use olmfleet_plan::{self as plan, Condition, ConditionKind, HoldReason, NamespaceView, Reason};
 use serde_json::Value;
 
 use crate::{
@@ -207,6 +207,9 @@ fn announce(ctx: &Context, subscription: &Subscription, status: &SubscriptionSta
                 if cause.is_some_and(Reason::needs_a_person) =>
             {
                 ctx.events.warning(&object, reason, message);
+            }
+            Some(ConditionKind::UpgradeHeld) if HoldReason::parse(reason).is_some() => {
+                ctx.events.warning(&object, kind, message);
             }
             Some(ConditionKind::ResolutionFailed) => {
                 ctx.events.warning(&object, kind, message);

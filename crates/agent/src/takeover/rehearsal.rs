@@ -75,7 +75,8 @@ pub async fn rehearse(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
     let api = Api::connect(config.kubeconfig.as_deref()).await?.rehearsing(recorder.clone());
     let ctx = Context::start(config, api, &mut tasks).await?;
     // The other controllers act on the resolver's decisions, which cannot be known here.
-    tasks.spawn(crate::csv::run(ctx.clone()));
+    let csvs = crate::csv::Controller::start(ctx.clone(), &mut tasks).await;
+    tasks.spawn(csvs.run());
     tasks.spawn(crate::operators::run(ctx.clone()));
     crate::groups::start(&ctx, &mut tasks);
     loop {

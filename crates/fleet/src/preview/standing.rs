@@ -45,7 +45,15 @@ fn settled(csv: &CsvView) -> CsvView {
         false => (Some(CsvPhase::Succeeded), None),
     };
     let (uid, message) = (String::new(), String::new());
-    CsvView { uid, phase, reason, message, copy_hash: None, ..csv.clone() }
+    CsvView {
+        uid,
+        phase,
+        reason,
+        message,
+        pod_cause: String::new(),
+        copy_hash: None,
+        ..csv.clone()
+    }
 }
 
 /// Removes the CSVs that one which has succeeded replaces, directly or not.

@@ -40,6 +40,8 @@ pub enum Write {
         /// The version of the object that it was worked out from, if that matters.
         resource_version: Option<String>,
     },
+    /// Apply a JSON patch, which can change an item of a list.
+    Operations(Value),
     /// Delete it and create it again, because an immutable field differs.
     Recreate {
         /// The UID of the one to delete.
@@ -71,6 +73,14 @@ impl Change {
     fn of(kind: Kind, object: &Value, write: Write, cause: Cause) -> Self {
         let namespace = text(object, "/metadata/namespace").to_owned();
         Self { kind, namespace, name: text(object, "/metadata/name").to_owned(), write, cause }
+    }
+
+    /// Whether it only undoes what somebody else did, and brings nothing that we newly want.
+    pub fn undoes_drift(&self) -> bool {
+        let Write::Patch { patch, .. } = &self.write else { return false };
+        // A webhook's exemption comes and goes with the pods.
+        let follows_pods = self.cause == Cause::Housekeeping && !patch["webhooks"].is_null();
+        label(patch, WANTED_HASH).is_none() && !follows_pods
     }
 
     pub(super) fn create(kind: Kind, wanted: Value) -> Self {

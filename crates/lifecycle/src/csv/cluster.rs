@@ -3,7 +3,7 @@
 use olm_api::{GroupVersionKind, PolicyRule};
 use serde_json::Value;
 
-use super::Csv;
+use super::{Csv, PodSummary};
 pub(super) use crate::json::items;
 use crate::labels;
 
@@ -80,6 +80,10 @@ pub struct Crd {
     pub preserves_unknown_fields: bool,
     /// Its `spec.conversion`.
     pub conversion: Value,
+    /// The versions that it defines, in order.
+    pub versions: Vec<String>,
+    /// The version to store once its conversion webhook runs.
+    pub next_storage: Option<String>,
 }
 
 /// The rules bound to a service account.
@@ -97,6 +101,8 @@ pub trait Cluster {
     fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value>;
     /// The objects of a kind whose owner labels name `csv`.
     fn owned(&self, kind: Kind, csv: &Csv) -> Vec<Value>;
+    /// The pods of a Deployment's current template. They may be left out while it is rolled out.
+    fn current_pods(&self, deployment: &Value) -> Vec<PodSummary>;
     /// One CRD.
     fn crd(&self, name: &str) -> Option<Crd>;
     /// Whether that CSV exists, is no copy, and is not on its way out.

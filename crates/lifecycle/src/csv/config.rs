@@ -1,12 +1,14 @@
 //! A Subscription's `spec.config`, applied to a pod.
 
 use kube::core::{Selector, SelectorExt};
-use olm_api::{LabelSelector, Object, Subscription, SubscriptionConfig};
+use olm_api::{LabelSelector, Object, StrategyDeployment, Subscription, SubscriptionConfig};
 use serde_json::Value;
 
 use super::{Csv, cluster::name_of};
-use crate::labels::annotation;
+use crate::{labels::annotation, steps::GENERATED_BY};
 
+/// Annotation on a Deployment: its configuration, which it keeps while it has no Subscription.
+pub(super) const APPLIED: &str = "olmfleet.io/config";
 const HONOR_SELECTOR: &str = "olmfleet.io/honor-config-selector";
 const PROPERTIES: &str = "operatorframework.io/properties";
 
@@ -16,12 +18,20 @@ pub(super) fn subscription_of<'a>(
     csv: &Csv,
     subscriptions: &[&'a Subscription],
 ) -> Option<&'a Subscription> {
-    let find = |matches: &dyn Fn(&Subscription) -> bool| {
-        subscriptions.iter().copied().find(|subscription| matches(subscription))
+    let package = package_of(csv);
+    let rank = |subscription: &Subscription| {
+        let signs = [
+            subscription.status.installed_csv == name_of(csv),
+            subscription.status.current_csv == name_of(csv),
+            Some(&subscription.spec.name) == package.as_ref(),
+        ];
+        // A team's own Subscription to a dependency goes before the one that a plan generated.
+        let is_generated = annotation(&subscription.metadata, GENERATED_BY).is_some()
+            && subscription.spec.config.is_none();
+        Some((is_generated, signs.iter().position(|shown| *shown)?))
     };
-    find(&|s| s.status.installed_csv == name_of(csv))
-        .or_else(|| find(&|s| s.status.current_csv == name_of(csv)))
-        .or_else(|| package_of(csv).and_then(|package| find(&|s| s.spec.name == package)))
+    let ranked = subscriptions.iter().filter_map(|found| Some((rank(found)?, *found)));
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, subscription)| subscription)
 }
 
 fn package_of(csv: &Csv) -> Option<String> {
@@ -30,16 +40,21 @@ fn package_of(csv: &Csv) -> Option<String> {
     package["value"]["packageName"].as_str().map(str::to_owned)
 }
 
-/// The configuration for pods with these labels.
-pub(super) fn for_pods<'a>(
-    subscription: &'a Subscription,
-    pod_labels: &Value,
-) -> Option<&'a SubscriptionConfig> {
+/// The configuration of one Deployment: its Subscription's, or with none, the one that it has.
+pub(super) fn for_deployment(
+    subscription: Option<&Subscription>,
+    described: &StrategyDeployment,
+    live: Option<&Value>,
+) -> Option<SubscriptionConfig> {
+    let Some(subscription) = subscription else {
+        return serde_json::from_str(live?["metadata"]["annotations"][APPLIED].as_str()?).ok();
+    };
     let config = subscription.spec.config.as_ref()?;
+    let pod_labels = described.spec.get("template").map(|pod| pod["metadata"]["labels"].clone());
     let honored = annotation(&subscription.metadata, HONOR_SELECTOR) == Some("true");
-    let labels = serde_json::from_value(pod_labels.clone()).unwrap_or_default();
+    let labels = serde_json::from_value(pod_labels.unwrap_or_default()).unwrap_or_default();
     let selects = |only: LabelSelector| Selector::try_from(only).is_ok_and(|s| s.matches(&labels));
-    (!honored || config.selector.clone().is_none_or(selects)).then_some(config)
+    (!honored || config.selector.clone().is_none_or(selects)).then(|| config.clone())
 }
 
 /// Applies everything but the annotations.
@@ -47,7 +62,7 @@ pub(super) fn apply(config: &SubscriptionConfig, pod: &mut Value) {
     for container in containers(pod) {
         replace_or_append(container, "env", &config.env);
         append_new(container, "envFrom", &config.env_from);
-        replace_or_append(container, "volumeMounts", &config.volume_mounts);
+        mount(container, &config.volume_mounts);
         if let Some(resources) = &config.resources {
             container["resources"] = resources.clone().into();
         }
@@ -111,6 +126,25 @@ pub(super) fn replace_or_append(parent: &mut Value, field: &str, given: &[Object
             match list.iter_mut().find(|there| there.get("name") == item.get("name")) {
                 Some(there) => *there = item.clone().into(),
                 None => list.push(item.clone().into()),
+            }
+        }
+    });
+}
+
+/// Each takes the place of a mount at its path, or else of one of the CSV's mounts of its volume.
+fn mount(container: &mut Value, given: &[Object]) {
+    edit_list(container, "volumeMounts", |mounts| {
+        let given = Vec::from_iter(given.iter().cloned().map(Value::from));
+        for item in &given {
+            let is_taken =
+                |there: &Value| given.iter().any(|own| own["mountPath"] == there["mountPath"]);
+            let at_path = mounts.iter().position(|there| there["mountPath"] == item["mountPath"]);
+            let of_volume = || {
+                mounts.iter().position(|there| there["name"] == item["name"] && !is_taken(there))
+            };
+            match at_path.or_else(of_volume) {
+                Some(at) => mounts[at] = item.clone(),
+                None => mounts.push(item.clone()),
             }
         }
     });

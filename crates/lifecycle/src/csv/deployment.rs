@@ -1,7 +1,7 @@
 //! An operator's Deployments.
 
 use k8s_openapi::api::apps::v1::DeploymentSpec;
-use olm_api::{Object, StrategyDeployment, StringMap, Subscription, drop_nulls};
+use olm_api::{Object, StrategyDeployment, StringMap, SubscriptionConfig, drop_nulls};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -42,15 +42,13 @@ impl Wanted {
     pub(super) fn new(
         csv: &Csv,
         described: &StrategyDeployment,
-        subscription: Option<&Subscription>,
+        config: Option<&SubscriptionConfig>,
         proxy: Option<&Value>,
         ca_hash: Option<&str>,
     ) -> Result<Self, serde_json::Error> {
         // From here on, indexing cannot meet a value of the wrong type.
         parse(&described.spec)?;
         let mut spec = Value::from(described.spec.clone());
-        let pod_labels = &spec["template"]["metadata"]["labels"];
-        let config = subscription.and_then(|s| config::for_pods(s, pod_labels));
         let pod = &mut spec["template"]["spec"];
         if ca_hash.is_some() {
             serving::mount_certificate(pod, &described.name);
@@ -79,6 +77,9 @@ impl Wanted {
         metadata["labels"][WANTED_HASH] =
             hash(&json!([unannotated, enforced["template"]["metadata"]])).into();
         metadata["annotations"] = json!(configured);
+        if let Some(config) = config {
+            metadata["annotations"][config::APPLIED] = serde_json::to_string(config)?.into();
+        }
         let object = json!({"metadata": change::labelled(csv, metadata), "spec": spec});
         Ok(Self { object, enforced })
     }
@@ -92,6 +93,11 @@ impl Wanted {
             return Some(Change::create(Kind::Deployment, self.object));
         };
         let mut next = change::with_metadata_of(&live, &self.object);
+        if self.object["metadata"]["annotations"][config::APPLIED].is_null()
+            && let Some(annotations) = next["metadata"].get_mut("annotations")
+        {
+            crate::json::take(annotations, config::APPLIED);
+        }
         let template = hash(&live["spec"]["template"]);
         let is_current = label(&live, WANTED_HASH) == wanted_hash.as_str();
         if is_current && label(&live, ADOPTED_TEMPLATE) != Some(&template) {

@@ -8,7 +8,7 @@ use super::{
     change::owner_of,
     cluster::{name_of, namespace_of},
     condition, deployment,
-    health::{self, Health},
+    health::{self, Judgement},
     requirements, rights, webhooks,
 };
 use crate::steps::{APPLYING, RETURNING};
@@ -29,7 +29,8 @@ pub struct Facts {
     /// The most serious thing that writing can mend.
     pub(super) repair: Option<(Cause, String)>,
     pub(super) owns_apis: bool,
-    pub(super) health: Health,
+    /// Whether it runs.
+    pub judgement: Judgement,
 }
 
 /// The CSV that one replaces.
@@ -55,7 +56,7 @@ pub(super) struct Successor {
 impl Facts {
     /// Gathers them. `plan` is what [`plan`](super::plan) gives for the same setting.
     pub fn observe(setting: &Setting, plan: Result<&Plan, &InstallError>) -> Self {
-        let Setting { csv, chain, cluster, group, .. } = *setting;
+        let Setting { csv, chain, cluster, group, now, .. } = *setting;
         let repair = match plan {
             Ok(plan) => (plan.changes.iter().rev())
                 .filter(|change| change.cause > Cause::Housekeeping)
@@ -66,13 +67,19 @@ impl Facts {
         let applying = crate::labels::annotation(&csv.metadata, APPLYING);
         // A rollback writes the earlier CSV first, and only then deletes the one that replaces it.
         let successor = chain.later.first().filter(|_| applying != Some(RETURNING));
+        let requirements = requirements::check(csv, chain, cluster);
+        // A plan may be held, or fail half way. Unless it has taken something away, this one runs on.
+        let successor = successor.filter(|later| {
+            crate::labels::annotation(&later.metadata, APPLYING).is_none()
+                || !requirements::are_met(&requirements)
+        });
         Self {
             is_applying: applying.is_some(),
             has_installed: has_installed(csv),
             fails_forward: group.spec.upgrade_strategy == UpgradeStrategy::FailForward,
             invalid: invalid(csv),
             conflict: conflict(csv, chain, cluster),
-            requirements: requirements::check(csv, chain, cluster),
+            requirements,
             predecessor: chain.earlier.first().map(|earlier| Predecessor {
                 name: name_of(earlier).to_owned(),
                 phase: earlier.status.phase.clone().unwrap_or_default(),
@@ -91,7 +98,7 @@ impl Facts {
             }),
             repair,
             owns_apis: !csv.spec.api_services.owned.is_empty(),
-            health: health::of(csv, cluster),
+            judgement: health::of(csv, cluster, now),
         }
     }
 
@@ -108,7 +115,7 @@ fn has_begun(csv: &Csv, cluster: &dyn Cluster) -> bool {
         || !cluster.owned(Kind::Deployment, csv).is_empty()
 }
 
-fn invalid(csv: &Csv) -> Option<(CsvReason, String)> {
+pub(super) fn invalid(csv: &Csv) -> Option<(CsvReason, String)> {
     match strategy_fault(csv) {
         Some(fault) => {
             Some((CsvReason::InvalidInstallStrategy, format!("install strategy invalid: {fault}")))
@@ -134,7 +141,7 @@ fn strategy_fault(csv: &Csv) -> Option<String> {
     deployment_fault.or_else(|| rules.find_map(rights::fault).map(str::to_owned))
 }
 
-fn conflict(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Option<String> {
+pub(super) fn conflict(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Option<String> {
     let shared_crd =
         chain.unrelated.iter().filter(|rival| yields_to(csv, rival)).find_map(|rival| {
             let mut theirs = rival.spec.crds.owned.iter().map(|api| &api.name);

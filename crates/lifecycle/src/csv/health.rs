@@ -1,10 +1,16 @@
-//! Whether an operator's objects are working.
+//! The one judgement of whether an operator runs, and if not, why.
+//!
+//! It becomes the CSV's phase and message, from which the Subscription's `Ready`, `wait`, `explain`,
+//! the fleet's views and rollouts all take it.
 
+use jiff::Timestamp;
+use olm_api::{CsvPhase, StrategyDeployment};
 use serde_json::Value;
 
 use super::{
     Cluster, Csv, Kind, api_services,
     cluster::{condition, namespace_of, text},
+    pods::{PodCause, PodSummary, Trouble},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,45 +19,146 @@ pub(super) enum Health {
     Healthy,
     /// Not working, for a reason that may pass.
     Waiting(String),
-    /// Kubernetes has given up on a rollout.
-    Stalled(String),
+    /// Not working, and waiting is unlikely to help.
+    Failing(String),
 }
 
-/// The health of the least healthy part.
-pub(super) fn of(csv: &Csv, cluster: &dyn Cluster) -> Health {
-    let deployments = csv.spec.install.spec.deployments.iter().map(|described| {
-        let live = cluster.get(Kind::Deployment, namespace_of(csv), &described.name);
-        of_deployment(&described.name, &live.unwrap_or_default())
-    });
-    match deployments.max().unwrap_or_default() {
-        Health::Healthy => (csv.spec.api_services.owned.iter())
-            .find(|api| !api_services::is_available(api, cluster))
-            .map(|api| format!("APIService {} is not available", api_services::name(api)))
-            .map_or(Health::Healthy, Health::Waiting),
-        unhealthy => unhealthy,
+/// How an operator is doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Judgement {
+    pub(super) health: Health,
+    /// What its pods or its Deployment show, if it does not run and they say why.
+    pub cause: Option<PodCause>,
+    /// When time alone will change this.
+    pub revisit: Option<Timestamp>,
+}
+
+impl From<Health> for Judgement {
+    fn from(health: Health) -> Self {
+        Self { health, ..Self::default() }
     }
 }
 
-fn of_deployment(name: &str, live: &Value) -> Health {
-    let count = |pointer| live.pointer(pointer).and_then(Value::as_i64).unwrap_or_default();
-    let waiting =
-        |why| Health::Waiting(format!("waiting for deployment {name} to become ready: {why}"));
-    let outdated = count("/status/replicas") - count("/status/updatedReplicas");
-    let available = condition(live, "Available");
-    if count("/status/observedGeneration") < count("/metadata/generation") {
-        waiting(format!("waiting for spec update of deployment {name:?} to be observed"))
-    } else if condition(live, "Progressing")["reason"] == "ProgressDeadlineExceeded" {
-        Health::Stalled(format!("deployment {name:?} exceeded its progress deadline"))
-    } else if outdated > 0 {
-        waiting(format!(
-            "deployment {name:?} waiting for {outdated} outdated replica(s) to be terminated"
-        ))
-    } else if available["status"] != "True" {
-        // Of the two, a refusal to create pods says more.
-        let causes = [condition(live, "ReplicaFailure"), available].map(|c| text(c, "/message"));
-        let cause = causes.into_iter().find(|cause| !cause.is_empty()).unwrap_or("no pod is ready");
-        waiting(format!("deployment {name:?} not available: {cause}"))
-    } else {
-        Health::Healthy
+/// The judgement of the least healthy part.
+pub(super) fn of(csv: &Csv, cluster: &dyn Cluster, now: Timestamp) -> Judgement {
+    let written =
+        csv.status.conditions.iter().rfind(|entry| entry.phase == Some(CsvPhase::InstallReady));
+    let written = written.and_then(|entry| entry.last_update_time.as_ref()).map(|time| time.0);
+    let deployments = csv.spec.install.spec.deployments.iter().map(|described| {
+        let live = cluster.get(Kind::Deployment, namespace_of(csv), &described.name);
+        let live = &live.unwrap_or_default();
+        Deployment { described, live, pods: &cluster.current_pods(live), written, now }.judge()
+    });
+    let worst = deployments.max().unwrap_or_default();
+    let mut apis = csv.spec.api_services.owned.iter().filter(|_| worst.health == Health::Healthy);
+    match apis.find(|api| !api_services::is_available(api, cluster)).map(api_services::name) {
+        Some(name) => Health::Waiting(format!("APIService {name} is not available")).into(),
+        None => worst,
+    }
+}
+
+fn count(live: &Value, pointer: &str) -> i64 {
+    live.pointer(pointer).and_then(Value::as_i64).unwrap_or_default()
+}
+
+/// Whether a Deployment's status speaks of its current spec.
+pub fn is_observed(live: &Value) -> bool {
+    count(live, "/status/observedGeneration") >= count(live, "/metadata/generation")
+}
+
+/// Whether any pod of a Deployment, of whichever version, takes requests.
+pub(super) fn has_ready_pod(live: &Value) -> bool {
+    count(live, "/status/readyReplicas") > 0
+}
+
+/// Whether a Deployment's current template, and no other, has ready pods. `Available` alone is
+/// also true of no pod at all, when `maxUnavailable` allows that.
+pub fn is_rolled_out(live: &Value) -> bool {
+    is_observed(live)
+        && has_ready_pod(live)
+        && count(live, "/status/replicas") <= count(live, "/status/updatedReplicas")
+        && condition(live, "Available")["status"] == "True"
+}
+
+struct Deployment<'a> {
+    described: &'a StrategyDeployment,
+    live: &'a Value,
+    /// Those of its current template, as far as they are known.
+    pods: &'a [PodSummary],
+    /// When the CSV last wrote it.
+    written: Option<Timestamp>,
+    now: Timestamp,
+}
+
+impl Deployment<'_> {
+    fn judge(&self) -> Judgement {
+        let (name, live) = (&self.described.name, self.live);
+        if !is_observed(live) {
+            return self
+                .waiting(format!("waiting for spec update of deployment {name:?} to be observed"));
+        } else if live["spec"]["replicas"] == 0 {
+            let is_meant =
+                self.described.spec.get("replicas").is_some_and(|replicas| replicas == 0);
+            let detail = "it asks for no pod".to_owned();
+            let trouble = Trouble { cause: PodCause::ScaledToZero, detail };
+            return if is_meant { Judgement::default() } else { self.troubled(&trouble, true) };
+        }
+        // Until the controller has made a pod of the new template, the old ones may look current.
+        let pods = if count(live, "/status/updatedReplicas") > 0 { self.pods } else { &[] };
+        let is_steady = |pod: &PodSummary| pod.is_ready && pod.crash_loop(self.now).is_none();
+        let looping = pods.iter().filter_map(|pod| pod.crash_loop(self.now)).max();
+        let is_running = is_rolled_out(live) && (looping.is_none() || pods.iter().any(is_steady));
+        let refusal = condition(live, "ReplicaFailure");
+        let refusal = (refusal["status"] == "True").then(|| Trouble {
+            cause: PodCause::FailedCreate,
+            detail: format!("{:.1000}", text(refusal, "/message")),
+        });
+        let trouble = pods.iter().filter_map(|pod| pod.trouble.clone()).chain(refusal).max();
+        match (looping, trouble) {
+            _ if is_running => Judgement::default(),
+            (Some((trouble, end)), _) => {
+                Judgement { revisit: *end, ..self.troubled(trouble, true) }
+            }
+            (None, Some(trouble)) => self.troubled(&trouble, self.is_past_deadline()),
+            (None, None) if self.is_past_deadline() => {
+                Health::Failing(format!("deployment {name:?} exceeded its progress deadline"))
+                    .into()
+            }
+            (None, None) => self.waiting(self.progress()),
+        }
+    }
+
+    /// Kubernetes leaves an earlier rollout's verdict in place for a moment on a reused ReplicaSet.
+    fn is_past_deadline(&self) -> bool {
+        let progressing = condition(self.live, "Progressing");
+        let since = text(progressing, "/lastUpdateTime").parse::<Timestamp>().ok();
+        progressing["reason"] == "ProgressDeadlineExceeded"
+            && since.zip(self.written).is_none_or(|(since, written)| since > written)
+    }
+
+    fn progress(&self) -> String {
+        let name = &self.described.name;
+        match count(self.live, "/status/replicas") - count(self.live, "/status/updatedReplicas") {
+            ..=0 => format!("deployment {name:?} not available: no pod is ready"),
+            outdated => format!(
+                "deployment {name:?} waiting for {outdated} outdated replica(s) to be terminated"
+            ),
+        }
+    }
+
+    fn waiting(&self, why: String) -> Judgement {
+        let name = &self.described.name;
+        Health::Waiting(format!("waiting for deployment {name} to become ready: {why}")).into()
+    }
+
+    fn troubled(&self, trouble: &Trouble, is_failing: bool) -> Judgement {
+        let ready = self.pods.iter().filter(|pod| pod.is_ready).count();
+        let has_old_pod = count(self.live, "/status/replicas")
+            > count(self.live, "/status/updatedReplicas")
+            && count(self.live, "/status/readyReplicas") > i64::try_from(ready).unwrap_or(i64::MAX);
+        let old = if has_old_pod { ". The previous version still runs" } else { "" };
+        let why = format!("deployment {}: {trouble}{old}", self.described.name);
+        let health = if is_failing { Health::Failing(why) } else { Health::Waiting(why) };
+        Judgement { health, cause: Some(trouble.cause), revisit: None }
     }
 }

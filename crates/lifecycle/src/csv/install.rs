@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use olm_api::{OperatorGroup, StrategyDeployment, Subscription, WebhookType};
 
 use super::{
-    CertificateError, Chain, Change, Cluster, Csv, Kind, api_services,
+    Cause, CertificateError, Chain, Change, Cluster, Csv, Kind, api_services,
     cluster::{namespace_of, text},
     config,
     deployment::Wanted,
+    health::{self, Health},
+    recovery,
     serving::{self, Serving},
     webhooks,
 };
@@ -73,7 +75,7 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
     let Setting { csv, cluster, chain, .. } = *setting;
     let subscription = config::subscription_of(csv, setting.subscriptions);
     let proxy = cluster.get(Kind::Proxy, "", "cluster");
-    let mut plan = Plan::default();
+    let mut plan = Plan { changes: recovery::changes(csv, chain, cluster), ..Plan::default() };
     // Registered last, so that a webhook cannot refuse the Deployment that is to serve it.
     let mut callers = Vec::new();
     for described in &csv.spec.install.spec.deployments {
@@ -89,9 +91,11 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
             plan.note_term(&serving);
             ca_hash = Some(serving.ca_hash());
         }
-        let wanted = Wanted::new(csv, described, subscription, proxy.as_ref(), ca_hash.as_deref())
-            .map_err(|error| InstallError::Deployment(described.name.clone(), error))?;
         let live = cluster.get(Kind::Deployment, namespace_of(csv), &described.name);
+        let config = config::for_deployment(subscription, described, live.as_ref());
+        let wanted =
+            Wanted::new(csv, described, config.as_ref(), proxy.as_ref(), ca_hash.as_deref())
+                .map_err(|error| InstallError::Deployment(described.name.clone(), error))?;
         plan.changes.extend(wanted.change(csv, live));
     }
     plan.changes.extend(callers);
@@ -99,6 +103,14 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
         plan.changes.extend(webhooks::conversion_resets(replaced, &[csv], cluster));
     }
     plan.changes.extend(leftovers(csv, cluster));
+    let storage = webhooks::storage_changes(csv, cluster);
+    let is_in_place = plan.changes.iter().all(|change| change.cause == Cause::Housekeeping);
+    if !storage.is_empty()
+        && is_in_place
+        && health::of(csv, cluster, setting.now).health == Health::Healthy
+    {
+        plan.changes.extend(storage);
+    }
     Ok(plan)
 }
 

@@ -161,7 +161,7 @@ impl Progress {
                 installing(facts, self.deadline().is_some_and(|at| at <= self.now))
             }
             Phase::Succeeded => succeeded(facts),
-            Phase::Failed => failed(facts, &reason),
+            Phase::Failed => failed(facts, &reason, &self.status.message),
             Phase::Replacing => replacing(facts),
             Phase::Deleting => None,
             Phase::Other(_) => {
@@ -216,25 +216,21 @@ fn give_way(phase: &Phase, reason: &Reason, facts: &Facts) -> Option<Step> {
 }
 
 fn pending(facts: &Facts) -> Option<Step> {
-    if facts.is_applying {
-        let message = "waiting for the InstallPlan to write the rest of the bundle";
-        return to(Phase::Pending, Reason::RequirementsUnknown, message);
-    }
     let predecessor = facts.predecessor.as_ref().filter(|_| !facts.has_installed);
     if let Some(objection) = predecessor.and_then(|earlier| earlier.objection.as_ref()) {
         let message = format!("operator is not upgradeable: {objection}");
         return to(Phase::Pending, Reason::OperatorConditionNotUpgradeable, message);
+    }
+    if facts.is_applying {
+        let message = "waiting for the InstallPlan to write the rest of the bundle";
+        return to(Phase::Pending, Reason::RequirementsUnknown, message);
     }
     let is_met = requirements::are_met(&facts.requirements);
     match (&facts.invalid, predecessor) {
         (Some((reason, message)), _) if is_met || *reason == Reason::InvalidInstallStrategy => {
             to(Phase::Failed, reason.clone(), message)
         }
-        _ if !is_met => to(
-            Phase::Pending,
-            Reason::RequirementsNotMet,
-            "one or more requirements couldn't be found",
-        ),
+        _ if !is_met => unmet(Phase::Pending, "one or more requirements couldn't be found", facts),
         _ if facts.conflict.is_some() => conflict(facts),
         (_, Some(earlier))
             if !earlier.is_stuck
@@ -254,12 +250,18 @@ fn pending(facts: &Facts) -> Option<Step> {
     }
 }
 
+/// OLM's words, which scripts match, and then the objects.
+fn unmet(phase: Phase, words: &str, facts: &Facts) -> Option<Step> {
+    let objects = requirements::unmet(&facts.requirements)?;
+    to(phase, Reason::RequirementsNotMet, format!("{words}: {objects}"))
+}
+
 fn conflict(facts: &Facts) -> Option<Step> {
     to(Phase::Failed, Reason::OwnerConflict, facts.conflict.as_ref()?)
 }
 
 fn installing(facts: &Facts, is_late: bool) -> Option<Step> {
-    conflict(facts).or_else(|| match (&facts.repair, &facts.health) {
+    conflict(facts).or_else(|| match (&facts.repair, &facts.judgement.health) {
         (Some((_, what)), _) => {
             to(Phase::InstallReady, Reason::InstallWaiting, format!("installing: {what}"))
         }
@@ -269,7 +271,7 @@ fn installing(facts: &Facts, is_late: bool) -> Option<Step> {
         (None, Health::Waiting(why)) => {
             to(Phase::Installing, Reason::InstallWaiting, format!("installing: {why}"))
         }
-        (None, Health::Stalled(why)) => stalled(why),
+        (None, Health::Failing(why)) => stalled(why),
         (None, Health::Healthy) => healthy(),
     })
 }
@@ -289,34 +291,34 @@ fn renewal() -> Option<Step> {
 fn succeeded(facts: &Facts) -> Option<Step> {
     let unhealthy =
         |phase, why| to(phase, Reason::ComponentUnhealthy, format!("installing: {why}"));
-    conflict(facts).or_else(|| match (&facts.repair, &facts.health) {
+    conflict(facts).or_else(|| match (&facts.repair, &facts.judgement.health) {
         (Some((Cause::Missing, what)), _) if facts.owns_apis => {
             to(Phase::Failed, Reason::ApiServiceResourceIssue, what)
         }
         (Some((Cause::Renewal, _)), _) => renewal(),
         _ if !requirements::are_met(&facts.requirements) => {
-            to(Phase::Failed, Reason::RequirementsNotMet, "requirements no longer met")
+            unmet(Phase::Failed, "requirements no longer met", facts)
         }
         (Some((Cause::Missing, what)), _) => unhealthy(Phase::Failed, what),
         (Some((_, what)), _) => unhealthy(Phase::InstallReady, what),
         (None, Health::Waiting(why)) => unhealthy(Phase::Failed, why),
-        (None, Health::Stalled(why)) => stalled(why),
+        (None, Health::Failing(why)) => stalled(why),
         (None, Health::Healthy) => None,
     })
 }
 
-fn failed(facts: &Facts, reason: &Reason) -> Option<Step> {
+fn failed(facts: &Facts, reason: &Reason, message: &str) -> Option<Step> {
     if let Some(message) = readmission(reason) {
         return to(Phase::Pending, Reason::RequirementsUnknown, message);
     }
     let reinstall = |why| to(Phase::Pending, Reason::NeedsReinstall, format!("installing: {why}"));
-    match (&facts.invalid, &facts.repair, &facts.health) {
+    match (&facts.invalid, &facts.repair, &facts.judgement.health) {
         (Some((cause, message)), ..) if cause == reason => {
             to(Phase::Failed, cause.clone(), message)
         }
         _ if facts.conflict.is_some() => conflict(facts),
         _ if !requirements::are_met(&facts.requirements) => {
-            to(Phase::Pending, Reason::RequirementsNotMet, "requirements not met")
+            unmet(Phase::Pending, "requirements not met", facts)
         }
         (_, Some(_), _) if *reason == Reason::InstallComponentFailedNoRetry => {
             to(Phase::Pending, Reason::DetectedClusterChange, "Cluster resources changed state")
@@ -327,9 +329,11 @@ fn failed(facts: &Facts, reason: &Reason) -> Option<Step> {
         (_, Some((Cause::Renewal, _)), _) => renewal(),
         (_, Some((_, what)), _) => reinstall(what),
         // Writing again would change nothing, and would hide the failure for another five minutes.
-        (_, None, Health::Waiting(_)) if *reason == Reason::InstallCheckFailed => None,
+        (_, None, Health::Waiting(why)) if *reason == Reason::InstallCheckFailed => {
+            stalled(why).filter(|_| !message.ends_with(why))
+        }
         (_, None, Health::Waiting(why)) => reinstall(why),
-        (_, None, Health::Stalled(why)) => stalled(why),
+        (_, None, Health::Failing(why)) => stalled(why),
         (_, None, Health::Healthy) => healthy(),
     }
 }

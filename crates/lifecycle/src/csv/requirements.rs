@@ -15,6 +15,9 @@ use super::{
 };
 use crate::permissions::account as account_of;
 
+/// How many unmet requirements a message names.
+const NAMED: usize = 3;
+
 /// Every requirement of a CSV, in a fixed order.
 pub(super) fn check(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Vec<RequirementStatus> {
     let spec = &csv.spec;
@@ -32,8 +35,24 @@ pub(super) fn check(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Vec<Requ
         .collect()
 }
 
+fn is_met(entry: &RequirementStatus) -> bool {
+    matches!(entry.status, State::Present | State::DeploymentFound)
+}
+
 pub(super) fn are_met(requirements: &[RequirementStatus]) -> bool {
-    requirements.iter().all(|entry| matches!(entry.status, State::Present | State::DeploymentFound))
+    requirements.iter().all(is_met)
+}
+
+/// The first requirements that are not met, each with its object, if there are any.
+pub(super) fn unmet(requirements: &[RequirementStatus]) -> Option<String> {
+    let describe = |entry: &RequirementStatus| {
+        let why = if entry.message.is_empty() { entry.status.as_str() } else { &entry.message };
+        format!("{} {}: {why}", entry.kind, entry.name)
+    };
+    let unmet = Vec::from_iter(requirements.iter().filter(|entry| !is_met(entry)).map(describe));
+    let more = unmet.len().checked_sub(NAMED).filter(|more| *more > 0);
+    let named = unmet.into_iter().take(NAMED).chain(more.map(|more| format!("and {more} more")));
+    Some(Vec::from_iter(named).join("; ")).filter(|named| !named.is_empty())
 }
 
 fn entry(

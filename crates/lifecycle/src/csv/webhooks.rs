@@ -12,6 +12,7 @@ use super::{
     drift,
     serving::{port_or_default, service_name},
 };
+use crate::steps::NEXT_STORAGE;
 
 const DESCRIPTION_NAME: &str = "olm.webhook-description-generate-name";
 const DESCRIPTION_HASH: &str = "olm.webhook-description-hash";
@@ -199,6 +200,46 @@ pub(super) fn leftovers(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
     changes
 }
 
+/// What is wrong with the description of a conversion webhook, if it is one.
+pub(super) fn conversion_fault(csv: &Csv, hook: &WebhookDescription) -> Option<InstallError> {
+    let supported = csv.spec.install_modes.iter().filter(|mode| mode.supported);
+    let is_owned = |name: &&String| csv.spec.crds.owned.iter().any(|owned| owned.name == **name);
+    if hook.type_ != WebhookType::Conversion {
+        None
+    } else if !supported.map(|mode| &mode.type_).eq([&InstallModeType::AllNamespaces]) {
+        Some(InstallError::ConversionNeedsAllNamespaces)
+    } else if hook.conversion_crds.is_empty() {
+        Some(InstallError::NothingToConvert(hook.generate_name.clone()))
+    } else {
+        let crd = hook.conversion_crds.iter().find(|name| !is_owned(name))?.clone();
+        Some(InstallError::CannotConvert { crd, why: "the CSV does not own it" })
+    }
+}
+
+/// Has CRDs store the version that their bundle asks for. Due once their webhook runs.
+pub(super) fn storage_changes(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
+    let change = |(hook, name): (&WebhookDescription, &String)| {
+        let crd = cluster.crd(name).filter(|crd| calls(&crd.conversion, csv, hook))?;
+        let is_ours =
+            crd.installed_alongside.contains(&format!("{}/{}", namespace_of(csv), name_of(csv)));
+        let next = crd.next_storage.filter(|_| is_ours)?;
+        let annotation = format!("/metadata/annotations/{}", NEXT_STORAGE.replace('/', "~1"));
+        let mut operations = vec![
+            json!({"op": "test", "path": annotation, "value": next}),
+            json!({"op": "remove", "path": annotation}),
+        ];
+        for (at, version) in crd.versions.iter().enumerate() {
+            let path = |field| format!("/spec/versions/{at}/{field}");
+            operations.push(json!({"op": "test", "path": path("name"), "value": version}));
+            operations
+                .push(json!({"op": "add", "path": path("storage"), "value": *version == next}));
+        }
+        let write = Write::Operations(operations.into());
+        Some(Change { write, ..set_conversion(name, &Value::Null, Cause::Housekeeping) })
+    };
+    conversions(csv).filter_map(change).collect()
+}
+
 /// The writes that point CRDs at a conversion webhook.
 pub(super) fn conversion_changes(
     csv: &Csv,
@@ -206,13 +247,7 @@ pub(super) fn conversion_changes(
     ca_bundle: &str,
     cluster: &dyn Cluster,
 ) -> Result<Vec<Change>, InstallError> {
-    let supported = csv.spec.install_modes.iter().filter(|mode| mode.supported);
-    if !supported.map(|mode| &mode.type_).eq([&InstallModeType::AllNamespaces]) {
-        return Err(InstallError::ConversionNeedsAllNamespaces);
-    }
-    if hook.conversion_crds.is_empty() {
-        return Err(InstallError::NothingToConvert(hook.generate_name.clone()));
-    }
+    conversion_fault(csv, hook).map_or(Ok(()), Err)?;
     let path = hook.webhook_path.as_deref().unwrap_or("/");
     let wanted = json!({
         "strategy": "Webhook",
@@ -224,9 +259,6 @@ pub(super) fn conversion_changes(
     let mut changes = Vec::new();
     for name in &hook.conversion_crds {
         let refuse = |why| InstallError::CannotConvert { crd: name.clone(), why };
-        if !csv.spec.crds.owned.iter().any(|owned| owned.name == *name) {
-            return Err(refuse("the CSV does not own it"));
-        }
         let crd = cluster.crd(name).ok_or_else(|| refuse("it does not exist"))?;
         if crd.preserves_unknown_fields {
             return Err(refuse("its spec.preserveUnknownFields is true"));

@@ -36,7 +36,8 @@ use crate::{hash::fnv, steps::Kind};
 /// Label on an inventory: the namespace of its CSV.
 pub const NAMESPACE: &str = "olmfleet.io/namespace";
 
-/// `inventories.olmfleet.io`.
+/// `inventories.olmfleet.io`. Its top-level field `manifests` holds the bundle, and is read only
+/// when something is to be written from it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Inventory {
     /// Its name is [`name`] of its CSV.
@@ -68,7 +69,6 @@ pub struct InventorySpec {
     pub phase: Phase,
     /// Whether the bundle may hold more: it was installed without an inventory, and neither its
     /// catalog nor a plan says what it held.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
     /// Every object but the CSV and its Subscription.
     pub objects: Vec<Entry>,
@@ -151,7 +151,7 @@ impl InventorySpec {
         self.namespace == other.namespace && self.package == other.package
     }
 
-    /// The object to write. With a `resource_version` it replaces only that revision.
+    /// The object to create, or as a merge patch, the change to one `resource_version`.
     pub fn manifest(&self, resource_version: Option<&str>) -> Value {
         json!({
             "apiVersion": Inventory::API_VERSION,
@@ -179,7 +179,7 @@ pub fn crd() -> Value {
     let columns = columns.map(
         |(name, field)| json!({"name": name, "type": "string", "jsonPath": format!(".spec.{field}")}),
     );
-    let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -193,7 +193,7 @@ pub fn crd() -> Value {
                 "served": true,
                 "storage": true,
                 "additionalPrinterColumns": columns,
-                "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}},
+                "schema": {"openAPIV3Schema": open},
             }],
         },
     })

@@ -4,15 +4,18 @@ use serde_json::{Value, json};
 
 use super::{CRD, CSV, Step, kinds::Existing};
 use crate::{
-    crd_safety::converts_by_webhook,
+    crd_safety::{converts_by_webhook, storage_version},
     hash::fnv,
     inventory::{CREATED, Claims, Origin, is_owned_by_a_csv},
-    json::{entries, items, set, text},
+    json::{entries, items, set, take, text},
     labels::{COPIED_FROM, OPERATOR_NAMESPACE, Owner},
 };
 
 /// Starts each annotation of a CRD that names a CSV which it was installed with.
 pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+
+/// Annotation on a CRD: the version to store once the conversion webhook of its bundle runs.
+pub const NEXT_STORAGE: &str = "olmfleet.io/next-storage-version";
 
 /// The write that a step needs.
 #[derive(Debug, Clone, PartialEq)]
@@ -60,9 +63,8 @@ impl Step {
         let mut wanted =
             if self.is_merged() { around.claims.merge(self, live) } else { self.replacing(live) };
         self.link(&mut wanted, around.claims.origin(self, live), around);
-        if self.kind == CRD && around.converted && converts_by_webhook(live) {
-            // The manifest knows neither the Service nor the CA, and without them reads would fail.
-            set(&mut wanted, &["spec", "conversion"], live["spec"]["conversion"].clone());
+        if self.kind == CRD {
+            defer_conversion(&mut wanted, Some(live), around.converted);
         }
         if wanted == *live { Change::Keep } else { Change::Update(wanted) }
     }
@@ -70,6 +72,9 @@ impl Step {
     fn fresh(&self, around: Surroundings) -> Value {
         let mut object = self.manifest.clone();
         self.link(&mut object, Origin::Created, around);
+        if self.kind == CRD {
+            defer_conversion(&mut object, None, around.converted);
+        }
         object
     }
 
@@ -78,11 +83,16 @@ impl Step {
     pub fn step_aside(&mut self, package: &str, live: &Value, claims: &Claims) -> bool {
         let is_in_the_way = self.binds_another_role(live) && !self.must_recreate(live, claims);
         if is_in_the_way {
-            let operator = fnv(&format!("{}/{package}", self.namespace));
-            self.name = format!("{:.200}-{operator}", self.name);
-            set(&mut self.manifest, &["metadata", "name"], self.name.as_str());
+            self.take_own_name(package);
         }
         is_in_the_way
+    }
+
+    /// Takes the name that [`Self::step_aside`] gives.
+    pub fn take_own_name(&mut self, package: &str) {
+        let operator = fnv(&format!("{}/{package}", self.namespace));
+        self.name = format!("{:.200}-{operator}", self.name);
+        set(&mut self.manifest, &["metadata", "name"], self.name.as_str());
     }
 
     fn binds_another_role(&self, live: &Value) -> bool {
@@ -164,5 +174,33 @@ impl Step {
         let csv = format!("{}/{}", self.namespace, self.bundle);
         let key = format!("{ALONGSIDE}{}", fnv(&csv));
         set(crd, &["metadata", "annotations", &key], csv);
+    }
+}
+
+/// Leaves to the CSV's controller what needs its conversion webhook. A manifest knows neither the
+/// Service nor the CA, and names a placeholder. And while objects are stored as they were, the
+/// running operator needs no conversion, and a rollback finds no new stored version.
+fn defer_conversion(crd: &mut Value, live: Option<&Value>, is_converted: bool) {
+    if let Some(annotations) = crd.pointer_mut("/metadata/annotations") {
+        take(annotations, NEXT_STORAGE);
+    }
+    if !is_converted {
+        return;
+    }
+    let working = live.filter(|live| converts_by_webhook(live));
+    let conversion = working.map(|live| live["spec"]["conversion"].clone());
+    set(crd, &["spec", "conversion"], conversion.unwrap_or(json!({"strategy": "None"})));
+    let (Some(stored), Some(next)) = (live.and_then(storage_version), storage_version(crd)) else {
+        return;
+    };
+    let (next, versions) = (next.to_owned(), items(&crd["spec"]["versions"]));
+    if next != stored && versions.iter().any(|version| version["name"] == stored) {
+        let mut versions = versions.to_vec();
+        for version in &mut versions {
+            let is_stored = version["name"] == stored;
+            set(version, &["storage"], is_stored);
+        }
+        set(crd, &["spec", "versions"], versions);
+        set(crd, &["metadata", "annotations", NEXT_STORAGE], next);
     }
 }

@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use olm_api::{ClusterServiceVersion, Subscription};
 use serde_json::{Value, json};
 
-pub use change::{ALONGSIDE, Change, Surroundings, alongside};
+pub use change::{ALONGSIDE, Change, NEXT_STORAGE, Surroundings, alongside};
 use kinds::Owned;
 pub use kinds::{BUNDLE_KINDS, CRD, CSV, Kind, SUBSCRIPTION};
 
@@ -86,6 +86,9 @@ pub enum InvalidBundle {
     /// An object's name is missing, or could not be part of a URL.
     #[error("{0} has no usable name: {1:?}")]
     Name(&'static str, String),
+    /// A name that its CSV leads to would be refused.
+    #[error("{0}")]
+    DerivedName(String),
     /// It does not hold exactly one CSV, named as the bundle.
     #[error("it must hold one ClusterServiceVersion of its own name, but holds {0:?}")]
     Csv(Vec<String>),
@@ -109,6 +112,7 @@ pub fn bundle_steps(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, 
     }
     stamp_csv(target, &mut steps[0].manifest);
     let csv = ClusterServiceVersion::from_manifest(steps[0].manifest.clone())?;
+    crate::csv::unusable_name(&csv).map_or(Ok(()), |why| Err(InvalidBundle::DerivedName(why)))?;
     for manifest in grants(target.bundle, target.namespace, &csv.spec.install.spec) {
         let step = Step::new(target, manifest, true)?;
         match steps.iter_mut().find(|earlier| earlier.writes_same_object(&step)) {
@@ -213,8 +217,17 @@ impl Step {
     }
 
     /// Whether it is a role or binding that is named after its content and its CSV.
-    pub(crate) fn is_generated_rbac(&self) -> bool {
+    pub fn is_generated_rbac(&self) -> bool {
         self.generated && self.kind.name.contains("Role")
+    }
+
+    /// Whether a generated role or binding grants exactly what it should.
+    pub fn grants_as_generated(&self, live: &Value) -> bool {
+        let grants = |object: &Value| {
+            let parts = fields::parts(object).into_keys().filter(|path| fields::is_item(path));
+            (Vec::from_iter(parts), object["roleRef"]["name"].clone())
+        };
+        grants(live) == grants(&self.manifest)
     }
 
     /// Whether its object is written field by field, and may be shared.

@@ -397,3 +397,20 @@ fn the_manual_lists_every_condition_and_reason() {
         assert!(manual.contains(&format!("`{word}`")), "{word}");
     }
 }
+
+#[test]
+fn many_subscriptions_get_several_plans_that_each_fit_an_object() {
+    let mut world = world();
+    let packages = Vec::from_iter((0..45).map(|i| format!("operator-{i:02}")));
+    world.catalogs =
+        vec![catalog("main", packages.iter().map(|name| bundle(name, "1.0.0")).collect())];
+    for package in &packages {
+        world.subscribe(NS, package).manual = true;
+    }
+    world.settle();
+    let sizes = Vec::from_iter(world.ordered.iter().map(|(_, plan)| plan.bundles.len()));
+    assert_eq!(sizes, [20, 20, 5]);
+    world.approve(NS);
+    world.settle();
+    assert_eq!((csvs(&mut world, NS).len(), world.ordered.len()), (45, 3));
+}

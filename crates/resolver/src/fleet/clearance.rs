@@ -5,7 +5,7 @@
 //! that a config reaches, whatever it says, and this holds for old records and old agents too.
 
 use olmfleet_fleet::{Phase, Rollout};
-use olmfleet_plan::ConditionKind as Kind;
+use olmfleet_plan::{ConditionKind as Kind, HoldReason};
 use olmfleet_protocol::v1::{self as pb, Role};
 use serde_json::Value;
 use tonic::Request;
@@ -74,7 +74,9 @@ impl Redact for pb::SubscriptionSummary {
         // A digest over the config would let a guessed password be checked.
         self.fleet_revision.clear();
         for finding in self.findings.iter_mut().filter(|finding| may_quote_config(finding)) {
-            let (csv, phase, reason) = (&self.installed_csv, &self.phase, &self.phase_reason);
+            let (csv, phase) = (&self.installed_csv, &self.phase);
+            let reason =
+                if self.pod_cause.is_empty() { &self.phase_reason } else { &self.pod_cause };
             finding.message = match (phase.as_str(), reason.as_str()) {
                 ("", _) => HIDDEN_CAUSE.to_owned(),
                 (_, "") => format!("clusterserviceversion {csv} is {phase}; {HIDDEN_CAUSE}"),
@@ -97,10 +99,13 @@ fn may_quote_config(finding: &pb::Finding) -> bool {
             | Kind::ChannelDeprecated
             | Kind::BundleDeprecated,
         ) => false,
-        Some(Kind::UpgradeHeld) => !matches!(
-            finding.reason.as_str(),
-            "VersionPinned" | "NoUpgradePath" | "ConstraintsNotSatisfiable" | "UpgradeFailed"
-        ),
+        Some(Kind::UpgradeHeld) => match HoldReason::parse(&finding.reason) {
+            Some(hold) => hold == HoldReason::NotUpgradeable,
+            None => !matches!(
+                finding.reason.as_str(),
+                "VersionPinned" | "NoUpgradePath" | "ConstraintsNotSatisfiable" | "UpgradeFailed"
+            ),
+        },
         _ => true,
     }
 }

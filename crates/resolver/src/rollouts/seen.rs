@@ -1,7 +1,7 @@
 //! What a cluster has reported of its assignment, in a rollout's terms.
 
 use olmfleet_fleet::{Member, Seen};
-use olmfleet_plan::{ConditionKind as Kind, Reason};
+use olmfleet_plan::{ConditionKind as Kind, HoldReason, Reason};
 use olmfleet_protocol::v1 as pb;
 
 use crate::error::Result;
@@ -82,7 +82,9 @@ fn from_summary(summary: &pb::SubscriptionSummary) -> Seen {
     // A failed CSV that a plan is about to replace is no news.
     let failed = finding(Kind::Ready)
         .filter(|_| reason == Some(Reason::OperatorFailed) && pending.is_none());
-    let stuck = held.filter(|_| summary.ready && !pinned);
+    // An operator that is busy will get out of the way by itself.
+    let is_busy = held.is_some_and(|it| it.reason == HoldReason::NotUpgradeable.as_str());
+    let stuck = held.filter(|_| summary.ready && !pinned && !is_busy);
     let fault = finding(Kind::InstallPlanFailed).or(unresolved).or(failed).or(stuck);
     let progress = pending.or(summary.findings.first());
     Seen {

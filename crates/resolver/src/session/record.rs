@@ -186,6 +186,7 @@ fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::Subscriptio
         installed_csv: text(status.installed_csv.as_ref()),
         installed_version: text(csv.map(|csv| &csv.version)),
         phase: text(csv.and_then(|csv| csv.phase.as_ref())),
+        pod_cause: text(csv.map(|csv| &csv.pod_cause)),
         phase_reason: text(
             csv.and_then(|csv| csv.reason.as_ref())
                 .filter(|_| !ready.is_some_and(|ready| ready.holds)),

@@ -1,6 +1,7 @@
 //! Tests on a cluster in memory, which takes writes as the API server would.
 
 mod deployments;
+mod health;
 mod phases;
 mod serving;
 
@@ -22,6 +23,7 @@ struct World {
     objects: BTreeMap<(Kind, String, String), Value>,
     crds: BTreeMap<String, Crd>,
     grants: Grants,
+    pods: Vec<PodSummary>,
     now: Timestamp,
     /// A Secret that is deleted just after it is first read.
     vanishing: Cell<Option<Value>>,
@@ -176,6 +178,7 @@ impl World {
                     );
                 }
                 Write::Patch { patch, .. } => merge(self.objects.get_mut(&key).unwrap(), patch),
+                Write::Operations(_) => panic!("no CRD here waits for its storage version"),
                 Write::Create(object) => {
                     assert!(self.objects.insert(key.clone(), object.clone()).is_none())
                 }
@@ -186,7 +189,10 @@ impl World {
             }
             if let Some(object) = self.objects.get_mut(&key) {
                 let status = if object.to_string().contains("crash") { "False" } else { "True" };
-                object["status"] = json!({"conditions": [{"type": "Available", "status": status}]});
+                object["status"] = json!({
+                    "replicas": 1, "updatedReplicas": 1, "readyReplicas": i32::from(status == "True"),
+                    "conditions": [{"type": "Available", "status": status}],
+                });
             }
             self.log.push(change);
         }
@@ -204,6 +210,10 @@ impl Cluster for World {
         let owned =
             self.objects.iter().filter(|(key, o)| key.0 == kind && change::owner_of(o) == owner);
         owned.map(|(_, object)| object.clone()).collect()
+    }
+
+    fn current_pods(&self, _: &Value) -> Vec<PodSummary> {
+        self.pods.clone()
     }
 
     fn crd(&self, name: &str) -> Option<Crd> {

@@ -64,6 +64,7 @@ fn a_timeout_stays_visible_until_the_operator_is_healthy() {
     assert_eq!(world.state("v1"), "Failed/InstallCheckFailed");
     assert!(world.status("v1").message.starts_with("install timeout: waiting for deployment web"));
     world.object(Kind::Deployment, "web")["status"]["conditions"][0]["status"] = "True".into();
+    world.object(Kind::Deployment, "web")["status"]["readyReplicas"] = 1.into();
     world.settle();
     assert_eq!(world.state("v1"), SUCCEEDED);
 

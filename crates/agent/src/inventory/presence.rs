@@ -1,0 +1,125 @@
+//! Whether the objects that inventories list are still there.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use olmfleet_lifecycle::{
+    inventory::Entry,
+    labels::{MANAGED, label},
+    permissions::PERMISSIONS_HASH,
+    steps::Kind,
+};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::{
+    cluster::{Filter, Key, Mirror, Mirrored, Path, Source},
+    context::Context,
+};
+
+/// Is told of an object that was deleted, made anew or, if it is generated, edited. With no key:
+/// of any object of the kind.
+type Listener = Arc<dyn Fn(&str, Option<&Key>) + Send + Sync>;
+
+#[derive(Deserialize)]
+struct Identity {
+    metadata: Uid,
+}
+
+#[derive(Deserialize)]
+struct Uid {
+    uid: String,
+}
+
+impl Mirrored for Identity {}
+
+/// The agent's caches, and for other kinds a watch from when an inventory first lists one.
+pub struct Presence {
+    ctx: Arc<Context>,
+    listener: Listener,
+    started: Mutex<(HashSet<&'static str>, JoinSet<()>)>,
+    synced: Arc<Mutex<HashMap<&'static str, Mirror<Identity>>>>,
+}
+
+impl Presence {
+    pub fn new(ctx: Arc<Context>, listener: Listener) -> Self {
+        fn follow<T: Mirrored>(
+            mirror: &Mirror<T>,
+            kind: &'static str,
+            listener: &Listener,
+            metadata: fn(&T) -> &ObjectMeta,
+        ) {
+            let listener = listener.clone();
+            mirror.subscribe(move |key, old, new| {
+                let Some(old) = old.map(metadata) else { return };
+                let is_same = new.is_some_and(|new| metadata(new).uid == old.uid);
+                if !is_same || label(old, PERMISSIONS_HASH).is_some() {
+                    listener(kind, Some(key));
+                }
+            });
+        }
+        follow(&ctx.crds, "CustomResourceDefinition", &listener, |object| &object.metadata);
+        follow(&ctx.service_accounts, "ServiceAccount", &listener, |object| &object.metadata);
+        follow(&ctx.roles, "Role", &listener, |object| &object.metadata);
+        follow(&ctx.role_bindings, "RoleBinding", &listener, |object| &object.metadata);
+        follow(&ctx.cluster_roles, "ClusterRole", &listener, |object| &object.metadata);
+        follow(&ctx.cluster_role_bindings, "ClusterRoleBinding", &listener, |object| {
+            &object.metadata
+        });
+        Self { ctx, listener, started: Mutex::default(), synced: Arc::default() }
+    }
+
+    /// As much of an entry's object as is cached: all of a role or a binding, and else its UID.
+    /// Null if it is absent, and `None` while that is not known.
+    pub fn get(&self, namespace: &str, entry: &Entry) -> Option<Value> {
+        let key = &Key::new(if entry.kind.namespaced { namespace } else { "" }, &entry.name);
+        let identified = |uid: Option<String>| uid.map(|uid| json!({"metadata": {"uid": uid}}));
+        let ctx = &self.ctx;
+        Some(match entry.kind.name {
+            "Role" => json!(ctx.roles.get(key)),
+            "RoleBinding" => json!(ctx.role_bindings.get(key)),
+            "ClusterRole" => json!(ctx.cluster_roles.get(key)),
+            "ClusterRoleBinding" => json!(ctx.cluster_role_bindings.get(key)),
+            "ServiceAccount" => {
+                json!(identified(
+                    ctx.service_accounts.get(key).and_then(|it| it.metadata.uid.clone())
+                ))
+            }
+            "CustomResourceDefinition" => {
+                json!(identified(ctx.crds.get(key).and_then(|crd| crd.metadata.uid.clone())))
+            }
+            _ => {
+                let found = self.mirror(entry.kind, &entry.version)?.get(key);
+                json!(identified(found.map(|object| object.metadata.uid.clone())))
+            }
+        })
+    }
+
+    fn mirror(&self, kind: &'static Kind, version: &str) -> Option<Mirror<Identity>> {
+        let (started, tasks) = &mut *self.started.lock();
+        if started.insert(kind.name) {
+            let source = Source::new(Path::new(&kind.api_version(version), kind.plural));
+            let source = source.filter(Filter::WithLabel(MANAGED)).metadata_only().advisory();
+            let mirror = Mirror::<Identity>::start(&self.ctx.api, source, tasks);
+            let (synced, listener) = (self.synced.clone(), self.listener.clone());
+            tasks.spawn(async move {
+                mirror.synced().await;
+                let on_change = listener.clone();
+                mirror.subscribe(move |key, old, new| {
+                    let [old, new] = [old, new].map(|object| Some(&object?.metadata.uid));
+                    if old.is_some() && old != new {
+                        on_change(kind.name, Some(key));
+                    }
+                });
+                synced.lock().insert(kind.name, mirror);
+                listener(kind.name, None);
+            });
+        }
+        self.synced.lock().get(kind.name).cloned()
+    }
+}

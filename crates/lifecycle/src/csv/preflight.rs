@@ -1,0 +1,70 @@
+//! Whether a CSV could start, asked before its plan has written anything.
+
+use olm_api::CsvReason;
+
+use super::{
+    Chain, Cluster, Csv, cluster::name_of, condition, facts, requirements, serving, webhooks,
+};
+
+/// The longest label value, and the longest name of a Service.
+const LONGEST: usize = 63;
+
+/// Why `csv` would not start in place of `chain.earlier`, as the reason that it would have shown.
+/// `shipped` says whether its plan writes the CRD of a name.
+pub fn preflight(
+    csv: &Csv,
+    chain: &Chain,
+    cluster: &dyn Cluster,
+    shipped: &dyn Fn(&str) -> bool,
+) -> Option<(CsvReason, String)> {
+    let conversion = || {
+        let fault =
+            csv.spec.webhooks.iter().find_map(|hook| webhooks::conversion_fault(csv, hook))?;
+        Some((CsvReason::InvalidWebhookDescription, fault.to_string()))
+    };
+    let conflict = || Some((CsvReason::OwnerConflict, facts::conflict(csv, chain, cluster)?));
+    let unmet = || {
+        let mut needed = requirements::check(csv, chain, cluster);
+        needed.retain(|entry| match entry.kind.as_str() {
+            "ServiceAccount" => false,
+            "CustomResourceDefinition" => !shipped(&entry.name),
+            _ => true,
+        });
+        let unmet = requirements::unmet(&needed)?;
+        Some((CsvReason::RequirementsNotMet, format!("its requirements are not met: {unmet}")))
+    };
+    let objection = || {
+        let running = chain.earlier.first()?;
+        condition::objection(running, cluster)?;
+        let message = format!(
+            "{} says in its OperatorCondition that it is not upgradeable",
+            name_of(running)
+        );
+        Some((CsvReason::OperatorConditionNotUpgradeable, message))
+    };
+    facts::invalid(csv).or_else(conversion).or_else(conflict).or_else(unmet).or_else(objection)
+}
+
+/// A name that would be derived from `csv`, and that Kubernetes would refuse.
+pub fn unusable_name(csv: &Csv) -> Option<String> {
+    if name_of(csv).len() > LONGEST {
+        return Some(format!(
+            "its name is longer than the {LONGEST} characters that a label holds"
+        ));
+    }
+    let deployments = csv.spec.install.spec.deployments.iter();
+    let mut serving =
+        deployments.filter(|described| !serving::ports(csv, &described.name).is_empty());
+    serving.find_map(|described| {
+        let service = serving::service_name(&described.name);
+        let is_valid =
+            service.len() <= LONGEST && service.starts_with(|c: char| c.is_ascii_lowercase());
+        (!is_valid).then(|| {
+            format!(
+                "deployment {} would need the Service {service}, whose name must start with a \
+                 letter and have at most {LONGEST} characters",
+                described.name
+            )
+        })
+    })
+}
