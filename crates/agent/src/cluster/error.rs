@@ -37,6 +37,28 @@ struct Status {
     code: u16,
     reason: String,
     message: String,
+    details: Details,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Details {
+    causes: Vec<Cause>,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Cause {
+    reason: String,
+}
+
+impl Status {
+    /// The API server gives a reason for its own refusals, and for each of their causes. A policy's
+    /// denial has a cause without one, and a webhook's has none at all unless it chooses one.
+    fn is_denial(&self) -> bool {
+        let by_policy = self.details.causes.iter().any(|cause| cause.reason.is_empty());
+        by_policy || self.code != 0 && self.reason.is_empty()
+    }
 }
 
 impl ApiError {
@@ -44,6 +66,7 @@ impl ApiError {
     pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
         let code = if status.code == 0 { code } else { status.code };
+        let is_denial = status.is_denial();
         let message = match status.message {
             message if message.is_empty() => format!("the API server answered with status {code}"),
             message => message,
@@ -54,6 +77,7 @@ impl ApiError {
             409 => Self::Conflict(message),
             403 if message.contains("because it is being terminated") => Self::Terminating(message),
             403 => Self::Forbidden(message),
+            400 | 401 | 413 | 422 if is_denial => Self::Forbidden(message),
             410 => Self::Expired(message),
             // A UID in a patch is checked as an immutable field, not as a precondition.
             422 if message.contains("metadata.uid: Invalid value") => Self::Conflict(message),
@@ -85,6 +109,30 @@ impl<T> Optional<T> for Result<T, ApiError> {
         match self {
             Err(ApiError::NotFound(_)) => Ok(None),
             other => other.map(Some),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_denial_by_admission_is_told_from_an_invalid_object() {
+        let caused =
+            |cause| json!({"code": 422, "reason": "Invalid", "details": {"causes": [cause]}});
+        for (status, is_denial) in [
+            (caused(json!({"message": "a policy says no"})), true),
+            (json!({"code": 400, "message": "a webhook says no"}), true),
+            (caused(json!({"reason": "FieldValueRequired", "field": "spec"})), false),
+            (json!({"code": 422, "reason": "Invalid", "details": {}}), false),
+            (json!({"code": 400, "reason": "BadRequest"}), false),
+            (json!("a proxy's page"), false),
+        ] {
+            let error = ApiError::from_status(400, status.to_string().as_bytes());
+            assert_eq!(matches!(error, ApiError::Forbidden(_)), is_denial, "{status}");
         }
     }
 }
