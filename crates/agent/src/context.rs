@@ -73,7 +73,7 @@ impl Context {
             applied_configs: crate::csv::AppliedConfigs::default(),
             problems: Problems::default(),
             subscriptions: Mirror::start(&api, Source::all::<Subscription>(), tasks),
-            csvs: Mirror::start(&api, originals.large(), tasks),
+            csvs: Mirror::start(&api, originals.large().sparse(), tasks),
             copies: Mirror::start(&api, CopyMeta::source(), tasks),
             plans: Mirror::start(&api, Source::all::<InstallPlan>().large(), tasks),
             groups: Mirror::start(&api, Source::all::<OperatorGroup>(), tasks),

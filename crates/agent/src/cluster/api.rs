@@ -146,6 +146,11 @@ impl Api {
         self.shared.pacing.is_idle()
     }
 
+    /// How long some mirror has been unable to follow the cluster, if one is.
+    pub fn outdated_for(&self) -> Option<Duration> {
+        self.epochs().mixed_since().map(|since| since.elapsed())
+    }
+
     /// A client for bulk work, which makes way for every other.
     pub fn in_background(&self) -> Self {
         Self { lane: Lane::Background, ..self.clone() }
@@ -171,8 +176,22 @@ impl Api {
         page_size: usize,
         visit: &mut (dyn FnMut(&str) + Send),
     ) -> Result<String, ApiError> {
+        self.for_each_at(None, path, page_size, visit).await
+    }
+
+    /// Like [`Self::for_each`], but of the collection as it was at `revision`, if one is given.
+    pub(super) async fn for_each_at(
+        &self,
+        revision: Option<&str>,
+        path: &Path,
+        page_size: usize,
+        visit: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<String, ApiError> {
         let first = path.clone().param("limit", &page_size.to_string());
         let mut path = first.clone();
+        if let Some(revision) = revision {
+            path = path.param("resourceVersion", revision).param("resourceVersionMatch", "Exact");
+        }
         loop {
             let answer = self.request(Method::GET, &path, JSON, Bytes::new()).await?;
             let page: Page = serde_json::from_slice(&answer.0)?;

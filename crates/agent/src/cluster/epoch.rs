@@ -7,6 +7,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 /// A time in which the cluster's history is known to be unbroken. A mirror holds the one that it
@@ -32,6 +33,8 @@ pub(super) struct Epochs(Mutex<State>);
 struct State {
     current: Epoch,
     ended: Vec<Weak<CancellationToken>>,
+    /// When the mirrors last ceased to be all of one epoch.
+    broken: Option<Instant>,
 }
 
 impl Epochs {
@@ -46,6 +49,9 @@ impl Epochs {
         if is_current {
             state.current = Epoch::default();
             state.ended.retain(|ended| ended.strong_count() > 0);
+            if state.ended.is_empty() {
+                state.broken = Some(Instant::now());
+            }
             state.ended.push(Arc::downgrade(&epoch.0));
             epoch.0.cancel();
         }
@@ -54,6 +60,11 @@ impl Epochs {
 
     /// Whether some mirror has yet to list in the current epoch.
     pub fn are_mixed(&self) -> bool {
-        self.0.lock().ended.iter().any(|ended| ended.strong_count() > 0)
+        self.mixed_since().is_some()
+    }
+
+    pub fn mixed_since(&self) -> Option<Instant> {
+        let state = self.0.lock();
+        state.broken.filter(|_| state.ended.iter().any(|ended| ended.strong_count() > 0))
     }
 }

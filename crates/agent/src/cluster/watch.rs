@@ -1,6 +1,10 @@
 //! Lists a collection, then follows its changes.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -18,6 +22,8 @@ const WATCH_SECONDS: u64 = 300;
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 /// A watch that ends more than this before its time was cut.
 const EARLY_END: Duration = Duration::from_secs(5);
+/// How many objects' metadata one request reads in the search for a sparse source.
+const SEARCH_PAGE: usize = 100;
 
 /// Which objects of a collection to follow.
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +63,20 @@ pub struct Source {
     pub(super) filter: Filter,
     metadata_only: bool,
     is_advisory: bool,
+    is_sparse: bool,
     page_size: usize,
 }
 
 impl Source {
     pub fn new(path: Path) -> Self {
-        Self { path, filter: Filter::All, metadata_only: false, is_advisory: false, page_size: 100 }
+        Self {
+            path,
+            filter: Filter::All,
+            metadata_only: false,
+            is_advisory: false,
+            is_sparse: false,
+            page_size: 100,
+        }
     }
 
     /// All objects of the kind `K`.
@@ -83,6 +97,11 @@ impl Source {
         Self { is_advisory: true, ..self }
     }
 
+    /// For a filter that passes a few among very many objects.
+    pub fn sparse(self) -> Self {
+        Self { is_sparse: true, ..self }
+    }
+
     /// Lists in small pages, to bound memory when objects can be large.
     pub fn large(self) -> Self {
         self.page_size(8)
@@ -90,6 +109,31 @@ impl Source {
 
     pub fn page_size(self, page_size: usize) -> Self {
         Self { page_size, ..self }
+    }
+
+    /// Shows `visit` each object, and returns the revision.
+    async fn list(
+        &self,
+        api: &Api,
+        visit: &mut (dyn FnMut(&str) + Send),
+    ) -> Result<String, ApiError> {
+        if !self.is_sparse {
+            return api.for_each(&self.selected(), self.page_size, visit).await;
+        }
+        // To fill one page of a selection the server may read the whole collection, and time out.
+        // Its cache would be quick, but may be stale. So search in pages that have no selector.
+        let mut namespaces = BTreeSet::new();
+        let mut note = |object: &str| {
+            if self.filter.admits(object.as_bytes()) {
+                namespaces.insert(Header::of(object.as_bytes()).namespace);
+            }
+        };
+        let revision = api.metadata_only().for_each(&self.path, SEARCH_PAGE, &mut note).await?;
+        for namespace in namespaces {
+            let path = self.selected().within(&namespace);
+            api.for_each_at(Some(&revision), &path, self.page_size, visit).await?;
+        }
+        Ok(revision)
     }
 
     fn selected(&self) -> Path {
@@ -242,7 +286,7 @@ impl Follower {
         };
         sink.list_started();
         let mut visit = |object: &str| sink.listed(object.as_bytes());
-        self.revision = self.api.for_each(&source.selected(), source.page_size, &mut visit).await?;
+        self.revision = source.list(&self.api, &mut visit).await?;
         sink.list_ended(self.revision.parse().unwrap_or_default());
         self.epoch = epoch;
         Ok(Step::Watch)
@@ -442,6 +486,7 @@ mod tests {
             rig.send("ERROR", json!({"code": 410}));
             assert!(rig.requests(30).await.contains("watch pods"));
             assert_eq!(rig.may_write().await, !holds);
+            assert_eq!(rig.api.outdated_for().map(|time| time.as_secs()), holds.then_some(30));
             rig.server.lock().refusals.clear();
             assert!(rig.requests(10).await.contains("watch nodes"));
             assert!(rig.may_write().await);
