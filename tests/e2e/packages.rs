@@ -1,6 +1,6 @@
 //! PackageManifests, through the real API server and kubectl.
 
-use std::{fs, time::Duration};
+use std::{fs, thread, time::Duration};
 
 use olmfleet_e2e::*;
 
@@ -12,7 +12,7 @@ const OWN_NAME: &str = "olmfleet-packages";
 /// One cluster for all steps: each leaves what the next one needs.
 #[test]
 fn package_manifests_are_served_while_the_agent_can_be_reached() -> Result {
-    let cluster = Cluster::start("packages")?;
+    let mut cluster = Cluster::start("packages")?;
     let (fleet, data) = (Scratch::new()?, Scratch::new()?);
     write_bundles(
         fleet.path(),
@@ -44,7 +44,12 @@ fn package_manifests_are_served_while_the_agent_can_be_reached() -> Result {
 
     let registered = cluster.api.get(API_SERVICE, "", NAME)?;
     assert_eq!(registered["metadata"]["ownerReferences"][0]["name"], "olmfleet-agent");
-    assert!(agent.terminate()?.success());
+    // The API server is slow just when the agent is stopped.
+    cluster.api_server.freeze()?;
+    let stopping = thread::spawn(move || agent.terminate());
+    thread::sleep(Duration::from_secs(5));
+    cluster.api_server.thaw()?;
+    assert!(stopping.join().expect("no panic")?.success());
     assert_eq!(cluster.api.get(API_SERVICE, "", NAME)?, Value::Null);
     Ok(())
 }

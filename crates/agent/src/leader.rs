@@ -6,21 +6,29 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Api, ApiError, Key, Path};
-use crate::{Config, Error};
+use crate::monitor::Activity;
+use crate::{Config, Error, Monitor};
 
 const LEASE_NAME: &str = "olmfleet-agent";
+const NO_ANSWER: &str = "the API server did not answer in time";
 const LEASE_DURATION: Duration = Duration::from_secs(30);
 /// Shorter than the lease, so that a leader that is cut off stops before another starts.
 const RENEW_DEADLINE: Duration = Duration::from_secs(20);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_secs(2);
+/// A claim that takes longer would leave no time to renew it.
+const CLAIM_WITHIN: Duration = Duration::from_secs(15);
+/// What a pod's 30 s of grace leave, after the APIService has been withdrawn.
+const RELEASE_WITHIN: Duration = Duration::from_secs(8);
 
 /// Runs `work` once this process holds the agent's Lease, and gives the Lease up when it ends.
 ///
@@ -35,13 +43,13 @@ pub async fn while_leading<T>(
     let api = Api::connect(config.kubeconfig.as_deref()).await?;
     let namespace = config.namespace.as_deref().unwrap_or(api.client().default_namespace());
     let host = std::env::var("HOSTNAME").unwrap_or_default();
-    let mut candidate = Candidate {
+    let candidate = Candidate {
         key: Key::new(namespace, LEASE_NAME),
         identity: format!("{host}_{:016x}", fastrand::u64(..)),
-        seen: (None, Instant::now()),
+        seen: Mutex::new((None, Instant::now())),
         api,
     };
-    let Some(since) = shutdown.run_until_cancelled(candidate.acquire()).await else {
+    let Some(since) = shutdown.run_until_cancelled(candidate.acquire(&config.monitor)).await else {
         return Ok(None);
     };
     tracing::info!(lease = %candidate.key, "leading");
@@ -49,7 +57,7 @@ pub async fn while_leading<T>(
         outcome = work => outcome,
         Err(lost) = candidate.keep(since) => return Err(lost),
     };
-    if !matches!(timeout(RETRY_EVERY, candidate.release()).await, Ok(Ok(()))) {
+    if !matches!(timeout(RELEASE_WITHIN, candidate.release()).await, Ok(Ok(()))) {
         tracing::warn!("cannot give up the Lease; the next leader will wait for it to expire");
     }
     Ok(Some(outcome))
@@ -60,7 +68,7 @@ struct Candidate {
     key: Key,
     identity: String,
     /// The Lease's latest revision, and when we first saw it.
-    seen: (Option<String>, Instant),
+    seen: Mutex<(Option<String>, Instant)>,
 }
 
 enum Claim {
@@ -70,47 +78,60 @@ enum Claim {
 
 impl Candidate {
     /// Returns when the successful attempt began.
-    async fn acquire(&mut self) -> Instant {
+    async fn acquire(&self, monitor: &Monitor) -> Instant {
         let mut announced = String::new();
         loop {
             let began = Instant::now();
-            match self.claim().await {
+            let claim = timeout(CLAIM_WITHIN, self.claim()).await;
+            match claim.unwrap_or_else(|_| Err(ApiError::Passing(NO_ANSWER.into()))) {
                 Ok(Claim::Ours) => return began,
-                Ok(Claim::HeldBy(leader)) if leader != announced => {
-                    tracing::info!(leader, "standing by");
-                    announced = leader;
+                Ok(Claim::HeldBy(leader)) => {
+                    monitor.set(Activity::StandingBy);
+                    if leader != announced {
+                        tracing::info!(leader, "standing by");
+                        announced = leader;
+                    }
                 }
-                Ok(_) | Err(ApiError::Conflict(_) | ApiError::AlreadyExists(_)) => {}
-                Err(error) => tracing::warn!(lease = %self.key, %error, "cannot claim the Lease"),
+                Err(ApiError::Conflict(_) | ApiError::AlreadyExists(_)) => {}
+                Err(error) => {
+                    tracing::warn!(lease = %self.key, %error, "cannot claim the Lease");
+                    monitor.set(Activity::CannotClaim(error));
+                }
             }
             sleep(RETRY_EVERY).await;
         }
     }
 
-    async fn keep(&mut self, mut renewed: Instant) -> Result<Infallible, Error> {
-        let mut trouble = None;
+    /// Renewals overlap: one that hangs holds up no other, and one that is only slow still counts.
+    async fn keep(&self, mut renewed: Instant) -> Result<Infallible, Error> {
+        let (mut renewals, mut trouble) = (FuturesUnordered::new(), None);
+        let mut due = renewed + RENEW_EVERY;
         loop {
-            let deadline = renewed + RENEW_DEADLINE;
-            let attempt = async {
-                sleep(if trouble.is_some() { RETRY_EVERY } else { RENEW_EVERY }).await;
-                (Instant::now(), self.claim().await)
-            };
-            match timeout_at(deadline, attempt).await {
-                Ok((began, Ok(Claim::Ours))) => (renewed, trouble) = (began, None),
-                Ok((_, Ok(Claim::HeldBy(other)))) => {
-                    return Err(Error::LostLease(format!("{other} holds it now")));
+            tokio::select! {
+                biased;
+                () = sleep_until(renewed + RENEW_DEADLINE) => {
+                    return Err(Error::LostLease(trouble.unwrap_or_else(|| NO_ANSWER.into())));
                 }
-                Ok((_, Err(error))) => trouble = Some(error.to_string()),
-                Err(_) => {
-                    let silent = || "the API server did not answer in time".into();
-                    return Err(Error::LostLease(trouble.unwrap_or_else(silent)));
+                Some((began, claim)) = renewals.next() => match claim {
+                    Ok(Claim::Ours) => (renewed, trouble) = (renewed.max(began), None),
+                    Ok(Claim::HeldBy(other)) => {
+                        return Err(Error::LostLease(format!("{other} holds it now")));
+                    }
+                    Err(error) => {
+                        trouble = Some(ApiError::to_string(&error));
+                        due = due.min(Instant::now() + RETRY_EVERY);
+                    }
+                },
+                () = sleep_until(due) => {
+                    due = Instant::now() + RENEW_EVERY;
+                    renewals.push(async { (Instant::now(), self.claim().await) });
                 }
             }
         }
     }
 
     /// Takes or renews the Lease, unless another holds it and it has not expired.
-    async fn claim(&mut self) -> Result<Claim, ApiError> {
+    async fn claim(&self) -> Result<Claim, ApiError> {
         let path = Path::of::<Lease>(&self.key);
         let Some(lease) = self.api.get::<Lease>(&path).await? else {
             let mut lease = Lease { spec: Some(self.held(None)), ..Lease::default() };
@@ -118,16 +139,22 @@ impl Candidate {
             return self.api.create(&path, &lease).await.map(|_| Claim::Ours);
         };
         let revision = lease.metadata.resource_version;
-        if self.seen.0 != revision {
-            self.seen = (revision.clone(), Instant::now());
-        }
         let spec = lease.spec.unwrap_or_default();
-        if let Some(leader) = rival(&spec, &self.identity, self.seen.1.elapsed()) {
+        if let Some(leader) = rival(&spec, &self.identity, self.age_of(&revision)) {
             return Ok(Claim::HeldBy(leader.to_owned()));
         }
         let patch =
             json!({"metadata": {"resourceVersion": revision}, "spec": self.held(Some(spec))});
         self.api.patch(&path, &patch).await.map(|_| Claim::Ours)
+    }
+
+    /// How long ago we first saw this revision of the Lease.
+    fn age_of(&self, revision: &Option<String>) -> Duration {
+        let mut seen = self.seen.lock();
+        if seen.0 != *revision {
+            *seen = (revision.clone(), Instant::now());
+        }
+        seen.1.elapsed()
     }
 
     fn held(&self, before: Option<LeaseSpec>) -> LeaseSpec {

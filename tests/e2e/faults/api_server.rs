@@ -32,7 +32,65 @@ fn a_restart_expires_the_watches_and_no_change_is_missed() -> Result {
     })?;
     install(&s, "1.1.0")?;
     assert_eq!(s.list(INSTALL_PLAN, "")?.len(), 2);
+    // One such request reads every copy in the cluster.
+    let reads_all_copies = |request: &Request| {
+        request.verb == "list"
+            && request.uri.contains("v1alpha1/clusterserviceversions?labelSelector=%21")
+    };
+    assert!(!cluster.requests()?[before..].iter().any(reads_all_copies));
     Ok(())
+}
+
+#[test]
+fn a_cluster_is_offline_while_its_agent_cannot_reach_the_api_server() -> Result {
+    let cluster = cluster()?;
+    let rig = Rig::start(&cluster, "faults-blind", &chain("blind", 1))?;
+    let is_listed_as = |state: &str| {
+        until_within(Duration::from_secs(60), &format!("the cluster is {state}"), || {
+            Ok(rig.admin(&["clusters"])?.ok()?.contains(state).then_some(()))
+        })
+    };
+    rig.api_link.cut();
+    is_listed_as("Offline")?;
+    rig.api_link.mend();
+    is_listed_as("Connected")
+}
+
+#[test]
+fn a_plan_that_a_policy_denies_waits_for_the_policy_to_go() -> Result {
+    let cluster = cluster()?;
+    let s = Stage::on(&cluster, "denied")?;
+    let settings =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "denied-settings"}});
+    let _rig =
+        Rig::start(&cluster, "faults-denied", &[s.bundle("1.0.0").object(settings.clone())])?;
+    let admission = |kind: &str, spec: Value| {
+        let (version, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": "denied"}));
+        s.apply(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
+    };
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "object.metadata.name != 'denied-settings'"}],
+    });
+    let enforce = |action: &str| {
+        let binding = json!({"policyName": "denied", "validationActions": [action]});
+        admission("ValidatingAdmissionPolicyBinding", binding)
+    };
+    admission("ValidatingAdmissionPolicy", policy)?;
+    enforce("Deny")?;
+    let path = "/api/v1/namespaces/denied/configmaps?dryRun=All";
+    until("the policy is in force", || Ok(s.api.call("POST", path, &settings).err()))?;
+
+    ask_for(&s, "1.0.0")?;
+    let status = until("the plan names the policy", || {
+        let plans = s.list(INSTALL_PLAN, "")?;
+        let mut statuses = plans.iter().map(|plan| plan["status"].to_string());
+        Ok(statuses.find(|status| status.contains("ValidatingAdmissionPolicy")))
+    })?;
+    assert!(!status.contains("invalid data"), "{status}");
+    enforce("Audit")?;
+    runs_alone(&s, "1.0.0").map(drop)
 }
 
 #[test]

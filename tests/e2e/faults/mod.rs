@@ -1,6 +1,7 @@
 //! Crashes and outages. The tests take turns on one control plane, each with its own two roles.
 
 mod api_server;
+mod leader;
 mod link;
 mod restore;
 mod storage;

@@ -30,10 +30,12 @@ use tokio::{
 use tonic::transport::Channel;
 pub(crate) use twin::Twin;
 
+use self::session::Broken;
 use crate::Monitor;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const CHECK_TOUCH_EVERY: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a link needs from the agent that it speaks for.
@@ -111,8 +113,13 @@ impl Link {
     pub async fn run(&self, peer: &impl Peer) {
         let mut pause = FIRST_PAUSE;
         loop {
+            // An open stream tells the resolver that the views are current.
+            self.until_out_of_touch_is(false).await;
             let started = Instant::now();
-            let failure = session::run(self, peer).await;
+            let failure = tokio::select! {
+                failure = session::run(self, peer) => failure,
+                () = self.until_out_of_touch_is(true) => Broken::OutOfTouch,
+            };
             if failure.is_twin() {
                 self.twin.send_replace(Some(Twin::met_with(peer.hello())));
             }
@@ -123,6 +130,12 @@ impl Link {
             }
             tokio::time::sleep(pause.mul_f64(0.5 + 0.5 * fastrand::f64())).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn until_out_of_touch_is(&self, wanted: bool) {
+        while self.monitor.is_out_of_touch() != wanted {
+            tokio::time::sleep(CHECK_TOUCH_EVERY).await;
         }
     }
 

@@ -14,15 +14,21 @@ use olmfleet_plan::{ConditionKind, Decision};
 use parking_lot::Mutex;
 
 use self::{counters::Counters, exposition::Page};
-use crate::context::Context;
+use crate::{ApiError, context::Context};
+
+/// Long enough for an API server to restart.
+const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(20);
+pub(crate) const OUT_OF_TOUCH: &str = "the agent has lost track of its API server";
 
 /// What the agent is doing.
 #[derive(Clone, Default)]
 pub(crate) enum Activity {
-    /// It has not been started, as while another replica leads.
     #[default]
-    StandingBy,
     Starting,
+    /// Another agent manages the cluster.
+    StandingBy,
+    /// It could not take over if it had to.
+    CannotClaim(ApiError),
     /// It leaves the cluster to these Deployments of OLM.
     Yielding(String),
     Running(Weak<Context>),
@@ -44,7 +50,11 @@ impl fmt::Debug for Monitor {
 impl Monitor {
     /// Why the agent is not ready, if it is not. It needs no resolver to be ready.
     pub fn readiness(&self) -> Result<(), String> {
+        if self.is_out_of_touch() {
+            return Err(OUT_OF_TOUCH.into());
+        }
         match &*self.activity.lock() {
+            Activity::CannotClaim(error) => Err(format!("cannot claim the Lease: {error}")),
             Activity::StandingBy | Activity::Running(_) => Ok(()),
             Activity::Starting => Err("reading the cluster".into()),
             Activity::Yielding(deployments) => Err(format!("OLM is running: {deployments}")),
@@ -65,6 +75,13 @@ impl Monitor {
             self.counters.lock().write(&ctx, &mut page);
         }
         page.finish()
+    }
+
+    /// Whether what the agent knows of its cluster is too old to vouch for.
+    pub(crate) fn is_out_of_touch(&self) -> bool {
+        let Activity::Running(ctx) = self.activity.lock().clone() else { return false };
+        let outdated = ctx.upgrade().and_then(|ctx| ctx.api.outdated_for());
+        outdated.is_some_and(|time| time > OUT_OF_TOUCH_AFTER)
     }
 
     pub(crate) fn set(&self, activity: Activity) {

@@ -31,7 +31,8 @@ const PROBE_ANSWER: &str = "olmfleet is reachable";
 const UNAVAILABLE_FOR: Duration = Duration::from_secs(45);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-const WITHDRAW_WITHIN: Duration = Duration::from_secs(3);
+/// Most of a pod's 30 s of grace: an APIService that is left keeps namespaces from being deleted.
+const WITHDRAW_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize)]
 struct Registered(Value);

@@ -39,8 +39,9 @@ use crate::{RunError, web};
 /// After a restart, the whole fleet connects at once.
 const BACKLOG: u32 = 4096;
 /// Together, how long a half-open connection lasts.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// With the timeout, short enough that a frozen agent's stream ends before its Lease expires.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const SERVICES: [&str; 4] = ["", "olmfleet.v1.Agent", "olmfleet.v1.Fleet", "olmfleet.v1.Identity"];
