@@ -50,6 +50,13 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let (cause, hint) = describe(error);
+    if let Some(mut record) = crate::logging::record(tracing::Level::ERROR, &cause) {
+        if let Some(hint) = hint {
+            record["hint"] = hint.into();
+        }
+        eprintln!("{record}");
+        return ExitCode::FAILURE;
+    }
     eprintln!("{} {}", paint(&io::stderr(), AnsiColor::Red, "error:"), harmless(&cause));
     if let Some(hint) = hint {
         eprintln!("{} {}", paint(&io::stderr(), AnsiColor::Cyan, "hint:"), harmless(hint));

@@ -1,8 +1,10 @@
 //! Logs, which always go to stderr.
 
 use std::io::stderr;
+use std::sync::OnceLock;
 
 use clap::ValueEnum;
+use serde_json::{Value, json};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{FormatFields, debug_fn};
 use tracing_subscriber::prelude::*;
@@ -31,8 +33,26 @@ enum Format {
     Json,
 }
 
+static FORMAT: OnceLock<Format> = OnceLock::new();
+
+/// If logs are JSON, the record for a message that no filter may hide. A pod's log holds all that
+/// the process prints, and a collector chokes on a plain line.
+pub fn record(level: tracing::Level, message: &str) -> Option<Value> {
+    let timestamp = jiff::Timestamp::now().to_string();
+    matches!(FORMAT.get(), Some(Format::Json))
+        .then(|| json!({"timestamp": timestamp, "level": level.as_str(), "message": message}))
+}
+
 impl Args {
     pub fn init(self) {
+        FORMAT.get_or_init(|| self.log_format);
+        let plain = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            match record(tracing::Level::ERROR, &panic.to_string()) {
+                Some(record) => eprintln!("{record}"),
+                None => plain(panic),
+            }
+        }));
         let lines = tracing_subscriber::fmt::layer().with_writer(stderr);
         let lines = match self.log_format {
             Format::Json => lines.json().flatten_event(true).boxed(),

@@ -49,6 +49,7 @@ impl Args {
                 temporary.insert(made).path().to_owned()
             }
         };
+        super::check_writable(&data_dir)?;
         let config = self.agent.config(self.link()?, data_dir, &self.registries);
         let (counted, probed) = (config.monitor.clone(), config.monitor.clone());
         let _endpoints =

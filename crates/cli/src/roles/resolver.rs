@@ -12,7 +12,7 @@ use olmfleet_sources::oci::HostPattern;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::client::Context;
-use crate::{duration, monitoring, output, registries, storage};
+use crate::{duration, logging, monitoring, output, registries, storage};
 
 /// Decide what each cluster of a fleet installs, and remember why
 #[derive(clap::Args)]
@@ -99,6 +99,12 @@ fn certificate_lifetime(text: &str) -> Result<Duration, &'static str> {
     Some(duration::parse(text)?).filter(|d| sensible.contains(d)).ok_or("expected 5s to 3650d")
 }
 
+fn announce(line: &str) -> anyhow::Result<()> {
+    let record = logging::record(tracing::Level::INFO, line);
+    output::print(&record.map_or_else(|| line.to_owned(), |record| record.to_string()))?;
+    Ok(())
+}
+
 impl Settings {
     /// Starts a resolver, saves the admin's context, and prints where it listens.
     pub async fn start(&self, registries: &registries::Args) -> anyhow::Result<Resolver> {
@@ -106,13 +112,14 @@ impl Settings {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let config = Config { registries: registries.config(), ..self.config()? };
+        super::check_writable(&self.data_dir)?;
         let resolver = Resolver::start(config, self.store.open(&self.data_dir).await?).await?;
         self.save_admin_context(&resolver.handle()).await?;
         let scheme = if self.insecure { "http" } else { "https" };
         if let Some(address) = resolver.handle().web_address() {
-            output::print(&format!("web page on {}", self.url_of(address)))?;
+            announce(&format!("web page on {}", self.url_of(address)))?;
         }
-        output::print(&format!("listening on {scheme}://{}", resolver.handle().address()))?;
+        announce(&format!("listening on {scheme}://{}", resolver.handle().address()))?;
         let context = self.admin_directory().display().to_string();
         tracing::info!(%context, "the resolver is ready; --context makes a command its admin");
         Ok(resolver)
