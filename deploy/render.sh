@@ -5,12 +5,18 @@ set -eu
 deploy=$(dirname "$0")
 out=${1:-$deploy}
 
-for base in agent resolver monitoring; do
-    mkdir -p "$out/$base"
+# Usage: render BASE TEMPLATE VALUES
+render() {
+    mkdir -p "$out/$1"
     manifests=$("${HELM:-helm}" template olmfleet "$deploy/chart" --namespace olmfleet \
-        --set "agent.enabled=true,$base.enabled=true" --show-only "templates/$base.yaml")
+        --kube-version 1.30.0 --set "$3" --show-only "templates/$2")
     {
         echo '# Written by deploy/render.sh from the Helm chart.'
         echo "$manifests" | sed '1d; /^# Source:/d; /^$/d'
-    } >"$out/$base/$base.yaml"
+    } >"$out/$1/$2"
+}
+
+for role in agent resolver; do
+    render "$role" "$role.yaml" "$role.enabled=true"
+    render "monitoring/$role" monitoring.yaml "$role.enabled=true,monitoring.enabled=true"
 done

@@ -134,6 +134,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 10m
+              ephemeral-storage: 1Gi
               memory: 64Mi
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -2,6 +2,8 @@ image:
   repository: olmfleet
   # The default is the chart's appVersion.
   tag: ""
+  # Such as sha256:0123…. It is used instead of the tag.
+  digest: ""
   pullSecrets: []
 
 # Use "[::]" in a cluster whose pods have only IPv6 addresses.
@@ -30,10 +32,10 @@ resolver:
   storage:
     size: 10Gi
     className: ""
-  # Set this to null where the platform assigns groups, as OpenShift does.
+  # Left out on OpenShift, which assigns groups itself, and when null.
   fsGroup: 65532
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 1Gi}
     limits: {memory: 2Gi}
   extraArgs: []
   extraEnv: []
@@ -50,7 +52,7 @@ agent:
   # The Secret that `olmfleet cluster add` prints.
   joinSecret: olmfleet-join
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 64Mi, ephemeral-storage: 1Gi}
     limits: {memory: 1Gi}
   extraArgs: []
   # HTTPS_PROXY and NO_PROXY go here.
@@ -66,7 +68,7 @@ networkPolicy:
   # The namespaces that may read the metrics.
   monitoringNamespaces: [monitoring]
 
-# A ServiceMonitor and alerts. Needs the Prometheus Operator's CRDs.
+# A ServiceMonitor and alerts for each role. Needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false
   labels: {}

@@ -91,6 +91,7 @@ spec:
               memory: 2Gi
             requests:
               cpu: 100m
+              ephemeral-storage: 1Gi
               memory: 256Mi
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -18,7 +18,12 @@ fn the_bases_are_what_the_chart_renders() -> Result {
     let rendered = Scratch::new()?;
     let mut render = Command::new("sh");
     render.arg(deploy("render.sh")).arg(rendered.path()).env("HELM", HELM.path()?).run()?.ok()?;
-    for file in ["agent/agent.yaml", "resolver/resolver.yaml", "monitoring/monitoring.yaml"] {
+    for file in [
+        "agent/agent.yaml",
+        "resolver/resolver.yaml",
+        "monitoring/agent/monitoring.yaml",
+        "monitoring/resolver/monitoring.yaml",
+    ] {
         let fresh = fs::read_to_string(rendered.path().join(file))?;
         assert_eq!(fs::read_to_string(deploy(file))?, fresh, "run deploy/render.sh");
     }
@@ -28,6 +33,35 @@ fn the_bases_are_what_the_chart_renders() -> Result {
     assert!(
         monitoring.contains("kind: ServiceMonitor") && monitoring.contains("kind: PrometheusRule")
     );
+    Ok(())
+}
+
+#[test]
+fn the_chart_fits_the_cluster_and_names_the_image_exactly() -> Result {
+    let render = |flag: &str| {
+        let mut helm = HELM.command()?;
+        helm.arg("template").arg(deploy("chart")).args(["--set=resolver.enabled=true", flag]).run()
+    };
+    assert!(render("--set-json=image.tag=1.10")?.failed()?.contains("put image.tag in quotes"));
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let pinned = render(&format!("--set=image.digest={digest}"))?.ok()?;
+    assert!(pinned.contains(&format!("olmfleet@{digest}")) && pinned.contains("fsGroup: 65532"));
+    assert!(render("--set=image.digest=0123")?.failed()?.contains("image.digest must be"));
+    assert!(!render("--api-versions=security.openshift.io/v1")?.ok()?.contains("fsGroup"));
+    assert!(render("--kube-version=1.29.9")?.failed()?.contains("kubeVersion"));
+    Ok(())
+}
+
+#[test]
+fn with_json_logs_every_line_of_a_role_is_json() -> Result {
+    let data = Scratch::new()?;
+    let data_dir = format!("--data-dir={}", data.path().display());
+    let args = ["resolver", "--insecure", "--listen=127.0.0.1:0", "--log-format=json", &data_dir];
+    let first = Process::start(binary()?.command(&args), &logs("json")?.join("resolver.log"))?;
+    first.wait_for_log("the resolver is ready")?;
+    let lines = first.log() + &olmfleet(&args)?.failed()?;
+    assert!(lines.contains("listening on") && lines.contains("in use by another"), "{lines}");
+    assert!(lines.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{lines}");
     Ok(())
 }
 
@@ -75,7 +109,12 @@ fn the_chart_and_the_bases_install_on_a_real_api_server() -> Result {
     assert_eq!((installed.code, installed.stderr.as_str()), (Some(0), ""));
     let agent = cluster.api.get(DEPLOYMENT, "fleet", "olmfleet-agent")?;
     assert_eq!(agent["spec"]["template"]["spec"]["containers"][0]["image"], "olmfleet:1.10");
+    let key = json!({"name": "olmfleet-agent-identity", "namespace": "fleet"});
+    cluster.api.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": key}))?;
+    helm(&["upgrade", "olmfleet", "chart", &values])?.ok()?;
+    assert!(cluster.api.get(SECRET, "fleet", "olmfleet-agent-identity")?.is_object());
     helm(&["uninstall", "olmfleet"])?.ok()?;
+    assert!(cluster.api.get(SECRET, "fleet", "olmfleet-agent-identity")?.is_null());
 
     let replicated = "--set=resolver.replicas=3,resolver.web.enabled=true";
     let install = ["install", "olmfleet", "chart", &values, replicated];

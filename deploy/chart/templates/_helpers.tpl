@@ -3,6 +3,20 @@ app.kubernetes.io/name: olmfleet
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{- define "olmfleet.image" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+{{- if not (regexMatch "^sha256:[0-9a-f]{64}$" (toString $image.digest)) -}}
+{{- fail "image.digest must be sha256: and 64 hexadecimal digits" -}}
+{{- end -}}
+{{ $image.repository }}@{{ $image.digest }}
+{{- else if kindIs "float64" $image.tag -}}
+{{- fail "put image.tag in quotes: YAML reads 1.10 as the number 1.1" -}}
+{{- else -}}
+{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}
+{{- end -}}
+{{- end }}
+
 {{/* This and the following templates take a list: the root context and a role's name. */}}
 {{- define "olmfleet.metadata" -}}
 name: olmfleet-{{ last . }}
@@ -13,7 +27,7 @@ labels: {{- include "olmfleet.labels" (last .) | nindent 2 }}
 {{- define "olmfleet.container" -}}
 {{- $root := first . -}}
 name: {{ last . }}
-image: {{ printf "%s:%v" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+image: {{ include "olmfleet.image" $root | quote }}
 resources: {{- toYaml (get $root.Values (last .)).resources | nindent 2 }}
 {{- /* The resolver answers once it has checked its store and loaded its catalogs. */}}
 startupProbe:

@@ -1,11 +1,37 @@
-{{- if .Values.monitoring.enabled }}
-{{- range list "service-monitor" "alerts" }}
-{{- $object := $.Files.Get (printf "files/%s.yaml" .) | fromYaml }}
-{{- $_ := set $object.metadata "namespace" $.Release.Namespace }}
+{{- range $role := list "agent" "resolver" }}
+{{- if and $.Values.monitoring.enabled (get $.Values $role).enabled }}
+{{- $metadata := dict "name" (print "olmfleet-" $role) "namespace" $.Release.Namespace }}
 {{- with $.Values.monitoring.labels }}
-{{- $_ := set $object.metadata "labels" . }}
+{{- $_ := set $metadata "labels" . }}
 {{- end }}
 ---
-{{ toYaml $object }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- toYaml $metadata | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "olmfleet.labels" $role | nindent 6 }}
+  endpoints:
+    - port: metrics
+      # Keeps the namespace of the object that a metric is about.
+      honorLabels: true
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- toYaml $metadata | nindent 2 }}
+spec:
+  groups:
+    - name: olmfleet-{{ $role }}
+      rules:
+        - alert: OlmfleetDown
+          # Also when there is no pod to scrape.
+          expr: absent(up{job="olmfleet-{{ $role }}-metrics"} == 1)
+          for: 5m
+          labels: {severity: critical, job: olmfleet-{{ $role }}-metrics}
+          annotations:
+            summary: No pod of olmfleet-{{ $role }} answers.
+        {{- if eq $role "agent" }}
+        {{- $.Files.Get "files/agent-alerts.yaml" | trim | nindent 8 }}
+        {{- end }}
 {{- end }}
 {{- end }}

@@ -50,8 +50,8 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
-        {{- with .fsGroup }}
-        fsGroup: {{ int . }}
+        {{- if and .fsGroup (not ($.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+        fsGroup: {{ int .fsGroup }}
         fsGroupChangePolicy: OnRootMismatch
         {{- end }}
       containers:

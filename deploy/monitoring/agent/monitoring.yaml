@@ -1,19 +1,22 @@
+# Written by deploy/render.sh from the Helm chart.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: olmfleet
+  name: olmfleet-agent
+  namespace: olmfleet
 spec:
   groups:
-    - name: olmfleet
+    - name: olmfleet-agent
       rules:
         - alert: OlmfleetDown
-          expr: max by (job) (up{job=~"olmfleet-(agent|resolver)-metrics"}) == 0
+          # Also when there is no pod to scrape.
+          expr: absent(up{job="olmfleet-agent-metrics"} == 1)
           for: 5m
-          labels: {severity: critical}
+          labels: {severity: critical, job: olmfleet-agent-metrics}
           annotations:
-            summary: No pod of {{ $labels.job }} answers.
+            summary: No pod of olmfleet-agent answers.
         - alert: OlmfleetAgentNotActive
-          expr: max(olmfleet_agent_active) == 0
+          expr: absent(olmfleet_agent_active == 1)
           for: 10m
           labels: {severity: critical}
           annotations:
@@ -36,3 +39,18 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: ClusterServiceVersion {{ $labels.namespace }}/{{ $labels.name }} has not succeeded. Its status says why.
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: olmfleet-agent
+  namespace: olmfleet
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: olmfleet
+      app.kubernetes.io/component: agent
+  endpoints:
+    - port: metrics
+      # Keeps the namespace of the object that a metric is about.
+      honorLabels: true

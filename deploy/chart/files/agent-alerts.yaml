@@ -1,0 +1,24 @@
+- alert: OlmfleetAgentNotActive
+  expr: absent(olmfleet_agent_active == 1)
+  for: 10m
+  labels: {severity: critical}
+  annotations:
+    summary: No agent manages this cluster. The agents' logs say what they wait for.
+- alert: OlmfleetResolverUnreachable
+  expr: max(olmfleet_agent_resolver_connected) == 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: Installs and upgrades wait for the resolver. Running operators are kept up.
+- alert: OlmfleetCatalogUnhealthy
+  expr: catalogsource_ready == 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: CatalogSource {{ $labels.namespace }}/{{ $labels.name }} cannot be read. Its status says why.
+- alert: OlmfleetOperatorNotRunning
+  expr: csv_succeeded == 0
+  for: 30m
+  labels: {severity: warning}
+  annotations:
+    summary: ClusterServiceVersion {{ $labels.namespace }}/{{ $labels.name }} has not succeeded. Its status says why.
