@@ -18,6 +18,7 @@ mod health;
 mod identity;
 mod inventory;
 mod monitoring;
+mod node;
 mod operator_object;
 mod packages;
 mod plans;

@@ -261,7 +261,7 @@ fn write_kubeconfig(dir: &Path, port: u16, user: &str, token: &str) -> Result<()
     Ok(fs::write(dir.join(format!("{user}.kubeconfig")), config.to_string())?)
 }
 
-fn connect(kubeconfig: &Path) -> Result<Api> {
+pub(crate) fn connect(kubeconfig: &Path) -> Result<Api> {
     block_on(async {
         let (kubeconfig, options) =
             (Kubeconfig::read_from(kubeconfig)?, KubeConfigOptions::default());

@@ -10,6 +10,7 @@ mod credentials;
 mod fixture;
 pub mod kinds;
 mod kubelet;
+mod node;
 mod postgres;
 mod process;
 pub mod programs;
@@ -25,6 +26,7 @@ pub use fixture::{
     write_catalog,
 };
 pub use kubelet::PodState;
+pub use node::Node;
 pub use postgres::Postgres;
 pub use process::{Process, Scratch, free_port};
 pub use roles::{Olmfleet, Resolver};

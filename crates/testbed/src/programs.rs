@@ -25,6 +25,12 @@ pub const KUBE_APISERVER: Program = Program::new("kube-apiserver", "kubernetes-s
 /// Garbage collection, namespace deletion and ClusterRole aggregation.
 pub const KUBE_CONTROLLER_MANAGER: Program =
     Program::new("kube-controller-manager", "kubernetes-server", KUBERNETES);
+/// Runs the real node's pods. The scheduler and kube-proxy come with it.
+pub const KUBELET: Program = Program::new("kubelet", "kubernetes-server", KUBERNETES);
+/// The real node's DNS.
+pub const COREDNS: Program = Program::new("coredns", "coredns", "1.8.4");
+/// Comes with the CNI plugins, which are in `../lib/cni` from it.
+pub const CNITOOL: Program = Program::new("cnitool", "cni-plugins", "1.3.0");
 /// The Kubernetes client.
 pub const KUBECTL: Program = Program::new("kubectl", "kubernetes-client", KUBERNETES);
 /// The API server's database.

@@ -24,6 +24,9 @@ pub struct Args {
     /// Exit when done, instead of staying up until Ctrl-C
     #[arg(long)]
     once: bool,
+    /// Run real pods on one real node instead, and let them fail. Needs root
+    #[arg(long, conflicts_with = "catalog")]
+    node: bool,
     /// A file-based catalog, or a tree of PACKAGE/VERSION/{manifests,metadata}
     #[arg(long, value_name = "DIR", requires = "package")]
     catalog: Option<PathBuf>,
@@ -34,6 +37,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result {
+        if self.node {
+            return crate::node::demo(self.once);
+        }
         let example = Scratch::new()?;
         let is_example = self.catalog.is_none();
         let (catalog, package) = match (self.catalog, self.package) {

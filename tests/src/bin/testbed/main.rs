@@ -11,6 +11,7 @@ mod fields;
 mod fleet_bench;
 mod gaps;
 mod library;
+mod node;
 mod soak;
 mod walk;
 
@@ -33,6 +34,8 @@ enum Command {
     FleetBench(fleet_bench::Args),
     FleetPlot(fleet_bench::plot::Args),
     Soak(soak::Args),
+    #[command(subcommand)]
+    Node(node::Command),
     /// Get the Kubernetes programs, and print their directories in the form of PATH
     Programs,
     /// Get buf, and print its path
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::FleetBench(args) => args.run(),
         Command::FleetPlot(args) => args.run(),
         Command::Soak(args) => args.run(),
+        Command::Node(command) => command.run(),
         Command::Programs => programs(),
         Command::Buf => BUF.path().map(|path| println!("{}", path.display())),
     };
