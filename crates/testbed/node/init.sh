@@ -155,7 +155,6 @@ evictionHard: {memory.available: "0%"}
 failCgroupV1: false
 failSwapOn: false
 imageGCHighThresholdPercent: 100
-localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 END
     daemon containerd --config=containerd.toml
