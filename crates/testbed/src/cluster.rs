@@ -189,7 +189,7 @@ impl Cluster {
         Ok(command)
     }
 
-    /// The finished requests of the user `olmfleet`, oldest first, without those for Leases.
+    /// The requests of the user `olmfleet` in the order of arrival, without those for Leases.
     pub fn requests(&self) -> Result<Vec<Request>> {
         let log = fs::read_to_string(self.logs.join("audit.log"))?;
         // The last line may be half written.
@@ -234,7 +234,8 @@ fn start_api_server(dir: &Path, logs: &Path, etcd_url: &str, port: u16) -> Resul
     let policy = json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
-        "omitStages": ["RequestReceived", "ResponseStarted"],
+        // By arrival: a request can end seconds after its client has stopped and said so.
+        "omitStages": ["ResponseStarted", "ResponseComplete", "Panic"],
         "rules": [{"level": "Metadata", "users": ["olmfleet"]}, {"level": "None"}],
     });
     fs::write(dir.join("audit.json"), policy.to_string())?;
