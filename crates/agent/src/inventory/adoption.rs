@@ -9,7 +9,7 @@ use std::{
 use olm_api::CsvPhase;
 use olmfleet_catalog::{BundleSource, Catalog, Digest};
 use olmfleet_lifecycle::{
-    inventory::{Claims, Entry, Evidence, Fields, InventorySpec, Phase, listed_in_plans},
+    inventory::{Entry, Evidence, InventorySpec, Phase, candidates, listed_in_plans},
     labels::{annotation, operator_label},
     removal::package_of,
     steps::{self, APPLYING, Step, Target},
@@ -47,18 +47,6 @@ impl Sources {
 
 /// By CSV name. `None` if the catalog no longer has it.
 type Located = HashMap<String, Option<BundleSource>>;
-
-/// What says that an object belongs to an installation.
-enum Proof<'a> {
-    /// Its bundle, from the catalog.
-    Bundle,
-    /// A finished plan.
-    Plan,
-    /// Only the CSV, which anybody may have written: it must not gain a right by being repaired.
-    Csv(&'a Step),
-    /// Only that the next version ships the name.
-    Successor,
-}
 
 /// The steps that wrote an installed bundle. None if `manifests` are no valid bundle of its name.
 pub(super) fn steps_of(spec: &InventorySpec, manifests: Vec<Value>) -> Vec<Step> {
@@ -115,42 +103,28 @@ impl Inventories {
         spec.partial = shipped.is_empty() && planned.is_empty();
         let generated = steps_of(&spec, vec![serde_json::to_value(&*csv)?]);
 
-        let mut candidates = Vec::new();
-        for step in generated.iter().chain(&shipped).filter(|step| step.kind.is_listed()) {
-            let proof = if shipped.contains(step) { Proof::Bundle } else { Proof::Csv(step) };
-            candidates.push((Claims::default().entry(step, None), proof));
-        }
-        let is_new = |entry: &Entry| {
-            !generated.iter().any(|step| step.name == entry.name && step.kind == entry.kind)
-        };
-        if spec.partial {
-            let guesses = upgrade.iter().filter(|step| step.kind.is_listed());
-            let guesses = guesses
-                .map(|step| Entry { fields: Fields::new(), ..Claims::default().entry(step, None) });
-            candidates.extend(guesses.filter(is_new).map(|entry| (entry, Proof::Successor)));
-        } else if shipped.is_empty() {
-            candidates.extend(planned.into_iter().filter(is_new).map(|entry| (entry, Proof::Plan)));
-        }
+        let successor = if spec.partial { upgrade } else { &[] };
+        let candidates = candidates(&generated, &shipped, planned, successor);
 
         let subscribed = self.subscriptions.select(|_, found| found.spec.name == spec.package);
         let times = subscribed.iter().flat_map(|(_, found)| &found.metadata.creation_timestamp);
         let subscribed = times.map(|time| time.0).min();
-        let evidence = Evidence { namespace: &key.namespace, plans: &plans, subscribed };
-        let label = operator_label(&spec.package, &key.namespace);
-        // What a running operator does without, somebody may have removed on purpose.
-        let is_restored = csv.status.phase != Some(CsvPhase::Succeeded);
-        for (entry, proof) in candidates {
-            if spec.partial && spec.entry(entry.kind, &key.namespace, &entry.name).is_some() {
+        let evidence = Evidence {
+            namespace: &key.namespace,
+            plans: &plans,
+            subscribed,
+            operator_label: &operator_label(&spec.package, &key.namespace),
+            is_running: csv.status.phase == Some(CsvPhase::Succeeded),
+        };
+        for candidate in candidates {
+            let Entry { kind, name, .. } = &candidate.entry;
+            if spec.partial && spec.entry(*kind, &key.namespace, name).is_some() {
                 continue;
             }
-            match (self.api.get::<Value>(&object_path(&key.namespace, &entry)).await?, proof) {
-                (None, Proof::Bundle) if is_restored => spec.insert(entry),
-                (None, _) => {}
-                (Some(live), Proof::Successor)
-                    if !live["metadata"]["labels"][&label].is_string() => {}
-                (Some(live), Proof::Csv(step))
-                    if !step.grants_as_generated(&live) && entry.generated => {}
-                (Some(live), _) => spec.insert(evidence.adopt(entry, &live)),
+            let path = object_path(&key.namespace, &candidate.entry);
+            let live = self.api.get::<Value>(&path).await?;
+            if let Some(entry) = evidence.judge(candidate, live.as_ref()) {
+                spec.insert(entry);
             }
         }
         self.write(known.as_deref(), &spec, packed.as_deref()).await

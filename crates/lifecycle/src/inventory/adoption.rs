@@ -5,14 +5,14 @@ use olm_api::{InstallPlan, InstallPlanPhase, StepStatus};
 use serde_json::Value;
 
 use super::{
-    CREATED, Entry, Fields, Origin,
+    CREATED, Claims, Entry, Fields, Origin,
     claims::is_owned_by_a_csv,
     fields::{self, is_item, parts},
 };
 use crate::{
     json::text,
     labels,
-    steps::{CSV, Kind},
+    steps::{CSV, Kind, Step},
 };
 
 /// What a cluster still shows of who made an operator's objects.
@@ -23,6 +23,56 @@ pub struct Evidence<'a> {
     pub plans: &'a [&'a InstallPlan],
     /// When the oldest Subscription to the package was made.
     pub subscribed: Option<Timestamp>,
+    /// The label that installers put on this operator's objects.
+    pub operator_label: &'a str,
+    /// Whether the CSV is Succeeded.
+    pub is_running: bool,
+}
+
+/// An object that may belong to an installation.
+pub struct Candidate<'a> {
+    /// Which object is meant.
+    pub entry: Entry,
+    proof: Proof<'a>,
+}
+
+/// What says that an object belongs to an installation.
+enum Proof<'a> {
+    /// Its bundle, from the catalog.
+    Bundle,
+    /// A finished plan.
+    Plan,
+    /// Only the CSV, which anybody may have written: it must not gain a right by being repaired.
+    Csv(&'a Step),
+    /// Only that the next version ships the name.
+    Successor,
+}
+
+/// The objects to look for: those `generated` from the CSV, and those that its bundle `shipped`.
+/// Without the bundle, those that were `planned` and those that its `successor` ships stand in.
+pub fn candidates<'a>(
+    generated: &'a [Step],
+    shipped: &'a [Step],
+    planned: Vec<Entry>,
+    successor: &[&Step],
+) -> Vec<Candidate<'a>> {
+    let entry = |step| Claims::default().entry(step, None);
+    let mut candidates = Vec::new();
+    for step in generated.iter().chain(shipped).filter(|step| step.kind.is_listed()) {
+        let proof = if shipped.contains(step) { Proof::Bundle } else { Proof::Csv(step) };
+        candidates.push(Candidate { entry: entry(step), proof });
+    }
+    if shipped.is_empty() {
+        let planned = planned.into_iter().map(|entry| Candidate { entry, proof: Proof::Plan });
+        let guessed = successor.iter().filter(|step| step.kind.is_listed()).map(|step| Candidate {
+            entry: Entry { fields: Fields::new(), ..Claims::default().entry(step, None) },
+            proof: Proof::Successor,
+        });
+        candidates.extend(planned.chain(guessed).filter(|Candidate { entry, .. }| {
+            !generated.iter().any(|step| step.name == entry.name && step.kind == entry.kind)
+        }));
+    }
+    candidates
 }
 
 fn is_complete(plan: &InstallPlan) -> bool {
@@ -50,9 +100,24 @@ pub fn listed_in_plans(plans: &[&InstallPlan], namespace: &str, csv: &str) -> Ve
 }
 
 impl Evidence<'_> {
+    /// The entry that a candidate becomes, given its object. `None` if it is not the operator's.
+    pub fn judge(&self, candidate: Candidate, live: Option<&Value>) -> Option<Entry> {
+        let Candidate { entry, proof } = candidate;
+        let Some(live) = live else {
+            // What a running operator does without, somebody may have removed on purpose.
+            return (matches!(proof, Proof::Bundle) && !self.is_running).then_some(entry);
+        };
+        let belongs = match proof {
+            Proof::Bundle | Proof::Plan => true,
+            Proof::Csv(step) => !entry.generated || step.grants_as_generated(live),
+            Proof::Successor => live["metadata"]["labels"][self.operator_label].is_string(),
+        };
+        belongs.then(|| self.adopt(entry, live))
+    }
+
     /// Completes `entry` from its object. If it has no fields, the bundle is not at hand, and those
     /// that an installer wrote last stand in.
-    pub fn adopt(&self, mut entry: Entry, live: &Value) -> Entry {
+    pub(super) fn adopt(&self, mut entry: Entry, live: &Value) -> Entry {
         if entry.fields.is_empty() && entry.kind.is_merged() && !entry.generated {
             entry.fields = fields::written_by_installers(live);
         }

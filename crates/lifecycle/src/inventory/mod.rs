@@ -24,7 +24,7 @@ use k8s_openapi::{ClusterResourceScope, Resource, apimachinery::pkg::apis::meta:
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use adoption::{Evidence, listed_in_plans};
+pub use adoption::{Candidate, Evidence, candidates, listed_in_plans};
 pub(crate) use claims::is_owned_by_a_csv;
 pub use claims::{CREATED, Claims};
 pub use disposal::{Disposal, Holders, Next, Retained, Situation, Unlisted};

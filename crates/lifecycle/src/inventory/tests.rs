@@ -222,6 +222,8 @@ fn an_adopted_object_counts_as_created_only_on_two_signs() {
             namespace: "a",
             plans: &[],
             subscribed: "2025-01-01T00:00:00Z".parse().ok(),
+            operator_label: "",
+            is_running: true,
         };
         let entry = evidence.adopt(entry, &live);
         (entry.origin, entry.fields.len(), entry.found.len())
