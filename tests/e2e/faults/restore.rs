@@ -47,12 +47,19 @@ fn declare(rig: &Rig, version: &str) -> Result {
     rollout_shows(rig, "status", &format!("(restored.v{version}): Complete"))
 }
 
-/// Waits until the resolver has decided about the stage on what the agent says now.
+/// Waits until the resolver has decided about the stage on what the agent says now, and the agent
+/// has acted on a later decision.
 fn is_heard(s: &Stage, rig: &Rig, version: &str) -> Result {
     until("the resolver knows what runs", || {
         let known = rig.admin(&["subscriptions", "-n", &s.name, "-o", "json"])?.json()?;
         Ok((known[0]["installedVersion"] == version).then_some(()))
-    })
+    })?;
+    let probe = Stage::at(s.cluster, "default");
+    probe.subscribe_to("probe", json!({}))?;
+    probe.wait(SUBSCRIPTION, "probe", "has the resolver's answer", |subscription| {
+        subscription["status"].to_string().contains("CatalogMissing")
+    })?;
+    probe.delete(SUBSCRIPTION, "probe")
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn copies_obey_the_olm_config_and_outlive_both_the_resolver_and_the_agent() -> R
         g["status"]["serviceAccountRef"].is_object()
     })?;
     copy(&s, &scoped.name)?;
-    restart_without_a_write(&cluster, &mut agent)?;
+    restart_without_a_write(&s, &mut agent)?;
 
     resolver.process.kill();
     agent.kill();
@@ -144,9 +144,9 @@ fn obey_the_olm_config(s: &Stage) -> Result {
     announced(false)
 }
 
-fn restart_without_a_write(cluster: &Cluster, agent: &mut Process) -> Result {
+fn restart_without_a_write(s: &Stage, agent: &mut Process) -> Result {
     let writes = || -> Result<Vec<_>> {
-        Ok(cluster
+        Ok(s.cluster
             .requests()?
             .into_iter()
             .filter(Request::is_write)
@@ -159,8 +159,12 @@ fn restart_without_a_write(cluster: &Cluster, agent: &mut Process) -> Result {
     })?;
     agent.restart()?;
     agent.wait_for_log("the agent has read the cluster")?;
-    stays("a restart writes nothing", || {
-        let new = writes()?.split_off(before.len());
+    // Once this copy is back, the agent has been over the others.
+    s.api.delete(CSV, "default", &s.csv_name(V1))?;
+    copy(s, "default")?;
+    stays("a restart writes nothing else", || {
+        let mut new = writes()?.split_off(before.len());
+        new.retain(|uri| !uri.contains("/namespaces/default/clusterserviceversions"));
         anyhow::ensure!(new.is_empty(), "it wrote {new:?}");
         Ok(true)
     })
