@@ -118,7 +118,7 @@ impl Inventories {
         };
         for candidate in candidates {
             let Entry { kind, name, .. } = &candidate.entry;
-            if spec.partial && spec.entry(*kind, &key.namespace, name).is_some() {
+            if spec.partial && spec.entry(kind, &key.namespace, name).is_some() {
                 continue;
             }
             let path = object_path(&key.namespace, &candidate.entry);
