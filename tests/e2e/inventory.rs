@@ -304,3 +304,28 @@ fn what_a_plan_wrote_comes_back_while_the_resolver_is_away() -> Result {
     s.delete(SERVICE_ACCOUNT, "shop")?;
     is_whole().map(drop)
 }
+
+#[test]
+fn the_old_version_is_repaired_while_its_upgrade_fails() -> Result {
+    let s = Stage::new("repair-old")?;
+    let old = s.bundle("1.0.0").object(settings("old", json!({"level": "1"})));
+    s.install(std::slice::from_ref(&old))?;
+    s.offer(&[old, s.bundle("2.0.0").replaces("1.0.0").image("crash")])?;
+    s.phase("2.0.0", "Failed", "InstallCheckFailed")?;
+    s.delete(CONFIG_MAP, "old")?;
+    s.exists(CONFIG_MAP, "old").map(drop)
+}
+
+#[test]
+fn an_uninstall_that_begins_during_a_repair_removes_what_that_wrote() -> Result {
+    let s = Stage::new("repair-race")?;
+    let names = Vec::from_iter((0..30).map(|index| format!("settings-{index:02}")));
+    let ship = |bundle: Bundle, name: &String| bundle.object(settings(name, json!({})));
+    s.install(&[names.iter().fold(s.bundle("1.0.0"), ship)])?;
+    names.iter().try_for_each(|name| s.delete(CONFIG_MAP, name))?;
+    s.exists(CONFIG_MAP, &names[0])?;
+    let inventory = "repair-race.repair-race.v1.0.0";
+    s.api.patch(INVENTORY, "", inventory, json!({"spec": {"phase": "Uninstalling"}}))?;
+    uninstall(&s, &s.name, &[])?;
+    names.iter().try_for_each(|name| s.gone(CONFIG_MAP, name))
+}

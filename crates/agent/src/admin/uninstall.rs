@@ -82,6 +82,8 @@ pub struct Uninstall {
     namespace: String,
     /// While their operator still runs, as their objects may have its finalizers.
     crds: Vec<Item>,
+    /// Its CRDs that were missing, and that the agent may be about to repair.
+    missing_crds: Vec<Path>,
     /// Before the CSVs, which they would heal.
     subscriptions: Vec<Item>,
     plans: Vec<Item>,
@@ -174,6 +176,7 @@ impl Uninstall {
             api: api.clone(),
             namespace: namespace.to_owned(),
             crds: Vec::new(),
+            missing_crds: Vec::new(),
             subscriptions: leaving.iter().flat_map(|of| subscriptions_of(of, "")).collect(),
             plans: plans
                 .map(|plan| Item::new(&Path::all::<InstallPlan>(), &plan.metadata, ""))
@@ -200,9 +203,11 @@ impl Uninstall {
         let (definitions, holders) =
             (Path::all::<CustomResourceDefinition>(), all.holders(inventories));
         for name in names {
-            let crd =
-                self.api.metadata_only().get::<Meta>(&definitions.clone().named(name)).await?;
-            let Some(Meta { metadata }) = crd else { continue };
+            let path = definitions.clone().named(name);
+            let Some(Meta { metadata }) = self.api.metadata_only().get(&path).await? else {
+                self.missing_crds.push(path);
+                continue;
+            };
             let mut staying =
                 all.csvs.iter().filter(|csv| !going().any(|gone| gone.metadata == csv.metadata));
             let user = staying.find(|csv| removal::crds_used(csv).contains(name.as_str()));
@@ -270,6 +275,12 @@ impl Uninstall {
                     self.outcome.add(Item { note: "in use, or not its own".into(), ..item }, false)
                 }
                 false => self.outcome.add(item, true),
+            }
+        }
+        for path in &self.missing_crds {
+            if let Some(Meta { metadata }) = self.api.metadata_only().get(path).await? {
+                let note = "created again while the uninstall began";
+                self.outcome.add(Item::new(&path.collection(), &metadata, note), false);
             }
         }
         Ok(())

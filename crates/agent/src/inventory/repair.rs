@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
     inventory::{Entry, Inventory, InventorySpec, Phase},
-    labels::annotation,
+    labels::{annotation, name},
     steps::{APPLYING, CRD, Change, Step, Surroundings},
 };
 use parking_lot::Mutex;
@@ -98,7 +98,8 @@ impl Repairer<'_> {
                     || step.is_some_and(|step| !step.grants_as_generated(&live))
             })
         };
-        let damaged = Vec::from_iter(spec.objects.iter().filter(is_damaged));
+        let mut damaged = Vec::from_iter(spec.objects.iter().filter(is_damaged));
+        damaged.retain(|entry| !self.is_taken_over(spec, entry));
         if damaged.is_empty() || !self.is_in_charge(spec) || !self.is_due(&key) {
             return Ok(());
         }
@@ -111,14 +112,24 @@ impl Repairer<'_> {
         })
     }
 
-    /// Of two versions only the newer is repaired, and neither while a plan is at work.
+    /// Nothing is repaired while a plan or an uninstall is at work.
     fn is_in_charge(&self, spec: &InventorySpec) -> bool {
         let here = self.inventories.within(&spec.namespace);
         let mut versions =
             here.inventories.iter().filter(|other| other.spec.is_same_operator(spec));
         self.ctx.is_active(&spec.namespace)
             && versions.all(|version| version.spec.phase == Phase::Installed)
-            && !here.csvs.iter().any(|csv| csv.spec.replaces == spec.csv && is_whole(csv))
+    }
+
+    /// What two versions share is repaired as the newer has it.
+    fn is_taken_over(&self, spec: &InventorySpec, entry: &Entry) -> bool {
+        let csvs = self.ctx.csvs.within(&spec.namespace);
+        csvs.iter().filter(|csv| csv.spec.replaces == spec.csv && is_whole(csv)).any(|successor| {
+            let listed = self.inventories.get(&spec.namespace, name(&successor.metadata));
+            listed.is_none_or(|its| {
+                its.spec.entry(entry.kind, &spec.namespace, &entry.name).is_some()
+            })
+        })
     }
 
     /// Something that keeps deleting an object is not raced.
@@ -147,14 +158,7 @@ impl Repairer<'_> {
         generated: Vec<Step>,
     ) -> Result<(), ApiError> {
         let (api, spec) = (&self.ctx.api, &inventory.spec);
-        // The caches may have shown an uninstall's deletions before the uninstall itself.
-        let path = Path::of::<ClusterServiceVersion>(&Key::of(&csv.metadata));
-        let live = api.metadata_only().get::<Meta>(&path).await?.unwrap_or_default().metadata;
-        let whole = api.get::<Whole>(&super::path(&spec.namespace, &spec.csv)).await?;
-        let is_current = live.uid == csv.metadata.uid && live.deletion_timestamp.is_none();
-        let Some(whole) = whole.filter(|whole| is_current && whole.spec == *spec) else {
-            return Ok(());
-        };
+        let Some(whole) = self.confirm(csv, spec).await? else { return Ok(()) };
         let mut manifests = whole.manifests.and_then(|packed| unpack(&packed.0));
         if manifests.is_none() && !damaged.iter().all(|entry| entry.generated) {
             manifests = self.inventories.fetch(self.ctx, spec).await;
@@ -169,7 +173,10 @@ impl Repairer<'_> {
         steps.extend(renamed.into_iter().chain(generated));
 
         let _paused = self.inventories.pause_removal().await;
-        let (mut repaired, mut outcome) = (spec.clone(), Ok(()));
+        if self.confirm(csv, spec).await?.is_none() {
+            return Ok(());
+        }
+        let (mut repaired, mut outcome) = (Vec::new(), Ok(()));
         // An account may bind only a role that exists.
         let (bindings, rest): (Vec<&Entry>, Vec<&Entry>) =
             damaged.iter().partition(|entry| entry.kind.name.ends_with("Binding"));
@@ -184,11 +191,40 @@ impl Repairer<'_> {
             };
             let converted = steps.first().is_some_and(|csv| csv.converts(&step.name));
             match self.write(csv, spec, step, &path, converted).await {
-                Ok(entry) => entry.into_iter().for_each(|entry| repaired.insert(entry)),
+                Ok(entry) => repaired.extend(entry),
                 Err(error) => outcome = outcome.and(Err(error)),
             }
         }
-        outcome.and(self.inventories.write(Some(inventory), &repaired, None).await)
+        outcome.and(self.record(spec, &repaired).await)
+    }
+
+    /// The whole inventory, if it and its CSV are still as the caches show them. Those may have
+    /// shown an uninstall's deletions before the uninstall itself.
+    async fn confirm(
+        &self,
+        csv: &ClusterServiceVersion,
+        spec: &InventorySpec,
+    ) -> Result<Option<Whole>, ApiError> {
+        let (api, path) =
+            (&self.ctx.api, Path::of::<ClusterServiceVersion>(&Key::of(&csv.metadata)));
+        let live = api.metadata_only().get::<Meta>(&path).await?.unwrap_or_default().metadata;
+        let whole = api.get::<Whole>(&super::path(&spec.namespace, &spec.csv)).await?;
+        let is_current = live.uid == csv.metadata.uid && live.deletion_timestamp.is_none();
+        Ok(whole.filter(|whole| is_current && whole.spec == *spec))
+    }
+
+    /// Lists the new objects also if an uninstall has begun meanwhile, or it would leave them.
+    async fn record(&self, spec: &InventorySpec, repaired: &[Entry]) -> Result<(), ApiError> {
+        let path = super::path(&spec.namespace, &spec.csv);
+        loop {
+            let Some(live) = self.ctx.api.get::<Inventory>(&path).await? else { return Ok(()) };
+            let mut spec = live.spec.clone();
+            repaired.iter().for_each(|entry| spec.insert(entry.clone()));
+            match self.inventories.write(Some(&live), &spec, None).await {
+                Err(ApiError::Conflict(_)) => {}
+                written => return written,
+            }
+        }
     }
 
     /// Returns the object's new entry, unless it is still being deleted.
