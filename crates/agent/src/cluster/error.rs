@@ -81,7 +81,7 @@ impl ApiError {
             410 => Self::Expired(message),
             // A UID in a patch is checked as an immutable field, not as a precondition.
             422 if message.contains("metadata.uid: Invalid value") => Self::Conflict(message),
-            400 | 405 | 406 | 413 | 415 | 422 => Self::Invalid(message),
+            400 | 405 | 406 | 413 | 415 | 422 => Self::Invalid(abridged(message)),
             _ => Self::Passing(message),
         }
     }
@@ -90,6 +90,17 @@ impl ApiError {
         let cause = std::iter::successors(Some(error), |&error| error.source()).last();
         Self::Passing(format!("cannot reach the API server: {}", cause.unwrap_or(error)))
     }
+}
+
+/// The refusal of a patch quotes the whole object, and gives its cause last.
+fn abridged(message: String) -> String {
+    const END: usize = 400;
+    if message.len() <= 3 * END {
+        return message;
+    }
+    let (head, tail) =
+        (message.floor_char_boundary(END), message.ceil_char_boundary(message.len() - END));
+    format!("{} ... {}", &message[..head], &message[tail..])
 }
 
 impl From<serde_json::Error> for ApiError {
@@ -118,6 +129,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_refusal_that_quotes_its_object_still_shows_its_cause() {
+        let message = format!("patch: Invalid value: {}: quantities must match", "é".repeat(3000));
+        let status = json!({"code": 422, "reason": "Invalid", "message": message});
+        let shown = ApiError::from_status(422, status.to_string().as_bytes()).to_string();
+        assert!(shown.len() < 1000 && shown.ends_with("quantities must match"), "{shown}");
+    }
 
     #[test]
     fn a_denial_by_admission_is_told_from_an_invalid_object() {
