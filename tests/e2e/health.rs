@@ -99,10 +99,16 @@ fn an_upgrade_that_cannot_start_is_not_begun() -> Result {
     let hook = json!({"type": "ValidatingAdmissionWebhook", "generateName": "v.example.com",
         "deploymentName": "absent", "sideEffects": "None", "admissionReviewVersions": ["v1"]});
     let modes = json!([{"type": "AllNamespaces", "supported": true}]);
+    let mistyped = merge(hook.clone(), &json!({"deploymentName": "held-3", "sideEffects": "none"}));
+    let mut install = Bundle::new("held-4", "2.0.0").csv()["spec"]["install"].take();
+    install["spec"]["deployments"][0]["spec"]["template"]["spec"]["containers"][0]["name"] =
+        json!("No_1");
     let cases = [
         (json!({"minKubeVersion": "1.99.0"}), "RequirementsNotMet", "1.99.0"),
         (json!({"installModes": modes}), "UnsupportedOperatorGroup", "OwnNamespace"),
         (json!({"webhookdefinitions": [hook]}), "InvalidClusterServiceVersion", "absent"),
+        (json!({"webhookdefinitions": [mistyped]}), "InvalidClusterServiceVersion", "sideEffects"),
+        (json!({"install": install}), "InvalidClusterServiceVersion", "No_1"),
         (json!({"nativeAPIs": [route]}), "RequirementsNotMet", "v1.route.held.example.com"),
     ];
     let mut last = None;
@@ -210,6 +216,9 @@ fn the_last_config_runs_and_outlasts_its_subscription() -> Result {
     let repaired =
         s.wait(DEPLOYMENT, &s.name, "is repaired", |live| manager(live)["image"] != "edited")?;
     assert_eq!(manager(&repaired), before);
+    s.delete(DEPLOYMENT, &s.name)?;
+    let is_new = |live: &Value| live["metadata"]["uid"] != repaired["metadata"]["uid"];
+    assert_eq!(manager(&s.wait(DEPLOYMENT, &s.name, "is back", is_new)?), before);
     Ok(())
 }
 

@@ -23,6 +23,19 @@ pub async fn all(api: &Api, changes: &[Change]) -> Result<Vec<String>, ApiError>
     Ok(versions)
 }
 
+/// Why the API server finds each of these creations invalid, if it does. No other refusal counts:
+/// it may come from the dead webhook of the version that is to be replaced.
+pub async fn invalid(api: &Api, forms: &[Change]) -> Option<String> {
+    let mut first = None;
+    for Change { kind, namespace, name, write, .. } in forms {
+        let Write::Create(object) = write else { return None };
+        let path = collection(*kind).within(namespace).named(name).dry_run();
+        let Err(ApiError::Invalid(why)) = api.create(&path, object).await else { return None };
+        first.get_or_insert(why);
+    }
+    first
+}
+
 async fn one(api: &Api, change: &Change) -> Result<Option<String>, ApiError> {
     let path = collection(change.kind).within(&change.namespace).named(&change.name);
     tracing::debug!(object = %path, cause = ?change.cause, "writing");

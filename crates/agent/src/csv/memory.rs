@@ -1,9 +1,10 @@
-//! What is remembered of a CSV between passes. Losing it costs at most a needless write.
+//! What is remembered of a CSV between passes. Losing it costs a needless write, or the config
+//! of a Deployment that is gone together with its Subscription.
 
 use std::{collections::HashMap, time::Duration};
 
 use olmfleet_lifecycle::{
-    csv::{Change, Kind, PodCause, Write},
+    csv::{Change, Configs, Kind, PodCause, Write},
     hash,
 };
 use tokio::time::Instant;
@@ -24,6 +25,7 @@ pub struct Memory {
     /// Passes in a row that waited for something that no watch shows.
     pub polls: u32,
     pub pods: PodWatches,
+    pub configs: Configs,
     /// What its pods showed in the last pass.
     pub cause: Option<PodCause>,
     /// Whether the last pass put off writes that were due.

@@ -17,7 +17,7 @@ use std::{collections::HashMap, sync::Arc};
 use olm_api::{ClusterServiceVersion, CsvReason};
 use olmfleet_catalog::BundleName;
 use olmfleet_lifecycle::{
-    csv::{Chain, Kind, preflight},
+    csv::{Chain, Kind, preflight, trials},
     labels::{self, annotation},
     steps::APPLYING,
 };
@@ -83,7 +83,17 @@ impl Controller {
             .partition(|other| removes.iter().any(|name| *name == labels::name(&other.metadata)));
         let mut chain = Chain::of(csv, staying);
         chain.earlier.extend(removed);
-        Ok(preflight(csv, &chain, &cluster, shipped))
+        if let Some(refusal) = preflight(csv, &chain, &cluster, shipped) {
+            return Ok(Some(refusal));
+        }
+        let subscriptions = self.ctx.subscriptions.within(labels::namespace(&csv.metadata));
+        let subscriptions = Vec::from_iter(subscriptions.iter().map(AsRef::as_ref));
+        for forms in trials(csv, &subscriptions, &cluster) {
+            if let Some(why) = apply::invalid(&self.ctx.api, &forms).await {
+                return Ok(Some((CsvReason::InvalidInstallStrategy, why)));
+            }
+        }
+        Ok(None)
     }
 
     /// Calls `listener` with the namespace, or `""` for any, in which a preflight may now pass.

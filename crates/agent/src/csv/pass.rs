@@ -149,11 +149,13 @@ impl<'a> Pass<'a> {
             group: &ctx.groups.within(namespace).pop().unwrap_or_default(),
             chain: &Chain::of(&self.csv, neighbours.iter().map(AsRef::as_ref)),
             subscriptions: &Vec::from_iter(subscriptions.iter().map(AsRef::as_ref)),
+            last_configs: &self.memory.configs.clone(),
             cluster: &self.cluster,
             now: Timestamp::now(),
         };
         let mut plan = plan(&setting);
         if let Ok(plan) = &mut plan {
+            self.memory.configs.clone_from(&plan.configs);
             let was_undone = |change: &&Change| match &change.write {
                 Write::Patch { resource_version: Some(version), .. } => {
                     written.contains(version) && change.undoes_drift()

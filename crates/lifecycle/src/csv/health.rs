@@ -114,6 +114,9 @@ impl Deployment<'_> {
             detail: format!("{:.1000}", text(refusal, "/message")),
         });
         let trouble = pods.iter().filter_map(|pod| pod.trouble.clone()).chain(refusal).max();
+        let slow = pods.iter().filter_map(|pod| pod.slow.as_ref()).min();
+        let trouble =
+            trouble.or(slow.filter(|(late, _)| *late <= self.now).map(|(_, why)| why.clone()));
         match (looping, trouble) {
             _ if is_running => Judgement::default(),
             (Some((trouble, end)), _) => {
@@ -124,7 +127,9 @@ impl Deployment<'_> {
                 Health::Failing(format!("deployment {name:?} exceeded its progress deadline"))
                     .into()
             }
-            (None, None) => self.waiting(self.progress()),
+            (None, None) => {
+                Judgement { revisit: slow.map(|(late, _)| *late), ..self.waiting(self.progress()) }
+            }
         }
     }
 

@@ -1,9 +1,9 @@
 //! Everything that a CSV runs with, as the writes that are still needed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use olm_api::{OperatorGroup, StrategyDeployment, Subscription, WebhookType};
+use olm_api::{OperatorGroup, StrategyDeployment, Subscription, SubscriptionConfig, WebhookType};
 
 use super::{
     Cause, CertificateError, Chain, Change, Cluster, Csv, Kind, api_services,
@@ -16,6 +16,9 @@ use super::{
     webhooks,
 };
 
+/// The configuration of each of a CSV's Deployments, by name.
+pub type Configs = BTreeMap<String, SubscriptionConfig>;
+
 /// A member of an OperatorGroup, and what surrounds it.
 pub struct Setting<'a> {
     /// The CSV, with its membership annotations.
@@ -26,6 +29,8 @@ pub struct Setting<'a> {
     pub chain: &'a Chain<'a>,
     /// The Subscriptions of its namespace.
     pub subscriptions: &'a [&'a Subscription],
+    /// [`Plan::configs`] of the pass before, for a Deployment that is deleted after its Subscription.
+    pub last_configs: &'a Configs,
     /// Everything else.
     pub cluster: &'a dyn Cluster,
     /// The time.
@@ -62,6 +67,8 @@ pub enum InstallError {
 pub struct Plan {
     /// The writes, in an order that is safe to stop at any point.
     pub changes: Vec<Change>,
+    /// What the Deployments are configured with.
+    pub configs: Configs,
     /// When the newest serving certificate was issued.
     pub certificates_issued: Option<Timestamp>,
     /// When the first is due for renewal.
@@ -92,11 +99,14 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
             ca_hash = Some(serving.ca_hash());
         }
         let live = cluster.get(Kind::Deployment, namespace_of(csv), &described.name);
-        let config = config::for_deployment(subscription, described, live.as_ref());
+        let is_all_gone = subscription.is_none() && live.is_none();
+        let config = config::for_deployment(subscription, described, live.as_ref())
+            .or_else(|| setting.last_configs.get(&described.name).filter(|_| is_all_gone).cloned());
         let wanted =
             Wanted::new(csv, described, config.as_ref(), proxy.as_ref(), ca_hash.as_deref())
                 .map_err(|error| InstallError::Deployment(described.name.clone(), error))?;
         plan.changes.extend(wanted.change(csv, live));
+        plan.configs.extend(config.map(|config| (described.name.clone(), config)));
     }
     plan.changes.extend(callers);
     for replaced in &chain.earlier {

@@ -10,10 +10,16 @@ const LOOP_RESTARTS: i32 = 2;
 const SHORT_RUN: SignedDuration = SignedDuration::from_mins(10);
 /// A crash loop is over once a run has lasted this long, and twice as long as the one before.
 const STABLE: SignedDuration = SignedDuration::from_secs(30);
+/// Every pod is unready for a moment, which is not worth a word.
+const SLOW: SignedDuration = SignedDuration::from_secs(10);
 
 /// Why an operator does not run. The names are Kubernetes' own where it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodCause {
+    /// A container runs, and is not ready.
+    ContainersNotReady,
+    /// A container has yet to start.
+    ContainerCreating,
     /// A container has ended, and may yet start well.
     ContainerExited,
     /// No node fits the pod.
@@ -36,6 +42,8 @@ impl PodCause {
     /// As one CamelCase word.
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::ContainersNotReady => "ContainersNotReady",
+            Self::ContainerCreating => "ContainerCreating",
             Self::ContainerExited => "ContainerExited",
             Self::Unschedulable => "Unschedulable",
             Self::FailedCreate => "FailedCreate",
@@ -49,6 +57,13 @@ impl PodCause {
 
     fn remedy(self) -> &'static str {
         match self {
+            Self::ContainersNotReady => {
+                "If that lasts, read its log, and its probes' results in `kubectl describe pod`"
+            }
+            Self::ContainerCreating => {
+                "If that lasts, `kubectl describe pod` shows a slow pull, or a volume that cannot \
+                 be mounted"
+            }
             Self::ContainerExited | Self::CrashLoopBackOff => {
                 "Read its log with `kubectl logs --previous`"
             }
@@ -58,7 +73,8 @@ impl PodCause {
                  the Subscription's `config`"
             }
             Self::FailedCreate => {
-                "Change the namespace's Pod Security level, quota or policy, or the operator"
+                "Create what the pod lacks, or change the namespace's Pod Security level, quota \
+                 or policy, or the operator"
             }
             Self::CreateContainerConfigError => "Create what the container refers to",
             Self::ImagePullBackOff => {
@@ -70,8 +86,8 @@ impl PodCause {
     }
 }
 
-/// A cause, with what Kubernetes says of it. It names no pod and no count, so that it stays the
-/// same from one attempt to the next.
+/// A cause, with what Kubernetes says of it. It adds no pod's name and no count, so that it stays
+/// the same from one attempt to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Trouble {
     /// The kind of trouble.
@@ -94,6 +110,8 @@ pub struct PodSummary {
     pub(super) is_ready: bool,
     /// What keeps it from being ready.
     pub(super) trouble: Option<Trouble>,
+    /// What to say from which time on, if it is still unready and shows no other trouble.
+    pub(super) slow: Option<(Timestamp, Trouble)>,
     /// A crash loop, and when it is over if the container runs on.
     crash_loop: Option<(Trouble, Option<Timestamp>)>,
 }
@@ -114,7 +132,11 @@ impl PodSummary {
         });
         let containers =
             || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+        let unready = condition("Ready").filter(|found| found.status != "True");
+        let late =
+            unready.and_then(|found| found.last_transition_time.as_ref()?.0.checked_add(SLOW).ok());
         Some(Self {
+            slow: late.zip(containers().find(|container| !container.ready).map(slowness)),
             owner: pod.metadata.owner_references.as_ref()?.first()?.uid.clone(),
             is_ready: condition("Ready").is_some_and(|found| found.status == "True"),
             trouble: containers().filter_map(trouble).chain(unscheduled).max(),
@@ -147,6 +169,15 @@ fn trouble(container: &ContainerStatus) -> Option<Trouble> {
         "CrashLoopBackOff" => ending(container, PodCause::CrashLoopBackOff),
         _ => ending(container, PodCause::ContainerExited),
     }
+}
+
+fn slowness(container: &ContainerStatus) -> Trouble {
+    let (cause, state) = match container.state.as_ref().is_some_and(|state| state.running.is_some())
+    {
+        true => (PodCause::ContainersNotReady, "runs, but is not ready"),
+        false => (PodCause::ContainerCreating, "has not started"),
+    };
+    Trouble { cause, detail: format!("container {} {state}", container.name) }
 }
 
 /// How a container last ended.

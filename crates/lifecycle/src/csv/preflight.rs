@@ -1,9 +1,10 @@
 //! Whether a CSV could start, asked before its plan has written anything.
 
-use olm_api::CsvReason;
+use olm_api::{CsvReason, OperatorGroup, Subscription};
 
 use super::{
-    Chain, Cluster, Csv, cluster::name_of, condition, facts, requirements, serving, webhooks,
+    Chain, Change, Cluster, Csv, cluster::name_of, condition, config, deployment::Wanted, facts,
+    requirements, serving, webhooks,
 };
 
 /// The longest label value, and the longest name of a Service.
@@ -43,6 +44,39 @@ pub fn preflight(
         Some((CsvReason::OperatorConditionNotUpgradeable, message))
     };
     facts::invalid(csv).or_else(conversion).or_else(conflict).or_else(unmet).or_else(objection)
+}
+
+/// The creations of a CSV's Deployments and admission webhooks, for the API server to validate in a
+/// dry run. Each object is given in every form in which it may be written, and one has to pass.
+pub fn trials(
+    csv: &Csv,
+    subscriptions: &[&Subscription],
+    cluster: &dyn Cluster,
+) -> Vec<Vec<Change>> {
+    let mut csv = csv.clone();
+    // Owner references need one, and the CSV is not written yet.
+    csv.metadata.uid = Some("unwritten".to_owned());
+    let csv = &csv;
+    let config =
+        config::subscription_of(csv, subscriptions).and_then(|own| own.spec.config.as_ref());
+    let deployments = csv.spec.install.spec.deployments.iter().map(|described| {
+        let ca_hash = (!serving::ports(csv, &described.name).is_empty()).then_some("");
+        // A config may be corrected at any time, and a Deployment may count on one.
+        let forms = [None].into_iter().chain(config.map(Some));
+        let wanted =
+            forms.filter_map(|config| Wanted::new(csv, described, config, None, ca_hash).ok());
+        wanted.filter_map(|wanted| wanted.change(csv, None)).collect()
+    });
+    let hooks = csv.spec.webhooks.iter().map(|hook| {
+        Vec::from_iter(webhooks::admission_change(
+            csv,
+            hook,
+            &OperatorGroup::default(),
+            "",
+            cluster,
+        ))
+    });
+    deployments.chain(hooks).collect()
 }
 
 /// A name that would be derived from `csv`, and that Kubernetes would refuse.

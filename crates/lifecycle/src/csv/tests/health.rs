@@ -12,7 +12,8 @@ impl World {
             &mut container,
             &json!({"name": "main", "image": "web:1", "imageID": "", "ready": is_ready}),
         );
-        let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
+        let status = if is_ready { "True" } else { "False" };
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": self.now});
         self.show(
             json!({"conditions": [ready], "containerStatuses": [container]}),
             is_ready,
@@ -117,5 +118,21 @@ fn a_deadline_that_passed_before_the_rollout_counts_for_nothing() {
         world.object(Kind::Deployment, "web")["status"]["conditions"] = json!([late]);
         world.settle();
         world.says(state, &[]);
+    }
+}
+
+#[test]
+fn a_pod_that_stays_unready_with_no_error_is_named() {
+    let running = json!({"restartCount": 0, "state": {"running": {}}});
+    for (container, words) in [
+        (waiting("ContainerCreating"), "ContainerCreating: container main has not started"),
+        (running, "ContainersNotReady: container main runs, but is not ready"),
+    ] {
+        let mut world = World::with(csv("v1", json!({})));
+        world.run(container, true);
+        world.says(WAITING, &["outdated replica"]);
+        world.now += SignedDuration::from_secs(10);
+        world.settle();
+        world.says(WAITING, &[words, "kubectl describe pod", "previous version still runs"]);
     }
 }

@@ -130,6 +130,7 @@ impl World {
             group: &self.group,
             chain: &Chain::of(csv, &self.csvs),
             subscriptions: &Vec::from_iter(&self.subscriptions),
+            last_configs: &Configs::new(),
             cluster: self,
             now: self.now,
         };
