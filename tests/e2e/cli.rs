@@ -80,7 +80,7 @@ fn a_rollback_and_its_progress_are_a_stream_of_documents() -> Result {
     for version in ["1.0.0", "1.1.0"] {
         let declared = json!({
             "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription", "metadata": {"name": "shop"},
-            "spec": {"namespace": "shop", "catalog": "main", "package": "shop", "version": version},
+            "spec": {"namespace": "shop", "catalog": "main", "package": "shop", "version": version, "rollout": {"stableFor": "0s"}},
         });
         fs::write(&object, declared.to_string())?;
         run(&["apply", "-f", &object.to_string_lossy()])?;

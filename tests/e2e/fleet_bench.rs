@@ -24,6 +24,7 @@ fn a_small_fleet_gets_no_wrong_decision() -> Result {
         "event_p99_ms",
         "preview_seconds",
         "cache_share",
+        "rollout_slowest_query_ms",
     ] {
         assert!(figures[key].as_f64() > Some(0.0), "{key} in {figures}");
     }
@@ -49,7 +50,7 @@ fn a_simulated_agent_follows_the_fleet_through_an_upgrade() -> Result {
     let east = Fleet::of(&resolver)?.join("east", &[])?;
     let declared = json!({
         "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription", "metadata": {"name": "shop"},
-        "spec": {"namespace": "shop", "catalog": "main", "package": "shop"},
+        "spec": {"namespace": "shop", "catalog": "main", "package": "shop", "rollout": {"stableFor": "0s"}},
     });
     fs::write(&object, declared.to_string())?;
     olmfleet(&["apply", "-f", &object.to_string_lossy(), "--resolver", &resolver.url()])?.ok()?;

@@ -70,7 +70,8 @@ impl Scene {
         scene.route_around(None);
         write_catalog(&scene.catalog(), &[Bundle::new("extra", "1.0.0")])?;
         scene.apply(1, "Catalog", "main", json!({"directory": scene.catalog()}))?;
-        let rollout = json!({"maxConcurrent": MAX_CONCURRENT, "offline": "Wait"});
+        let rollout =
+            json!({"maxConcurrent": MAX_CONCURRENT, "offline": "Wait", "stableFor": "0s"});
         let spec =
             json!({"namespace": "shop", "catalog": "main", "package": "shop", "rollout": rollout});
         scene.apply(2, "FleetSubscription", "shop", spec)?;

@@ -193,7 +193,8 @@ fn the_fleet_and_its_rollout_come_back_when_sled_loses_its_files() -> Result {
     let mut resolver = Resolver::launch(binary()?.command(&["resolver"]), &logs.join("log"))?;
     let fleet = Fleet::of(&resolver)?;
     let mut clusters = [fleet.join("canary", &[])?, fleet.join("east", &[])?];
-    let rollout = json!({"waves": [{"name": "first", "count": 1}], "soak": "1h"});
+    let rollout =
+        json!({"waves": [{"name": "first", "count": 1}], "soak": "1h", "stableFor": "0s"});
     let spec =
         json!({"namespace": "shop", "catalog": "main", "package": "shop", "rollout": rollout});
     let catalog = object("Catalog", "main", json!({"directory": at("catalog")}));

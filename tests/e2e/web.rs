@@ -96,7 +96,7 @@ impl Scene {
             "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription", "metadata": {"name": "ingress"},
             "spec": {
                 "namespace": "ingress", "catalog": "main", "package": "ingress", "version": version,
-                "rollout": {"waves": [wave("canary"), wave("staging"), wave("prod")]},
+                "rollout": {"waves": [wave("canary"), wave("staging"), wave("prod")], "stableFor": "0s"},
             },
         });
         let file = self.files.path().join("ingress.json");

@@ -49,6 +49,14 @@ impl VersionRange {
         self.alternatives.iter().any(|all| all.iter().all(|comparison| comparison.holds(version)))
     }
 
+    /// Whether a `!=` names `version`, and the range does not hold it by another alternative.
+    pub fn excludes(&self, version: &Version) -> bool {
+        let names_it = |comparison: &Comparison| {
+            matches!(comparison.0, Operator::NotEqual) && !comparison.holds(version)
+        };
+        !self.contains(version) && self.alternatives.iter().flatten().any(names_it)
+    }
+
     /// The range as it was written.
     pub fn as_str(&self) -> &str {
         &self.text

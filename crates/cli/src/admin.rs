@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use jiff::SignedDuration;
 use olmfleet_agent::admin::{Cluster, Item, Migration};
 use serde::Serialize;
 use tokio::time::timeout;
@@ -47,7 +46,7 @@ impl Target {
 }
 
 fn duration(text: &str) -> anyhow::Result<Duration> {
-    Ok(text.parse::<SignedDuration>()?.try_into()?)
+    Ok(olmfleet_fleet::parse_duration(text)?.try_into()?)
 }
 
 /// Follow a Subscription until its operator runs, or until it needs a person

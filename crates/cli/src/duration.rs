@@ -2,14 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use jiff::{Span, SpanRelativeTo};
+use olmfleet_fleet::parse_duration;
 use prost_types::Timestamp;
 
 /// Reads `90s`, `1h30m` or `30d`.
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
-    let span = text.parse::<Span>().ok();
-    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    let positive = signed.filter(|duration| duration.is_positive());
+    let positive = parse_duration(text).ok().filter(|duration| duration.is_positive());
     positive
         .map(|duration| duration.unsigned_abs())
         .ok_or("expected a duration such as 90s, 2h or 30d")

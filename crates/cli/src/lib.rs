@@ -45,11 +45,11 @@ enum Command {
     Preview(fleet::preview::Args),
     Get(fleet::objects::Get),
     Delete(fleet::objects::Delete),
-    /// Follow, pause, resume or abort the rollout of a FleetSubscription
+    /// Follow, pause, promote, abort or retry the rollout of a FleetSubscription
     #[command(subcommand)]
     Rollout(fleet::rollout::Command),
     Rollback(fleet::rollout::Rollback),
-    Approve(fleet::rollout::Approve),
+    Approve(fleet::approve::Approve),
     /// Add, label or revoke a cluster
     #[command(subcommand)]
     Cluster(fleet::clusters::Command),

@@ -1,253 +1,320 @@
-//! Admitting clusters to a release, wave by wave, and halting when too many fail.
+//! Passing waves, and halting when too many clusters fail.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    Cluster, DeletionPolicy, Health, Member, Offline, Phase, Place, Release, Rollout, Stage,
+    Cluster, DeletionPolicy, Offline, Outcome, Place, Reason, Release, Rollout, Stage, Wait,
+    progress::FAULT_LASTS,
 };
 
-/// How long clusters get to report again when nobody has been listening.
-const GRACE: SignedDuration = SignedDuration::from_mins(2);
-
 impl Rollout {
-    /// Keeps deadlines from running out on clusters that could not report, as after a restart.
-    pub fn allow_for_absence(&self, clusters: &mut [Cluster], now: Timestamp) {
-        let Some(release) = self.release.as_ref().filter(|_| self.phase == Phase::Progressing)
-        else {
-            return;
-        };
-        let used = (release.spec.rollout.progress_deadline - GRACE).max(SignedDuration::ZERO);
-        let members = clusters.iter_mut().filter_map(|cluster| cluster.member.as_mut());
-        for member in members.filter(|it| it.reached.is_none()) {
-            member.since = member.since.max(now.saturating_sub(used).unwrap_or(now));
-        }
-    }
-
     /// Takes the rollout as far as it can go now. `clusters` are in the order of their names.
     pub fn advance(&mut self, clusters: &mut [Cluster], now: Timestamp) {
-        let Some(release) = self.release.clone() else { return forget_those_that_left(clusters) };
-        self.release_unselected(&release, clusters, now);
-        for cluster in clusters.iter_mut() {
-            note_progress(&release, cluster, now);
+        self.inherit_halt(clusters);
+        self.observe(clusters, now);
+        self.let_go(clusters, now);
+        loop {
+            let (before, mut places) = (self.progress(), self.places(clusters, now));
+            self.judge(&places, clusters, now);
+            if self.progress() != before {
+                places = self.places(clusters, now);
+            }
+            if !self.admit(&places, clusters, now) && self.progress() == before {
+                break;
+            }
         }
-        forget_those_that_left(clusters);
-        let places = release.places(clusters, now);
-        if matches!(self.phase, Phase::Progressing | Phase::Complete) {
-            self.check_budget(&release, &places, clusters);
-        }
-        if self.phase == Phase::Progressing {
-            self.end_waves(&release, &places, clusters, now);
-        }
-        self.admit(&release, places, clusters, now);
-        for member in clusters.iter_mut().filter_map(|cluster| cluster.member.as_mut()) {
-            member.allow_field_loss.clone_from(&release.spec.allow_field_loss);
+        self.send_back_strays(clusters, now);
+        self.spread_prohibitions(clusters);
+        self.forget_those_that_left(clusters);
+    }
+
+    /// All that places depend on and [`Rollout::judge`] changes.
+    fn progress(&self) -> (usize, bool) {
+        (self.cursor.wave, self.waits_for(Reason::Failed))
+    }
+
+    /// Whether the reports of a cluster can change anything now.
+    pub fn heeds(&self, cluster: &Cluster) -> bool {
+        let Some(latest) = self.latest().filter(|_| cluster.connected.is_some()) else {
+            return false;
+        };
+        match &cluster.member {
+            None => latest.select(&cluster.labels).is_some(),
+            // Once it is complete, an operator that breaks is not the rollout's doing.
+            Some(member) => !member.is_done() || latest.outcome == Outcome::UnderWay,
         }
     }
 
-    /// Lets go of the clusters that it no longer applies to. Uninstalling is a change like any other.
-    fn release_unselected(&self, release: &Release, clusters: &mut [Cluster], now: Timestamp) {
-        let (policy, deletion) = (&release.spec.rollout, release.spec.deletion_policy);
-        let is_uninstalling = |it: &&Cluster| {
-            let member = it.member.as_ref().filter(|_| it.connected);
-            member.is_some_and(|member| member.leaving == Some(DeletionPolicy::Uninstall))
-        };
-        let busy = clusters.iter().filter(is_uninstalling).count();
-        let mut room = match self.phase != Phase::Paused && policy.is_open(now) {
-            true => policy.max_concurrent.unwrap_or(usize::MAX).saturating_sub(busy),
-            false => 0,
-        };
-        for cluster in clusters.iter_mut().filter(|it| !applies(release, it)) {
+    fn observe(&self, clusters: &mut [Cluster], now: Timestamp) {
+        let Some(latest) = self.latest() else { return };
+        for cluster in clusters {
+            let is_heeded = self.heeds(cluster);
             let Some(member) = &mut cluster.member else { continue };
-            if deletion == DeletionPolicy::Keep || member.leaving.is_some() {
-                // One that a predecessor has let go of is not uninstalled after all.
-                member.leave(member.leaving.unwrap_or(deletion).min(deletion), now);
-                member.epoch = release.epoch;
-            } else if cluster.connected && room > 0 {
-                room -= 1;
-                member.leave(deletion, now);
-                member.epoch = release.epoch;
+            member.progress.catch_up_with(now);
+            if let Some((seen, connected)) = cluster.seen.as_ref().zip(cluster.connected)
+                && is_heeded
+                && member.epoch == self.epoch
+                && !member.has_left()
+            {
+                member.observe(seen, connected, &latest.spec.rollout, now);
             }
         }
     }
 
-    fn check_budget(&mut self, release: &Release, places: &[Place], clusters: &[Cluster]) {
-        // Once it is complete, an operator that breaks later is not the rollout's doing.
-        let counts = |cluster: &Cluster| {
-            let had_succeeded = cluster.member.as_ref().is_some_and(|it| it.reached.is_some());
-            let broke_later = had_succeeded && self.phase == Phase::Complete;
-            !broke_later && !self.forgiven.contains(&cluster.name)
-        };
-        let failed: Vec<_> =
-            failures(places, clusters).filter(|(cluster, _)| counts(cluster)).collect();
-        let allowed = release.spec.rollout.max_failures;
-        if let Some((cluster, why)) = failed.first().filter(|_| failed.len() > allowed) {
-            let (count, name) = (failed.len(), &cluster.name);
-            self.message = format!("{count} failed and maxFailures is {allowed}; {name}: {why}");
-            (self.phase, self.soak_until) = (Phase::Halted, None);
+    /// Passes the current wave if it may, and says what the rollout waits for.
+    fn judge(&mut self, places: &[Place], clusters: &[Cluster], now: Timestamp) {
+        let Some(latest) = self.latest().filter(|latest| !latest.is_stopped()) else { return };
+        if self.paused {
+            return self.wait = Some(Self::pause());
+        }
+        let waves = latest.spec.rollout.waves.len();
+        let is_complete = latest.outcome == Outcome::Completed;
+        self.wait = self.over_budget(latest, places, clusters).or_else(|| match is_complete {
+            true => self.stragglers("a cluster that came late", places.iter(), clusters, now),
+            false => self.wave_waits(latest, places, clusters, now),
+        });
+        if self.wait.is_none() && !is_complete {
+            self.cursor.wave += 1;
+            if let Some(latest) = self.releases.last_mut().filter(|_| self.cursor.wave > waves) {
+                latest.outcome = Outcome::Completed;
+            }
         }
     }
 
-    fn end_waves(
-        &mut self,
-        release: &Release,
+    pub(crate) fn pause() -> Wait {
+        Wait::new(Reason::Stopped, "paused by hand")
+    }
+
+    fn over_budget(
+        &self,
+        latest: &Release,
+        places: &[Place],
+        clusters: &[Cluster],
+    ) -> Option<Wait> {
+        let counts = |cluster: &&Cluster| {
+            let Some(member) = &cluster.member else { return false };
+            let is_untouched =
+                latest.outcome == Outcome::Completed || member.told_by < latest.number;
+            let broke_by_itself = member.progress.succeeded.is_some() && is_untouched;
+            !broke_by_itself && !self.cursor.forgiven.contains(&cluster.name)
+        };
+        let failed: Vec<_> = failed(places.iter(), clusters).filter(counts).collect();
+        let allowed = latest.spec.rollout.failure_budget(places.len());
+        let first = failed.first().filter(|_| failed.len() > allowed)?;
+        Some(halt(format!("{} failed and maxFailures is {allowed}", failed.len()), first))
+    }
+
+    /// What keeps the current wave from passing.
+    fn wave_waits(
+        &self,
+        latest: &Release,
         places: &[Place],
         clusters: &[Cluster],
         now: Timestamp,
-    ) {
-        let policy = &release.spec.rollout;
-        while self.wave <= policy.waves.len() {
-            let name = policy.wave_name(self.wave);
-            let wave = || places.iter().filter(|place| place.wave == self.wave);
-            // What a cluster said before it went offline proves nothing about now.
-            let is_heard = |place: &Place| clusters[place.cluster].connected;
-            let is_pending = |place: &Place| match place.stage {
-                Stage::Waiting | Stage::Told(Health::Updating) => true,
-                Stage::Told(Health::Failed(_)) => false,
-                _ => !is_heard(place) && policy.offline == Offline::Wait,
-            };
-            let vouches = |place: &Place| {
-                (place.stage == Stage::Told(Health::Done) && is_heard(place))
-                    || self.forgiven.contains(&clusters[place.cluster].name)
-            };
-            let has = |stage: Stage| wave().any(|place| place.stage == stage);
-            let (is_empty, is_vouched_for) = (wave().next().is_none(), wave().any(vouches));
-            if wave().any(is_pending) || !(is_empty || is_vouched_for) {
-                let failure = wave().find_map(|place| failure(place, clusters));
-                self.message = match failure {
-                    _ if has(Stage::Told(Health::Updating)) => format!("wave {name} is under way"),
-                    _ if has(Stage::Waiting) && policy.is_open(now) => {
-                        format!("wave {name} is under way")
-                    }
-                    _ if has(Stage::Waiting) => {
-                        format!("wave {name} waits for a maintenance window")
-                    }
-                    Some((cluster, why)) if !is_vouched_for && !has(Stage::Told(Health::Done)) => {
-                        self.phase = Phase::Halted;
-                        format!("no cluster of wave {name} has succeeded; {}: {why}", cluster.name)
-                    }
-                    _ => format!("wave {name} waits for clusters that are offline"),
-                };
-                self.soak_until = None;
-                return;
-            }
-            if !is_empty && places.iter().any(|place| place.wave > self.wave) {
-                let until =
-                    *self.soak_until.get_or_insert(now.saturating_add(policy.soak).unwrap_or(now));
-                if now < until {
-                    self.message = format!("wave {name} soaks until {until:.0}");
-                    return;
-                }
-            }
-            (self.wave, self.soak_until) = (self.wave + 1, None);
+    ) -> Option<Wait> {
+        let (policy, index) = (&latest.spec.rollout, self.cursor.wave);
+        let name = format!("wave {}", policy.wave_name(index));
+        let wave = || places.iter().filter(move |place| place.wave == index);
+        let protects_others = places.iter().any(|place| place.wave > index && place.would_change);
+        if wave().next().is_none() {
+            let blocks = self.is_blocked_by_empty(index, places, clusters);
+            let selector = policy.waves.get(index).filter(|_| blocks)?.cluster_selector.as_str();
+            let message = format!(
+                "{name} waits, since its selector {selector:?} matches no cluster: correct it, \
+                 make the wave optional, or pass it with `rollout promote`"
+            );
+            return Some(Wait::new(Reason::EmptyWave, message));
         }
-        (self.phase, self.message) = (Phase::Complete, String::new());
-        self.baseline = Some(release.clone());
+        if policy.has_gate(index)
+            && !self.is_promoted(index)
+            && wave().any(|place| place.would_change)
+        {
+            let message = format!("{name} waits for approval: `rollout promote`");
+            return Some(Wait::new(Reason::Approval, message));
+        }
+        if let Some(wait) = self.stragglers(&name, wave(), clusters, now) {
+            return Some(wait);
+        }
+
+        let cluster = |place: &Place| &clusters[place.cluster];
+        let done = || wave().filter(|place| place.stage == Stage::Done).map(cluster);
+        let is_forgiven = wave().any(|place| self.cursor.forgiven.contains(&cluster(place).name));
+        if let Some(first) = failed(wave(), clusters).next()
+            && done().next().is_none()
+            && !is_forgiven
+        {
+            return Some(halt(format!("no cluster of {name} has succeeded"), first));
+        }
+        let finished =
+            done().filter_map(|cluster| cluster.member.as_ref()?.progress.succeeded).max();
+        let soak = policy.soak_of(index);
+        let until = finished.and_then(|finished| finished.checked_add(soak).ok());
+        let is_last_to_go = latest.removes && !protects_others;
+        if let Some(until) = until.filter(|until| now < *until && !is_last_to_go) {
+            let wait = Wait::new(Reason::Soaking, format!("{name} soaks until {until:.0}"));
+            return Some(Wait { until: Some(until), ..wait });
+        }
+
+        // What a cluster said before it connected proves nothing about now.
+        let settling = policy.stable_for.min(FAULT_LASTS);
+        let connected_for = |cluster: &Cluster| Some(now.duration_since(cluster.connected?).abs());
+        let longest = done().filter_map(connected_for).max();
+        let absent = wave().map(cluster).find(|cluster| cluster.connected.is_none());
+        let needs_witness = protects_others && !is_forgiven;
+        match (longest, absent) {
+            (_, Some(absent))
+                if policy.offline == Offline::Wait || (needs_witness && longest.is_none()) =>
+            {
+                let message =
+                    format!("{name} waits for clusters that are offline, such as {}", absent.name);
+                Some(Wait::new(Reason::Offline, message))
+            }
+            (Some(longest), _) if needs_witness && longest < settling => Some(Wait::new(
+                Reason::Updating,
+                format!("{name} waits for its clusters to report"),
+            )),
+            _ => None,
+        }
     }
 
-    fn admit(
+    /// Whether a wave waits for being empty: its selector matches no cluster, it is not optional,
+    /// and clusters behind it would change.
+    pub fn is_blocked_by_empty(
         &self,
-        release: &Release,
-        places: Vec<Place>,
-        clusters: &mut [Cluster],
+        index: usize,
+        places: &[Place],
+        clusters: &[Cluster],
+    ) -> bool {
+        let wave = self.latest().and_then(|latest| latest.spec.rollout.waves.get(index));
+        wave.is_some_and(|wave| {
+            let is_its = |place: &Place| {
+                place.wave == index
+                    || wave.cluster_selector.matches(&clusters[place.cluster].labels)
+            };
+            !wave.optional
+                && !self.is_promoted(index)
+                && !places.iter().any(is_its)
+                && places.iter().any(|place| place.wave > index && place.would_change)
+        })
+    }
+
+    /// What those of `places` wait for that are connected and neither done nor failed.
+    fn stragglers<'a>(
+        &self,
+        name: &str,
+        places: impl Iterator<Item = &'a Place>,
+        clusters: &[Cluster],
         now: Timestamp,
-    ) {
-        let policy = &release.spec.rollout;
-        let is_busy = |cluster: &Cluster| {
-            let is_told =
-                |member: &&Member| member.leaving.is_none() && member.epoch == release.epoch;
-            let member = cluster.member.as_ref().filter(is_told);
-            member.is_some_and(|it| {
-                it.health(&cluster.seen, policy.progress_deadline, now) == Health::Updating
-            })
+    ) -> Option<Wait> {
+        let reason = |place: &'a Place| match place.stage {
+            Stage::Waiting(reason) => Some((reason, place)),
+            Stage::Updating if !clusters[place.cluster].member.as_ref()?.is_done() => {
+                Some((Reason::Updating, place))
+            }
+            _ => None,
         };
-        let busy = clusters.iter().filter(|cluster| is_busy(cluster)).count();
-        let mut room = policy.max_concurrent.unwrap_or(usize::MAX).saturating_sub(busy);
-        let is_open = policy.is_open(now);
-        let mut waiting: Vec<_> =
-            places.into_iter().filter(|it| it.stage == Stage::Waiting).collect();
-        waiting.sort_by_key(|place| place.wave);
-        for Place { cluster, wave, wanted, .. } in waiting {
-            let cluster = &mut clusters[cluster];
-            let is_due = self.phase == Phase::Complete
-                || (self.phase == Phase::Progressing && wave <= self.wave);
-            let baseline = self.baseline.as_ref().filter(|it| it.number != release.number);
-            let baseline = baseline.and_then(|it| Some((it, it.assignment(&cluster.labels)?)));
-            let (source, assignment) = match (&cluster.member, baseline) {
-                (Some(member), _) if member.leaving.is_some() || !is_open => continue,
-                _ if is_due => (release, wanted),
-                (None, Some(baseline)) => baseline,
+        let (reason, place) = places.filter_map(reason).min_by_key(|(reason, _)| *reason)?;
+        if !matches!(reason, Reason::Window | Reason::Dependency) {
+            return Some(Wait::new(Reason::Updating, format!("{name} is under way")));
+        }
+        let cluster = &clusters[place.cluster];
+        let wait = self.explain(place, cluster, now)?;
+        Some(Wait {
+            message: format!("{name} waits at {}: {}", cluster.name, wait.message),
+            ..wait
+        })
+    }
+
+    /// Hands over the operators of clusters that are no longer selected, and calls off the
+    /// departure of those that are again.
+    fn let_go(&self, clusters: &mut [Cluster], now: Timestamp) {
+        let Some(latest) = self.latest() else { return };
+        for cluster in clusters {
+            let departure = self.departure(cluster);
+            let Some(member) = cluster.member.as_mut().filter(|member| !member.has_left()) else {
+                continue;
+            };
+            member.unselected =
+                departure.map(|_| member.unselected.map_or(now, |since| since.min(now)));
+            // A label that is mistyped and put right changes nothing.
+            let grace =
+                if latest.removes { SignedDuration::ZERO } else { latest.spec.rollout.stable_for };
+            let has_lasted =
+                member.unselected.is_some_and(|since| now.duration_since(since) >= grace);
+            let leaving = match departure {
+                Some(DeletionPolicy::Keep) if has_lasted || member.leaving.is_some() => departure,
+                None => None,
                 _ => continue,
             };
-            let was_busy = is_busy(cluster);
-            if let Some(left) = room.checked_sub(usize::from(!was_busy)) {
-                room = left;
-                let has_failed = !was_busy && !cluster.seen.ready;
-                let abandoned = cluster.seen.installed.clone().filter(|_| has_failed);
-                let last_good = cluster
-                    .member
-                    .as_ref()
-                    .and_then(|old| old.way_back(&assignment, source.change));
-                let same =
-                    cluster.member.as_ref().filter(|old| old.assignment.runs_like(&assignment));
-                let change = same.map_or(source.change, |old| old.change);
-                cluster.member = Some(Member {
-                    assignment,
-                    release: source.number,
-                    change,
-                    wave,
-                    since: now,
-                    reached: None,
-                    last_good,
-                    abandoned,
-                    allow_field_loss: None,
-                    leaving: None,
-                    epoch: release.epoch,
-                    told_in: release.epoch,
-                });
+            let is_withheld = member.epoch != self.epoch;
+            if member.leaving != leaving || (is_withheld && leaving.is_some()) {
+                member.leaving = leaving;
+                if !is_withheld || leaving.is_some() {
+                    member.tell(self.epoch, cluster.seen.as_ref(), now);
+                }
             }
         }
     }
+
+    fn spread_prohibitions(&self, clusters: &mut [Cluster]) {
+        let Some(latest) = self.latest() else { return };
+        for member in clusters.iter_mut().filter_map(|cluster| cluster.member.as_mut()) {
+            member.allow_field_loss.clone_from(&latest.spec.allow_field_loss);
+            member.rejected.extend(self.rejected().cloned());
+        }
+    }
+
+    /// Those that were uninstalled stay until the release has ended, since its waves count them.
+    fn forget_those_that_left(&mut self, clusters: &mut [Cluster]) {
+        let is_under_way = self.latest().is_some_and(|latest| latest.outcome == Outcome::UnderWay);
+        for cluster in clusters {
+            let is_counted =
+                is_under_way && self.departure(cluster) == Some(DeletionPolicy::Uninstall);
+            if cluster.member.take_if(|member| member.has_left() && !is_counted).is_some() {
+                self.consent.remove(&cluster.name);
+            }
+        }
+    }
+
+    /// How soon the mere passing of time can move it.
+    pub fn next_tick(&self, clusters: &[Cluster], now: Timestamp) -> Option<SignedDuration> {
+        const SOON: SignedDuration = SignedDuration::from_millis(500);
+        // Timers do not follow a clock that jumps.
+        const LATEST: SignedDuration = SignedDuration::from_secs(20);
+        let is_timed = |cluster: &Cluster| {
+            let member = cluster.member.as_ref().filter(|member| !member.has_left());
+            member.is_some_and(|member| {
+                (!member.is_done() && cluster.connected.is_some())
+                    || (member.unselected.is_some() && member.leaving.is_none())
+            })
+        };
+        if self.waits_for(Reason::Updating) || clusters.iter().any(is_timed) {
+            return Some(SOON);
+        }
+        let policy = &self.latest()?.spec.rollout;
+        let has_windows =
+            !policy.windows.is_empty() || policy.waves.iter().any(|wave| wave.windows.is_some());
+        let until = self.wait.as_ref().and_then(|wait| wait.until);
+        let until =
+            until.map(|until| until.duration_since(now).clamp(SignedDuration::ZERO, LATEST));
+        until.or(has_windows.then_some(LATEST))
+    }
 }
 
-pub(crate) fn failures<'a>(
-    places: &'a [Place],
+/// The clusters whose failure has lasted.
+pub(crate) fn failed<'a>(
+    places: impl Iterator<Item = &'a Place>,
     clusters: &'a [Cluster],
-) -> impl Iterator<Item = (&'a Cluster, &'a String)> {
-    places.iter().filter_map(|place| failure(place, clusters))
+) -> impl Iterator<Item = &'a Cluster> {
+    let failed =
+        places.filter(|place| place.stage == Stage::Failed).map(|place| &clusters[place.cluster]);
+    failed.filter(|cluster| {
+        cluster.member.as_ref().is_some_and(|member| member.progress.failure.is_some())
+    })
 }
 
-fn failure<'a>(place: &'a Place, clusters: &'a [Cluster]) -> Option<(&'a Cluster, &'a String)> {
-    match &place.stage {
-        Stage::Told(Health::Failed(why)) => Some((&clusters[place.cluster], why)),
-        _ => None,
-    }
-}
-
-/// Whether the FleetSubscription still wants what the cluster has been told to run.
-pub(crate) fn applies(release: &Release, cluster: &Cluster) -> bool {
-    let (spec, told) = (&release.spec, cluster.member.as_ref().map(|it| &it.assignment));
-    told.is_some_and(|it| (&it.namespace, &it.package) == (&spec.namespace, &spec.package))
-        && spec.cluster_selector.matches(&cluster.labels)
-}
-
-/// Records a first success, or that a cluster which was leaving is to stay.
-fn note_progress(release: &Release, cluster: &mut Cluster, now: Timestamp) {
-    let (spec, applies) = (&release.spec, applies(release, cluster));
-    let Some(member) = cluster.member.as_mut().filter(|_| applies) else { return };
-    if member.leaving.take().is_some() {
-        (member.since, member.reached) = (now, None);
-    } else if member.reached.is_none()
-        && member.epoch == release.epoch
-        && member.health(&cluster.seen, spec.rollout.progress_deadline, now) == Health::Done
-    {
-        member.reached.clone_from(&cluster.seen.installed);
-    }
-}
-
-pub(crate) fn forget_those_that_left(clusters: &mut [Cluster]) {
-    for Cluster { member, seen, .. } in clusters {
-        member.take_if(|it| {
-            it.leaving.is_some() && seen.revision == it.revision() && seen.fault.is_none()
-        });
-    }
+fn halt(message: String, first: &Cluster) -> Wait {
+    let failure = first.member.as_ref().and_then(|member| member.progress.failure.as_ref());
+    let failure = failure.map(|failure| format!("{}: {failure}", first.name));
+    Wait { failure, ..Wait::new(Reason::Failed, message) }
 }

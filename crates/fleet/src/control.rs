@@ -1,9 +1,11 @@
 //! What people may do to a rollout.
 
 use jiff::Timestamp;
+use olmfleet_catalog::BundleName;
 
 use crate::{
-    Cluster, Invalid, Member, Phase, Release, Rollout, advance::failures, labels::Selector,
+    Cluster, Invalid, Outcome, Phase, Reason, Release, Rollout, Undone, Wait, advance::failed,
+    labels::Selector, object::require,
 };
 
 /// What a person may do to a rollout.
@@ -13,77 +15,137 @@ pub enum Action {
     Pause,
     /// Go on after a pause, or after a halt: the clusters that have failed then no longer count.
     Resume,
-    /// Admit no more clusters to this release.
+    /// Let the wave go on that waits for approval or is empty, if it has this name.
+    Promote(Option<String>),
+    /// Admit no more clusters to this release, and reject what it brought.
     Abort,
-    /// Abort, and send the clusters that match, and that it has changed, back to their last good bundle.
-    RollBack(Selector),
+    /// Abort, and send back the clusters that match and that it has changed.
+    RollBack {
+        /// Which clusters.
+        selector: Selector,
+        /// Undo every release after this one, instead of the latest.
+        to_release: Option<u64>,
+    },
+    /// Ask for these rejected bundles again, in a new release. With none named, for all but hops.
+    Retry(Vec<BundleName>),
 }
 
 impl Rollout {
-    /// Does what a person asks, and returns a line for each cluster that it could not be done to.
+    /// Does what the person `by` asks. If that is refused, the state is not to be kept.
     pub fn act(
         &mut self,
         action: &Action,
+        by: &str,
         clusters: &mut [Cluster],
         now: Timestamp,
-    ) -> Result<Vec<String>, Invalid> {
+    ) -> Result<Undone, Invalid> {
         use Phase::*;
-        let refusal =
-            |phase| Invalid(format!("that cannot be done to a rollout that is {phase:?}"));
-        let release = self.release.clone().ok_or_else(|| refusal(Pending))?;
-        let mut left_out = Vec::new();
-        (self.phase, self.message) = match (action, self.phase) {
-            (Action::Pause, Progressing | Complete | Paused) => (Paused, "paused by hand".into()),
-            (Action::Resume, Paused | Progressing) => (Progressing, String::new()),
+        let phase = self.phase();
+        let is_under_way = self.latest().is_some_and(|latest| latest.outcome == Outcome::UnderWay);
+        let removes = self.latest().is_some_and(|latest| latest.removes);
+        match (action, phase) {
+            (Action::Abort | Action::RollBack { .. } | Action::Retry(_), _) if removes => {
+                let way = "apply it again, or pause the removal";
+                return Err(Invalid(format!("its FleetSubscription is deleted: {way}")));
+            }
+            (Action::Pause, Progressing | Complete | Halted | Paused) => {
+                (self.paused, self.wait) = (true, Some(Self::pause()));
+            }
+            (Action::Resume, Paused) => (self.paused, self.wait) = (false, None),
             (Action::Resume, Halted) => {
-                let places = release.places(clusters, now);
-                self.forgiven
-                    .extend(failures(&places, clusters).map(|(cluster, _)| cluster.name.clone()));
-                (Progressing, String::new())
+                let places = self.places(clusters, now);
+                let failed = failed(places.iter(), clusters).map(|cluster| cluster.name.clone());
+                self.cursor.forgiven.extend(failed);
+                self.wait = None;
             }
-            (Action::Abort, Progressing | Paused | Halted | Aborted) => {
-                (Aborted, "aborted by hand".into())
+            (Action::Resume, Progressing) | (Action::Abort, Aborted) => {}
+            (Action::Promote(wave), _) => self.promote(wave.as_deref(), clusters, now)?,
+            (Action::Abort, _) if is_under_way => {
+                let number = self.latest().map_or(0, |latest| latest.number);
+                self.stop(number, Outcome::Aborted, by, clusters);
             }
-            (Action::RollBack(selector), _) => {
-                left_out = roll_back(&release, selector, clusters, now)?;
-                self.baseline.take_if(|good| good.change == release.change);
-                (RolledBack, "rolled back by hand".into())
+            (Action::RollBack { selector, to_release }, _) if phase != Pending => {
+                return self.roll_back(selector, *to_release, by, clusters, now);
             }
-            (_, phase) => return Err(refusal(phase)),
-        };
-        self.soak_until = None;
-        Ok(left_out)
+            (Action::Retry(bundles), _) if phase != Pending => self.retry(bundles, by)?,
+            (Action::Abort, Paused | Halted) => {
+                return Err(Invalid("its release is complete: `rollback` undoes it".into()));
+            }
+            _ => {
+                return Err(Invalid(format!("that cannot be done to a rollout that is {phase:?}")));
+            }
+        }
+        Ok(Undone::default())
     }
-}
 
-/// A rollback is an emergency: it waits for no window and for no other cluster.
-fn roll_back(
-    release: &Release,
-    selector: &Selector,
-    clusters: &mut [Cluster],
-    now: Timestamp,
-) -> Result<Vec<String>, Invalid> {
-    let (mut sent_back, mut left_out) = (0, Vec::new());
-    for cluster in clusters.iter_mut().filter(|cluster| selector.matches(&cluster.labels)) {
-        let is_changed = |it: &&mut Member| it.change == release.change && it.leaving.is_none();
-        let Some(member) = cluster.member.as_mut().filter(is_changed) else { continue };
-        match member.last_good.clone() {
-            Some(good) if *good == member.assignment && member.epoch == release.epoch => {
-                sent_back += 1;
-            }
-            Some(good) => {
-                (member.assignment, member.since, member.reached) = (*good, now, None);
-                (member.release, member.epoch) = (release.number, release.epoch);
-                sent_back += 1;
-            }
-            None => left_out.push(format!("{}: no earlier version succeeded there", cluster.name)),
+    /// Ends the releases from `first` on. Why the rollout had halted stays on show.
+    pub(crate) fn stop(&mut self, first: u64, outcome: Outcome, by: &str, clusters: &[Cluster]) {
+        self.reject_since(first, clusters);
+        let latest = self.latest().map_or(0, |latest| latest.number);
+        for release in self.releases.iter_mut().filter(|release| release.number >= first) {
+            (release.outcome, release.stopped_by) = (outcome, by.to_owned());
+            release.undone_with = latest;
+            release.reverts.clear();
         }
+        let how = if outcome == Outcome::Aborted { "aborted" } else { "rolled back" };
+        let failure = self.wait.take().and_then(|wait| wait.failure);
+        let after = if failure.is_some() { " after a failure" } else { "" };
+        self.wait =
+            Some(Wait { failure, ..Wait::new(Reason::Stopped, format!("{how} by hand{after}")) });
+        (self.paused, self.retried_by) = (false, None);
     }
-    match left_out.first() {
-        _ if sent_back > 0 => Ok(left_out),
-        Some(first) => Err(Invalid(format!("nothing to roll back to; {first}"))),
-        None => {
-            Err(Invalid("nothing to roll back: this rollout has changed no such cluster".into()))
+
+    fn promote(
+        &mut self,
+        name: Option<&str>,
+        clusters: &[Cluster],
+        now: Timestamp,
+    ) -> Result<(), Invalid> {
+        let policy = self.latest().map(|latest| latest.spec.rollout.clone()).unwrap_or_default();
+        // A cluster may come to a wave that had passed with nothing to approve.
+        let late = self.places(clusters, now).into_iter().find_map(|place| {
+            (place.stage == crate::Stage::Waiting(Reason::Approval)).then_some(place.wave)
+        });
+        let is_held = self.waits_for(Reason::Approval) || self.waits_for(Reason::EmptyWave);
+        let Some(wave) = late.or(is_held.then_some(self.cursor.wave)) else {
+            // Repeating a promotion by name does no harm, and never opens the next gate.
+            let mut promoted = self.cursor.promoted.iter().map(|wave| policy.wave_name(*wave));
+            let state = self
+                .wait
+                .as_ref()
+                .map_or(format!("it is {:?}", self.phase()), |wait| wait.message.clone());
+            let is_repeated = promoted.any(|promoted| Some(promoted.as_str()) == name);
+            return require(is_repeated, &format!("no wave waits to be promoted: {state}"));
+        };
+        let waiting = policy.wave_name(wave);
+        let message = format!("the wave that waits is {waiting}, not {}", name.unwrap_or_default());
+        require(name.is_none_or(|name| name == waiting), &message)?;
+        self.cursor.promoted.insert(wave);
+        self.wait = None;
+        Ok(())
+    }
+
+    fn retry(&mut self, named: &[BundleName], by: &str) -> Result<(), Invalid> {
+        let list = Vec::from_iter(self.rejected().map(BundleName::as_str)).join(", ");
+        let list = if list.is_empty() { "none".to_owned() } else { list };
+        if let Some(unknown) = named.iter().find(|bundle| !self.rejected.contains_key(*bundle)) {
+            return Err(Invalid(format!("{unknown} is not rejected; those that are: {list}")));
         }
+        let Some(latest) = self.releases.last() else { return Ok(()) };
+        let is_asked_for = |bundle: &BundleName| {
+            latest.variants.iter().any(|variant| variant.asked_for() == bundle)
+                || self.asked_for.contains(bundle)
+        };
+        let mut rest = self.rejected.clone();
+        rest.retain(|bundle, package| match named {
+            [] => *package == latest.spec.package && !is_asked_for(bundle),
+            _ => !named.contains(bundle),
+        });
+        let is_stuck = Release::is_stopped(latest) || self.waits_for(Reason::Failed);
+        let message =
+            format!("nothing to retry; name a rejected bundle, of which there are: {list}");
+        require(is_stuck || rest != self.rejected, &message)?;
+        (self.rejected, self.retried_by) = (rest, Some(by.to_owned()));
+        Ok(())
     }
 }

@@ -105,6 +105,11 @@ struct Requirement {
 }
 
 impl Selector {
+    /// As it was written.
+    pub fn as_str(&self) -> &str {
+        &self.1
+    }
+
     /// Whether it has no requirements.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

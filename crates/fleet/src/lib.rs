@@ -1,37 +1,53 @@
 //! Fleet objects, label selectors, the course of a rollout, and previews. Nothing here does I/O.
 //!
 //! ```text
-//! FleetSubscription + catalog digest ─► Release ─► an Assignment for each cluster
-//!                                          │
-//!                     Rollout ─ admits clusters to it, wave by wave, as Members
+//! FleetSubscription + catalog ─ follow ─► Release, the latest of a Rollout's history
+//!                                            │ advance: wave by wave
+//!            what it reports ─► Member ◄─────┘ what one cluster is told, and what it ran before
 //! ```
 //!
 //! [`Rollout`] and [`Member`] are stored as JSON: their serialized names are a released format.
 
+mod admit;
 mod advance;
+mod assignment;
+mod config;
+mod content;
 mod control;
+mod duration;
+mod follow;
+mod format1;
 pub mod labels;
 mod member;
 mod object;
 mod policy;
 pub mod preview;
+mod progress;
+mod rejection;
 mod release;
-mod restore;
+mod rollback;
 mod rollout;
 #[cfg(test)]
 mod tests;
 mod waves;
+mod window;
 
+pub use assignment::{Assignment, Bundles};
 pub use control::Action;
-pub use member::{Cluster, Health, Member, Seen};
+pub use duration::parse_duration;
+pub use follow::Declared;
+pub use member::{Cluster, Member, Order};
 pub use object::{
-    API_VERSION, CatalogSpec, DeletionPolicy, GroupSpec, Kind, Object, Override, Spec,
-    SubscriptionSpec,
+    API_VERSION, CatalogSpec, DeletionPolicy, GroupSpec, HealthCheck, Kind, Object, Override, Spec,
+    SubscriptionSpec, check_dependencies,
 };
-pub use policy::{Offline, Policy, Wave, Window};
-pub use release::{Assignment, Release};
-pub use rollout::{Phase, Rollout};
+pub use policy::{Amount, Approval, Offline, Policy, Wave};
+pub use progress::{Installed, Seen};
+pub use release::{Outcome, Release, Variant};
+pub use rollback::Undone;
+pub use rollout::{Obstacle, ObstacleReason, Phase, Reason, Rollout, Wait};
 pub use waves::{Place, Stage};
+pub use window::Window;
 
 /// Why input is refused, for the person who gave it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

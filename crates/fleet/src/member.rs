@@ -1,63 +1,24 @@
-//! One cluster's part in a FleetSubscription, and how it is doing.
+//! One cluster's part in a FleetSubscription: what it is told, and what it ran before.
 
-use jiff::{SignedDuration, Timestamp};
-use olmfleet_catalog::BundleName;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use olmfleet_catalog::{BundleName, Digest};
+use olmfleet_plan::{
+    Hold,
+    annotations::{ALLOW_FIELD_LOSS, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION},
+};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::{Assignment, DeletionPolicy, labels::Labels};
+use crate::{
+    Assignment, Bundles, DeletionPolicy, Installed, Policy, Seen,
+    labels::Labels,
+    progress::{Evidence, Progress},
+};
 
-/// What a cluster has been told.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Member {
-    /// What it is to run.
-    pub assignment: Assignment,
-    /// The number of the release that this came from.
-    pub release: u64,
-    /// The [`Release::change`](crate::Release::change) that last altered what it runs.
-    #[serde(default)]
-    pub change: u64,
-    /// The wave that it was admitted in.
-    pub wave: usize,
-    /// When it was told.
-    pub since: Timestamp,
-    /// The bundle that it ran when it first succeeded with this assignment.
-    pub reached: Option<BundleName>,
-    /// The assignment that takes it back to the last bundle that succeeded before this one.
-    pub last_good: Option<Box<Assignment>>,
-    /// The bundle that had failed on it when it was told, which an upgrade does not wait for.
-    pub abandoned: Option<BundleName>,
-    /// The bundle that may prune stored fields. It is no part of the revision, and waits for no wave.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub allow_field_loss: Option<BundleName>,
-    /// Set once the FleetSubscription no longer applies, until the cluster has acted on that.
-    pub leaving: Option<DeletionPolicy>,
-    /// The [`Release::epoch`](crate::Release::epoch) in which it holds. In any other it is withheld.
-    #[serde(default)]
-    pub epoch: u64,
-    /// The epoch in which it was told. No report from before that is about it.
-    #[serde(default)]
-    pub told_in: u64,
-}
-
-/// What a cluster last reported of its Subscription.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seen {
-    /// The revision of the assignment that this is about.
-    pub revision: String,
-    /// The bundle that is installed.
-    pub installed: Option<BundleName>,
-    /// Whether that runs.
-    pub ready: bool,
-    /// Whether it rests at its pin.
-    pub pinned: bool,
-    /// What has gone wrong for good, if anything.
-    pub fault: Option<String>,
-    /// What it is waiting for, or empty.
-    pub progress: String,
-    /// Whether the cluster has yet to repeat what the store has lost.
-    pub is_awaited: bool,
-}
+/// How many different states of a cluster a rollback can return to, the current one included.
+const RUNS_KEPT: usize = 5;
 
 /// A cluster, as one FleetSubscription sees it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,67 +27,266 @@ pub struct Cluster {
     pub name: String,
     /// Its labels.
     pub labels: Labels,
-    /// Whether its agent is connected.
-    pub connected: bool,
+    /// Since when its agent has been connected, if it is.
+    pub connected: Option<Timestamp>,
     /// What it has been told, if anything.
     pub member: Option<Member>,
-    /// What it has reported.
-    pub seen: Seen,
+    /// What it has reported, if that was read.
+    pub seen: Option<Seen>,
+    /// A FleetSubscription of `dependsOn` that is not done here.
+    pub awaited: Option<String>,
 }
 
-/// How a cluster is doing with what it was told.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
-    /// It is on its way.
-    Updating,
-    /// It runs what it should.
-    Done,
-    /// It does not, for this reason.
-    Failed(String),
+/// What a cluster has been told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// What it is to run.
+    pub assignment: Assignment,
+    /// The bundles to go back to, though no upgrade leads there.
+    #[serde(default, skip_serializing_if = "Bundles::is_empty")]
+    pub(crate) returns: Bundles,
+    /// The bundle that did not run when it was told, which an upgrade does not wait for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) abandoned: Option<BundleName>,
+    /// Set once the FleetSubscription no longer applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaving: Option<DeletionPolicy>,
+    /// Names this telling, so that a report can say which one it is about.
+    pub revision: String,
+    /// Its place among the tellings.
+    pub order: Order,
+    /// The epoch in which it was told. In any other it is withheld.
+    pub epoch: u64,
+
+    /// Bundles that may not start. More count at once; fewer only with the next telling.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) rejected: BTreeSet<BundleName>,
+    /// The bundle that may prune stored fields. It waits for no wave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) allow_field_loss: Option<BundleName>,
+
+    /// The last release that it was admitted to.
+    pub(crate) release: u64,
+    /// The last release that had anything new for it.
+    pub(crate) told_by: u64,
+    /// The wave that it was admitted in, and by which division of the clusters.
+    pub(crate) wave: Option<(usize, u64)>,
+    /// Whether the spec, and not a label, has changed its target. Only that may downgrade it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) follows_edit: bool,
+    /// Whether a person has sent it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rolled_back: bool,
+    /// Since when it has not been selected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) unselected: Option<Timestamp>,
+
+    pub(crate) progress: Progress,
+    /// What it last reported.
+    pub(crate) installed: Installed,
+    /// What it has succeeded with, oldest first.
+    pub(crate) runs: Vec<Run>,
+}
+
+/// Lets an agent refuse what a resolver repeats from an old copy of its store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    /// Tellings of one series are in the order of their counts. Series are not in any order.
+    pub series: String,
+    /// From 1.
+    pub count: u64,
+}
+
+/// A whole state with which a cluster has succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// The release that brought it. Zero for what was adopted.
+    pub release: u64,
+    /// What leads to it. The target is the bundle that ran.
+    pub assignment: Assignment,
+    pub bundles: Bundles,
 }
 
 impl Member {
-    /// The revision under which the cluster is told, and under which it answers.
-    pub fn revision(&self) -> String {
-        let suffix = if self.leaving.is_some() { "-leaving" } else { "" };
-        match self.told_in {
-            0 => self.assignment.revision() + suffix,
-            epoch => format!("{}-{epoch}{suffix}", self.assignment.revision()),
+    /// A cluster that is about to be told for the first time. `found` is what runs there.
+    pub(crate) fn new(assignment: Assignment, found: Option<&Seen>) -> Self {
+        let installed = found.map(|seen| seen.installed.clone()).unwrap_or_default();
+        let adopted = installed.bundles.get(&assignment.package).map(|bundle| Run {
+            release: 0,
+            assignment: Assignment {
+                version: installed.version.as_ref().map(ToString::to_string),
+                config: None,
+                adopted_config: true,
+                health_checks: Vec::new(),
+                target: bundle.clone(),
+                target_version: installed.version.clone(),
+                ..assignment.clone()
+            },
+            bundles: installed.bundles.clone(),
+        });
+        Self {
+            assignment,
+            returns: Bundles::new(),
+            abandoned: None,
+            leaving: None,
+            revision: String::new(),
+            order: Order::default(),
+            epoch: 0,
+            rejected: BTreeSet::new(),
+            allow_field_loss: None,
+            release: 0,
+            told_by: 0,
+            wave: None,
+            follows_edit: false,
+            rolled_back: false,
+            unselected: None,
+            progress: Progress::default(),
+            runs: adopted.filter(|_| installed.unready.is_empty()).into_iter().collect(),
+            installed,
         }
     }
 
-    pub(crate) fn leave(&mut self, policy: DeletionPolicy, now: Timestamp) {
-        if self.leaving.replace(policy) != Some(policy) {
-            self.since = now;
+    /// Sends what the fields now say. Nothing that was reported before counts for it.
+    pub(crate) fn tell(&mut self, epoch: u64, seen: Option<&Seen>, now: Timestamp) {
+        if self.order.series.is_empty() || self.epoch != epoch {
+            // The time only makes the series differ from any other.
+            self.order = Order { series: format!("{epoch}-{:x}", now.as_nanosecond()), count: 0 };
+        }
+        let later_count = seen.map_or(0, |seen| seen.later_count);
+        self.order.count = self.order.count.max(later_count).saturating_add(1);
+        let told = json!([self.assignment, self.order]).to_string();
+        self.revision = Digest::of(told).hex()[..16].to_owned();
+        (self.epoch, self.progress) = (epoch, Progress::begun(now));
+    }
+
+    /// The annotations of its Subscription.
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        let name = |bundle: &BundleName| bundle.to_string();
+        let consent = self.allow_field_loss.as_ref().filter(|_| self.leaving.is_none());
+        let all = [
+            (FLEET_REVISION, Some(self.revision.clone())),
+            (VERSION, self.assignment.version.clone()),
+            (ROLLBACK_TO, self.returns.get(&self.assignment.package).map(name)),
+            (PASS_OVER, self.abandoned.as_ref().map(name)),
+            (ALLOW_FIELD_LOSS, consent.map(name)),
+        ];
+        all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    }
+
+    /// What the planner must know of it, as the Subscription `name`.
+    pub fn hold(&self, name: &str) -> Hold {
+        let mut returns = self.returns.clone();
+        returns.remove(&self.assignment.package);
+        Hold {
+            namespace: self.assignment.namespace.clone(),
+            subscription: name.to_owned(),
+            revision: Some(self.revision.clone()),
+            rejected: self.rejected.clone(),
+            returns,
         }
     }
 
-    pub(crate) fn health(&self, seen: &Seen, deadline: SignedDuration, now: Timestamp) -> Health {
-        let is_current = seen.revision == self.revision();
-        let at_target = seen.installed.as_ref() == Some(&self.assignment.target);
-        let progress = if is_current { &seen.progress } else { "it has not taken up the change" };
-        match &seen.fault {
-            _ if is_current && seen.ready && (at_target || seen.pinned) => Health::Done,
-            Some(fault) if is_current => Health::Failed(fault.clone()),
-            _ if seen.is_awaited => Health::Updating,
-            _ if self.reached.is_some() => {
-                Health::Failed(format!("it had succeeded, but now {progress}"))
-            }
-            _ if now.duration_since(self.since) >= deadline => {
-                Health::Failed(format!("not done within {deadline:#}: {progress}"))
-            }
-            _ => Health::Updating,
+    /// Whether it has acted on what it was told, and all is well as far as is known.
+    pub fn is_done(&self) -> bool {
+        self.progress.is_done()
+    }
+
+    /// Whether it has acted on its departure.
+    pub fn has_left(&self) -> bool {
+        self.leaving.is_some() && self.is_done()
+    }
+
+    /// Puts `text` in place of the words with which it has failed, which may quote a config.
+    pub fn hide_failure(&mut self, text: &str) {
+        self.progress.failure.iter_mut().for_each(|failure| text.clone_into(failure));
+    }
+
+    /// The bundle of its package that it last reported.
+    pub fn installed_bundle(&self) -> Option<&BundleName> {
+        self.installed.bundles.get(&self.assignment.package)
+    }
+
+    /// Whether a report shows it running what it should.
+    pub(crate) fn is_well(&self, seen: &Seen) -> bool {
+        let (wanted, installed) = (&self.assignment, &seen.installed);
+        let version = installed.version.as_ref();
+        // A catalog that has lost its newest version takes nothing back.
+        let is_ahead = wanted.is_below(version) && !wanted.leaves_out(version);
+        let has_arrived = (installed.bundles.get(&wanted.package) == Some(&wanted.target)
+            || is_ahead)
+            && (self.returns.iter()).all(|(package, bundle)| {
+                installed.bundles.get(package).is_none_or(|installed| installed == bundle)
+            });
+        seen.revision == self.revision
+            && seen.fault.is_none()
+            && (self.leaving.is_some() || (seen.ready && has_arrived))
+    }
+
+    /// What has gone wrong with this assignment, by a report.
+    pub(crate) fn fault<'a>(&self, seen: &'a Seen) -> Option<&'a str> {
+        let stranded = seen.stranded.as_deref().filter(|_| !self.is_well(seen));
+        seen.fault.as_deref().or(stranded).filter(|_| seen.revision == self.revision)
+    }
+
+    /// What a report says that it waits for.
+    pub(crate) fn waits_for(&self, seen: &Seen) -> String {
+        if seen.revision != self.revision {
+            "it has not taken up the change".to_owned()
+        } else if self.is_well(seen) {
+            "it is ready, and has to stay so".to_owned()
+        } else if let Some(fault) = self.fault(seen) {
+            fault.to_owned()
+        } else if seen.progress.is_empty() {
+            format!("it has not reached {}", self.assignment.target)
+        } else {
+            seen.progress.clone()
         }
     }
 
-    /// What takes the cluster back to before `change`, once it is told `next` as a part of that.
-    pub(crate) fn way_back(&self, next: &Assignment, change: u64) -> Option<Box<Assignment>> {
-        if self.change == change && self.last_good.is_some() {
-            return self.last_good.clone();
+    pub(crate) fn observe(
+        &mut self,
+        seen: &Seen,
+        connected: Timestamp,
+        policy: &Policy,
+        now: Timestamp,
+    ) {
+        if !seen.installed.bundles.is_empty() {
+            self.installed.clone_from(&seen.installed);
         }
-        let back =
-            |target| Box::new(Assignment { target, rolls_back: true, ..self.assignment.clone() });
-        let reached = self.reached.clone().filter(|_| !self.assignment.runs_like(next));
-        reached.map(back).or_else(|| self.last_good.clone())
+        let is_good = self.is_well(seen);
+        if self.leaving.is_some() && is_good {
+            self.progress =
+                Progress { succeeded: self.progress.succeeded.or(Some(now)), ..<_>::default() };
+            return;
+        }
+        let evidence = Evidence {
+            is_good,
+            run: if is_good { &seen.run } else { "" },
+            fault: self.fault(seen),
+            progress: &if is_good { String::new() } else { self.waits_for(seen) },
+            // A clock that was put back leaves the time of connecting in the future.
+            connected_for: now.duration_since(connected).abs(),
+        };
+        self.progress.observe(&evidence, policy, now);
+        if self.is_done() {
+            self.note_success();
+        }
+    }
+
+    fn note_success(&mut self) {
+        let Some(target) = self.installed_bundle().cloned() else { return };
+        let target_version = self.installed.version.clone();
+        let assignment = Assignment { target, target_version, ..self.assignment.clone() };
+        let mut run =
+            Run { release: self.told_by, assignment, bundles: self.installed.bundles.clone() };
+        let is_same = |last: &mut Run| {
+            last.bundles == run.bundles && last.assignment.configures_like(&run.assignment)
+        };
+        if let Some(last) = self.runs.pop_if(is_same) {
+            run.release = last.release;
+        }
+        self.runs.push(run);
+        self.runs.drain(..self.runs.len().saturating_sub(RUNS_KEPT));
     }
 }

@@ -1,14 +1,21 @@
 //! The objects that people apply: `Catalog` and `FleetSubscription`.
 
-use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    str::FromStr,
+};
 
 use jiff::SignedDuration;
 use olmfleet_catalog::{BundleName, ChannelName, PackageName, VersionRange};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{
     Invalid, Policy,
+    config::{self, Config},
+    duration,
     labels::{Selector, check_name, check_object_name},
 };
 
@@ -16,18 +23,7 @@ use crate::{
 pub const API_VERSION: &str = "olmfleet.io/v1";
 
 const MAX_SPEC_BYTES: usize = 32 << 10;
-const CONFIG_FIELDS: [&str; 10] = [
-    "affinity",
-    "annotations",
-    "env",
-    "envFrom",
-    "nodeSelector",
-    "resources",
-    "selector",
-    "tolerations",
-    "volumeMounts",
-    "volumes",
-];
+const MAX_HEALTH_CHECKS: usize = 8;
 
 /// The kinds of fleet object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -88,6 +84,7 @@ pub struct CatalogSpec {
     /// Or a directory on the resolver's machine.
     pub directory: Option<PathBuf>,
     /// How often to look for a new image. By default, never.
+    #[serde(deserialize_with = "duration::read_optional")]
     pub poll_interval: Option<SignedDuration>,
     /// The clusters that get it. By default, all.
     pub cluster_selector: Selector,
@@ -116,7 +113,7 @@ pub struct SubscriptionSpec {
     /// The version or range to stay within. By default, the head of the channel.
     pub version: Option<String>,
     /// The Subscription's `spec.config`.
-    pub config: Option<Map<String, Value>>,
+    pub config: Option<Config>,
     /// Exceptions. The first that matches a cluster counts.
     #[serde(default)]
     pub overrides: Vec<Override>,
@@ -129,9 +126,27 @@ pub struct SubscriptionSpec {
     /// What happens on a cluster that it no longer applies to.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+    /// The FleetSubscriptions that must be done on a cluster before this one changes it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub depends_on: BTreeSet<String>,
+    /// What must hold of the operator's custom resources for a cluster to be done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<HealthCheck>,
     /// How a change spreads.
     #[serde(default)]
     pub rollout: Policy,
+}
+
+/// A test of every object of one kind that the operator serves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct HealthCheck {
+    /// The kind's group and version.
+    pub api_version: String,
+    /// One of the operator's own kinds.
+    pub kind: String,
+    /// CEL, with the object as `self`.
+    pub expression: String,
 }
 
 /// An OperatorGroup's spec.
@@ -146,7 +161,7 @@ pub struct GroupSpec {
     pub service_account_name: Option<String>,
 }
 
-/// Other settings for some clusters. Each field that is given replaces the general one.
+/// Other settings for some clusters. A channel or a version replaces the general one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Override {
@@ -156,8 +171,8 @@ pub struct Override {
     pub channel: Option<ChannelName>,
     /// Their version or range.
     pub version: Option<String>,
-    /// Their `spec.config`.
-    pub config: Option<Map<String, Value>>,
+    /// What is merged into their `spec.config`.
+    pub config: Option<Config>,
 }
 
 /// What happens on a cluster that a FleetSubscription no longer applies to, mildest first.
@@ -187,7 +202,7 @@ struct Metadata {
 }
 
 /// Errors name the path of the field at fault, below `root`.
-fn read<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Invalid> {
+pub(crate) fn read<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = format!("{root}.{}", error.path());
         match path.trim_matches('.') {
@@ -210,14 +225,7 @@ impl Object {
         check_name(&name, "name")?;
         let spec =
             Spec::parse(kind, &written).map_err(|why| Invalid(format!("{kind} {name}: {why}")))?;
-        // Not in `Spec::parse`, which must go on reading whatever has been stored.
-        if let Spec::Subscription(spec) = &spec {
-            check_object_name(spec.package.as_str(), "package name")?;
-            let account = spec.operator_group.service_account_name.as_deref();
-            if let Some(account) = account.filter(|account| !account.is_empty()) {
-                check_object_name(account, "ServiceAccount name")?;
-            }
-        }
+        check_new(&spec, &written).map_err(|why| Invalid(format!("{kind} {name}: {why}")))?;
         Ok(Self { name, resource_version, spec, written })
     }
 
@@ -241,6 +249,68 @@ impl Object {
         );
         require((&new.namespace, &new.package) == (&old.namespace, &old.package), &message)
     }
+}
+
+/// The checks that are not in [`Spec::parse`], which must go on reading whatever has been stored.
+fn check_new(spec: &Spec, written: &Value) -> Result<(), Invalid> {
+    let lists = [&written["overrides"], &written["rollout"]["waves"]];
+    for selecting in lists.into_iter().filter_map(Value::as_array).flatten().chain([written]) {
+        // As when a template's variable is not set.
+        let is_blank =
+            selecting["clusterSelector"].as_str().is_some_and(|text| text.trim().is_empty());
+        require(!is_blank, "a clusterSelector is empty; leave it out to select every cluster")?;
+    }
+    let Spec::Subscription(spec) = spec else { return Ok(()) };
+    check_object_name(spec.package.as_str(), "package name")?;
+    let account = spec.operator_group.service_account_name.as_deref();
+    if let Some(account) = account.filter(|account| !account.is_empty()) {
+        check_object_name(account, "ServiceAccount name")?;
+    }
+    spec.config.iter().try_for_each(|general| config::check(general, "spec.config"))?;
+    for (index, exception) in spec.overrides.iter().enumerate() {
+        let Some(own) = config::merge(None, exception.config.as_ref()) else { continue };
+        config::check(&own, &format!("spec.overrides[{index}].config"))?;
+    }
+    require(
+        spec.health_checks.len() <= MAX_HEALTH_CHECKS,
+        &format!("spec.healthChecks has more than {MAX_HEALTH_CHECKS} entries"),
+    )?;
+    spec.rollout.check_names()
+}
+
+/// Refuses a `dependsOn` that names no FleetSubscription of `all`, or that leads round in a circle.
+pub fn check_dependencies(all: &BTreeMap<&str, &SubscriptionSpec>) -> Result<(), Invalid> {
+    for (name, spec) in all {
+        if let Some(missing) =
+            spec.depends_on.iter().find(|other| !all.contains_key(other.as_str()))
+        {
+            let message =
+                format!("FleetSubscription {name} depends on {missing:.80}, which would not exist");
+            return Err(Invalid(message));
+        }
+    }
+    let mut rest = all.clone();
+    loop {
+        let waiting = rest.clone();
+        rest.retain(|_, spec| {
+            spec.depends_on.iter().any(|other| waiting.contains_key(other.as_str()))
+        });
+        if rest.len() == waiting.len() {
+            break;
+        }
+    }
+    // Each that is left depends on another that is, so following them ends in a circle.
+    let mut path = Vec::from_iter(rest.keys().next().copied());
+    while let Some(spec) = path.last().and_then(|last| rest.get(last)) {
+        let next =
+            spec.depends_on.iter().map(String::as_str).find(|other| rest.contains_key(other));
+        let start = path.iter().position(|earlier| Some(*earlier) == next);
+        path.extend(next);
+        if let Some(start) = start {
+            return Err(Invalid(format!("dependsOn has a cycle: {}", path[start..].join(" -> "))));
+        }
+    }
+    Ok(())
 }
 
 impl Spec {
@@ -282,19 +352,11 @@ impl SubscriptionSpec {
             let is_one = !bundle.is_empty() && bundle.as_str().chars().all(is_name);
             require(is_one, "spec.allowFieldLoss must name one bundle, such as etcd.v0.9.4")?;
         }
-        let overrides = self.overrides.iter().map(|it| (&it.version, &it.config));
-        for (version, config) in overrides.chain([(&self.version, &self.config)]) {
-            let range = version.as_deref().map(str::parse::<VersionRange>).transpose();
-            range.map_err(|error| Invalid(format!("version: {error}")))?;
-            for field in config.iter().flat_map(Map::keys) {
-                let known = CONFIG_FIELDS.join(", ");
-                let message = format!("config: unknown field `{field}`, expected one of {known}");
-                require(CONFIG_FIELDS.contains(&field.as_str()), &message)?;
-            }
-            read::<olm_api::SubscriptionConfig>(
-                &config.clone().unwrap_or_default().into(),
-                "config",
-            )?;
+        let overrides = self.overrides.iter().map(|exception| &exception.version);
+        for version in overrides.chain([&self.version]).flatten() {
+            version
+                .parse::<VersionRange>()
+                .map_err(|error| Invalid(format!("version: {error}")))?;
         }
         self.rollout.check()?;
         Ok(self)

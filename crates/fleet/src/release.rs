@@ -1,13 +1,12 @@
-//! A FleetSubscription frozen together with a catalog digest, and what that means for one cluster.
+//! A FleetSubscription frozen together with a catalog digest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use olmfleet_catalog::{BundleName, Catalog, ChannelName, Digest, PackageName, VersionRange};
-use olmfleet_plan::annotations::{FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION};
+use jiff::Timestamp;
+use olmfleet_catalog::{BundleName, ChannelName, Digest, Version};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
-use crate::{GroupSpec, Invalid, SubscriptionSpec, labels::Labels};
+use crate::{Assignment, SubscriptionSpec, config::Config, labels::Labels};
 
 /// What one rollout spreads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,165 +14,183 @@ use crate::{GroupSpec, Invalid, SubscriptionSpec, labels::Labels};
 pub struct Release {
     /// Counts the FleetSubscription's releases, from 1.
     pub number: u64,
-    /// What a rollback undoes. Releases share it until one has completed and the next differs in
-    /// more than the catalog's digest.
-    #[serde(default)]
-    pub change: u64,
     /// What was asked for.
     pub spec: SubscriptionSpec,
     /// The catalog content that holds for the whole rollout.
     pub catalog_digest: Digest,
-    /// The bundle to end at: in general, and then for each override.
-    pub targets: Vec<BundleName>,
-    /// Bundles that earlier rollouts gave up on. An upgrade does not wait for these to succeed.
-    pub pass_over: BTreeSet<BundleName>,
-    /// The restore after which its spec was last applied, or zero.
-    #[serde(default)]
-    pub epoch: u64,
-}
-
-/// What one cluster is told to run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Assignment {
-    /// Where it is installed.
-    pub namespace: String,
-    /// The OperatorGroup to create if the namespace has none.
-    pub group: GroupSpec,
-    /// The fleet catalog.
-    pub catalog: String,
-    /// The content of that catalog to resolve against.
-    pub catalog_digest: Digest,
-    /// The package.
-    pub package: PackageName,
-    /// The channel.
-    pub channel: Option<ChannelName>,
-    /// The version or range to stay within.
-    pub version: Option<String>,
-    /// The Subscription's `spec.config`.
-    pub config: Option<Map<String, Value>>,
-    /// Whether to take over a local Subscription.
-    pub adopt: bool,
-    /// The bundle that it should end at.
-    pub target: BundleName,
-    /// Whether to go to `target` even if that is a downgrade.
-    pub rolls_back: bool,
-    /// Bundles that an upgrade does not wait for.
-    pub pass_over: BTreeSet<BundleName>,
-}
-
-impl Assignment {
-    /// Tells it from any other, so that a report can say which one it is about.
-    pub fn revision(&self) -> String {
-        Digest::of(serde_json::to_vec(self).unwrap_or_default()).hex()[..16].to_owned()
-    }
-
-    /// Whether the two have a cluster run the same operator in the same way.
-    pub(crate) fn runs_like(&self, other: &Self) -> bool {
-        (&self.target, &self.config, &self.group) == (&other.target, &other.config, &other.group)
-    }
-
-    /// The annotations that say this to the planner. An upgrade does not wait for `abandoned`.
-    pub fn annotations(&self, abandoned: Option<&BundleName>) -> BTreeMap<String, String> {
-        let passed: Vec<_> = self.pass_over.iter().chain(abandoned).map(|it| it.as_str()).collect();
-        let all = [
-            (FLEET_REVISION, Some(self.revision())),
-            (VERSION, self.version.clone()),
-            (ROLLBACK_TO, self.rolls_back.then(|| self.target.to_string())),
-            (PASS_OVER, (!passed.is_empty()).then(|| passed.join(","))),
-        ];
-        all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
-    }
+    /// The digest of the part of that content which bears on it.
+    pub(crate) content: Option<Digest>,
+    /// What clusters get: in general, and then for each override.
+    pub variants: Vec<Variant>,
+    /// Whether it removes the FleetSubscription, which is deleted.
+    pub removes: bool,
+    /// The bundles that it rejected by going back from them.
+    pub(crate) reverts: BTreeSet<BundleName>,
+    /// Rejected bundles from which its catalog offers no way forward.
+    pub(crate) dead_ends: BTreeSet<BundleName>,
+    /// When it began.
+    pub created: Option<Timestamp>,
+    /// Who asked for it. Empty if the catalog did.
+    pub author: String,
+    /// What differs from the release before. It quotes no config.
+    pub changes: Vec<String>,
+    /// What has become of it.
+    pub outcome: Outcome,
+    /// Who aborted it or rolled it back.
+    pub stopped_by: String,
+    /// The latest release when it was rolled back, so that a repeated rollback undoes the same.
+    pub(crate) undone_with: u64,
 }
 
 /// One combination of settings: the general one, or an override's.
-struct Variant<'a> {
-    channel: Option<&'a ChannelName>,
-    version: Option<&'a String>,
-    config: Option<&'a Map<String, Value>>,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Variant {
+    pub(crate) channel: Option<ChannelName>,
+    pub(crate) version: Option<String>,
+    pub(crate) config: Option<Config>,
+    /// The bundle to end at.
+    pub target: BundleName,
+    pub(crate) target_version: Option<Version>,
+    /// The rejected bundle that the spec asks for, if `target` stands in for one.
+    pub instead_of: Option<BundleName>,
 }
 
-impl SubscriptionSpec {
-    fn variants(&self) -> impl Iterator<Item = Variant<'_>> {
-        let (channel, version, config) =
-            (self.channel.as_ref(), self.version.as_ref(), self.config.as_ref());
-        let overrides = self.overrides.iter().map(move |it| Variant {
-            channel: it.channel.as_ref().or(channel),
-            version: it.version.as_ref().or(version),
-            config: it.config.as_ref().or(config),
-        });
-        [Variant { channel, version, config }].into_iter().chain(overrides)
-    }
+/// What has become of a release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// Some wave has yet to pass.
+    UnderWay,
+    /// Every wave has passed.
+    Completed,
+    /// The next release began before that.
+    Superseded,
+    /// The same, while it was halted.
+    Failed,
+    /// A person has stopped it for good.
+    Aborted,
+    /// A person has sent its clusters back.
+    RolledBack,
+}
 
-    /// Whether the two tell each cluster the same, even if they differ in which clusters and when.
-    pub(crate) fn assigns_like(&self, other: &Self) -> bool {
-        let Self { cluster_selector, deletion_policy, rollout, allow_field_loss, .. } =
-            other.clone();
-        Self { cluster_selector, deletion_policy, rollout, allow_field_loss, ..self.clone() }
-            == *other
-    }
-
-    fn target(&self, variant: &Variant, catalog: &Catalog) -> Result<BundleName, Invalid> {
-        let (name, package) = (&self.catalog, &self.package);
-        let lacks = |what: String| Invalid(format!("catalog {name} has no {what}"));
-        let found =
-            catalog.package(package.as_str()).ok_or_else(|| lacks(format!("package {package}")))?;
-        let channel = match variant.channel {
-            Some(channel) => (found.channel(channel.as_str()))
-                .ok_or_else(|| lacks(format!("channel {channel} in package {package}")))?,
-            None => found.default_channel(),
-        };
-        let range = variant.version.and_then(|text| text.parse::<VersionRange>().ok());
-        let mut entries = channel.ordered().iter().chain(channel.entries());
-        let best = entries
-            .find(|entry| range.as_ref().is_none_or(|it| it.contains(&entry.bundle.version)));
-        let version = variant.version.map_or("", String::as_str);
-        best.map(|entry| entry.bundle.name.clone()).ok_or_else(|| {
-            lacks(format!("version {version} in channel {} of {package}", channel.name))
-        })
+impl Variant {
+    /// The bundle that the spec asks for.
+    pub(crate) fn asked_for(&self) -> &BundleName {
+        self.instead_of.as_ref().unwrap_or(&self.target)
     }
 }
 
 impl Release {
-    /// The first release of `spec` from this catalog, unless the catalog lacks what it names.
-    pub fn new(
-        spec: &SubscriptionSpec,
-        digest: Digest,
-        catalog: &Catalog,
-    ) -> Result<Self, Invalid> {
-        let targets =
-            spec.variants().map(|it| spec.target(&it, catalog)).collect::<Result<_, _>>()?;
-        let (spec, pass_over) = (spec.clone(), BTreeSet::new());
-        Ok(Self {
-            number: 1,
-            change: 1,
+    pub(crate) fn new(
+        number: u64,
+        spec: SubscriptionSpec,
+        catalog_digest: Digest,
+        variants: Vec<Variant>,
+    ) -> Self {
+        Self {
+            number,
             spec,
-            catalog_digest: digest,
-            targets,
-            pass_over,
-            epoch: 0,
-        })
+            catalog_digest,
+            content: None,
+            variants,
+            removes: false,
+            reverts: BTreeSet::new(),
+            dead_ends: BTreeSet::new(),
+            created: None,
+            author: String::new(),
+            changes: Vec::new(),
+            outcome: Outcome::UnderWay,
+            stopped_by: String::new(),
+            undone_with: 0,
+        }
+    }
+
+    /// Whether a person has aborted it or rolled it back.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.outcome, Outcome::Aborted | Outcome::RolledBack)
+    }
+
+    /// The bundles to end at.
+    pub fn targets(&self) -> impl Iterator<Item = &BundleName> + Clone {
+        self.variants.iter().map(|variant| &variant.target)
+    }
+
+    /// The index of the variant for a cluster with these labels, if it is selected.
+    pub(crate) fn select(&self, labels: &Labels) -> Option<usize> {
+        let mut overrides = self.spec.overrides.iter();
+        let exception = overrides.position(|exception| exception.cluster_selector.matches(labels));
+        let is_selected = !self.removes && self.spec.cluster_selector.matches(labels);
+        is_selected.then_some(exception.map_or(0, |index| index + 1))
+    }
+
+    pub(crate) fn variant(&self, labels: &Labels) -> Option<&Variant> {
+        self.variants.get(self.select(labels)?)
     }
 
     /// What a cluster with these labels is to run, if it is selected.
     pub fn assignment(&self, labels: &Labels) -> Option<Assignment> {
-        let spec = Some(&self.spec).filter(|spec| spec.cluster_selector.matches(labels))?;
-        let exception = spec.overrides.iter().position(|it| it.cluster_selector.matches(labels));
-        let index = exception.map_or(0, |index| index + 1);
-        let variant = spec.variants().nth(index)?;
-        Some(Assignment {
+        self.variant(labels).map(|variant| self.assign(variant))
+    }
+
+    pub(crate) fn assign(&self, variant: &Variant) -> Assignment {
+        let spec = &self.spec;
+        Assignment {
             namespace: spec.namespace.clone(),
             group: spec.operator_group.clone(),
             catalog: spec.catalog.clone(),
             catalog_digest: self.catalog_digest,
             package: spec.package.clone(),
-            channel: variant.channel.cloned(),
-            version: variant.version.cloned(),
-            config: variant.config.cloned(),
+            channel: variant.channel.clone(),
+            version: variant.version.clone(),
+            config: variant.config.clone(),
+            adopted_config: false,
             adopt: spec.adopt,
-            target: self.targets.get(index)?.clone(),
-            rolls_back: false,
-            pass_over: self.pass_over.clone(),
-        })
+            health_checks: spec.health_checks.clone(),
+            target: variant.target.clone(),
+            target_version: variant.target_version.clone(),
+        }
+    }
+
+    /// Whether it is about the operator that a cluster was told to run.
+    pub(crate) fn is_about(&self, told: &Assignment) -> bool {
+        (&told.namespace, &told.package) == (&self.spec.namespace, &self.spec.package)
+    }
+
+    /// What differs from `before`, for people.
+    pub(crate) fn changes_since(&self, before: &Self) -> Vec<String> {
+        let (old, new) = (&before.spec, &self.spec);
+        let shown = |value: Option<&str>| {
+            value.filter(|text| !text.is_empty()).unwrap_or("none").to_owned()
+        };
+        let values = |release: &Self| {
+            let spec = &release.spec;
+            [
+                ("clusterSelector", shown(Some(spec.cluster_selector.as_str()))),
+                ("catalog", spec.catalog.clone()),
+                ("channel", shown(spec.channel.as_ref().map(ChannelName::as_str))),
+                ("version", shown(spec.version.as_deref())),
+                ("target", shown(release.targets().next().map(BundleName::as_str))),
+            ]
+        };
+        let mut changes: Vec<_> = (values(before).into_iter().zip(values(self)))
+            .filter(|(old, new)| old != new)
+            .map(|((field, old), (_, new))| format!("{field}: {old} -> {new}"))
+            .collect();
+        let keeps_targets = self.targets().eq(before.targets());
+        let others = [
+            ("config", old.config != new.config),
+            ("overrides", old.overrides != new.overrides),
+            ("operatorGroup", old.operator_group != new.operator_group),
+            ("adopt", old.adopt != new.adopt),
+            ("healthChecks", old.health_checks != new.health_checks),
+            (
+                "catalog content",
+                self.content != before.content && (keeps_targets || changes.is_empty()),
+            ),
+        ];
+        changes.extend(
+            others.into_iter().filter(|(_, differs)| *differs).map(|(field, _)| field.into()),
+        );
+        changes
     }
 }

@@ -1,17 +1,68 @@
-//! The state of a rollout, and when a new release starts.
+//! The state of a rollout: its releases, and how far the latest has come.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use olmfleet_catalog::{Catalog, Digest};
+use olmfleet_catalog::{BundleName, PackageName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cluster, Release, SubscriptionSpec, advance::forget_those_that_left};
+use crate::{
+    DeletionPolicy, Outcome, Release, SubscriptionSpec,
+    labels::{Labels, Selector},
+};
+
+/// The state of one FleetSubscription.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// Oldest first. The last is the one that spreads.
+    pub releases: Vec<Release>,
+    /// How far that has come.
+    pub(crate) cursor: Cursor,
+    /// A person's word, so it outlasts an edit.
+    pub(crate) paused: bool,
+    /// Bundles that start no pod until a person asks for them, with their packages.
+    pub(crate) rejected: BTreeMap<BundleName, PackageName>,
+    /// The bundles that the latest spec asks for, rejected or not.
+    pub(crate) asked_for: BTreeSet<BundleName>,
+    /// Who has asked for a retry that is not a release yet.
+    pub(crate) retried_by: Option<String>,
+    /// The selector of the latest spec, which may have no release yet.
+    pub(crate) declared: Option<Selector>,
+    /// The clusters from which a person has agreed to uninstall. All others keep their operator.
+    pub(crate) consent: BTreeSet<String>,
+    /// The restore after which its spec was last applied, or zero.
+    pub(crate) epoch: u64,
+    /// What it waits for.
+    pub wait: Option<Wait>,
+    /// Why the latest spec has no release yet.
+    pub obstacle: Option<Obstacle>,
+    /// Newer catalog content that has no release yet, for people.
+    pub queued: Option<String>,
+    /// How the fleet differs from the spec because something was rejected, for people.
+    pub deviation: Option<String>,
+}
+
+/// What begins anew with each release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    /// The waves before this one have passed.
+    pub wave: usize,
+    /// Counts the edits that divided the clusters differently.
+    pub division: u64,
+    /// The waves that a person has let go on.
+    pub promoted: BTreeSet<usize>,
+    /// Clusters whose failure a person has accepted.
+    pub forgiven: BTreeSet<String>,
+    /// Why format 1 had halted it, until that is noted on the members, where it is kept now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inherited_halt: Option<String>,
+}
 
 /// How a rollout stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum Phase {
-    /// It waits for its catalog.
+    /// It has no release yet.
     #[default]
     Pending,
     /// It admits clusters, wave by wave.
@@ -24,117 +75,151 @@ pub enum Phase {
     Aborted,
     /// A person has sent its clusters back.
     RolledBack,
-    /// Every wave has ended. Clusters that come later are still admitted.
+    /// Every wave has passed. Clusters that come later are still admitted.
     Complete,
 }
 
-/// The state of one FleetSubscription.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Rollout {
-    /// How it stands.
-    pub phase: Phase,
-    /// Why, for people.
+/// What a rollout, or one of its clusters, waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    /// Too many clusters have failed.
+    Failed,
+    /// A person has paused, aborted or rolled it back.
+    Stopped,
+    /// A wave has not been promoted.
+    Approval,
+    /// Clusters that have been told are not done yet.
+    Updating,
+    /// A maintenance window.
+    Window,
+    /// Another FleetSubscription.
+    Dependency,
+    /// Room under `maxConcurrent`.
+    Concurrency,
+    /// The waves before.
+    EarlierWave,
+    /// A wave's selector matches no cluster.
+    EmptyWave,
+    /// Clusters that are not connected.
+    Offline,
+    /// A wave has yet to stay healthy for long enough.
+    Soaking,
+}
+
+/// A reason for waiting, in full.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wait {
+    /// Its kind.
+    pub reason: Reason,
+    /// For people.
     pub message: String,
-    /// Why the latest spec has no release yet, or empty.
-    pub obstacle: String,
-    /// What it spreads.
-    pub release: Option<Release>,
-    /// The last release that completed, for new clusters whose wave has not come.
-    pub baseline: Option<Release>,
-    /// The wave under way.
-    pub wave: usize,
-    /// When that wave's soak ends, once it has begun.
-    pub soak_until: Option<Timestamp>,
-    /// Clusters whose failure a person has accepted.
-    pub forgiven: BTreeSet<String>,
-    /// The last release number of a deleted FleetSubscription of this name. Numbers go on from
-    /// there, so that its successor takes none of its members for its own.
-    pub retired: u64,
+    /// When it ends, if time alone ends it.
+    pub until: Option<Timestamp>,
+    /// What a cluster that failed has said. It may quote a config.
+    pub failure: Option<String>,
+}
+
+impl Wait {
+    pub(crate) fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), until: None, failure: None }
+    }
+}
+
+impl std::fmt::Display for Wait {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)?;
+        self.failure.iter().try_for_each(|failure| write!(f, "; {failure}"))
+    }
+}
+
+/// Why a spec has no release.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    /// Its kind.
+    pub reason: ObstacleReason,
+    /// For people.
+    pub message: String,
+}
+
+/// The kinds of [`Obstacle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ObstacleReason {
+    /// This passes by itself.
+    CatalogLoading,
+    /// There is no such catalog, or it cannot be loaded.
+    CatalogUnavailable,
+    /// The catalog lacks what the spec names.
+    NotInCatalog,
+    /// What the spec names is rejected, and no earlier release can stand in.
+    Rejected,
 }
 
 impl Rollout {
-    /// Takes in the latest spec and catalog content, and starts a new release if they call for one.
-    pub fn follow(&mut self, spec: &SubscriptionSpec, catalog: Result<(Digest, &Catalog), String>) {
-        // Whatever becomes of the rest of an edit, a wish to keep the operator counts at once.
-        // So does consent: as a new release, it would undo the rollback that waits for it.
-        if let Some(release) = &mut self.release {
-            release.spec.deletion_policy = spec.deletion_policy;
-            release.spec.allow_field_loss.clone_from(&spec.allow_field_loss);
+    /// The release that spreads.
+    pub fn latest(&self) -> Option<&Release> {
+        self.releases.last()
+    }
+
+    /// The last release that completed, unless the FleetSubscription was deleted since.
+    pub(crate) fn baseline(&self) -> Option<&Release> {
+        self.completed_before(u64::MAX)
+    }
+
+    pub(crate) fn completed_before(&self, number: u64) -> Option<&Release> {
+        let mut lineage = self.releases.iter().rev().take_while(|release| !release.removes);
+        lineage.find(|release| release.number < number && release.outcome == Outcome::Completed)
+    }
+
+    /// How it stands.
+    pub fn phase(&self) -> Phase {
+        match self.latest().map(|release| release.outcome) {
+            None => Phase::Pending,
+            Some(Outcome::Aborted) => Phase::Aborted,
+            Some(Outcome::RolledBack) => Phase::RolledBack,
+            _ if self.paused => Phase::Paused,
+            _ if self.waits_for(Reason::Failed) => Phase::Halted,
+            Some(Outcome::Completed) => Phase::Complete,
+            Some(_) => Phase::Progressing,
         }
-        let same = self.release.as_mut().filter(|old| old.spec.assigns_like(spec));
-        let old = same.map(|old| {
-            old.spec = spec.clone();
-            &*old
-        });
-        let candidate =
-            catalog.and_then(|(digest, it)| Release::new(spec, digest, it).map_err(|e| e.0));
-        let is_due = match (&candidate, old, self.phase) {
-            (Err(_), ..) => false,
-            (Ok(_), None, _) => true,
-            (Ok(new), Some(old), Phase::Complete) => new.catalog_digest != old.catalog_digest,
-            // Other changes to the catalog are no reason to try a failed version again.
-            (Ok(new), Some(old), Phase::Halted | Phase::Aborted | Phase::RolledBack) => {
-                new.targets != old.targets
-            }
-            (Ok(_), Some(_), _) => false,
+    }
+
+    pub(crate) fn waits_for(&self, reason: Reason) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.reason == reason)
+    }
+
+    /// The bundles that start no pod until a person asks for them.
+    pub fn rejected(&self) -> impl Iterator<Item = &BundleName> {
+        self.rejected.keys()
+    }
+
+    /// Whether the latest release has got past a wave.
+    pub fn has_passed(&self, wave: usize) -> bool {
+        wave < self.cursor.wave
+    }
+
+    /// Whether a person has let a wave go on.
+    pub fn is_promoted(&self, wave: usize) -> bool {
+        self.cursor.promoted.contains(&wave)
+    }
+
+    /// Whether it has been taken up since the restore that began `epoch`. Only then may it advance.
+    pub fn is_in(&self, epoch: u64) -> bool {
+        self.releases.is_empty() || self.epoch == epoch
+    }
+
+    /// Whether a member with these labels would lose its operator under `spec`, and nobody has
+    /// agreed to that yet.
+    pub fn needs_consent(&self, spec: &SubscriptionSpec, cluster: &str, labels: &Labels) -> bool {
+        spec.deletion_policy == DeletionPolicy::Uninstall
+            && !spec.cluster_selector.matches(labels)
+            && !self.consent.contains(cluster)
+    }
+
+    /// Notes whether a person has agreed to uninstall the operator from a cluster.
+    pub fn set_consent(&mut self, cluster: &str, is_given: bool) {
+        match is_given {
+            true => self.consent.insert(cluster.to_owned()),
+            false => self.consent.remove(cluster),
         };
-        self.obstacle = candidate.as_ref().err().cloned().unwrap_or_default();
-        if let Some(new) = candidate.ok().filter(|_| is_due) {
-            self.start(new);
-        }
-    }
-
-    /// The release that would reach every cluster in the end, if none failed. There is none while
-    /// the rollout stays stopped.
-    pub fn foresee(
-        mut self,
-        spec: &SubscriptionSpec,
-        catalog: Result<(Digest, &Catalog), String>,
-    ) -> Result<Option<Release>, String> {
-        if matches!(self.phase, Phase::Progressing | Phase::Paused) {
-            self.phase = Phase::Complete;
-        }
-        self.follow(spec, catalog);
-        let goes_on = matches!(self.phase, Phase::Progressing | Phase::Complete);
-        if self.obstacle.is_empty() {
-            Ok(self.release.filter(|_| goes_on))
-        } else {
-            Err(self.obstacle)
-        }
-    }
-
-    fn start(&mut self, mut new: Release) {
-        let baseline = self.baseline.take();
-        (new.number, new.change) = (self.retired + 1, self.retired + 1);
-        if let Some(old) = self.release.take() {
-            let has_completed = baseline.as_ref().is_some_and(|it| it.change == old.change);
-            let differs = new.targets != old.targets || !new.spec.assigns_like(&old.spec);
-            (new.number, new.epoch) = (old.number + 1, old.epoch);
-            new.change = if has_completed && differs { new.number } else { old.change };
-            new.pass_over = old.pass_over;
-            if matches!(self.phase, Phase::Halted | Phase::Aborted | Phase::RolledBack) {
-                new.pass_over.extend(old.targets);
-            }
-        }
-        let good = baseline.iter().flat_map(|it| &it.targets).chain(&new.targets);
-        for bundle in good {
-            new.pass_over.remove(bundle);
-        }
-        // A pause is a person's word, and outlasts an edit.
-        let phase = if self.phase == Phase::Paused { Phase::Paused } else { Phase::Progressing };
-        *self = Self { phase, release: Some(new), baseline, ..Self::default() };
-    }
-
-    /// Lets go of every cluster, because the FleetSubscription is gone.
-    pub fn dissolve(&mut self, clusters: &mut [Cluster], now: Timestamp) {
-        if let Some(release) = self.release.take() {
-            for member in clusters.iter_mut().filter_map(|cluster| cluster.member.as_mut()) {
-                member.leave(release.spec.deletion_policy, now);
-            }
-            let message = "its FleetSubscription is deleted".to_owned();
-            *self = Self { message, retired: release.number, ..Self::default() };
-        }
-        forget_those_that_left(clusters);
     }
 }

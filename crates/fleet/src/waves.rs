@@ -2,20 +2,30 @@
 
 use jiff::Timestamp;
 
-use crate::{Assignment, Cluster, Health, Release};
+use crate::{
+    Assignment, Cluster, DeletionPolicy, Member, Outcome, Reason, Release, Rollout, Wait, Wave,
+};
 
 /// Where a cluster stands in a rollout.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Its turn has not come.
-    Waiting,
-    /// It has not had its turn, and is not connected.
+    /// Its turn has not come, for this reason.
+    Waiting(Reason),
+    /// It is not done, and not connected.
     Offline,
-    /// It has been told.
-    Told(Health),
+    /// It has been told, and is on its way.
+    Updating,
+    /// It runs what it should.
+    Done,
+    /// It does not, and that has lasted.
+    Failed,
+    /// It is back at what it ran before.
+    RolledBack,
+    /// The release was stopped before its turn.
+    Skipped,
 }
 
-/// A selected cluster's place in a rollout.
+/// The place in a rollout of a cluster that is selected, or that is to lose its operator.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     /// Its position in the list of clusters that was given.
@@ -24,54 +34,248 @@ pub struct Place {
     pub wave: usize,
     /// How far it has come.
     pub stage: Stage,
-    /// What the release has for it.
-    pub wanted: Assignment,
+    /// The index of the release's variant for it, or `None` if its operator is to be uninstalled.
+    pub variant: Option<usize>,
+    /// Whether it has been admitted to the release.
+    pub is_admitted: bool,
+    /// Whether admitting it would tell it anything new.
+    pub(crate) would_change: bool,
 }
 
-impl Release {
-    /// The place of each selected cluster. `clusters` are in the order of their names.
-    ///
-    /// A cluster that has been admitted stays in its wave, so that clusters which join or change
-    /// labels meanwhile do not enlarge a canary.
+impl Rollout {
+    /// Where each cluster stands in the latest release. `clusters` are in the order of their names.
     pub fn places(&self, clusters: &[Cluster], now: Timestamp) -> Vec<Place> {
-        let policy = &self.spec.rollout;
-        let rest = policy.waves.len();
+        let Some(release) = self.latest() else { return Vec::new() };
+        let policy = &release.spec.rollout;
+        let wanted: Vec<_> =
+            release.variants.iter().map(|variant| release.assign(variant)).collect();
         let (mut places, mut is_placed) = (Vec::new(), Vec::new());
         for (index, cluster) in clusters.iter().enumerate() {
-            let Some(wanted) = self.assignment(&cluster.labels) else { continue };
-            let admitted = cluster.member.as_ref().filter(|it| it.release == self.number);
-            let told = admitted.filter(|member| {
-                member.leaving.is_none()
-                    && member.epoch == self.epoch
-                    && (member.assignment == wanted || member.assignment.rolls_back)
+            let variant =
+                release.select(&cluster.labels).filter(|_| !self.must_leave_first(cluster));
+            if variant.is_none() && self.departure(cluster) != Some(DeletionPolicy::Uninstall) {
+                continue;
+            }
+            let wanted = variant.and_then(|index| wanted.get(index));
+            let member = cluster.member.as_ref();
+            let admitted = member.filter(|member| member.release == release.number);
+            let is_told = member.is_some_and(|member| self.has_been_told(member, wanted));
+            let is_sent_back =
+                admitted.is_some_and(|member| member.rolled_back && member.epoch == self.epoch);
+            let is_admitted = (admitted.is_some() && is_told) || is_sent_back;
+            // One whose labels call for other settings goes to the wave that it now belongs to.
+            let wave = admitted.filter(|_| is_admitted).and_then(|member| member.wave);
+            let wave = wave.filter(|(_, division)| *division == self.cursor.division);
+            let may_stand =
+                member.is_some_and(|member| is_told && !needs_telling_again(member, cluster));
+            places.push(Place {
+                cluster: index,
+                wave: wave.map_or(policy.waves.len(), |(wave, _)| wave.min(policy.waves.len())),
+                stage: member
+                    .filter(|_| is_admitted)
+                    .map_or(Stage::Offline, |member| stage(member, cluster)),
+                variant,
+                is_admitted,
+                would_change: !is_admitted && !may_stand,
             });
-            let stage = match told {
-                Some(member) => {
-                    Stage::Told(member.health(&cluster.seen, policy.progress_deadline, now))
-                }
-                None if cluster.connected => Stage::Waiting,
-                None => Stage::Offline,
-            };
-            let wave = admitted.map_or(rest, |member| member.wave.min(rest));
-            places.push(Place { cluster: index, wave, stage, wanted });
-            is_placed.push(admitted.is_some());
+            is_placed.push(wave.is_some());
+        }
+        for (index, wave) in policy.waves.iter().enumerate() {
+            self.fill(index, wave, &mut places, &mut is_placed, clusters);
         }
 
-        for (index, wave) in policy.waves.iter().enumerate() {
-            let share = wave.percent.map(|percent| (places.len() * percent).div_ceil(100));
-            let taken = places.iter().filter(|place| place.wave == index).count();
-            let room = wave.count.or(share).unwrap_or(usize::MAX).saturating_sub(taken);
-            let mut free: Vec<_> = (places.iter_mut().zip(&mut is_placed))
-                .filter(|(place, placed)| {
-                    !**placed && wave.cluster_selector.matches(&clusters[place.cluster].labels)
-                })
-                .collect();
-            // A canary chosen by number should be one that can answer.
-            free.sort_by_key(|(place, _)| place.stage == Stage::Offline);
-            for (place, placed) in free.into_iter().take(room) {
-                (place.wave, *placed) = (index, true);
-            }
+        let is_open: Vec<_> =
+            (0..=policy.waves.len()).map(|wave| policy.closed_until(wave, now).is_none()).collect();
+        for place in places.iter_mut().filter(|place| !place.is_admitted) {
+            let cluster = &clusters[place.cluster];
+            place.stage = match cluster.connected {
+                _ if release.is_stopped() => Stage::Skipped,
+                None => Stage::Offline,
+                Some(_) => Stage::Waiting(self.obstacle_to(place, cluster, is_open[place.wave])),
+            };
         }
         places
+    }
+
+    /// Gives a wave its share of the clusters that are left. One that has been admitted stays in
+    /// its wave, so that clusters which join or change labels meanwhile do not enlarge a canary.
+    fn fill(
+        &self,
+        index: usize,
+        wave: &Wave,
+        places: &mut [Place],
+        is_placed: &mut [bool],
+        clusters: &[Cluster],
+    ) {
+        let share = wave.percent.map(|percent| (places.len() * percent).div_ceil(100));
+        let taken = places.iter().filter(|place| place.wave == index).count();
+        let limit = wave.count.or(share);
+        let room = limit.unwrap_or(usize::MAX).saturating_sub(taken);
+        let mut free: Vec<_> = (places.iter_mut().zip(is_placed))
+            .filter(|(place, is_placed)| {
+                // A newcomer does not slip past a gate through the room that a canary has left.
+                let is_over = limit.is_some() && self.has_passed(index) && !place.is_admitted;
+                !**is_placed
+                    && !is_over
+                    && wave.cluster_selector.matches(&clusters[place.cluster].labels)
+            })
+            .collect();
+        // A canary chosen by number should be one that can answer, and that has something to try.
+        free.sort_by_key(|(place, _)| {
+            (!place.is_admitted, clusters[place.cluster].connected.is_none(), !place.would_change)
+        });
+        for (place, is_placed) in free.into_iter().take(room) {
+            (place.wave, *is_placed) = (index, true);
+        }
+    }
+
+    /// Whether what it was last told is `wanted`, where `None` is an uninstall.
+    pub(crate) fn has_been_told(&self, member: &Member, wanted: Option<&Assignment>) -> bool {
+        let is_same = match wanted {
+            None => member.leaving == Some(DeletionPolicy::Uninstall),
+            Some(wanted) => {
+                member.leaving.is_none()
+                    && !member.rolled_back
+                    && member.assignment == *wanted
+                    && member.rejected.iter().all(|bundle| self.rejected.contains_key(bundle))
+            }
+        };
+        is_same && member.epoch == self.epoch
+    }
+
+    /// Whether it still has the operator of a deleted FleetSubscription of the same name.
+    fn must_leave_first(&self, cluster: &Cluster) -> bool {
+        let member = cluster.member.as_ref().filter(|member| !member.has_left());
+        self.latest()
+            .zip(member)
+            .is_some_and(|(latest, member)| !latest.is_about(&member.assignment))
+    }
+
+    /// What becomes of a member's operator, if the FleetSubscription no longer applies to it.
+    pub(crate) fn departure(&self, cluster: &Cluster) -> Option<DeletionPolicy> {
+        let (latest, member) = (self.latest()?, cluster.member.as_ref()?);
+        let is_declared =
+            self.declared.as_ref().is_some_and(|selector| selector.matches(&cluster.labels));
+        let is_selected = is_declared || latest.select(&cluster.labels).is_some();
+        if is_selected && latest.is_about(&member.assignment) {
+            return None;
+        }
+        let has_consent = match member.leaving {
+            Some(policy) => policy == DeletionPolicy::Uninstall,
+            None => latest.removes || self.consent.contains(&cluster.name),
+        };
+        Some(if has_consent { latest.spec.deletion_policy } else { DeletionPolicy::Keep })
+    }
+
+    /// Why the latest release does not come to a cluster now. If nothing else, it lacks room.
+    fn obstacle_to(&self, place: &Place, cluster: &Cluster, is_open: bool) -> Reason {
+        let Some(latest) = self.latest() else { return Reason::Stopped };
+        let is_under_way = latest.outcome == Outcome::UnderWay;
+        let is_gated = latest.spec.rollout.has_gate(place.wave) && !self.is_promoted(place.wave);
+        if self.paused {
+            Reason::Stopped
+        } else if self.waits_for(Reason::Failed) {
+            Reason::Failed
+        } else if is_under_way && place.wave > self.cursor.wave {
+            Reason::EarlierWave
+        } else if !place.would_change {
+            Reason::Concurrency
+        } else if is_under_way && is_gated {
+            Reason::Approval
+        } else {
+            local_obstacle(cluster, place.variant.is_some(), is_open)
+        }
+    }
+
+    /// Why a cluster that is Waiting does, or how one that has been told is doing.
+    pub fn explain(&self, place: &Place, cluster: &Cluster, now: Timestamp) -> Option<Wait> {
+        let policy = &self.latest()?.spec.rollout;
+        let wave = policy.wave_name(place.wave);
+        let reported = || {
+            let (member, seen) = cluster.member.as_ref().zip(cluster.seen.as_ref())?;
+            Some(member.waits_for(seen))
+        };
+        let (reason, message) = match place.stage {
+            Stage::Done | Stage::RolledBack => return None,
+            Stage::Skipped => {
+                (Reason::Stopped, "the release was stopped before its turn".to_owned())
+            }
+            Stage::Offline => (Reason::Offline, "it catches up when it connects".to_owned()),
+            Stage::Updating => (Reason::Updating, reported().unwrap_or_default()),
+            Stage::Failed => {
+                let member = cluster.member.as_ref()?;
+                let fault = cluster.seen.as_ref().and_then(|seen| member.fault(seen));
+                (Reason::Failed, fault.or(member.progress.failure.as_deref())?.to_owned())
+            }
+            Stage::Waiting(Reason::Window) => {
+                let until = policy.closed_until(place.wave, now);
+                let message = format!("the next maintenance window opens at {:.0}", until?);
+                return Some(Wait { until, ..Wait::new(Reason::Window, message) });
+            }
+            Stage::Waiting(reason) => (
+                reason,
+                match reason {
+                    Reason::Stopped => "the rollout is paused".to_owned(),
+                    Reason::Failed => "the rollout is halted".to_owned(),
+                    Reason::Approval => format!("wave {wave} needs `rollout promote`"),
+                    Reason::Dependency => {
+                        format!("{} is not done there", cluster.awaited.as_ref()?)
+                    }
+                    Reason::Concurrency => "maxConcurrent leaves no room".to_owned(),
+                    _ => format!("wave {} has not passed", policy.wave_name(self.cursor.wave)),
+                },
+            ),
+        };
+        Some(Wait::new(reason, message))
+    }
+
+    /// Whether a FleetSubscription that depends on this one may change a cluster: this one runs
+    /// well there, and has nothing more on its way.
+    pub fn is_done_on(&self, cluster: &Cluster) -> bool {
+        let Some((latest, member)) = self.latest().zip(cluster.member.as_ref()) else {
+            return false;
+        };
+        let is_told = |release: &Release| {
+            let wanted = release.assignment(&cluster.labels);
+            wanted.is_some_and(|wanted| self.has_been_told(member, Some(&wanted)))
+        };
+        member.leaving.is_none()
+            && matches!(stage(member, cluster), Stage::Done | Stage::RolledBack)
+            && (latest.is_stopped() || is_told(latest))
+    }
+}
+
+/// What keeps a cluster from changing, whichever release it is to get.
+pub(crate) fn local_obstacle(cluster: &Cluster, installs: bool, is_open: bool) -> Reason {
+    let runs = cluster.member.as_ref().is_some_and(|member| !member.has_left())
+        || cluster.seen.as_ref().is_some_and(|seen| !seen.installed.bundles.is_empty());
+    if installs && cluster.awaited.is_some() {
+        Reason::Dependency
+    } else if runs && !is_open {
+        Reason::Window
+    } else {
+        Reason::Concurrency
+    }
+}
+
+/// A new release gives a cluster that never succeeded a new deadline, and overtakes a later count.
+fn needs_telling_again(member: &Member, cluster: &Cluster) -> bool {
+    let has_only_failed = member.progress.failure.is_some() && member.progress.succeeded.is_none();
+    has_only_failed
+        || cluster.seen.as_ref().is_some_and(|seen| seen.later_count > member.order.count)
+}
+
+pub(crate) fn stage(member: &Member, cluster: &Cluster) -> Stage {
+    // Once a release is complete, only those who ask look at the clusters that were done.
+    let relapse =
+        cluster.seen.as_ref().filter(|seen| member.leaving.is_none() && !member.is_well(seen));
+    match relapse.filter(|_| cluster.connected.is_some()) {
+        _ if member.progress.failure.is_some() => Stage::Failed,
+        Some(seen) if member.is_done() && member.fault(seen).is_some() => Stage::Failed,
+        Some(_) => Stage::Updating,
+        None if member.is_done() && member.rolled_back => Stage::RolledBack,
+        None if member.is_done() => Stage::Done,
+        None if cluster.connected.is_some() => Stage::Updating,
+        None => Stage::Offline,
     }
 }

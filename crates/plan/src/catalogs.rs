@@ -1,9 +1,13 @@
 //! What is known about a catalog: where it is, and how loading it went.
 
-use std::{fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
-use olmfleet_catalog::{Catalog, Digest};
+use olmfleet_catalog::{BundleName, Catalog, Digest, PackageName};
 use olmfleet_solve::CatalogId;
 use serde::{Deserialize, Serialize};
 
@@ -74,13 +78,19 @@ pub struct KnownCatalog {
     pub hold: Option<Hold>,
 }
 
-/// The Subscription that sees held content. The dependencies generated beside it do too.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The Subscription that sees held content. The dependencies generated for it do too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hold {
     /// Its namespace.
     pub namespace: String,
     /// Its name.
     pub subscription: String,
+    /// The revision of the assignment that this belongs to. `None` holds whatever has that name.
+    pub revision: Option<String>,
+    /// Bundles that must not start, of its own package or of its dependencies.
+    pub rejected: BTreeSet<BundleName>,
+    /// The bundles that its dependencies are to return to and stay at.
+    pub returns: BTreeMap<PackageName, BundleName>,
 }
 
 impl KnownCatalog {

@@ -120,6 +120,8 @@ pub struct CsvView {
     pub message: String,
     /// What its pods show, such as `CrashLoopBackOff`, or empty. It never quotes a config.
     pub pod_cause: String,
+    /// While it is Succeeded: changes whenever one of its pods is replaced or restarts.
+    pub pod_run: String,
     /// Its `operatorframework.io/properties` annotation.
     pub properties: RecordedProperties,
     /// The APIs that it owns.

@@ -13,6 +13,17 @@ use crate::shared::Shared;
 /// How often an edit is tried again when someone else got in between.
 const ATTEMPTS: usize = 8;
 
+/// Makes an edit again from the start if someone else got in between.
+pub async fn retrying<T, F: Future<Output = Result<T>>>(edit: impl Fn() -> F) -> Result<T> {
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        match edit().await {
+            Err(Error::Store(Conflict { .. })) if attempts.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Who does what. None of it may hold a secret.
 pub struct Change<'a> {
     pub by: &'a Caller,

@@ -23,6 +23,8 @@ pub enum Error {
     #[error("{0}")]
     Aborted(String),
     #[error("{0}")]
+    NeedsConsent(String),
+    #[error("{0}")]
     Internal(String),
     #[error("the resolver is shutting down")]
     ShuttingDown,
@@ -41,6 +43,7 @@ impl From<Error> for Status {
             Error::Denied(_) => Code::PermissionDenied,
             Error::OverLimit(_) => Code::ResourceExhausted,
             Error::Aborted(_) | Error::Store(Conflict { .. }) => Code::Aborted,
+            Error::NeedsConsent(_) => Code::FailedPrecondition,
             Error::Internal(_) => Code::Internal,
             Error::Store(Damaged(_)) => Code::DataLoss,
             Error::ShuttingDown | Error::Store(_) => Code::Unavailable,

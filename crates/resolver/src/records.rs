@@ -25,6 +25,8 @@ pub const UPLOADS: Table<UploadRecord> = Table::new("uploads");
 pub const FEEDS: Table<pb::CatalogState> = Table::new("feeds");
 /// By `KIND/NAME`: the spec of a fleet object as it was written. The revision is its version.
 pub const OBJECTS: Table<JsonRecord> = Table::new("objects");
+/// Keyed as [`OBJECTS`] is: who last applied or deleted a FleetSubscription, while it has a rollout.
+pub const AUTHORS: Table<String> = Table::new("authors");
 /// By the FleetSubscription's name: an [`olmfleet_fleet::Rollout`]. Every change to its members
 /// rewrites it, so a writer that holds its revision has seen them all.
 pub const ROLLOUTS: Table<JsonRecord> = Table::new("rollouts");
@@ -243,7 +245,13 @@ impl JsonRecord {
     }
 
     pub fn read<T: serde::de::DeserializeOwned>(&self) -> olmfleet_store::Result<T> {
-        serde_json::from_str(&self.json)
-            .map_err(|why| olmfleet_store::Error::Damaged(why.to_string()))
+        self.parse(|json| serde_json::from_str(json))
+    }
+
+    pub fn parse<T>(
+        &self,
+        parse: impl FnOnce(&str) -> serde_json::Result<T>,
+    ) -> olmfleet_store::Result<T> {
+        parse(&self.json).map_err(|why| olmfleet_store::Error::Damaged(why.to_string()))
     }
 }

@@ -25,6 +25,7 @@ fn subscribe(rig: &Rig, name: &str, fields: &Value) -> Result {
     let spec = json!({
         "namespace": name, "catalog": "main", "package": name,
         "operatorGroup": {"targetNamespaces": [name]}, "deletionPolicy": "Uninstall",
+        "rollout": {"stableFor": "0s"},
     });
     let object = json!({
         "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription",
@@ -122,9 +123,10 @@ fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result
     restore(&mut rig, "rolled back")?;
     rig.rejoin(&cluster, &[])?;
     apply(&rig, "1.1.0")?;
-    rollout_shows(&rig, "clusters", "remove the annotation olmfleet.io/fleet-assigned")?;
-    let forget = json!({"metadata": {"annotations": {"olmfleet.io/fleet-assigned": null}}});
-    fleet.patch(SUBSCRIPTION, "restored", forget)?;
+    rollout_shows(&rig, "status", "RolledBack; rolled back by hand")?;
+    is_heard(&fleet, &rig, "1.2.0")?;
+    assert!(is_untouched()?);
+    rig.admin(&["rollback", "restored"])?.ok()?;
     runs_alone(&fleet, "1.0.0").map(drop)
 }
 

@@ -180,7 +180,12 @@ impl Inner {
                         error = assignment::keep_up(namespace, &told).err().unwrap_or_default();
                     });
                     let (name, revision) = (told.name, told.revision);
-                    self.link.report_assignment(v1::AssignmentResult { name, revision, error });
+                    self.link.report_assignment(v1::AssignmentResult {
+                        name,
+                        revision,
+                        error,
+                        ..<_>::default()
+                    });
                 }
                 for plan in approvals {
                     self.edit(state, &plan.namespace, |namespace| namespace.approve(&plan.name));

@@ -69,7 +69,7 @@ async fn keep_up(
         Ok(assignment::State::Leaving) | Err(_) => return outcome.map(drop),
     };
     let (name, revision) = (assignment.name.clone(), assignment.revision.clone());
-    let result = AssignmentResult { name: name.clone(), revision, error };
+    let result = AssignmentResult { name: name.clone(), revision, error, ..<_>::default() };
     if reported.lock().insert(name, result.clone()).as_ref() != Some(&result) {
         ctx.link.report_assignment(result);
     }

@@ -107,6 +107,7 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         reason: status.reason.clone(),
         message: shortened(&status.message),
         pod_cause: cause.map_or("", PodCause::as_str).to_owned(),
+        pod_run: String::new(),
         properties: annotation(metadata, PROPERTIES).unwrap_or_default().to_owned().into(),
         provided: apis(&spec.crds.owned, &spec.api_services.owned),
         required: apis(&spec.crds.required, &spec.api_services.required),

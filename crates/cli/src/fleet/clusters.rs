@@ -88,6 +88,9 @@ pub enum Command {
         /// KEY=VALUE sets a label, and KEY- removes one
         #[arg(required = true, value_name = "CHANGE", value_parser = label_change)]
         changes: Vec<(String, Option<String>)>,
+        /// Agree to uninstall the operators of FleetSubscriptions that no longer select it
+        #[arg(long)]
+        allow_uninstall: bool,
         #[command(flatten)]
         connection: Connection,
     },
@@ -114,8 +117,9 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         let text = match self {
             Self::Add(add) => return add.run().await,
-            Self::Label { name, changes, connection } => {
-                let mut request = pb::LabelClusterRequest { name, ..Default::default() };
+            Self::Label { name, changes, allow_uninstall, connection } => {
+                let mut request =
+                    pb::LabelClusterRequest { name, allow_uninstall, ..Default::default() };
                 for (key, value) in changes {
                     match value {
                         Some(value) => drop(request.set.insert(key, value)),
@@ -151,6 +155,9 @@ pub struct Add {
     /// Issue a new join token for a cluster that is registered, revoked or past its certificate
     #[arg(long)]
     rejoin: bool,
+    /// Agree to uninstall the operators of FleetSubscriptions that no longer select it
+    #[arg(long, requires = "rejoin")]
+    allow_uninstall: bool,
     /// How long the join token can be used [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     token_lifetime: Option<Duration>,
@@ -178,6 +185,7 @@ impl Add {
             labels: self.label.into_iter().collect(),
             token_lifetime: self.token_lifetime.map(TryInto::try_into).transpose()?,
             rejoin: self.rejoin,
+            allow_uninstall: self.allow_uninstall,
         };
         let added = answer(context.connect().await?.add_cluster(request).await)?;
         let join = Join { cluster: &self.name, resolver: &resolver, added: &added };

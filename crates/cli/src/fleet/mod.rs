@@ -1,6 +1,7 @@
 //! The commands that ask the resolver about the fleet, or change it. With `-o json|yaml` they print
 //! the messages of `fleet.proto`, as grpcurl does.
 
+pub mod approve;
 pub mod clusters;
 pub mod explain;
 pub mod history;
@@ -82,4 +83,12 @@ fn print_list<T: Name, const N: usize>(
 fn word(enum_value: &str) -> String {
     let (first, rest) = enum_value.rsplit('_').next().unwrap_or_default().split_at(1);
     first.to_owned() + &rest.to_lowercase()
+}
+
+/// The first `names` of `count`.
+fn some_names(names: &[String], count: u32) -> String {
+    match (count as usize).saturating_sub(names.len()) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
 }

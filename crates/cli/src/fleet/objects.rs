@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{collect, print_list};
 use crate::client::{Connection, answer};
+use crate::failure::{self, Exit};
 use crate::output::{self, Format, Output};
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -22,6 +23,9 @@ pub struct Files {
     /// A YAML or JSON file of Catalog and FleetSubscription objects, a directory of such, or -
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Read a directory's subdirectories too
+    #[arg(short = 'R', long)]
+    recursive: bool,
 }
 
 impl Files {
@@ -29,7 +33,7 @@ impl Files {
     pub fn read(&self) -> anyhow::Result<Vec<(Value, Object)>> {
         let (mut objects, aliases) = (Vec::new(), AliasBudget::default());
         for path in &self.paths {
-            for file in files_in(path)? {
+            for file in files_in(path, self.recursive)? {
                 objects.extend(
                     read_file(&file, &aliases).with_context(|| file.display().to_string())?,
                 );
@@ -41,27 +45,47 @@ impl Files {
     async fn apply(
         &self,
         connection: &Connection,
-        dry_run: bool,
+        request: pb::ApplyObjectsRequest,
     ) -> anyhow::Result<Vec<(pb::AppliedObject, Object)>> {
         let (documents, objects): (Vec<_>, Vec<_>) = self.read()?.into_iter().unzip();
         ensure!(!objects.is_empty(), "there are no objects; name a file that has some with -f");
-        let request =
-            pb::ApplyObjectsRequest { objects: documents.iter().map(to_struct).collect(), dry_run };
+        let request = pb::ApplyObjectsRequest {
+            objects: documents.iter().map(to_struct).collect(),
+            ..request
+        };
         let applied = answer(connection.fleet().await?.apply_objects(request).await)?.objects;
         Ok(applied.into_iter().zip(objects).collect())
     }
 }
 
-fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+fn files_in(path: &Path, recursive: bool) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let mut files: Vec<_> =
-        path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<_>>()?;
-    files.retain(|file| {
-        file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
-    });
-    files.sort();
+    let mut entries: Vec<_> = path.read_dir()?.collect::<Result<_, _>>()?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let (path, is_hidden) =
+            (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
+        // A link to a directory is not followed, so that none can lead round in a circle.
+        match entry.file_type()?.is_dir() {
+            true if is_hidden => {}
+            true if recursive => files.extend(files_in(&path, true)?),
+            true => eprintln!(
+                "{} is not read; pass -R to read subdirectories.",
+                output::harmless(&path.display().to_string())
+            ),
+            false
+                if path
+                    .extension()
+                    .is_some_and(|ext| ext == "yaml" || ext == "yml" || ext == "json") =>
+            {
+                files.push(path)
+            }
+            false => {}
+        }
+    }
     Ok(files)
 }
 
@@ -85,6 +109,9 @@ pub struct Apply {
     /// Check them, but store nothing
     #[arg(long)]
     dry_run: bool,
+    /// Agree to uninstall operators from the clusters that an edit no longer selects
+    #[arg(long)]
+    allow_uninstall: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -92,17 +119,33 @@ pub struct Apply {
 impl Apply {
     pub async fn run(self) -> anyhow::Result<()> {
         let suffix = if self.dry_run { " (dry run)" } else { "" };
-        for (applied, _) in self.files.apply(&self.connection, self.dry_run).await? {
-            output::print(&format!(
-                "{}/{} {}{suffix}",
-                applied.kind, applied.name, applied.change
-            ))?;
+        let Self { dry_run, allow_uninstall, .. } = self;
+        let request = pb::ApplyObjectsRequest { dry_run, allow_uninstall, ..<_>::default() };
+        let mut lacks_consent = false;
+        for (applied, _) in self.files.apply(&self.connection, request).await? {
+            let line = format!("{}/{} {}{suffix}", applied.kind, applied.name, applied.change);
+            output::print(
+                &[line].into_iter().chain(notes(&applied)).collect::<Vec<_>>().join("\n"),
+            )?;
+            lacks_consent |= applied.uninstall_count > 0 && !allow_uninstall;
         }
+        ensure!(!lacks_consent, "this would be refused without --allow-uninstall");
         Ok(())
     }
 }
 
-/// Show the fields that `apply` would change. Exits with 1 if there are any
+/// What the fields alone do not show.
+fn notes(applied: &pb::AppliedObject) -> impl Iterator<Item = String> {
+    let uninstalls = match applied.uninstall_count {
+        0 => String::new(),
+        1 => "this uninstalls the operator from 1 cluster".to_owned(),
+        count => format!("this uninstalls the operator from {count} clusters"),
+    };
+    let notes = [uninstalls, applied.deviation.clone()].into_iter();
+    notes.filter(|note| !note.is_empty()).map(|note| format!("! {note}"))
+}
+
+/// Show the fields that `apply` would change. Exits with 1 if anything differs, and 2 on an error
 #[derive(clap::Args)]
 pub struct Diff {
     #[command(flatten)]
@@ -113,18 +156,31 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut differing = 0;
-        for (applied, object) in self.files.apply(&self.connection, true).await? {
-            let old = applied.old_spec.as_ref().map(from_struct).unwrap_or_default();
-            let mut lines = Vec::new();
-            compare("spec", &old, &object.written, &mut lines);
-            if applied.change != "unchanged" {
-                differing += 1;
-                output::print(&format!("{}/{}\n{}", applied.kind, applied.name, lines.join("\n")))?;
+        match self.print().await {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Exit(1).into()),
+            Err(error) => {
+                failure::report(&error);
+                Err(Exit(2).into())
             }
         }
-        ensure!(differing == 0, "{differing} of the objects differ from what is stored");
-        Ok(())
+    }
+
+    /// Returns whether anything differs.
+    async fn print(&self) -> anyhow::Result<bool> {
+        let request = pb::ApplyObjectsRequest { dry_run: true, ..<_>::default() };
+        let mut differs = false;
+        for (applied, object) in self.files.apply(&self.connection, request).await? {
+            let old = applied.old_spec.as_ref().map(from_struct).unwrap_or_default();
+            let mut lines = vec![format!("{}/{}", applied.kind, applied.name)];
+            compare("spec", &old, &object.written, &mut lines);
+            lines.extend(notes(&applied));
+            if applied.change != "unchanged" || lines.len() > 1 {
+                differs = true;
+                output::print(&lines.join("\n"))?;
+            }
+        }
+        Ok(differs)
     }
 }
 

@@ -7,7 +7,7 @@ use olmfleet_protocol::json::{Json, to_struct};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_sources::oci::{BadReference, Reference};
 
-use super::objects::Files;
+use super::{objects::Files, some_names};
 use crate::client::{Connection, answer};
 use crate::failure::Exit;
 use crate::output::{self, Output};
@@ -48,11 +48,11 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Gravity {
-    /// Any installation, upgrade, restart or removal
+    /// Any installation, upgrade or restart
     Change,
     /// An operator gains rights, its OperatorGroup changes, or its bundles could not be checked
     Rights,
-    /// A CRD loses a field or a stored version, or something newly cannot be resolved
+    /// An uninstall, a CRD that loses a field or a stored version, or something newly blocked
     Risk,
 }
 
@@ -78,7 +78,14 @@ impl Args {
         } else {
             self.output.print(&Json(&preview), |_| text(&preview))?;
         }
-        let worst = preview.outcomes.iter().filter_map(gravity).max();
+        let is_blocked =
+            preview.rollouts.iter().flat_map(|rollout| &rollout.waves).any(|wave| wave.blocks);
+        let worst = preview
+            .outcomes
+            .iter()
+            .filter_map(gravity)
+            .chain(is_blocked.then_some(Gravity::Risk))
+            .max();
         if worst >= Some(self.fail_on) { Err(FOUND.into()) } else { Ok(()) }
     }
 }
@@ -89,7 +96,7 @@ fn gravity(outcome: &pb::PreviewOutcome) -> Option<Gravity> {
         !(outcome.crd_versions_at_risk.is_empty() && outcome.crd_fields_at_risk.is_empty());
     if outcome.exists_already {
         None
-    } else if outcome.problem.is_some() || may_lose {
+    } else if outcome.problem.is_some() || may_lose || outcome.uninstalls {
         Some(Gravity::Risk)
     } else if may_gain || outcome.changes_operator_group {
         Some(Gravity::Rights)
@@ -125,21 +132,33 @@ fn image_names(images: BTreeSet<&str>) -> (Vec<&str>, Vec<BadReference>) {
 }
 
 fn text(preview: &pb::PreviewResponse) -> String {
-    let pb::PreviewResponse { cluster_count, affected_count, offline_count, outcomes } = preview;
+    let pb::PreviewResponse { cluster_count, affected_count, offline_count, outcomes, rollouts } =
+        preview;
     let mut summary = format!("{affected_count} of {cluster_count} clusters would be affected.");
     if *offline_count > 0 {
         summary += &format!(" For {offline_count} offline, this rests on their last report.");
     }
-    outcomes.iter().map(paragraph).chain([summary]).collect::<Vec<_>>().join("\n\n")
+    let rollouts = rollouts.iter().filter(|rollout| rollout.waves.len() > 1).map(waves);
+    outcomes.iter().map(paragraph).chain(rollouts).chain([summary]).collect::<Vec<_>>().join("\n\n")
+}
+
+fn waves(rollout: &pb::PreviewRollout) -> String {
+    let line = |wave: &pb::PreviewWave| {
+        let clusters = match wave.cluster_count {
+            0 if wave.blocks => "BLOCKED: its selector matches no cluster".to_owned(),
+            0 => "no cluster".to_owned(),
+            count => some_names(&wave.clusters, count),
+        };
+        let gate = if wave.needs_approval { " (once approved)" } else { "" };
+        format!("\n  {:<11} {clusters}{gate}", wave.name)
+    };
+    format!("The waves of {}{}", rollout.name, rollout.waves.iter().map(line).collect::<String>())
 }
 
 fn paragraph(outcome: &pb::PreviewOutcome) -> String {
     let pb::PreviewOutcome { namespace, package, installed_csv, cluster_count, clusters, .. } =
         outcome;
-    let mut names = clusters.join(", ");
-    if *cluster_count as usize > clusters.len() {
-        names += &format!(" and {} more", *cluster_count as usize - clusters.len());
-    }
+    let names = some_names(clusters, *cluster_count);
     let mut lines = vec![format!("{package} in {namespace}, on {names}")];
     let mut say = |label: &str, text: &str| {
         let label = |line| if line == 0 { label } else { "" };
@@ -150,7 +169,7 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
         path += " (once approved)";
     }
     match installed_csv.as_str() {
-        csv if outcome.uninstalls => say("uninstalls", csv),
+        csv if outcome.uninstalls => say("UNINSTALLS", csv),
         "" => say("installs", &path),
         csv if path.is_empty() => say("stays at", csv),
         csv => say("upgrades", &format!("{csv} -> {path}")),

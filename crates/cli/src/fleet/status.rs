@@ -137,8 +137,11 @@ fn operator_row(operator: &pb::OperatorOverview) -> [String; 7] {
 fn rollout_row(rollout: &pb::Rollout) -> [String; 5] {
     let waves = || rollout.waves.iter();
     let done: u32 = waves().map(|wave| wave.done).sum();
-    let rest: u32 = waves().map(|it| it.waiting + it.offline + it.updating + it.failed).sum();
-    let message = if rollout.obstacle.is_empty() { &rollout.message } else { &rollout.obstacle };
+    let rest: u32 = waves()
+        .map(|it| it.waiting + it.offline + it.updating + it.failed + it.rolled_back + it.skipped)
+        .sum();
+    let notes = [&rollout.obstacle, &rollout.message, &rollout.deviation, &rollout.queued];
+    let message = notes.into_iter().find(|note| !note.is_empty()).map_or("", String::as_str);
     [
         rollout.name.clone(),
         rollout.targets.first().map_or("-", String::as_str).to_owned(),

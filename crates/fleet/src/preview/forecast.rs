@@ -10,7 +10,7 @@ use olmfleet_plan::{
 };
 
 use super::standing::retire_replaced;
-use crate::{Assignment, DeletionPolicy};
+use crate::{Assignment, DeletionPolicy, Member};
 
 /// What would become of one operator. Clusters are grouped by this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -81,7 +81,8 @@ impl Forecast {
     }
 
     /// Writes the objects of the FleetSubscription `name`, as the agent would, which was last told `old`.
-    pub fn assign(&mut self, name: &str, assignment: &Assignment, old: Option<&Assignment>) {
+    pub fn assign(&mut self, name: &str, told: &Member, old: Option<&Assignment>) {
+        let assignment = &told.assignment;
         let Assignment { namespace, package, .. } = assignment;
         let catalog = CatalogRef {
             namespace: self.cluster.global_namespace.clone(),
@@ -107,14 +108,11 @@ impl Forecast {
             view.groups.insert(name.to_owned(), GroupView { targets, ..GroupView::default() });
         }
         let installed_csv = view.subscriptions.remove(name).and_then(|old| old.installed_csv);
-        let has_failed = |csv: &&BundleName| {
-            view.csvs.get(*csv).is_some_and(|csv| csv.phase != Some(CsvPhase::Succeeded))
-        };
         let subscription = SubscriptionView {
             package: package.clone(),
             catalog,
             channel: assignment.channel.clone(),
-            annotations: assignment.annotations(installed_csv.as_ref().filter(has_failed)),
+            annotations: told.annotations(),
             installed_csv: installed_csv.clone(),
             ..SubscriptionView::default()
         };

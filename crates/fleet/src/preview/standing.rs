@@ -51,6 +51,7 @@ fn settled(csv: &CsvView) -> CsvView {
         reason,
         message,
         pod_cause: String::new(),
+        pod_run: String::new(),
         copy_hash: None,
         ..csv.clone()
     }

@@ -242,7 +242,7 @@ fn a_rollback_leads_to_no_bundle_that_never_ran() {
 #[test]
 fn the_fleet_may_go_further_back_than_the_cluster_remembers_but_not_forward() {
     let mut world = with_other_channels();
-    let hold = Some(Hold { namespace: NS.into(), subscription: "solo".into() });
+    let hold = Some(Hold { namespace: NS.into(), subscription: "solo".into(), ..Hold::default() });
     world.catalogs.push(KnownCatalog { hold, ..world.catalogs[0].clone() });
     assert_eq!(roll_back(&mut world, "solo.v9.0.0"), ["solo.v2.0.0"]);
     assert_eq!(roll_back(&mut world, "solo.v1.0.0"), ["solo.v1.0.0"]);
@@ -253,7 +253,7 @@ fn held_content_serves_its_subscription_and_dependencies_alone() {
     let mut world = world();
     let older =
         vec![bundle("app", "1.0.0").requires_api("Db"), bundle("db", "1.0.0").provides("Db")];
-    let hold = Some(Hold { namespace: NS.into(), subscription: "app".into() });
+    let hold = Some(Hold { namespace: NS.into(), subscription: "app".into(), ..Hold::default() });
     world.catalogs.push(KnownCatalog { hold, ..catalog("main", older) });
     world.subscribe(NS, "app");
     world.subscribe(NS, "solo");

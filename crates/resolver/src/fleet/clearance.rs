@@ -4,7 +4,7 @@
 //! was edited. No search for the values would find all that. So a viewer gets no text from a place
 //! that a config reaches, whatever it says, and this holds for old records and old agents too.
 
-use olmfleet_fleet::{Phase, Rollout};
+use olmfleet_fleet::{Member, Rollout};
 use olmfleet_plan::{ConditionKind as Kind, HoldReason};
 use olmfleet_protocol::v1::{self as pb, Role};
 use serde_json::Value;
@@ -135,9 +135,19 @@ impl Redact for pb::AssignmentResult {
 
 impl Redact for Rollout {
     fn redact(&mut self) {
-        // A halt repeats the words of the first cluster that failed.
-        if self.phase == Phase::Halted {
-            self.message = format!("too many clusters have failed; {HIDDEN_CAUSE}");
+        if let Some(failure) = self.wait.as_mut().and_then(|wait| wait.failure.as_mut()) {
+            HIDDEN_CAUSE.clone_into(failure);
         }
+        // Only admins may list users.
+        for release in &mut self.releases {
+            release.author.clear();
+            release.stopped_by.clear();
+        }
+    }
+}
+
+impl Redact for Member {
+    fn redact(&mut self) {
+        self.hide_failure(HIDDEN_CAUSE);
     }
 }

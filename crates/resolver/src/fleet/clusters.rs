@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
 use olmfleet_protocol::v1::{self as pb, ClusterState};
-use olmfleet_store::{Order, Scan};
+use olmfleet_store::{Order, Scan, Transaction};
 
+use super::consent;
 use super::page::{Page, resume};
-use crate::audit::Change;
+use crate::audit::{Change, retrying};
 use crate::clock::now;
 use crate::error::{Error, Result};
 use crate::identity::{Caller, Token, TokenKind, lifetime};
@@ -121,6 +122,31 @@ fn label_words(labels: &Labels) -> impl Iterator<Item = String> {
     labels.iter().map(|(key, value)| format!("{key}={value}"))
 }
 
+/// Replaces a cluster's record, unless its new labels would uninstall something without consent.
+async fn edit(
+    shared: &Shared,
+    change: &Change<'_>,
+    allow_uninstall: bool,
+    edit: impl Fn(Option<ClusterRecord>) -> Result<ClusterRecord>,
+) -> Result<()> {
+    let (name, edit) = (change.name, &edit);
+    retrying(|| async move {
+        let stored = shared.store.get(&CLUSTERS, name).await?;
+        let (revision, old) = stored.map(|record| (record.revision, record.value)).unzip();
+        let new = edit(old.clone())?;
+        if old.as_ref() == Some(&new) {
+            return Ok(());
+        }
+        let mut edits = Transaction::default();
+        if old.is_some_and(|old| old.labels != new.labels) {
+            consent::relabel(shared, (name, &new.labels), allow_uninstall, &mut edits).await?;
+        }
+        edits.expect(&CLUSTERS, name, revision).put(&CLUSTERS, name, &new);
+        change.commit(shared, edits).await
+    })
+    .await
+}
+
 pub async fn add(
     shared: &Shared,
     by: &Caller,
@@ -147,10 +173,10 @@ pub async fn add(
         };
         record.labels.extend(request.labels.clone());
         check_labels(&record.labels)?;
-        Ok(Some(ClusterRecord { revoked: false, invitation: Some(invitation.clone()), ..record }))
+        Ok(ClusterRecord { revoked: false, invitation: Some(invitation.clone()), ..record })
     };
     let change = Change { by, action: "AddCluster", kind: "cluster", name, detail };
-    change.make(shared, &CLUSTERS, invite).await?;
+    edit(shared, &change, request.allow_uninstall, invite).await?;
     Ok(pb::AddClusterResponse {
         cluster: Some(get(shared, name).await?),
         join_token: token.reveal(),
@@ -174,10 +200,10 @@ pub async fn label(
         record.labels.retain(|key, _| !request.remove.contains(key));
         record.labels.extend(request.set.clone());
         check_labels(&record.labels)?;
-        Ok(Some(record))
+        Ok(record)
     };
     let change = Change { by, action: "LabelCluster", kind: "cluster", name, detail };
-    change.make(shared, &CLUSTERS, relabel).await?;
+    edit(shared, &change, request.allow_uninstall, relabel).await?;
     Ok(pb::LabelClusterResponse { cluster: Some(get(shared, name).await?) })
 }
 

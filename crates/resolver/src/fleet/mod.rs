@@ -4,11 +4,13 @@ mod approvals;
 mod backup;
 mod clearance;
 mod clusters;
+mod consent;
 mod decisions;
 mod graph;
 mod objects;
 mod overview;
 mod page;
+mod rollout_report;
 mod rollouts;
 mod subscriptions;
 mod users;
@@ -124,6 +126,24 @@ impl fleet_server::Fleet for FleetService {
     ) -> Reply<pb::ListRolloutsResponse> {
         let (clearance, request) = Clearance::take(request)?;
         Ok(rollouts::list(&self.0, clearance, request).await?.into())
+    }
+
+    type WatchRolloutsStream = BoxStream<'static, Result<pb::WatchRolloutsResponse, Status>>;
+
+    async fn watch_rollouts(
+        &self,
+        request: Request<pb::WatchRolloutsRequest>,
+    ) -> Reply<Self::WatchRolloutsStream> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(rollouts::watch(self.0.clone(), pass, request).await?.into())
+    }
+
+    async fn list_releases(
+        &self,
+        request: Request<pb::ListReleasesRequest>,
+    ) -> Reply<pb::ListReleasesResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(rollouts::releases(&self.0, clearance, request).await?.into())
     }
 
     async fn list_rollout_clusters(

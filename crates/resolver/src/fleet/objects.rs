@@ -1,22 +1,26 @@
 //! Applying, listing and deleting fleet objects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryStreamExt;
-use olmfleet_fleet::{API_VERSION, DeletionPolicy, Kind, Object, Phase, Rollout, Spec};
+use jiff::Timestamp;
+use olmfleet_fleet::{
+    API_VERSION, Declared, Kind, Object, Phase, Rollout, Spec, SubscriptionSpec, check_dependencies,
+};
 use olmfleet_protocol::json::{from_struct, to_struct};
 use olmfleet_protocol::v1 as pb;
-use olmfleet_store::{Order, Record, Transaction};
+use olmfleet_store::{Order, Record, Scan, Transaction};
 use serde_json::{Value, json};
 
-use super::admits;
 use super::clearance::{Clearance, WrittenSpec};
 use super::page::{Page, resume};
-use crate::audit::Change;
+use super::{admits, consent};
+use crate::audit::{Change, retrying};
 use crate::error::{Error, Result};
 use crate::identity::Caller;
-use crate::records::{JsonRecord, OBJECTS, ROLLOUTS};
+use crate::records::{AUTHORS, JsonRecord, OBJECTS, ROLLOUTS};
 use crate::restore::{self, Restored};
+use crate::rollouts::{Course, content, object_key};
 use crate::shared::Shared;
 
 const MAX_OBJECTS_PER_CALL: usize = 256;
@@ -60,10 +64,59 @@ pub async fn apply(
             "apply at most {MAX_OBJECTS_PER_CALL} objects at once"
         )));
     }
+    retrying(|| apply_once(shared, by, &request)).await
+}
+
+/// Every stored FleetSubscription, by name. `edits` fails if one changes, as together two edits
+/// could make a cycle.
+async fn claim_subscriptions(
+    shared: &Shared,
+    edits: &mut Transaction,
+) -> Result<BTreeMap<String, Box<SubscriptionSpec>>> {
+    let (prefix, mut specs) = (object_key(""), BTreeMap::new());
+    let mut records = shared.store.scan(&OBJECTS, Scan::prefix(&prefix));
+    while let Some(record) = records.try_next().await? {
+        if let Spec::Subscription(spec) =
+            Spec::parse(Kind::FleetSubscription, &record.value.read()?)?
+        {
+            edits.expect(&OBJECTS, &record.key, Some(record.revision));
+            specs.insert(record.key[prefix.len()..].to_owned(), spec);
+        }
+    }
+    Ok(specs)
+}
+
+fn check_together(specs: &BTreeMap<String, Box<SubscriptionSpec>>) -> Result<()> {
+    Ok(check_dependencies(&specs.iter().map(|(name, spec)| (name.as_str(), &**spec)).collect())?)
+}
+
+/// Says how the fleet would differ from `spec`, if what that asks for is rejected.
+fn deviation(shared: &Shared, course: &Course, spec: &SubscriptionSpec, epoch: u64) -> String {
+    let served = shared.catalogs.offered(&spec.catalog);
+    let declared =
+        Declared { spec, author: "", catalog: content(&spec.catalog, served.as_ref()), epoch };
+    let mut rollout = course.rollout.clone();
+    rollout.follow(&declared, &course.clusters, Timestamp::now());
+    let rejection = rollout
+        .obstacle
+        .filter(|obstacle| obstacle.reason == olmfleet_fleet::ObstacleReason::Rejected);
+    rollout.deviation.or(rejection.map(|obstacle| obstacle.message)).unwrap_or_default()
+}
+
+async fn apply_once(
+    shared: &Shared,
+    by: &Caller,
+    request: &pb::ApplyObjectsRequest,
+) -> Result<pb::ApplyObjectsResponse> {
+    let parse = |document| Object::parse(&from_struct(document));
+    let parsed: Vec<_> = request.objects.iter().map(parse).collect::<Result<_, _>>()?;
+    let epoch = Restored::read(&shared.store).await?.epoch;
+    let courses =
+        Course::read(shared, |name| parsed.iter().any(|object| object.name == name)).await?;
     let (mut edits, mut keys, mut changed) = (Transaction::default(), BTreeSet::new(), Vec::new());
     let mut objects = Vec::new();
-    for document in &request.objects {
-        let object = Object::parse(&from_struct(document))?;
+    let mut specs = claim_subscriptions(shared, &mut edits).await?;
+    for object in parsed {
         let (kind, name) = (object.kind(), &object.name);
         let key = format!("{kind}/{name}");
         if !keys.insert(key.clone()) {
@@ -85,13 +138,35 @@ pub async fn apply(
         if differs {
             edits.put(&OBJECTS, &key, &JsonRecord::of(&object.written));
         }
-        if restore::lift(&shared.store, &mut edits, &key).await? || differs {
-            changed.push(key);
+        let is_news = restore::lift(&shared.store, &mut edits, &key).await? || differs;
+        let mut applied = pb::AppliedObject {
+            kind: kind.to_string(),
+            name: name.clone(),
+            change: change.into(),
+            old_spec: old.as_ref().map(to_struct),
+            ..<_>::default()
+        };
+        if let Spec::Subscription(spec) = object.spec {
+            if let Some(course) = courses.iter().find(|course| course.name == object.name) {
+                let losses = consent::losses(course, &spec);
+                if !losses.is_empty() && differs {
+                    if !request.allow_uninstall && !request.dry_run {
+                        return Err(consent::refusal(&course.name, &losses));
+                    }
+                    applied.uninstall_count = u32::try_from(losses.len()).unwrap_or(u32::MAX);
+                    consent::give(course, &spec, &mut edits);
+                }
+                applied.deviation = deviation(shared, course, &spec, epoch);
+            }
+            if is_news {
+                edits.put(&AUTHORS, &key, &by.to_string());
+            }
+            specs.insert(object.name, spec);
         }
-        let (kind, change, old_spec) =
-            (kind.to_string(), change.into(), old.as_ref().map(to_struct));
-        objects.push(pb::AppliedObject { kind, name: object.name, change, old_spec });
+        changed.extend(is_news.then_some(key));
+        objects.push(applied);
     }
+    check_together(&specs)?;
     if !request.dry_run {
         commit(shared, by, "ApplyObjects", &changed, edits).await?;
     }
@@ -103,7 +178,16 @@ pub async fn delete(
     by: &Caller,
     request: pb::DeleteObjectsRequest,
 ) -> Result<pb::DeleteObjectsResponse> {
+    retrying(|| delete_once(shared, by, &request)).await
+}
+
+async fn delete_once(
+    shared: &Shared,
+    by: &Caller,
+    request: &pb::DeleteObjectsRequest,
+) -> Result<pb::DeleteObjectsResponse> {
     let (mut edits, mut keys) = (Transaction::default(), Vec::new());
+    let mut specs = claim_subscriptions(shared, &mut edits).await?;
     for pb::FleetObjectRef { kind, name, resource_version } in &request.objects {
         let key = format!("{}/{name}", kind.parse::<Kind>()?);
         let version = Some(resource_version.as_str()).filter(|version| !version.is_empty());
@@ -119,10 +203,21 @@ pub async fn delete(
             )));
         };
         if let Spec::Subscription(spec) = Spec::parse(kind.parse()?, &stored.value.read()?)? {
-            hand_on(shared, &mut edits, name, spec.deletion_policy).await?;
+            hand_on(shared, &mut edits, name, &spec).await?;
+            edits.put(&AUTHORS, &key, &by.to_string());
+            specs.remove(name);
         }
         edits.delete(&OBJECTS, &key);
         keys.push(key);
+    }
+    check_together(&specs)?;
+    for (name, spec) in &specs {
+        if keys.contains(&format!("{}/{}", Kind::Catalog, spec.catalog)) {
+            return Err(Error::Invalid(format!(
+                "Catalog {} is in use by FleetSubscription {name}: delete that first, or with it",
+                spec.catalog
+            )));
+        }
     }
     commit(shared, by, "DeleteObjects", &keys, edits).await?;
     Ok(pb::DeleteObjectsResponse {})
@@ -133,12 +228,13 @@ async fn hand_on(
     shared: &Shared,
     edits: &mut Transaction,
     name: &str,
-    policy: DeletionPolicy,
+    spec: &SubscriptionSpec,
 ) -> Result<()> {
     let Some(stored) = shared.store.get(&ROLLOUTS, name).await? else { return Ok(()) };
-    let mut rollout: Rollout = stored.value.read()?;
-    if let Some(release) = rollout.release.as_mut().filter(|it| it.spec.deletion_policy != policy) {
-        release.spec.deletion_policy = policy;
+    let before = stored.value.parse(Rollout::from_json)?;
+    let mut rollout = before.clone();
+    rollout.adjust(spec);
+    if rollout != before {
         edits.expect(&ROLLOUTS, name, Some(stored.revision));
         edits.put(&ROLLOUTS, name, &JsonRecord::of(&rollout));
     }
@@ -199,11 +295,17 @@ async fn status(
         }
         Kind::FleetSubscription => {
             let stored = shared.store.get(&ROLLOUTS, name).await?;
-            let rollout: Rollout =
-                stored.map(|it| it.value.read()).transpose()?.unwrap_or_default();
-            let rollout = clearance.show(rollout);
-            let phase = if rollout.is_in(restored.epoch) { rollout.phase } else { Phase::Paused };
-            [format!("{phase:?}"), rollout.message, rollout.obstacle]
+            let rollout =
+                stored.map(|record| record.value.parse(Rollout::from_json)).transpose()?;
+            let rollout = clearance.show(rollout.unwrap_or_default());
+            let phase = if rollout.is_in(restored.epoch) { rollout.phase() } else { Phase::Paused };
+            let note = rollout
+                .obstacle
+                .map(|obstacle| obstacle.message)
+                .or(rollout.deviation)
+                .or(rollout.queued);
+            let wait = rollout.wait.map(|wait| wait.to_string());
+            [format!("{phase:?}"), wait.unwrap_or_default(), note.unwrap_or_default()]
         }
     };
     Ok(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "))

@@ -1,83 +1,66 @@
 //! Showing rollouts, and doing what admins ask of them.
 
 use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use jiff::Timestamp;
-use olmfleet_fleet::{Action, Health, Kind, Phase, Place, Spec, Stage};
+use olmfleet_fleet::{Action, Outcome};
 use olmfleet_protocol::v1::{self as pb, RolloutAction};
+use tonic::Status;
 
 use super::page::Page;
-use super::{Clearance, admits};
-use crate::audit::Change;
+use super::{Clearance, admits, rollout_report as report};
+use crate::audit::{Change, retrying};
 use crate::error::{Error, Result};
-use crate::identity::Caller;
+use crate::identity::{Caller, Pass};
+use crate::limits::MAX_WATCHES;
 use crate::restore::Restored;
-use crate::rollouts::{Course, follow, stored_specs};
+use crate::rollouts::{self, Course, Inputs};
 use crate::shared::Shared;
 
-/// How often an action is tried again when the rollout moved on meanwhile.
-const ATTEMPTS: usize = 8;
+/// A watch rests at least this long between two answers, and this many times as long as one took.
+const LEAST_REST: Duration = Duration::from_millis(200);
+const REST_PER_ANSWER: u32 = 5;
 
 /// Rollouts as the next pass will find them: an edit that was just applied never reads as Complete.
 async fn current(shared: &Shared, clearance: Clearance, only: &str) -> Result<Vec<Course>> {
     let restored = Restored::read(&shared.store).await?;
-    let specs = stored_specs(shared, Kind::FleetSubscription).await?;
-    let mut courses = Course::read(shared, only, specs.keys()).await?;
+    let mut courses = rollouts::read_with_dependencies(shared, only).await?;
     for course in &mut courses {
-        let spec = match specs.get(&course.name) {
-            Some(Spec::Subscription(spec)) => Some(&**spec),
-            _ => None,
-        };
-        follow(shared, &restored, course, spec);
-        course.rollout = clearance.show(mem::take(&mut course.rollout));
+        rollouts::follow(shared, &restored, course, Timestamp::now());
         course.observe(shared, clearance, true).await?;
     }
-    if courses.is_empty() && !only.is_empty() {
-        let hint = "`olmfleet get` lists those that there are";
-        return Err(Error::NotFound(format!("there is no FleetSubscription {only:?}; {hint}")));
+    rollouts::note_dependencies(&mut courses);
+    courses.retain(|course| admits(only, &course.name));
+    for course in &mut courses {
+        course.rollout = clearance.show(mem::take(&mut course.rollout));
+        for cluster in &mut course.clusters {
+            cluster.member = cluster.member.take().map(|member| clearance.show(member));
+        }
     }
     Ok(courses)
 }
 
-async fn named(shared: &Shared, clearance: Clearance, name: &str) -> Result<Course> {
-    let course = current(shared, clearance, name).await?.pop().filter(|_| !name.is_empty());
-    course.ok_or_else(|| Error::Invalid("name a FleetSubscription".into()))
+fn unknown(name: &str) -> Error {
+    match name {
+        "" => Error::Invalid("name a FleetSubscription".into()),
+        _ => Error::NotFound(format!(
+            "there is no FleetSubscription {name:?}; `olmfleet get` lists those that there are"
+        )),
+    }
 }
 
-fn describe(course: &Course) -> pb::Rollout {
-    let rollout = &course.rollout;
-    let mut described = pb::Rollout {
-        name: course.name.clone(),
-        phase: format!("{:?}", rollout.phase),
-        message: rollout.message.clone(),
-        obstacle: rollout.obstacle.clone(),
-        ..pb::Rollout::default()
-    };
-    if let Some(why) = course.paused_by_restore {
-        described.phase = format!("{:?}", Phase::Paused);
-        described.message = format!("{why} (it was {:?})", rollout.phase);
-    }
-    let Some(release) = &rollout.release else { return described };
-    let policy = &release.spec.rollout;
-    let wave = |index| pb::RolloutWave { name: policy.wave_name(index), ..<_>::default() };
-    described.waves = (0..=policy.waves.len()).map(wave).collect();
-    for place in release.places(&course.clusters, Timestamp::now()) {
-        let wave = &mut described.waves[place.wave];
-        *match place.stage {
-            Stage::Waiting => &mut wave.waiting,
-            Stage::Offline => &mut wave.offline,
-            Stage::Told(Health::Updating) => &mut wave.updating,
-            Stage::Told(Health::Done) => &mut wave.done,
-            Stage::Told(Health::Failed(_)) => &mut wave.failed,
-        } += 1;
-    }
-    described.waves.pop_if(|rest| *rest == wave(policy.waves.len()) && !policy.waves.is_empty());
-    pb::Rollout {
-        release: release.number,
-        catalog_digest: release.catalog_digest.to_string(),
-        targets: release.targets.iter().map(ToString::to_string).collect(),
-        ..described
-    }
+async fn named(shared: &Shared, clearance: Clearance, name: &str) -> Result<Course> {
+    let course = current(shared, clearance, name).await?.pop().filter(|_| !name.is_empty());
+    course.ok_or_else(|| unknown(name))
+}
+
+async fn describe(shared: &Shared, clearance: Clearance, only: &str) -> Result<Vec<pb::Rollout>> {
+    let courses = current(shared, clearance, only).await?;
+    Ok(courses.iter().map(|course| report::rollout(course, Timestamp::now())).collect())
 }
 
 pub async fn list(
@@ -85,8 +68,70 @@ pub async fn list(
     clearance: Clearance,
     request: pb::ListRolloutsRequest,
 ) -> Result<pb::ListRolloutsResponse> {
-    let rollouts = current(shared, clearance, &request.name).await?.iter().map(describe).collect();
+    let rollouts = describe(shared, clearance, &request.name).await?;
+    if rollouts.is_empty() && !request.name.is_empty() {
+        return Err(unknown(&request.name));
+    }
     Ok(pb::ListRolloutsResponse { rollouts })
+}
+
+pub async fn watch(
+    shared: Arc<Shared>,
+    pass: Pass,
+    request: pb::WatchRolloutsRequest,
+) -> Result<BoxStream<'static, Result<pb::WatchRolloutsResponse, Status>>> {
+    let full = |_| Error::OverLimit(format!("the resolver serves at most {MAX_WATCHES} watches"));
+    let place = shared.watches.clone().try_acquire_owned().map_err(full)?;
+    let inputs = Inputs::watch(&shared);
+    let (clearance, name) = (Clearance::of(&pass.caller), request.name);
+    let first =
+        list(&shared, clearance, pb::ListRolloutsRequest { name: name.clone() }).await?.rollouts;
+    let watcher = Watcher { shared, pass, name, inputs, shown: first.clone(), rest: LEAST_REST };
+    let later = stream::try_unfold((watcher, place), |(mut watcher, place)| async {
+        let shutdown = watcher.shared.shutdown.clone();
+        let rollouts =
+            shutdown.run_until_cancelled(watcher.next()).await.ok_or(Error::ShuttingDown)??;
+        Ok(Some((pb::WatchRolloutsResponse { rollouts }, (watcher, place))))
+    });
+    Ok(stream::iter([Ok(pb::WatchRolloutsResponse { rollouts: first })]).chain(later).boxed())
+}
+
+struct Watcher {
+    shared: Arc<Shared>,
+    pass: Pass,
+    name: String,
+    inputs: Inputs,
+    shown: Vec<pb::Rollout>,
+    rest: Duration,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<Vec<pb::Rollout>> {
+        loop {
+            tokio::time::sleep(self.rest).await;
+            self.inputs.changed().await;
+            self.pass.check_again(&self.shared).await?;
+            self.inputs = Inputs::watch(&self.shared);
+            let started = Instant::now();
+            let rollouts =
+                describe(&self.shared, Clearance::of(&self.pass.caller), &self.name).await?;
+            self.rest = LEAST_REST.max(started.elapsed() * REST_PER_ANSWER);
+            if mem::replace(&mut self.shown, rollouts.clone()) != rollouts {
+                return Ok(rollouts);
+            }
+        }
+    }
+}
+
+pub async fn releases(
+    shared: &Shared,
+    clearance: Clearance,
+    request: pb::ListReleasesRequest,
+) -> Result<pb::ListReleasesResponse> {
+    let course = named(shared, clearance, &request.name).await?;
+    Ok(pb::ListReleasesResponse {
+        releases: course.rollout.releases.iter().rev().map(report::release).collect(),
+    })
 }
 
 pub async fn clusters(
@@ -94,33 +139,53 @@ pub async fn clusters(
     clearance: Clearance,
     request: pb::ListRolloutClustersRequest,
 ) -> Result<pb::ListRolloutClustersResponse> {
-    let course = named(shared, clearance, &request.name).await?;
-    let Some(release) = &course.rollout.release else { return Ok(<_>::default()) };
-    let mut page = Page::new(request.page_size);
-    for Place { cluster, wave, stage, wanted } in release.places(&course.clusters, Timestamp::now())
-    {
-        let cluster = &course.clusters[cluster];
-        let told = cluster.member.as_ref().filter(|_| matches!(stage, Stage::Told(_)));
-        let (stage, message) = match stage {
-            Stage::Waiting => ("Waiting", String::new()),
-            Stage::Offline => ("Offline", String::new()),
-            Stage::Told(Health::Updating) => ("Updating", cluster.seen.progress.clone()),
-            Stage::Told(Health::Done) => ("Done", String::new()),
-            Stage::Told(Health::Failed(why)) => ("Failed", why),
-        };
-        if page.is_open() && cluster.name > request.page_token && admits(&request.stage, stage) {
-            let row = pb::RolloutCluster {
-                cluster: cluster.name.clone(),
-                wave: release.spec.rollout.wave_name(wave),
-                stage: stage.to_owned(),
-                installed_csv: cluster.seen.installed.clone().unwrap_or_default().to_string(),
-                target: told.map_or(&wanted, |member| &member.assignment).target.to_string(),
-                message,
-            };
-            page.offer(cluster.name.clone(), row);
+    let Course { rollout, clusters, .. } = &named(shared, clearance, &request.name).await?;
+    let Some(latest) = rollout.latest() else { return Ok(<_>::default()) };
+    let (mut page, now) = (Page::new(request.page_size), Timestamp::now());
+    for place in rollout.places(clusters, now) {
+        let cluster = &clusters[place.cluster];
+        let is_wanted = admits(&request.stage, report::stage_name(place.stage));
+        if page.is_open() && cluster.name > request.page_token && is_wanted {
+            page.offer(
+                cluster.name.clone(),
+                report::cluster(rollout, latest, &place, cluster, now),
+            );
         }
     }
     Ok(pb::ListRolloutClustersResponse { clusters: page.items, next_page_token: page.next_token })
+}
+
+fn action(request: &pb::ControlRolloutRequest) -> Result<Action> {
+    let pb::ControlRolloutRequest { selector, to_release, wave, bundles, .. } = request;
+    for (is_given, field, owner) in [
+        (!selector.is_empty(), "a selector", RolloutAction::RollBack),
+        (*to_release != 0, "a release", RolloutAction::RollBack),
+        (!wave.is_empty(), "a wave", RolloutAction::Promote),
+        (!bundles.is_empty(), "bundles", RolloutAction::Retry),
+    ] {
+        if is_given && request.action() != owner {
+            return Err(Error::Invalid(format!(
+                "only the action {} takes {field}",
+                owner.as_str_name()
+            )));
+        }
+    }
+    Ok(match request.action() {
+        RolloutAction::Unspecified => return Err(Error::Invalid("name an action".into())),
+        RolloutAction::Pause => Action::Pause,
+        RolloutAction::Resume => Action::Resume,
+        RolloutAction::Abort => Action::Abort,
+        RolloutAction::Promote => {
+            Action::Promote(Some(wave.clone()).filter(|wave| !wave.is_empty()))
+        }
+        RolloutAction::Retry => {
+            Action::Retry(bundles.iter().map(|name| name.as_str().into()).collect())
+        }
+        RolloutAction::RollBack => Action::RollBack {
+            selector: selector.parse()?,
+            to_release: Some(*to_release).filter(|number| *number != 0),
+        },
+    })
 }
 
 pub async fn control(
@@ -128,40 +193,37 @@ pub async fn control(
     by: &Caller,
     request: pb::ControlRolloutRequest,
 ) -> Result<pb::ControlRolloutResponse> {
-    let action = match request.action() {
-        RolloutAction::Unspecified => return Err(Error::Invalid("name an action".into())),
-        RolloutAction::RollBack => Action::RollBack(request.selector.parse()?),
-        _ if !request.selector.is_empty() => {
-            return Err(Error::Invalid("only a rollback takes a selector".into()));
-        }
-        RolloutAction::Pause => Action::Pause,
-        RolloutAction::Resume => Action::Resume,
-        RolloutAction::Abort => Action::Abort,
-    };
-    let detail = format!("{:?} {}", request.action(), request.selector).trim_end().to_owned();
-    let change =
-        Change { by, action: "ControlRollout", kind: "rollout", name: &request.name, detail };
-    let mut attempts = 1..ATTEMPTS;
-    loop {
-        let mut course = named(shared, Clearance::Full, &request.name).await?;
-        match (course.paused_by_restore, &action) {
-            (Some(why), Action::Resume | Action::RollBack(_)) => {
-                return Err(Error::Invalid(format!("the rollout of {} was {why}", course.name)));
-            }
+    let action = &action(&request)?;
+    let pb::ControlRolloutRequest { name, selector, to_release, wave, bundles, dry_run, .. } =
+        &request;
+    let release = if *to_release == 0 { String::new() } else { format!("to release {to_release}") };
+    let verb = format!("{:?}", request.action());
+    let words = [&verb, selector, &release, wave].into_iter().chain(bundles);
+    let detail =
+        Vec::from_iter(words.map(String::as_str).filter(|word| !word.is_empty())).join(" ");
+    let change = &Change { by, action: "ControlRollout", kind: "rollout", name, detail };
+    retrying(|| async move {
+        let (mut course, now) = (named(shared, Clearance::Full, name).await?, Timestamp::now());
+        match (course.paused_by_restore, action) {
+            (None, _) | (_, Action::Pause) => {}
             // It is about to start over, so it can be stopped like one under way.
-            (Some(_), _) if course.rollout.phase == Phase::Complete => {
-                course.rollout.phase = Phase::Progressing;
+            (Some(_), Action::Abort) => {
+                let latest = course.rollout.releases.last_mut().filter(|latest| !latest.is_stopped());
+                latest.into_iter().for_each(|latest| latest.outcome = Outcome::UnderWay);
             }
-            _ => {}
-        }
-        let left_out = course.rollout.act(&action, &mut course.clusters, Timestamp::now())?;
-        match change.commit(shared, course.changes(false).unwrap_or_default()).await {
-            Err(Error::Store(olmfleet_store::Error::Conflict { .. }))
-                if attempts.next().is_some() => {}
-            committed => {
-                let rollout = Some(describe(&course));
-                return committed.map(|()| pb::ControlRolloutResponse { rollout, left_out });
+            (Some(why), _) => {
+                return Err(Error::Invalid(format!("the rollout of {name} was {why}")));
             }
         }
-    }
+        let undone = course.rollout.act(action, &by.to_string(), &mut course.clusters, now)?;
+        rollouts::follow(shared, &Restored::read(&shared.store).await?, &mut course, now);
+        if course.paused_by_restore.is_none() {
+            course.rollout.advance(&mut course.clusters, now);
+        }
+        if !dry_run {
+            change.commit(shared, course.changes().unwrap_or_default()).await?;
+        }
+        Ok(report::control(&course, undone, now))
+    })
+    .await
 }

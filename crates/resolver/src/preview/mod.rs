@@ -59,7 +59,8 @@ pub async fn preview(
              Catalog object"
         )));
     }
-    Ok(report.finish(shared).await)
+    let rollouts = proposal.rollouts(request.all_names);
+    Ok(pb::PreviewResponse { rollouts, ..report.finish(shared).await })
 }
 
 struct Foreseen {

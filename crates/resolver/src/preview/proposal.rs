@@ -1,12 +1,13 @@
 //! The fleet's catalogs and FleetSubscriptions as they would be.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use olmfleet_fleet::preview::Forecast;
 use olmfleet_fleet::{
-    Assignment, CatalogSpec, Kind, Member, Object, Release, Spec, SubscriptionSpec,
+    CatalogSpec, Cluster, Declared, Kind, Member, Object, Outcome, Rollout, Spec, SubscriptionSpec,
 };
 use olmfleet_plan::{CatalogRef, ClusterView, Hold, KnownCatalog};
 use olmfleet_protocol::json::from_struct;
@@ -16,8 +17,10 @@ use crate::catalogs::{Index, Served, load_directory};
 use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
 use crate::restore::Restored;
-use crate::rollouts::{Course, content, stored_specs};
+use crate::rollouts::{Course, content, roster, stored_specs};
 use crate::shared::Shared;
+
+const NAMES_SHOWN: usize = 10;
 
 pub struct Proposal {
     offers: BTreeMap<String, Offered>,
@@ -34,11 +37,40 @@ struct Offered {
 
 struct Planned {
     spec: Box<SubscriptionSpec>,
-    /// What it would end up spreading; nothing while it stays halted; or why it cannot.
-    release: Result<Option<Release>, String>,
+    /// As it would be, with the release that it would end up spreading.
+    rollout: Rollout,
     /// Whether it has no release today either, for the same reason.
     is_stuck: bool,
-    members: HashMap<String, Member>,
+    /// Whether that release has yet to begin.
+    is_new: bool,
+    clusters: Vec<Cluster>,
+}
+
+impl Planned {
+    fn cluster(&self, name: &str) -> Option<&Cluster> {
+        let index = self.clusters.binary_search_by(|cluster| cluster.name.as_str().cmp(name));
+        self.clusters.get(index.ok()?)
+    }
+
+    fn waves(&self, all_names: bool) -> Vec<pb::PreviewWave> {
+        let Some(latest) = self.rollout.latest() else { return Vec::new() };
+        let (policy, places) =
+            (&latest.spec.rollout, self.rollout.places(&self.clusters, Timestamp::now()));
+        let wave = |index| {
+            let own = || places.iter().filter(move |place| place.wave == index);
+            let names = own().map(|place| self.clusters[place.cluster].name.clone());
+            pb::PreviewWave {
+                name: policy.wave_name(index),
+                cluster_count: u32::try_from(own().count()).unwrap_or(u32::MAX),
+                clusters: names.take(if all_names { usize::MAX } else { NAMES_SHOWN }).collect(),
+                needs_approval: policy.has_gate(index),
+                blocks: self.rollout.is_blocked_by_empty(index, &places, &self.clusters),
+            }
+        };
+        let mut waves: Vec<_> = (0..=policy.waves.len()).map(wave).collect();
+        waves.pop_if(|rest| rest.cluster_count == 0 && !policy.waves.is_empty());
+        waves
+    }
 }
 
 /// The catalogs of one cluster, and what keeps them in memory.
@@ -91,18 +123,40 @@ impl Proposal {
         }
 
         let mut subscriptions = BTreeMap::new();
-        for Course { name, rollout, clusters, .. } in Course::read(shared, "", specs.keys()).await?
-        {
-            let Some(Spec::Subscription(spec)) = specs.remove(&name) else { continue };
-            let served = offers.get(&spec.catalog).map(|offer| &offer.served);
-            let obstacle = rollout.obstacle.clone();
-            let release = rollout.foresee(&spec, content(&spec.catalog, served));
-            let is_stuck = release.as_ref().is_err_and(|why| *why == obstacle);
-            let members = clusters.into_iter().filter_map(|it| Some((it.name, it.member?)));
-            subscriptions
-                .insert(name, Planned { spec, release, is_stuck, members: members.collect() });
+        let courses = Course::read(shared, |_| true).await?;
+        let mut courses: BTreeMap<_, _> =
+            courses.into_iter().map(|course| (course.name.clone(), course)).collect();
+        for (name, spec) in specs {
+            let Spec::Subscription(spec) = spec else { continue };
+            let (before, clusters) = match courses.remove(&name) {
+                Some(course) => (course.rollout, course.clusters),
+                None => (Rollout::default(), roster(shared).await?),
+            };
+            let catalog =
+                content(&spec.catalog, offers.get(&spec.catalog).map(|offer| &offer.served));
+            let declared = Declared { spec: &spec, author: "", catalog, epoch: restored.epoch };
+            let mut rollout = before.clone().foresee(&declared, &clusters, Timestamp::now());
+            for cluster in &clusters {
+                let is_lost = rollout.needs_consent(&spec, &cluster.name, &cluster.labels);
+                is_lost.then(|| rollout.set_consent(&cluster.name, true));
+            }
+            let is_stuck = rollout.obstacle.is_some() && rollout.obstacle == before.obstacle;
+            let is_new = rollout.latest().is_some_and(|latest| {
+                latest.outcome == Outcome::UnderWay && before.latest() != Some(latest)
+            });
+            subscriptions.insert(name, Planned { spec, rollout, is_stuck, is_new, clusters });
         }
         Ok(Self { offers, replaced, subscriptions })
+    }
+
+    /// The waves of each release that would begin, or go on in another way.
+    pub fn rollouts(&self, all_names: bool) -> Vec<pb::PreviewRollout> {
+        let new = self.subscriptions.iter().filter(|(_, planned)| planned.is_new);
+        new.map(|(name, planned)| pb::PreviewRollout {
+            name: name.clone(),
+            waves: planned.waves(all_names),
+        })
+        .collect()
     }
 
     /// The names that were given new content, and that no fleet catalog has.
@@ -126,12 +180,12 @@ impl Proposal {
             if sight.known.iter().any(|known| known.catalog == catalog) {
                 continue;
             }
-            for (subscription, told) in assignments.iter().filter(|(_, it)| it.catalog == *name) {
-                let held = shared.catalogs.held(told.catalog_digest).await?;
-                let hold = Hold {
-                    namespace: told.namespace.clone(),
-                    subscription: subscription.to_string(),
-                };
+            for (subscription, told) in
+                assignments.iter().filter(|(_, told)| told.assignment.catalog == *name)
+            {
+                let held = shared.catalogs.held(told.assignment.catalog_digest).await?;
+                // On paper its Subscription is up to date, also where the agent has yet to write it.
+                let hold = Hold { revision: None, ..told.hold(subscription) };
                 sight.add(catalog.clone(), offer.priority, held, Some(hold));
             }
             sight.add(catalog, offer.priority, offer.served.clone(), None);
@@ -164,24 +218,22 @@ impl Proposal {
         cluster: &str,
         labels: &Labels,
         forecast: &mut Forecast,
-    ) -> Vec<(&str, Assignment)> {
+    ) -> Vec<(&str, Member)> {
         let mut assignments = Vec::new();
-        for (name, Planned { spec, release, is_stuck, members }) in &self.subscriptions {
-            let mut told = members.get(cluster).map(|member| member.assignment.clone());
-            match release {
-                _ if !spec.cluster_selector.matches(labels) => {
-                    told.take().inspect(|it| forecast.dismiss(name, it, spec.deletion_policy));
-                }
-                Ok(Some(release)) => {
-                    let new = release.assignment(labels);
-                    told = new.inspect(|new| forecast.assign(name, new, told.as_ref()));
-                }
-                Ok(None) => {}
-                Err(why) => {
-                    forecast
-                        .refuse(name, &spec.namespace, &spec.package, "NoRelease", why.clone())
-                        .exists_already = *is_stuck;
-                }
+        for (name, planned @ Planned { spec, rollout, is_stuck, .. }) in &self.subscriptions {
+            let Some(cluster) = planned.cluster(cluster) else { continue };
+            let mut told = cluster.member.clone().filter(|member| !member.has_left());
+            if !spec.cluster_selector.matches(labels) {
+                told.take()
+                    .inspect(|told| forecast.dismiss(name, &told.assignment, spec.deletion_policy));
+            } else if let Some(obstacle) = &rollout.obstacle {
+                let why = obstacle.message.clone();
+                forecast
+                    .refuse(name, &spec.namespace, &spec.package, "NoRelease", why)
+                    .exists_already = *is_stuck;
+            } else if let Some(new) = rollout.foretell(cluster, Timestamp::now()) {
+                forecast.assign(name, &new, told.as_ref().map(|told| &told.assignment));
+                told = Some(new);
             }
             assignments.extend(told.map(|told| (name.as_str(), told)));
         }

@@ -46,7 +46,8 @@ impl Report {
     pub fn new(clusters: &[Cluster], request: &pb::PreviewRequest) -> Self {
         let response = pb::PreviewResponse {
             cluster_count: clusters.len() as u32,
-            offline_count: clusters.iter().filter(|cluster| !cluster.connected).count() as u32,
+            offline_count: clusters.iter().filter(|cluster| cluster.connected.is_none()).count()
+                as u32,
             ..<_>::default()
         };
         let names = if request.all_names { usize::MAX } else { NAMES_PER_OUTCOME };

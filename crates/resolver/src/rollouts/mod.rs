@@ -6,7 +6,7 @@
 mod course;
 mod seen;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,11 +14,12 @@ use futures::future::{OptionFuture, select_all};
 use futures::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
 use olmfleet_catalog::{Catalog, Digest};
-use olmfleet_fleet::{Kind, Spec, SubscriptionSpec};
-use olmfleet_store::Scan;
+use olmfleet_fleet::{Declared, Kind, Obstacle, ObstacleReason, Spec};
+use olmfleet_store::{Scan, Watch};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub use self::course::{Course, roster};
+pub use self::course::{Course, object_key, roster};
 use crate::catalogs::Served;
 use crate::error::Result;
 use crate::fleet::Clearance;
@@ -56,13 +57,18 @@ pub async fn drive(shared: Arc<Shared>) {
     }
 }
 
-async fn drive_alone(shared: &Shared, duty: &Duty) {
-    let store = &shared.store;
-    let mut catalogs = shared.catalogs.subscribe();
-    let mut objects = store.watch(&OBJECTS);
-    let mut was_absent = true;
-    loop {
-        let mut fleet = vec![
+/// All that a rollout depends on, but the time.
+pub struct Inputs {
+    catalogs: watch::Receiver<()>,
+    /// The objects first.
+    tables: Vec<Watch>,
+}
+
+impl Inputs {
+    pub fn watch(shared: &Shared) -> Self {
+        let store = &shared.store;
+        let tables = vec![
+            store.watch(&OBJECTS),
             store.watch(&ROLLOUTS),
             store.watch(&CLUSTERS),
             store.watch(&SESSIONS),
@@ -71,85 +77,130 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
             store.watch(&RESTORE),
             store.watch(&UNAPPLIED),
         ];
-        let started = Instant::now();
-        let ticks = pass(shared, duty, was_absent).await;
-        was_absent = ticks.is_err();
-        let ticks = ticks.unwrap_or_else(|error| {
+        Self { catalogs: shared.catalogs.subscribe(), tables }
+    }
+
+    pub async fn changed(&mut self) {
+        let tables = select_all(self.tables.iter_mut().map(|watch| watch.next().boxed()));
+        tokio::select! {
+            _ = tables => {}
+            _ = self.catalogs.changed() => {}
+        }
+    }
+}
+
+async fn drive_alone(shared: &Shared, duty: &Duty) {
+    loop {
+        let (mut inputs, started) = (Inputs::watch(shared), Instant::now());
+        let ticks = pass(shared, duty).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot advance the rollouts; trying again");
             vec![Some(RETRY)]
         });
         // The feed keeps all that a watch has yet to read.
-        fleet.retain(|_| !ticks.is_empty());
+        if ticks.is_empty() {
+            inputs.tables.truncate(1);
+        }
         sleep(LEAST_REST.max(started.elapsed() * REST_PER_PASS)).await;
         let tick = OptionFuture::from(ticks.iter().flatten().min().copied().map(sleep));
-        let changes = fleet.iter_mut().map(|watch| watch.next().boxed());
         tokio::select! {
-            _ = objects.next() => {}
-            _ = async { select_all(changes).await }, if !ticks.is_empty() => {}
-            _ = catalogs.changed() => {}
+            () = inputs.changed() => {}
             Some(()) = tick => {}
         }
     }
 }
 
 /// Returns, for each rollout, how soon the mere passing of time can move it.
-async fn pass(shared: &Shared, duty: &Duty, was_absent: bool) -> Result<Vec<Option<Duration>>> {
+async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
     let restored = Restored::read(&shared.store).await?;
-    let specs = stored_specs(shared, Kind::FleetSubscription).await?;
+    let mut courses = Course::read(shared, |_| true).await?;
+    let specs = courses.iter().filter_map(|course| course.spec.as_ref());
+    let depended_on: BTreeSet<_> = specs.flat_map(|spec| spec.depends_on.clone()).collect();
+    let phases: Vec<_> = courses.iter().map(|course| course.rollout.phase()).collect();
+    for course in &mut courses {
+        follow(shared, &restored, course, Timestamp::now());
+        course.observe(shared, Clearance::Full, depended_on.contains(&course.name)).await?;
+    }
+    note_dependencies(&mut courses);
+
     let mut ticks = Vec::new();
-    for mut course in Course::read(shared, "", specs.keys()).await? {
-        let spec = match specs.get(&course.name) {
-            Some(Spec::Subscription(spec)) => Some(&**spec),
-            _ => None,
-        };
-        let before = course.rollout.phase;
-        follow(shared, &restored, &mut course, spec);
+    for (mut course, before) in courses.into_iter().zip(phases) {
         let (now, is_paused) = (Timestamp::now(), course.paused_by_restore.is_some());
         if !is_paused {
-            course.observe(shared, Clearance::Full, false).await?;
-            if was_absent {
-                course.rollout.allow_for_absence(&mut course.clusters, now);
-            }
-            match spec {
-                Some(_) => course.rollout.advance(&mut course.clusters, now),
-                None => course.rollout.dissolve_in(restored.epoch, &mut course.clusters, now),
-            }
+            course.rollout.advance(&mut course.clusters, now);
         }
-        if let Some(transaction) = course.changes(spec.is_none()) {
+        if let Some(transaction) = course.changes() {
             match shared.store.commit(duty.guard(transaction)).await {
                 // Whoever got in between has woken the next pass.
                 Err(olmfleet_store::Error::Conflict { .. }) => {}
                 other => drop(other?),
             }
         }
-        if course.rollout.phase != before {
-            let (phase, message) = (course.rollout.phase, &course.rollout.message);
-            tracing::info!(
-                rollout = course.name,
-                ?phase,
-                detail = message,
-                "a rollout changed phase"
-            );
+        let phase = course.rollout.phase();
+        if phase != before {
+            let detail = course.rollout.wait.as_ref().map(ToString::to_string);
+            tracing::info!(rollout = course.name, ?phase, detail, "a rollout changed phase");
         }
-        ticks.push(course.tick(now).filter(|_| !is_paused));
+        let tick = course.rollout.next_tick(&course.clusters, now).filter(|_| !is_paused);
+        ticks.push(tick.map(|tick| tick.unsigned_abs()));
     }
     Ok(ticks)
 }
 
+/// The rollout named `only` with those that it depends on, or all if that is empty.
+pub async fn read_with_dependencies(shared: &Shared, only: &str) -> Result<Vec<Course>> {
+    let object = shared.store.get(&OBJECTS, &object_key(only)).await?;
+    let written = object.map(|record| record.value.read()).transpose()?;
+    let depends_on =
+        match written.map(|written| Spec::parse(Kind::FleetSubscription, &written)).transpose()? {
+            Some(Spec::Subscription(spec)) => spec.depends_on,
+            _ => BTreeSet::new(),
+        };
+    Course::read(shared, |name| only.is_empty() || name == only || depends_on.contains(name)).await
+}
+
+/// Says for each cluster which FleetSubscription of `dependsOn` is not done there.
+pub fn note_dependencies(courses: &mut [Course]) {
+    for index in 0..courses.len() {
+        let names = courses[index].spec.as_ref().map(|spec| spec.depends_on.clone());
+        for name in names.unwrap_or_default() {
+            let other = courses
+                .iter()
+                .find(|other| other.name == name && other.paused_by_restore.is_none());
+            // All courses have the same clusters in the same order.
+            let done: Vec<_> = (other.into_iter())
+                .flat_map(|other| {
+                    other.clusters.iter().map(|cluster| other.rollout.is_done_on(cluster))
+                })
+                .collect();
+            for (position, cluster) in courses[index].clusters.iter_mut().enumerate() {
+                if done.get(position) != Some(&true) {
+                    cluster.awaited.get_or_insert_with(|| name.clone());
+                }
+            }
+        }
+    }
+}
+
 /// Shows a rollout the latest spec and catalog, unless that spec came from a backup.
-pub fn follow(
-    shared: &Shared,
-    restored: &Restored,
-    course: &mut Course,
-    spec: Option<&SubscriptionSpec>,
-) {
+pub fn follow(shared: &Shared, restored: &Restored, course: &mut Course, now: Timestamp) {
     course.paused_by_restore = restored.pause(&course.name);
-    let Some(spec) = spec.filter(|_| course.paused_by_restore.is_none()) else { return };
-    let served = shared.catalogs.offered(&spec.catalog);
-    let catalog = content(&spec.catalog, served.as_ref());
-    course.rollout.follow_in(restored.epoch, spec, catalog, &mut course.clusters);
-    if !course.rollout.is_in(restored.epoch) {
-        course.paused_by_restore = Some("restored from a backup, and waits for its catalog");
+    let (author, epoch) = (course.author.as_str(), restored.epoch);
+    match &course.spec {
+        _ if course.paused_by_restore.is_some() => {}
+        None => course.rollout.remove(author, epoch, now),
+        Some(spec) => {
+            let served = shared.catalogs.offered(&spec.catalog);
+            let catalog = content(&spec.catalog, served.as_ref());
+            course.rollout.follow(
+                &Declared { spec, author, catalog, epoch },
+                &course.clusters,
+                now,
+            );
+            if !course.rollout.is_in(epoch) {
+                course.paused_by_restore =
+                    Some("restored from a backup, and waits for its catalog");
+            }
+        }
     }
 }
 
@@ -157,14 +208,19 @@ pub fn follow(
 pub fn content<'a>(
     name: &str,
     served: Option<&'a Served>,
-) -> Result<(Digest, &'a Catalog), String> {
-    let missing = || format!("there is no fleet catalog {name}: apply a Catalog of that name");
+) -> Result<(Digest, &'a Catalog), Obstacle> {
+    let unavailable = |message| Obstacle { reason: ObstacleReason::CatalogUnavailable, message };
+    let missing =
+        || unavailable(format!("there is no fleet catalog {name}: apply a Catalog of that name"));
     let Served { state, index } = served.ok_or_else(missing)?;
     match (index, &state.failure) {
         (Some(index), _) => Ok((index.digest, &index.catalog)),
         (None, Some(failure)) => {
-            Err(format!("catalog {name} cannot be loaded: {}", failure.message))
+            Err(unavailable(format!("catalog {name} cannot be loaded: {}", failure.message)))
         }
-        (None, None) => Err(format!("catalog {name} is being loaded")),
+        (None, None) => Err(Obstacle {
+            reason: ObstacleReason::CatalogLoading,
+            message: format!("catalog {name} is being loaded"),
+        }),
     }
 }

@@ -1,99 +1,141 @@
 //! What a cluster has reported of its assignment, in a rollout's terms.
 
-use olmfleet_fleet::{Member, Seen};
+use olmfleet_catalog::Version;
+use olmfleet_fleet::{Assignment, Installed, Member, Seen};
 use olmfleet_plan::{ConditionKind as Kind, HoldReason, Reason};
-use olmfleet_protocol::v1 as pb;
+use olmfleet_protocol::v1::{self as pb, SubscriptionSummary as Summary};
 
 use crate::error::Result;
 use crate::fleet::Clearance;
 use crate::records::{NAMESPACES, RESULTS, namespace_key};
 use crate::shared::Shared;
 
+/// `wanted` is what the cluster was told or, if it is no `member` yet, what it is to be told.
+/// `None` if the store has lost the reports that it succeeded with, which is no failure of its own.
 pub async fn read(
     shared: &Shared,
     clearance: Clearance,
-    (cluster, connected): (&str, bool),
-    name: &str,
-    member: &Member,
-) -> Result<Seen> {
-    let key = namespace_key(cluster, &member.assignment.namespace);
-    let summaries = shared.store.get(&NAMESPACES, &key).await?.map(|it| it.value.subscriptions);
-    let is_lost = summaries.is_none() && member.reached.is_some() && member.leaving.is_none();
-    let seen =
-        with_dependencies(name, summaries.unwrap_or_default(), clearance).unwrap_or_default();
-    let revision = member.revision();
-    if seen.revision == revision {
-        return Ok(seen);
+    (cluster, name): (&str, &str),
+    wanted: &Assignment,
+    member: Option<&Member>,
+) -> Result<Option<Seen>> {
+    let key = namespace_key(cluster, &wanted.namespace);
+    let summaries =
+        shared.store.get(&NAMESPACES, &key).await?.map(|record| record.value.subscriptions);
+    let is_lost = summaries.is_none()
+        && member.is_some_and(|member| member.is_done() && member.leaving.is_none());
+    let seen = of_namespace(name, wanted, summaries.unwrap_or_default(), clearance);
+    let Some(member) = member else { return Ok(Some(seen)) };
+    if seen.revision == member.revision
+        && wanted.health_checks.is_empty()
+        && member.leaving.is_none()
+    {
+        return Ok(Some(seen));
     }
-    // With no Subscription to speak for it, the agent's own word counts.
     let result = shared.store.get(&RESULTS, &format!("{cluster}/{name}")).await?;
     let result = result.map(|record| clearance.show(record.value));
-    Ok(match result.filter(|result| result.revision == revision) {
-        Some(result) if !result.error.is_empty() => {
-            Seen { revision, ready: false, fault: Some(result.error), ..seen }
+    let result = result.filter(|result| result.revision == member.revision);
+    Ok(Some(with_result(seen, member, result)).filter(|seen| !is_lost || seen.fault.is_some()))
+}
+
+/// Adds what only the agent's own word can say.
+fn with_result(seen: Seen, member: &Member, result: Option<pb::AssignmentResult>) -> Seen {
+    let has_checks = !member.assignment.health_checks.is_empty();
+    match result {
+        Some(pb::AssignmentResult { revision, error, later_count, .. }) if !error.is_empty() => {
+            Seen { revision, ready: false, fault: Some(error), later_count, ..seen }
         }
-        Some(_) if member.leaving.is_some() => Seen { revision, ..Seen::default() },
-        // The store has lost the reports that it succeeded with, which is no failure of the cluster.
-        _ if is_lost && connected => {
-            Seen { is_awaited: true, progress: "it has yet to report again".into(), ..seen }
+        Some(result) if member.leaving.is_some() => {
+            Seen { revision: result.revision, ..Seen::default() }
         }
-        _ if is_lost => {
-            Seen { revision, installed: member.reached.clone(), ready: true, pinned: true, ..seen }
+        None if member.leaving.is_some() => Seen::default(),
+        result
+            if seen.ready
+                && has_checks
+                && !result.as_ref().is_some_and(|result| result.checks_pass) =>
+        {
+            let failure = result.map(|result| result.check_failure).filter(|text| !text.is_empty());
+            let unknown = || "its agent has not run the health checks, or is too old to".to_owned();
+            Seen { ready: false, progress: failure.unwrap_or_else(unknown), ..seen }
         }
         _ => seen,
-    })
+    }
 }
 
-/// The Subscriptions generated beside it see the same held content, so they are part of the release.
-fn with_dependencies(
+/// The dependencies that were generated for it see the same held content, so they are part of it.
+fn of_namespace(
     name: &str,
-    namespace: Vec<pb::SubscriptionSummary>,
+    wanted: &Assignment,
+    mut summaries: Vec<Summary>,
     clearance: Clearance,
-) -> Option<Seen> {
-    let revision = namespace.iter().find(|summary| summary.name == name)?.fleet_revision.clone();
-    let namespace: Vec<_> = namespace.into_iter().map(|summary| clearance.show(summary)).collect();
-    let own = namespace.iter().find(|summary| summary.name == name)?;
-    let (catalog_namespace, catalog) = own.catalog.split_once('/').unwrap_or_default();
-    let suffix = format!("-{catalog}-{catalog_namespace}");
-    let mut seen = Seen { revision, ..from_summary(own) };
-    for other in namespace.iter().filter(|it| it.name != name && it.name.ends_with(&suffix)) {
-        let is_moving = other.current_csv != other.installed_csv
-            || other.findings.iter().any(|it| it.r#type == Kind::InstallPlanPending.as_str());
-        if is_moving || !other.ready {
-            let Seen { fault, progress, .. } = from_summary(other);
-            let about = |text| format!("its dependency {}: {text}", other.package);
-            seen.fault = seen.fault.or(fault.map(about));
-            if std::mem::take(&mut seen.ready) {
-                seen.progress = about(progress);
-            }
+) -> Seen {
+    let is_own =
+        |summary: &Summary| summary.name == name && wanted.package == summary.package.as_str();
+    let Some(own) = summaries.iter().position(is_own).map(|index| summaries.remove(index)) else {
+        return Seen::default();
+    };
+    let revision = own.fleet_revision.clone();
+    summaries.retain(|other| {
+        other.catalog == own.catalog && other.needed_by.iter().any(|by| by == name)
+    });
+    let mut seen = Seen { revision, ..of_subscription(&clearance.show(own)) };
+    for dependency in summaries.into_iter().map(|summary| clearance.show(summary)) {
+        let Seen { installed, ready, run, fault, progress, .. } = of_subscription(&dependency);
+        let about = |text| format!("its dependency {}: {text}", dependency.package);
+        seen.installed.bundles.extend(installed.bundles);
+        seen.installed.unready.extend(installed.unready);
+        seen.run =
+            if run.is_empty() || seen.run.is_empty() { String::new() } else { seen.run + &run };
+        // It has no target of its own, so one that runs and can go no further is well.
+        seen.fault = seen.fault.or(fault.filter(|_| !ready).map(about));
+        if !ready && std::mem::take(&mut seen.ready) {
+            seen.progress = about(progress);
         }
     }
-    Some(seen)
+    seen
 }
 
-fn from_summary(summary: &pb::SubscriptionSummary) -> Seen {
-    let finding = |kind: Kind| summary.findings.iter().find(|it| it.r#type == kind.as_str());
+fn of_subscription(summary: &Summary) -> Seen {
+    let finding = |kind: Kind| summary.findings.iter().find(|found| found.r#type == kind.as_str());
     let reason = Reason::parse(&summary.reason);
     let (pending, held) = (finding(Kind::InstallPlanPending), finding(Kind::UpgradeHeld));
-    let pinned = held.is_some_and(|it| it.reason == "VersionPinned");
     // A catalog may reach a cluster a moment after its assignment; the deadline covers the rest.
     let unresolved =
         finding(Kind::ResolutionFailed).filter(|_| reason != Some(Reason::CatalogMissing));
     // A failed CSV that a plan is about to replace is no news.
-    let failed = finding(Kind::Ready)
-        .filter(|_| reason == Some(Reason::OperatorFailed) && pending.is_none());
+    let failed = finding(Kind::Ready).filter(|_| {
+        reason == Some(Reason::OperatorFailed) && pending.is_none() && !is_slow(summary)
+    });
     // An operator that is busy will get out of the way by itself.
-    let is_busy = held.is_some_and(|it| it.reason == HoldReason::NotUpgradeable.as_str());
-    let stuck = held.filter(|_| summary.ready && !pinned && !is_busy);
-    let fault = finding(Kind::InstallPlanFailed).or(unresolved).or(failed).or(stuck);
-    let progress = pending.or(summary.findings.first());
+    let cannot_start = held.filter(|held| {
+        HoldReason::parse(&held.reason).is_some_and(|hold| hold != HoldReason::NotUpgradeable)
+    });
+    let is_moving = summary.current_csv != summary.installed_csv || pending.is_some();
+    let fault = finding(Kind::InstallPlanFailed).or(unresolved).or(failed).or(cannot_start);
+    let stranded =
+        held.filter(|held| summary.ready && !is_moving && held.reason != "VersionPinned");
+    let bundle = Some(summary.installed_csv.as_str()).filter(|name| !name.is_empty());
+    let bundles =
+        || bundle.map(|bundle| (summary.package.as_str().into(), bundle.into())).into_iter();
+    let message = |finding: &pb::Finding| finding.message.clone();
     Seen {
-        installed: Some(summary.installed_csv.as_str()).filter(|it| !it.is_empty()).map(Into::into),
-        ready: summary.ready,
-        pinned,
-        fault: fault.map(|it| it.message.clone()),
-        progress: progress.map(|it| it.message.clone()).unwrap_or_default(),
-        revision: summary.fleet_revision.clone(),
-        is_awaited: false,
+        installed: Installed {
+            bundles: bundles().collect(),
+            unready: bundles().filter(|_| !summary.ready).collect(),
+            version: Version::parse_tolerant(&summary.installed_version).ok(),
+        },
+        ready: summary.ready && !is_moving,
+        run: summary.pod_run.clone(),
+        fault: fault.map(message),
+        stranded: stranded.map(message),
+        progress: pending.or(summary.findings.first()).map(message).unwrap_or_default(),
+        ..Seen::default()
     }
+}
+
+/// A CSV also fails when its pod is slow or is being replaced, and then only the deadline counts.
+fn is_slow(summary: &Summary) -> bool {
+    let waits_for_pods =
+        ["InstallCheckFailed", "ComponentUnhealthy"].contains(&summary.phase_reason.as_str());
+    waits_for_pods && !["CrashLoopBackOff", "OOMKilled"].contains(&summary.pod_cause.as_str())
 }

@@ -59,6 +59,8 @@ fn audience(path: &str) -> Option<Audience> {
             | "Explain"
             | "ListObjects"
             | "ListRollouts"
+            | "WatchRollouts"
+            | "ListReleases"
             | "ListRolloutClusters",
         ) => Audience::Viewers,
         (

@@ -5,11 +5,8 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use futures::TryStreamExt;
-use olmfleet_fleet::{DeletionPolicy, Member};
-use olmfleet_plan::{
-    Hold,
-    annotations::{ALLOW_FIELD_LOSS, FLEET_ASSIGNED, FLEET_REVISION},
-};
+use olmfleet_fleet::{DeletionPolicy, HealthCheck, Member};
+use olmfleet_plan::Hold;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Changed, Scan};
 use parking_lot::Mutex;
@@ -88,22 +85,25 @@ impl Directives {
         let restored = Restored::read(store).await?;
         let mut members = store.scan(&MEMBERS, Scan::prefix(&prefix));
         while let Some(record) = members.try_next().await? {
-            let (name, member): (_, Member) = (&record.key[prefix.len()..], record.value.read()?);
-            let served = if member.epoch == restored.epoch {
+            let (name, member) =
+                (&record.key[prefix.len()..], record.value.parse(Member::from_json)?);
+            if member.has_left() {
+                continue;
+            }
+            let (hold, served) = if member.epoch == restored.epoch {
                 directives.message.assignments.push(assignment(name, &member, global_namespace));
-                shared.catalogs.held(member.assignment.catalog_digest).await?
+                (member.hold(name), shared.catalogs.held(member.assignment.catalog_digest).await?)
             } else {
-                frozen()
+                (Hold { revision: None, ..member.hold(name) }, frozen())
             };
-            let told = member.assignment;
-            let hold = Hold { namespace: told.namespace, subscription: name.to_owned() };
-            directives.held.push(Held { catalog: told.catalog, hold, served });
+            directives.held.push(Held { catalog: member.assignment.catalog, hold, served });
         }
 
         // The cluster may have been admitted after the backup.
         for (name, target) in restored.subscriptions() {
             if directives.held.iter().all(|held| held.hold.subscription != name) {
-                let hold = Hold { namespace: target.namespace.clone(), subscription: name.into() };
+                let (namespace, subscription) = (target.namespace.clone(), name.to_owned());
+                let hold = Hold { namespace, subscription, ..Hold::default() };
                 directives.held.push(Held {
                     catalog: target.catalog.clone(),
                     hold,
@@ -137,7 +137,11 @@ impl Directives {
             return Ok(());
         }
         let key = format!("{}/{}", fence.cluster, result.name);
-        let result = pb::AssignmentResult { error: brief(&result.error), ..result };
+        let result = pb::AssignmentResult {
+            error: brief(&result.error),
+            check_failure: brief(&result.check_failure),
+            ..result
+        };
         if shared.store.get(&RESULTS, &key).await?.is_none_or(|old| old.value != result) {
             let mut transaction = fence.transaction();
             transaction.put(&RESULTS, &key, &result);
@@ -148,7 +152,7 @@ impl Directives {
 }
 
 fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assignment {
-    let (told, revision) = (&member.assignment, member.revision());
+    let told = &member.assignment;
     let mut spec = json!({
         "name": told.package,
         "channel": told.channel,
@@ -158,12 +162,11 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
         "config": told.config,
     });
     spec.as_object_mut().into_iter().for_each(|spec| spec.retain(|_, value| !value.is_null()));
-    let mut annotations = told.annotations(member.abandoned.as_ref());
-    annotations.insert(FLEET_REVISION.to_owned(), revision.clone());
-    annotations.insert(FLEET_ASSIGNED.to_owned(), member.since.to_string());
-    if let Some(bundle) = member.allow_field_loss.as_ref().filter(|_| member.leaving.is_none()) {
-        annotations.insert(ALLOW_FIELD_LOSS.to_owned(), bundle.to_string());
-    }
+    let check = |check: &HealthCheck| pb::HealthCheck {
+        api_version: check.api_version.clone(),
+        kind: check.kind.clone(),
+        expression: check.expression.clone(),
+    };
     let departure = match member.leaving {
         None => pb::Departure::Unspecified,
         Some(DeletionPolicy::Keep) => pb::Departure::Keep,
@@ -172,11 +175,15 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
     pb::Assignment {
         name: name.to_owned(),
         namespace: told.namespace.clone(),
-        revision,
+        revision: member.revision.clone(),
         subscription_spec: spec.to_string(),
-        annotations,
+        annotations: member.annotations(),
         group_spec: json!(told.group).to_string(),
         adopt: told.adopt,
         departure: departure.into(),
+        series: member.order.series.clone(),
+        count: member.order.count,
+        health_checks: told.health_checks.iter().map(check).collect(),
+        adopted_config: told.adopted_config,
     }
 }

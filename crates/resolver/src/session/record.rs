@@ -187,6 +187,7 @@ fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::Subscriptio
         installed_version: text(csv.map(|csv| &csv.version)),
         phase: text(csv.and_then(|csv| csv.phase.as_ref())),
         pod_cause: text(csv.map(|csv| &csv.pod_cause)),
+        pod_run: text(csv.map(|csv| &csv.pod_run)),
         phase_reason: text(
             csv.and_then(|csv| csv.reason.as_ref())
                 .filter(|_| !ready.is_some_and(|ready| ready.holds)),

@@ -90,7 +90,7 @@ impl Rig {
     async fn invite(&self, name: &str) -> String {
         let labels = [("site".to_owned(), name.to_owned())].into();
         let request =
-            pb::AddClusterRequest { name: name.into(), labels, rejoin: true, token_lifetime: None };
+            pb::AddClusterRequest { name: name.into(), labels, rejoin: true, ..<_>::default() };
         self.fleet().add_cluster(request).await.unwrap().into_inner().join_token
     }
 

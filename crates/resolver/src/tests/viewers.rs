@@ -33,7 +33,7 @@ fn fleet_subscription() -> Value {
 }
 
 async fn apply(rig: &Rig, object: &Value) -> Result<(), Status> {
-    let request = pb::ApplyObjectsRequest { objects: vec![to_struct(object)], dry_run: false };
+    let request = pb::ApplyObjectsRequest { objects: vec![to_struct(object)], ..<_>::default() };
     rig.fleet().apply_objects(request).await.map(drop)
 }
 
@@ -89,6 +89,11 @@ async fn answer(fleet: &mut FleetClient<Channel>, method: &str, decision: &str) 
         "Explain" => call!(explain, pb::ExplainRequest { cluster, namespace, name }),
         "ListObjects" => call!(list_objects, pb::ListObjectsRequest::default()),
         "ListRollouts" => call!(list_rollouts, pb::ListRolloutsRequest::default()),
+        "ListReleases" => call!(list_releases, pb::ListReleasesRequest { name }),
+        "WatchRollouts" => {
+            let watch = fleet.watch_rollouts(pb::WatchRolloutsRequest { name }).await.unwrap();
+            watch.into_inner().message().await.unwrap().unwrap().encode_to_vec()
+        }
         "ListRolloutClusters" => {
             call!(list_rollout_clusters, pb::ListRolloutClustersRequest { name, ..<_>::default() })
         }
@@ -111,7 +116,12 @@ async fn no_call_shows_a_viewer_a_value_of_a_config() {
     // East refuses the first decision, and then the Deployment. West refuses the Subscription.
     let (revision, refused) = (assignment(&mut east).await.revision, assignment(&mut west).await);
     let (name, error) = (refused.name, format!("denied: {MARKER}"));
-    let result = pb::AssignmentResult { name, revision: refused.revision, error: error.clone() };
+    let result = pb::AssignmentResult {
+        name,
+        revision: refused.revision,
+        error: error.clone(),
+        ..<_>::default()
+    };
     west.send(Up::AssignmentResult(result));
     let id = east.ask("shop", &running(Vec::new(), &revision)).await.id;
     east.send(Up::Result(pb::DecisionResult { id, namespace: "shop".into(), error }));
@@ -132,7 +142,7 @@ async fn no_call_shows_a_viewer_a_value_of_a_config() {
     })
     .await;
     for method in &methods {
-        if !["GetUpgradeGraph", "ListClusters"].contains(&method.as_str()) {
+        if !["GetUpgradeGraph", "ListClusters", "ListReleases"].contains(&method.as_str()) {
             let what = format!("{method} shows an admin the value");
             until(&what, async || answer(&mut admin, method, &id).await.contains(MARKER)).await;
         }

@@ -100,7 +100,8 @@ spec:
     waves:
       - name: canary
         clusterSelector: ring=canary
-    soak: 2s"
+    stableFor: 1s
+    soak: 1s"
     )
 }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod check;
 pub mod plot;
 mod queries;
+mod rollout;
 mod usage;
 mod workload;
 
@@ -89,6 +90,7 @@ impl Args {
         bench.query(catalog::everywhere(&catalog)?.name.as_str())?;
         bench.idle(Duration::from_secs(self.seconds))?;
         bench.restart(&second)?;
+        bench.roll_out(catalog::everywhere(&catalog)?.name.as_str())?;
 
         let Tally { checked, wrong } = bench.tally;
         bench.figures["checked_decisions"] = checked.into();
@@ -189,6 +191,18 @@ impl Bench {
         let slowest = times.values().max().copied().unwrap_or_default();
         self.figures["slowest_query_ms"] = milliseconds(slowest);
         self.figures["query_ms"] = times.into_iter().map(|(q, t)| (q, milliseconds(t))).collect();
+        Ok(())
+    }
+
+    fn roll_out(&mut self, package: &str) -> Result {
+        let start = self.mark()?;
+        let rollout = rollout::run(&self.fleet, package, self.agents.len());
+        let times = within_limit("the rollout is complete", rollout)??;
+        self.record("rollout", &start)?;
+        let slowest = times.values().max().copied().unwrap_or_default();
+        self.figures["rollout_slowest_query_ms"] = milliseconds(slowest);
+        self.figures["rollout_query_ms"] =
+            times.into_iter().map(|(query, time)| (query, milliseconds(time))).collect();
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Fleet objects and their rollouts, with a resolver and agents as separate processes.
 
+mod gates;
+
 use std::fs;
 
 use olmfleet_e2e::*;
@@ -66,9 +68,29 @@ impl Fleet {
         self.file(&object.to_string())
     }
 
+    /// A file with the FleetSubscription. Its clusters are done as soon as they are ready.
+    fn subscription(&self, spec: Value) -> Result<String> {
+        let rollout = json!({"stableFor": "0s"});
+        let usual =
+            json!({"namespace": NAME, "catalog": "main", "package": NAME, "rollout": rollout});
+        self.object("FleetSubscription", NAME, merge(usual, &spec))
+    }
+
     fn declare(&self, spec: Value) -> Result {
-        let usual = json!({"namespace": NAME, "catalog": "main", "package": NAME});
-        self.apply("FleetSubscription", NAME, merge(usual, &spec))?.ok().map(drop)
+        self.run(&["apply", "-f", &self.subscription(spec)?])?.ok().map(drop)
+    }
+
+    fn status(&self) -> Result<Value> {
+        Ok(self.run(&["rollout", "status", NAME, "-o", "json"])?.json()?[0].take())
+    }
+
+    /// Waits until the rollout waits for this reason, such as `WINDOW`.
+    fn waits_for(&self, reason: &str) -> Result<Value> {
+        until(&format!("the rollout waits for {reason}"), || {
+            let status = self.status()?;
+            anyhow::ensure!(status["reason"] == format!("ROLLOUT_REASON_{reason}"), "{status}");
+            Ok(Some(status))
+        })
     }
 
     fn watch(&self) -> Result<Ran> {
@@ -194,7 +216,7 @@ fn a_fleet_subscription_respects_local_objects_and_data() -> Result {
         json!({"adopt": true, "clusterSelector": "name", "deletionPolicy": "Uninstall"}),
     )?;
     fleet.watch()?.ok()?;
-    fleet.run(&["cluster", "label", "solo", "name-"])?.ok()?;
+    fleet.run(&["cluster", "label", "solo", "name-", "--allow-uninstall"])?.ok()?;
     s.gone(SUBSCRIPTION, NAME)?;
     s.gone(CSV, "shop.v2.0.0")
 }
@@ -364,13 +386,21 @@ fn edits_of_fleet_objects_are_checked_and_conflict() -> Result {
     assert!(
         diff.stdout.contains("- spec.rollout.maxConcurrent: 2\n+ spec.rollout.maxConcurrent: 3")
     );
-    diff.failed()?;
+    assert_eq!(diff.code, Some(1));
     fleet.run(&["apply", "-f", &file])?.ok()?;
     fleet.file(&exported.replace("maxConcurrent: 2", "maxConcurrent: 4"))?;
     assert!(fleet.run(&["apply", "-f", &file])?.failed()?.contains("has changed since"));
     fleet.file(&exported.replace("maxConcurrent", "maxConcurent"))?;
     let refusal = fleet.run(&["apply", "-f", &file])?.failed()?;
     assert!(refusal.contains("object.yaml") && refusal.contains("unknown field `maxConcurent`"));
+    assert_eq!(fleet.run(&["diff", "-f", &file])?.code, Some(2));
     assert!(fleet.run(&["get", "-o", "json"])?.ok()?.contains("\"maxConcurrent\": 3"));
+
+    let tree = fleet.files.path().join("tree");
+    fs::create_dir_all(tree.join("nested"))?;
+    fs::rename(fleet.subscription(json!({}))?, tree.join("nested/shop.yaml"))?;
+    let tree = tree.display().to_string();
+    assert!(fleet.run(&["apply", "-f", &tree])?.failed()?.contains("nested is not read; pass -R"));
+    assert!(fleet.run(&["apply", "-R", "-f", &tree])?.ok()?.contains("configured"));
     Ok(())
 }

@@ -1,0 +1,89 @@
+use super::*;
+
+fn selecting(selector: &str, policy: &str) -> Value {
+    json!({"version": "1.0.0", "clusterSelector": selector, "deletionPolicy": policy})
+}
+
+fn consent(fleet: &mut Fleet, names: &str) {
+    names.chars().for_each(|name| fleet.rollout.set_consent(&name.to_string(), true));
+}
+
+#[test]
+fn a_label_that_is_mistyped_and_put_right_changes_nothing() {
+    let mut fleet = Fleet::running(json!({"stableFor": "30s"}));
+    fleet.apply(selecting("ring in (main,canary)", "Keep"));
+    let told = fleet.member("a").clone();
+    fleet.label("a", "mian");
+    fleet.pass(29);
+    fleet.label("a", "main");
+    assert_eq!(fleet.member("a"), &told);
+    fleet.label("a", "other");
+    fleet.pass(30);
+    assert_eq!(fleet.told(), "k1111");
+    fleet.succeed("a");
+    fleet.is("-1111", Phase::Complete);
+}
+
+#[test]
+fn a_label_downgrades_nothing() {
+    let mut fleet = Fleet::running(json!({}));
+    let overrides = json!([{"clusterSelector": "ring=canary", "version": "3.0.0"}]);
+    fleet.apply(json!({"version": "1.0.0", "overrides": overrides}));
+    fleet.succeed("e");
+    fleet.label("e", "cannary");
+    assert_eq!(fleet.told(), "11111");
+    assert!(fleet.member("e").returns.is_empty());
+}
+
+#[test]
+fn an_operator_stays_wherever_nobody_has_agreed_to_uninstall_it() {
+    let mut fleet = Fleet::running(json!({}));
+    consent(&mut fleet, "ab");
+    fleet.apply(selecting("ring=canary", "Uninstall"));
+    assert_eq!(fleet.told(), "xxkk1");
+}
+
+#[test]
+fn uninstalling_keeps_to_the_limits_and_yields_to_a_later_keep() {
+    let mut fleet = Fleet::running(json!({"maxConcurrent": 2}));
+    consent(&mut fleet, "abcde");
+    fleet.apply(selecting("typo", "Uninstall"));
+    assert_eq!(fleet.told(), "xx111");
+    fleet.apply(selecting("typo", "Keep"));
+    assert_eq!(fleet.told(), "kkkkk");
+}
+
+#[test]
+fn a_deleted_object_is_removed_wave_by_wave() {
+    let mut fleet = Fleet::running(json!({"waves": canary()["waves"], "soak": "5m"}));
+    fleet.apply(json!({"version": "1.0.0", "deletionPolicy": "Uninstall"}));
+    fleet.delete();
+    fleet.succeed("e");
+    fleet.wait(4);
+    fleet.waits("1111x", Reason::Soaking);
+    fleet.wait(1);
+    fleet.succeed("abcd");
+    assert_eq!(fleet.told(), "-----");
+}
+
+#[test]
+fn applying_a_deleted_object_again_calls_its_removal_off() {
+    let mut fleet = Fleet::running(json!({"waves": canary()["waves"], "soak": "5m"}));
+    let spec = json!({"version": "1.0.0", "deletionPolicy": "Uninstall"});
+    fleet.apply(spec.clone());
+    fleet.delete();
+    fleet.succeed("e");
+    fleet.apply(spec);
+    fleet.waits("11111", Reason::Updating);
+    assert!(!fleet.member("e").is_done() && fleet.member("a").is_done());
+}
+
+#[test]
+fn a_successor_of_a_deleted_object_starts_at_the_first_wave() {
+    let mut fleet = Fleet::running(canary());
+    fleet.delete();
+    fleet.succeed("bcde");
+    assert_eq!(fleet.told(), "k----");
+    fleet.release("2.0.0");
+    fleet.is("1---2", Phase::Progressing);
+}
