@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::{AliasBudget, footprint, limits};
+use crate::{AliasBudget, footprint, limits, unique_keys::UniqueKeys};
 
 /// A JSON document of up to this length is within the limits whatever it holds.
 const SMALL_DOCUMENT: usize = 1 << 20;
@@ -33,11 +33,28 @@ pub fn documents_within(
     bytes: &[u8],
     aliases: AliasBudget,
 ) -> impl Iterator<Item = Result<Value, InvalidDocument>> + '_ {
+    read(bytes, aliases, DuplicateKeyPolicy::LastWins)
+}
+
+/// Like [`documents_within`], but a repeated key is an error. Published catalogs have some.
+pub fn strict_documents(
+    bytes: &[u8],
+    aliases: AliasBudget,
+) -> impl Iterator<Item = Result<Value, InvalidDocument>> + '_ {
+    read(bytes, aliases, DuplicateKeyPolicy::Error)
+}
+
+fn read(
+    bytes: &[u8],
+    aliases: AliasBudget,
+    repeats: DuplicateKeyPolicy,
+) -> impl Iterator<Item = Result<Value, InvalidDocument>> + '_ {
     let (text, failure) = match decode(bytes) {
         Ok(text) => (text, None),
         Err(error) => (Cow::default(), Some(Err(error))),
     };
-    let mut stream = Stream { text, aliases, position: 0, section_end: 0, line: 1, in_json: false };
+    let mut stream =
+        Stream { text, aliases, repeats, position: 0, section_end: 0, line: 1, in_json: false };
     let documents = std::iter::from_fn(move || stream.next_document());
     failure.into_iter().chain(documents).filter(|document| !matches!(document, Ok(Value::Null)))
 }
@@ -47,13 +64,14 @@ pub(crate) fn first_document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Inv
     let text = decode(bytes)?;
     let start = blank_prefix(&text);
     let section = &text[start..start + section_length(&text[start..])];
-    yaml(section, &AliasBudget::none())
+    yaml(section, &AliasBudget::none(), DuplicateKeyPolicy::LastWins)
         .map_err(|error| error.counted_from(1 + text[..start].matches('\n').count()))
 }
 
 impl InvalidDocument {
     fn new(line: usize, cause: impl ToString) -> Self {
         let mut cause = cause.to_string();
+        cause.truncate(cause.find(", set DuplicateKeyPolicy").unwrap_or(cause.len()));
         // The parsers count from the start of the document, which would mislead.
         cause.truncate(cause.rfind(" at line ").unwrap_or(cause.len()));
         Self { line: line.max(1), cause, is_past_limit: false }
@@ -82,6 +100,7 @@ impl InvalidDocument {
 struct Stream<'a> {
     text: Cow<'a, str>,
     aliases: AliasBudget,
+    repeats: DuplicateKeyPolicy,
     position: usize,
     section_end: usize,
     line: usize,
@@ -101,18 +120,26 @@ impl Stream<'_> {
             match json(section) {
                 Ok((document, length)) => {
                     self.in_json = true;
-                    (Ok(document), length)
+                    (self.check_keys(&section[..length]).map(|()| document), length)
                 }
                 Err(error) if self.in_json => (Err(error), section.len()),
                 // YAML's flow style begins with a brace too.
                 Err(error) => (self.flow_yaml(section, error), section.len()),
             }
         } else {
-            (yaml(section, &self.aliases), section.len())
+            (yaml(section, &self.aliases, self.repeats), section.len())
         };
         let document = document.map_err(|error| error.counted_from(self.line));
         self.advance(length);
         Some(document)
+    }
+
+    fn check_keys(&self, json: &str) -> Result<(), InvalidDocument> {
+        if !matches!(self.repeats, DuplicateKeyPolicy::Error) {
+            return Ok(());
+        }
+        let checked = serde_json::from_str::<UniqueKeys>(json);
+        checked.map(drop).map_err(|error| InvalidDocument::new(error.line(), error))
     }
 
     /// If it is no YAML either, it was meant as JSON, unless it is past a limit.
@@ -120,7 +147,7 @@ impl Stream<'_> {
         if as_json.is_past_limit {
             return Err(as_json);
         }
-        yaml(section, &self.aliases)
+        yaml(section, &self.aliases, self.repeats)
             .map_err(|error| if error.is_past_limit { error } else { as_json })
     }
 
@@ -196,7 +223,11 @@ fn nests_deeper(value: &Value, levels: usize) -> bool {
     }
 }
 
-fn yaml<T: DeserializeOwned>(text: &str, aliases: &AliasBudget) -> Result<T, InvalidDocument> {
+fn yaml<T: DeserializeOwned>(
+    text: &str,
+    aliases: &AliasBudget,
+    repeats: DuplicateKeyPolicy,
+) -> Result<T, InvalidDocument> {
     if text.len() > limits::DOCUMENT_BYTES {
         return Err(InvalidDocument::too_large());
     }
@@ -209,7 +240,7 @@ fn yaml<T: DeserializeOwned>(text: &str, aliases: &AliasBudget) -> Result<T, Inv
             max_total_scalar_bytes: allowed.text.min(limits::DOCUMENT_BYTES),
             enforce_alias_anchor_ratio: false,
         },
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        duplicate_keys: repeats,
         legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,

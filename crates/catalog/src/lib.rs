@@ -38,6 +38,7 @@ mod summary;
 mod tests;
 mod text;
 mod tree;
+mod unique_keys;
 mod version;
 
 pub use aliases::AliasBudget;
@@ -49,7 +50,7 @@ pub use channel::{Channel, Entry};
 pub use content::{BundleContent, InvalidBundle, collect_manifests};
 pub use declared::{DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated};
 pub use digest::{Digest, InvalidDigest};
-pub use documents::{InvalidDocument, documents, documents_within};
+pub use documents::{InvalidDocument, documents, documents_within, strict_documents};
 pub use index::{Bundle, BundleSource, Catalog, Package};
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use problem::{Effect, Problem};

@@ -396,6 +396,12 @@ fn edits_of_fleet_objects_are_checked_and_conflict() -> Result {
     assert_eq!(fleet.run(&["diff", "-f", &file])?.code, Some(2));
     assert!(fleet.run(&["get", "-o", "json"])?.ok()?.contains("\"maxConcurrent\": 3"));
 
+    for repeated in ["kind: Catalog\nspec: {}\nkind: Catalog\n", "{\"spec\": {},\n\n\"spec\": {}}"]
+    {
+        let refusal = fleet.run(&["apply", "-f", &fleet.file(repeated)?])?.failed()?;
+        assert!(refusal.contains("line 3: duplicate") && !refusal.contains("Policy"), "{refusal}");
+    }
+
     let tree = fleet.files.path().join("tree");
     fs::create_dir_all(tree.join("nested"))?;
     fs::rename(fleet.subscription(json!({}))?, tree.join("nested/shop.yaml"))?;

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use olmfleet_catalog::{AliasBudget, documents_within};
+use olmfleet_catalog::{AliasBudget, strict_documents};
 use olmfleet_fleet::Object;
 use olmfleet_protocol::json::{from_struct, to_struct};
 use olmfleet_protocol::v1 as pb;
@@ -98,7 +98,7 @@ fn read_file(path: &Path, aliases: &AliasBudget) -> anyhow::Result<Vec<(Value, O
     source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than {} MiB", LARGEST_FILE >> 20);
     let parse = |document: Value| Object::parse(&document).map(|object| (document, object));
-    documents_within(&bytes, aliases.clone()).map(|document| Ok(parse(document?)?)).collect()
+    strict_documents(&bytes, aliases.clone()).map(|document| Ok(parse(document?)?)).collect()
 }
 
 /// Store Catalog and FleetSubscription objects: all of them, or none
