@@ -1,7 +1,7 @@
 //! The backup file, which depends on no backend.
 //!
 //! ```text
-//! "olmfleet backup 1\n"
+//! "olmfleet backup 2\n"
 //! 'R' revision:u64 length:u32 key length:u32 value     for each record, in no order
 //! 'B' length:u32 content                               for each blob
 //! 'E' sha256                                           of every byte before the hash
@@ -18,7 +18,7 @@ use sha2::{Digest as _, Sha256};
 use crate::{Entry, Error, MAX_KEY_BYTES, Result, Revision, Store, Transaction};
 
 /// The format that this build writes, and the latest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 const MAGIC: &[u8; 16] = b"olmfleet backup ";
 const RECORD: u8 = b'R';

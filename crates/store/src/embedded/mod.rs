@@ -43,7 +43,7 @@ use self::writer::Writer;
 use crate::{Backend, BlobInfo, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
 
 /// The format that this build writes, and the latest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// A store in a local directory, which one process at a time can open.
 pub struct Embedded {
@@ -70,12 +70,13 @@ impl Embedded {
             TryLockError::WouldBlock => Error::InUse,
             TryLockError::Error(error) => error.into(),
         })?;
-        let existed = check_format(directory)?;
+        let format = check_format(directory)?;
+        let existed = format.is_some();
         let volume = Volume::open(directory)?;
         let (records, journal) = recovery::open(directory, existed, Scope::without(rebuildable))?;
         let records = Arc::new(records);
         let blobs = Arc::new(Blobs::open(directory.join("blobs"), volume)?);
-        if !existed {
+        if format != Some(FORMAT) {
             write_format(directory)?;
         }
         let writer = Writer::start(records.clone(), journal)?;
@@ -97,15 +98,15 @@ fn write_format(directory: &Path) -> std::io::Result<()> {
     write_synced(&directory.join("format"), format!("{FORMAT}\n").as_bytes())
 }
 
-/// Whether there is a store already. It is read before sled may touch anything.
-fn check_format(directory: &Path) -> Result<bool> {
+/// The format of the store, if there is one already. It is read before sled may touch anything.
+fn check_format(directory: &Path) -> Result<Option<u32>> {
     let path = directory.join("format");
     let text = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read?,
     };
     match String::from_utf8_lossy(&text).trim().parse() {
-        Ok(1..=FORMAT) => Ok(true),
+        Ok(found @ 1..=FORMAT) => Ok(Some(found)),
         Ok(found) if found > FORMAT => Err(Error::NewerFormat { found, supported: FORMAT }),
         _ => Err(Error::Damaged(format!("{} does not hold a format number", path.display()))),
     }

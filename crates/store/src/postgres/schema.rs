@@ -5,7 +5,7 @@ use tokio_postgres::Transaction;
 use crate::{Error, Result};
 
 /// Migration `n` takes a database from format `n - 1` to `n`. Add one; never change one.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 pub const FORMAT: i32 = MIGRATIONS.len() as i32;
 

@@ -264,8 +264,8 @@ fn a_store_that_is_open_newer_or_emptied_without_a_journal_is_refused() {
     fs::remove_file(directory.path().join("records/db")).unwrap();
     fs::remove_file(directory.path().join("journal")).unwrap();
     assert!(refusal().ends_with("has lost its content"));
-    fs::write(directory.path().join("format"), "2\n").unwrap();
-    assert!(refusal().starts_with("the store has format 2"));
+    fs::write(directory.path().join("format"), "99\n").unwrap();
+    assert!(refusal().starts_with("the store has format 99"));
 }
 
 #[tokio::test]

@@ -73,8 +73,8 @@ async fn a_newer_schema_is_refused_and_stops_a_replica_that_runs() {
     let server = shared();
     let url = server.database().unwrap();
     let store = open(&Database::new(&url, Some(&server.ca())).unwrap()).await;
-    server.sql(&url, "UPDATE olmfleet.state SET format = 2").unwrap();
-    assert!(refusal(&url, Some(&server.ca())).await.starts_with("the store has format 2"));
+    server.sql(&url, "UPDATE olmfleet.state SET format = 99").unwrap();
+    assert!(refusal(&url, Some(&server.ca())).await.starts_with("the store has format 99"));
     assert!(matches!(store.commit(put("key", "")).await, Err(Error::Stopped(_))));
     assert_eq!(read(&store, "key").await, None);
 }
