@@ -141,14 +141,15 @@ impl Rollout {
         };
         let unready = member.installed.unready.get(&member.assignment.package);
         let has_given_up = member.progress.failure.is_some() || member.progress.succeeded.is_some();
-        member.abandoned =
-            unready.filter(|bundle| has_given_up && **bundle != member.assignment.target).cloned();
+        member.inherited = unready.filter(|bundle| **bundle != member.assignment.target).cloned();
+        member.abandoned = member.inherited.clone().filter(|_| has_given_up);
         // A retry reaches a cluster with its wave, and not with a release that it catches up on.
         if self.latest().is_some_and(|latest| latest.number == release.number) {
             member.rejected.clear();
         }
         member.rejected.extend(self.rejected().cloned());
         (member.leaving, member.rolled_back, member.told_by) = (None, false, release.number);
+        member.cluster_uid.clone_from(&cluster.uid);
         member.returns = self.ways_back(&member, release);
         member.tell(self.epoch, seen, now);
         cluster.member = Some(member);
@@ -174,6 +175,24 @@ impl Rollout {
             returns.extend(destination.map(|bundle| (package.clone(), bundle.clone())));
         }
         returns
+    }
+
+    /// A version that was still starting when its fix came gets its chance, and no more than that.
+    pub(crate) fn give_up_on_inherited(&self, clusters: &mut [Cluster], now: Timestamp) {
+        for Cluster { member, seen, .. } in clusters {
+            let Some((member, seen)) = member.as_mut().zip(seen.as_ref()) else { continue };
+            let unready = member.installed.unready.get(&member.assignment.package);
+            if unready.is_some()
+                && unready == member.inherited.as_ref()
+                && member.abandoned.is_none()
+                && member.leaving.is_none()
+                && member.epoch == self.epoch
+                && (seen.is_stuck || member.progress.failure.is_some())
+            {
+                member.abandoned.clone_from(&member.inherited);
+                member.tell(self.epoch, Some(seen), now);
+            }
+        }
     }
 
     /// An upgrade may land just after its cluster was told otherwise.

@@ -10,8 +10,10 @@ use crate::{
 impl Rollout {
     /// Takes the rollout as far as it can go now. `clusters` are in the order of their names.
     pub fn advance(&mut self, clusters: &mut [Cluster], now: Timestamp) {
+        self.forget_replaced(clusters);
         self.inherit_halt(clusters);
         self.observe(clusters, now);
+        self.give_up_on_inherited(clusters, now);
         self.let_go(clusters, now);
         loop {
             let (before, mut places) = (self.progress(), self.places(clusters, now));
@@ -26,6 +28,22 @@ impl Rollout {
         self.send_back_strays(clusters, now);
         self.spread_prohibitions(clusters);
         self.forget_those_that_left(clusters);
+    }
+
+    /// A cluster that was built anew under its old name joins like any other.
+    fn forget_replaced(&mut self, clusters: &mut [Cluster]) {
+        for Cluster { name, uid, member, seen, .. } in
+            clusters.iter_mut().filter(|cluster| !cluster.uid.is_empty())
+        {
+            if member
+                .take_if(|member| ![uid.as_str(), ""].contains(&&*member.cluster_uid))
+                .is_some()
+            {
+                *seen = None;
+                self.forget(name);
+            }
+            member.iter_mut().for_each(|member| member.cluster_uid.clone_from(uid));
+        }
     }
 
     /// All that places depend on and [`Rollout::judge`] changes.

@@ -65,7 +65,7 @@ struct OldRelease {
 struct OldMember {
     assignment: OldAssignment,
     release: u64,
-    change: u64,
+    change: Option<u64>,
     wave: usize,
     since: Timestamp,
     reached: Option<BundleName>,
@@ -160,10 +160,11 @@ impl From<OldMember> for Member {
             bundles: only(&assignment.target),
             assignment,
         };
-        let earlier = old.last_good.map(|good| run(old.change.saturating_sub(1), good.assignment));
+        let change = old.change.unwrap_or(old.release);
+        let earlier = old.last_good.map(|good| run(change.saturating_sub(1), good.assignment));
         let current = old.reached.clone().filter(|_| !rolls_back);
         let current =
-            current.map(|target| run(old.change, Assignment { target, ..assignment.clone() }));
+            current.map(|target| run(change, Assignment { target, ..assignment.clone() }));
         let progress = match (&old.reached, old.leaving) {
             (Some(_), None) => Progress { succeeded: Some(old.since), ..Progress::default() },
             _ => Progress::begun(old.since),

@@ -25,6 +25,8 @@ const RUNS_KEPT: usize = 5;
 pub struct Cluster {
     /// Its name.
     pub name: String,
+    /// Tells it from an earlier cluster of that name. Empty while that is not known.
+    pub uid: String,
     /// Its labels.
     pub labels: Labels,
     /// Since when its agent has been connected, if it is.
@@ -46,7 +48,10 @@ pub struct Member {
     /// The bundles to go back to, though no upgrade leads there.
     #[serde(default, skip_serializing_if = "Bundles::is_empty")]
     pub(crate) returns: Bundles,
-    /// The bundle that did not run when it was told, which an upgrade does not wait for.
+    /// The bundle that did not run when it was told, and that is not its target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) inherited: Option<BundleName>,
+    /// That bundle, once it has shown that it will not run. An upgrade does not wait for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) abandoned: Option<BundleName>,
     /// Set once the FleetSubscription no longer applies.
@@ -58,6 +63,9 @@ pub struct Member {
     pub order: Order,
     /// The epoch in which it was told. In any other it is withheld.
     pub epoch: u64,
+    /// The [`Cluster::uid`] that all this is about.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) cluster_uid: String,
 
     /// Bundles that may not start. More count at once; fewer only with the next telling.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -128,11 +136,13 @@ impl Member {
         Self {
             assignment,
             returns: Bundles::new(),
+            inherited: None,
             abandoned: None,
             leaving: None,
             revision: String::new(),
             order: Order::default(),
             epoch: 0,
+            cluster_uid: String::new(),
             rejected: BTreeSet::new(),
             allow_field_loss: None,
             release: 0,

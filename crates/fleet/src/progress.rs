@@ -24,6 +24,8 @@ pub struct Seen {
     pub run: String,
     /// What has gone wrong, if more time is unlikely to help.
     pub fault: Option<String>,
+    /// Whether the operator's pod names a cause, such as a missing image, that is no mere slowness.
+    pub is_stuck: bool,
     /// Why it rests where it is, if no upgrade leads on. That is a fault short of the target.
     pub stranded: Option<String>,
     /// What it is waiting for, or empty.

@@ -81,6 +81,7 @@ impl Rollout {
             {
                 member.returns.remove(&run.assignment.package);
             }
+            member.inherited = None;
             (member.assignment, member.abandoned, member.rolled_back) =
                 (run.assignment, None, true);
             member.rejected = self.rejected().cloned().collect();

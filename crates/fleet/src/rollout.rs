@@ -215,6 +215,12 @@ impl Rollout {
             && !self.consent.contains(cluster)
     }
 
+    /// Forgets what people have said of a cluster, since its name may go to another.
+    pub fn forget(&mut self, cluster: &str) {
+        self.consent.remove(cluster);
+        self.cursor.forgiven.remove(cluster);
+    }
+
     /// Notes whether a person has agreed to uninstall the operator from a cluster.
     pub fn set_consent(&mut self, cluster: &str, is_given: bool) {
         match is_given {

@@ -82,7 +82,7 @@ fn an_old_backup_or_an_empty_store_uninstalls_and_downgrades_nothing() -> Result
     rollout_shows(&rig, "status", "is deleted")?;
     back_up(&rig, "about to uninstall")?;
     apply(&rig, "1.2.0")?;
-    rollout_shows(&rig, "status", "waits for clusters")?;
+    rollout_shows(&rig, "status", "(restored.v1.2.0): Complete")?;
     rig.link.mend();
     rig.agent.restart()?;
 

@@ -129,3 +129,19 @@ fn a_fix_rejects_the_version_that_failed() {
     assert!(fleet.member("a").hold("app").rejected.contains("app.v2.0.0"));
     assert_eq!(fleet.rollout.releases[1].outcome, Outcome::Failed);
 }
+
+#[test]
+fn a_fix_waits_for_a_version_that_is_starting_but_not_for_one_that_is_stuck() {
+    let mut fleet = Fleet::running(canary());
+    fleet.release("2.0.0");
+    fleet.report("e", |seen| {
+        (seen.ready, seen.installed.unready) = (false, seen.installed.bundles.clone())
+    });
+    fleet.release("3.0.0");
+    let passes_over =
+        |fleet: &mut Fleet| fleet.member("e").annotations().remove("olmfleet.io/pass-over");
+    assert_eq!(passes_over(&mut fleet), None);
+    fleet.cluster("e").seen.as_mut().unwrap().is_stuck = true;
+    fleet.pass(0);
+    assert_eq!(passes_over(&mut fleet).as_deref(), Some("app.v2.0.0"));
+}

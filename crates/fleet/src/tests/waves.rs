@@ -193,3 +193,14 @@ fn a_cluster_that_joins_or_returns_gets_the_last_release_that_completed() {
     fleet.connect("a", true);
     assert_eq!(fleet.told(), "222232");
 }
+
+#[test]
+fn a_cluster_that_is_built_anew_does_not_inherit_a_halted_release() {
+    let mut fleet = Fleet::running(json!({}));
+    fleet.cluster("a").uid = "old".into();
+    fleet.release("2.0.0");
+    fleet.fail("ab");
+    fleet.cluster("a").uid = "new".into();
+    fleet.pass(0);
+    fleet.is("12222", Phase::Halted);
+}

@@ -183,7 +183,8 @@ pub async fn roster(shared: &Shared) -> Result<Vec<Cluster>> {
             let connected = session
                 .map(|session| Timestamp::try_from(instant(session.since)).unwrap_or_default());
             let (name, labels) = (record.key, record.value.labels);
-            clusters.push(Cluster { name, labels, connected, ..Cluster::default() });
+            let uid = session.map(|session| session.cluster_uid.clone()).unwrap_or_default();
+            clusters.push(Cluster { name, uid, labels, connected, ..Cluster::default() });
         }
     }
     Ok(clusters)

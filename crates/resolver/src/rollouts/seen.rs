@@ -127,6 +127,8 @@ fn of_subscription(summary: &Summary) -> Seen {
         ready: summary.ready && !is_moving,
         run: summary.pod_run.clone(),
         fault: fault.map(message),
+        is_stuck: !["", "ContainerCreating", "ContainersNotReady"]
+            .contains(&summary.pod_cause.as_str()),
         stranded: stranded.map(message),
         progress: pending.or(summary.findings.first()).map(message).unwrap_or_default(),
         ..Seen::default()
