@@ -50,7 +50,7 @@ enum Command {
     Rollout(fleet::rollout::Command),
     Rollback(fleet::rollout::Rollback),
     Approve(fleet::approve::Approve),
-    /// Add, label or revoke a cluster
+    /// Add, label, revoke or remove a cluster
     #[command(subcommand)]
     Cluster(fleet::clusters::Command),
     /// Add, list or remove those who may call the resolver

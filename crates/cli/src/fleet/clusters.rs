@@ -94,6 +94,14 @@ pub enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// The same as `olmfleet clusters`
+    List(List),
+    /// Revoke a cluster and forget it, so that another can have its name; its operators keep running
+    Remove {
+        name: String,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Void a cluster's certificate and end its stream; its operators keep running
     Revoke {
         name: String,
@@ -134,6 +142,12 @@ impl Command {
                     cluster.name,
                     labels.as_deref().unwrap_or("no labels")
                 )
+            }
+            Self::List(list) => return list.run().await,
+            Self::Remove { name, connection } => {
+                let request = pb::RemoveClusterRequest { name: name.clone() };
+                answer(connection.fleet().await?.remove_cluster(request).await)?;
+                format!("Cluster {name} is removed. Its operators keep running.")
             }
             Self::Revoke { name, connection } => {
                 let request = pb::RevokeClusterRequest { name: name.clone() };

@@ -166,7 +166,7 @@ pub async fn add(
             Some(_) if !request.rejoin => {
                 return Err(Error::Exists(format!(
                     "cluster {name} is registered already; to issue a new join token for it, \
-                     ask for a rejoin (--rejoin)"
+                     ask for a rejoin (--rejoin); to give its name to another, remove it first"
                 )));
             }
             old => old.unwrap_or(ClusterRecord { created: now(), ..Default::default() }),

@@ -10,6 +10,7 @@ mod graph;
 mod objects;
 mod overview;
 mod page;
+mod removal;
 mod rollout_report;
 mod rollouts;
 mod subscriptions;
@@ -192,6 +193,14 @@ impl fleet_server::Fleet for FleetService {
     ) -> Reply<pb::RevokeClusterResponse> {
         let (pass, request) = Pass::take(request)?;
         Ok(clusters::revoke(&self.0, &pass.caller, request).await?.into())
+    }
+
+    async fn remove_cluster(
+        &self,
+        request: Request<pb::RemoveClusterRequest>,
+    ) -> Reply<pb::RemoveClusterResponse> {
+        let (pass, request) = Pass::take(request)?;
+        Ok(removal::remove(&self.0, &pass.caller, request).await?.into())
     }
 
     async fn add_user(&self, request: Request<pb::AddUserRequest>) -> Reply<pb::AddUserResponse> {

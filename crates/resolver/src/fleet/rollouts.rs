@@ -208,7 +208,8 @@ pub async fn control(
             (None, _) | (_, Action::Pause) => {}
             // It is about to start over, so it can be stopped like one under way.
             (Some(_), Action::Abort) => {
-                let latest = course.rollout.releases.last_mut().filter(|latest| !latest.is_stopped());
+                let latest =
+                    course.rollout.releases.last_mut().filter(|latest| !latest.is_stopped());
                 latest.into_iter().for_each(|latest| latest.outcome = Outcome::UnderWay);
             }
             (Some(why), _) => {

@@ -8,6 +8,7 @@ mod uploads;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use olmfleet_store::Revision;
 use tokio::time::sleep;
 
 pub use self::uploads::store_upload;
@@ -68,6 +69,13 @@ async fn sweep_regularly(shared: &Shared) {
         }
         sleep(SWEEP_INTERVAL).await;
     }
+}
+
+/// Deletes what is known of a cluster whose record is revoked at `revision`.
+pub async fn forget_cluster(shared: &Shared, name: &str, revision: Revision) -> Result<()> {
+    let mut sweeper = records::Sweeper::new(shared, SystemTime::now());
+    sweeper.cluster(name, revision).await?;
+    sweeper.finish().await.map(drop)
 }
 
 pub async fn sweep(shared: &Shared, now: SystemTime) -> Result<()> {

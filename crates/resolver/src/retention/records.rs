@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use olmfleet_catalog::Digest;
 use olmfleet_protocol::v1 as pb;
-use olmfleet_store::{Record, Scan, Store, Table, Transaction};
+use olmfleet_store::{Record, Revision, Scan, Store, Table, Transaction};
 use prost::Message;
 use prost_types::Timestamp;
 
@@ -90,13 +90,19 @@ impl<'a> Sweeper<'a> {
             }
             let last_seen = self.store.get(&SESSIONS, &name).await?.and_then(|it| it.value.since);
             if self.is_older(last_seen, self.shared.config.history_retention) {
-                for mut deletion in self.all_of(&name).await? {
-                    deletion.expect(&CLUSTERS, &name, Some(revision));
-                    self.submit(deletion).await?;
-                }
+                self.cluster(&name, revision).await?;
             }
         }
         self.flush().await
+    }
+
+    /// All that is known of a cluster but its own record, as long as that stays at `revision`.
+    pub async fn cluster(&mut self, name: &str, revision: Revision) -> Result<()> {
+        for mut deletion in self.all_of(name).await? {
+            deletion.expect(&CLUSTERS, name, Some(revision));
+            self.submit(deletion).await?;
+        }
+        Ok(())
     }
 
     async fn all_of(&self, cluster: &str) -> Result<Vec<Transaction>> {
@@ -107,6 +113,7 @@ impl<'a> Sweeper<'a> {
         all.extend(self.all_under(&STANDINGS, &by_namespace).await?);
         all.extend(self.all_under(&MEMBERS, &by_name).await?);
         all.extend(self.all_under(&RESULTS, &by_name).await?);
+        all.extend(self.all_under(&APPROVALS, &by_name).await?);
         all.extend(self.all_under(&UPLOADS, &by_name).await?);
         Ok(all)
     }

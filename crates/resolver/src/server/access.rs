@@ -65,8 +65,8 @@ fn audience(path: &str) -> Option<Audience> {
         ) => Audience::Viewers,
         (
             "olmfleet.v1.Fleet",
-            "AddCluster" | "LabelCluster" | "RevokeCluster" | "AddUser" | "ListUsers"
-            | "RemoveUser" | "ListAuditRecords" | "ApplyObjects" | "DeleteObjects"
+            "AddCluster" | "LabelCluster" | "RevokeCluster" | "RemoveCluster" | "AddUser"
+            | "ListUsers" | "RemoveUser" | "ListAuditRecords" | "ApplyObjects" | "DeleteObjects"
             | "ControlRollout" | "ApprovePlans" | "Backup" | "ConfirmRestore" | "Preview",
         ) => Audience::Admins,
         _ => return None,

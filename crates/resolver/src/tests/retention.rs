@@ -135,3 +135,32 @@ async fn a_blob_stays_for_as_long_as_anything_needs_it() {
     assert!(!rig.holds(private).await && rig.keys("uploads").await.is_empty());
     assert_eq!(shared.store.backend().blobs().await.unwrap().len(), offered.len());
 }
+
+#[tokio::test]
+async fn a_cluster_that_is_removed_leaves_nothing_to_the_next_of_its_name() {
+    let rig = Rig::offering([bundle("app", "1.0.0")]).await;
+    let east = rig.join("east").await;
+    let mut agents =
+        [rig.connect(&east, "", "").await.unwrap().ready().await, rig.agent("east-2").await];
+    for agent in &mut agents {
+        agent.ask("kept", &subscribed(&["app"])).await;
+    }
+    let spec = json!({"namespace": "app", "catalog": "shared", "package": "app"});
+    let object = json!({"apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription", "metadata": {"name": "app"}, "spec": spec});
+    let objects = vec![olmfleet_protocol::json::to_struct(&object)];
+    rig.fleet().apply_objects(pb::ApplyObjectsRequest { objects, ..<_>::default() }).await.unwrap();
+    until("both are told", async || rig.keys("members").await.len() == 2).await;
+
+    let remove =
+        async || rig.fleet().remove_cluster(pb::RemoveClusterRequest { name: "east".into() }).await;
+    remove().await.unwrap();
+    rig.wait_until_offline("east").await;
+    for table in ["clusters", "sessions", "namespaces", "standings", "members"] {
+        let keys = rig.keys(table).await;
+        assert!(matches!(&keys[..], [only] if only.starts_with("east-2")), "{table}: {keys:?}");
+    }
+    assert_eq!(rig.keys("decisions").await.len(), 1);
+    assert_eq!(remove().await.unwrap_err().code(), tonic::Code::NotFound);
+    rig.join("east").await;
+    assert!(rig.connect(&east, "", "").await.is_err());
+}
