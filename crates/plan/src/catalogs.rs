@@ -78,7 +78,7 @@ pub struct KnownCatalog {
     pub hold: Option<Hold>,
 }
 
-/// The Subscription that sees held content. The dependencies generated for it do too.
+/// The Subscription that sees held content. The generated ones that it needs do too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hold {
     /// Its namespace.
@@ -97,10 +97,8 @@ impl KnownCatalog {
     /// Its name to the solver, which must tell held content from the latest.
     pub(crate) fn id(&self) -> CatalogId {
         let CatalogRef { namespace, name } = &self.catalog;
-        match self.state.index.filter(|_| self.hold.is_some()) {
-            Some(digest) => CatalogId::new(namespace, format!("{name}@{}", &digest.hex()[..12])),
-            None => CatalogId::new(namespace, name),
-        }
+        let held = self.state.index.filter(|_| self.hold.is_some());
+        CatalogId { held, ..CatalogId::new(namespace, name) }
     }
 
     /// Whether content is on its way, with none to serve meanwhile.

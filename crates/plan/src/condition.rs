@@ -121,6 +121,8 @@ spelled_as_named! {
         NamespaceTooLarge,
         /// A field of the Subscription is longer than its limit.
         SubscriptionTooLarge,
+        /// The agent has yet to write what the fleet has assigned.
+        AssignmentPending,
         /// The agent cannot reach the resolver.
         WaitingForResolver,
     }
@@ -154,6 +156,7 @@ impl Reason {
                 | Self::InstallPlanNotCreated
                 | Self::CatalogLoading
                 | Self::CatalogUnhealthy
+                | Self::AssignmentPending
                 | Self::WaitingForResolver
         )
     }

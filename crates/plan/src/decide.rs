@@ -6,8 +6,8 @@ use olmfleet_solve::{Problem, Solution};
 
 use crate::{
     CatalogRef, ClusterView, CopyOperation, Decision, Grounds, GroupView, KnownCatalog,
-    NamespaceView, ObjectRef, annotations, neighbours::Neighbours, operators::Operators,
-    picks::Picks, plans::Plans, question, status,
+    NamespaceView, ObjectRef, annotations, holds::Holds, neighbours::Neighbours,
+    operators::Operators, picks::Picks, plans::Plans, question, status,
 };
 
 /// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.
@@ -19,8 +19,7 @@ pub(crate) struct Scene<'a> {
     pub view: &'a NamespaceView,
     /// The visible catalogs, by name.
     pub catalogs: Vec<&'a KnownCatalog>,
-    /// Their content as rollouts hold it for Subscriptions here.
-    pub held: Vec<&'a KnownCatalog>,
+    pub holds: Holds<'a>,
     pub operators: Operators<'a>,
     pub neighbours: Neighbours<'a>,
 }
@@ -37,17 +36,13 @@ impl<'a> Scene<'a> {
 
     /// The content that a Subscription resolves against.
     pub fn content(&self, name: &str) -> Option<&'a KnownCatalog> {
-        let catalog = &self.view.subscriptions.get(name)?.catalog;
-        let held = || self.held.iter().copied().filter(|known| known.catalog == *catalog);
-        let is_own =
-            |known: &&KnownCatalog| known.hold.as_ref().is_some_and(|it| it.subscription == name);
-        let is_generated = || name.ends_with(&format!("-{}-{}", catalog.name, catalog.namespace));
-        let held = held().find(is_own).or_else(|| held().next().filter(|_| is_generated()));
-        held.or_else(|| self.catalog(catalog))
+        self.holds
+            .content(name)
+            .or_else(|| self.catalog(&self.view.subscriptions.get(name)?.catalog))
     }
 
     pub fn all_content(&self) -> impl Iterator<Item = &'a KnownCatalog> {
-        self.catalogs.iter().chain(&self.held).copied()
+        self.catalogs.iter().copied().chain(self.holds.contents())
     }
 
     pub fn fails_forward(&self) -> bool {
@@ -88,22 +83,32 @@ pub fn decide_with_grounds(
     let sees_global = !group.is_some_and(|group| group.has_flag(annotations::EXCLUDE_GLOBAL));
     let is_visible = |known: &&KnownCatalog| {
         let home = &known.catalog.namespace;
-        home == namespace || (sees_global && *home == cluster.global_namespace)
+        (home == namespace || (sees_global && *home == cluster.global_namespace))
+            && known.hold.as_ref().is_none_or(|hold| hold.namespace == namespace)
     };
-    let (mut catalogs, mut held): (Vec<_>, Vec<_>) =
-        catalogs.iter().filter(is_visible).partition(|known| known.hold.is_none());
-    held.retain(|known| known.hold.as_ref().is_some_and(|hold| hold.namespace == namespace));
+    let mut catalogs: Vec<_> = catalogs.iter().filter(is_visible).collect();
+    let holds = Holds::of(view, &catalogs);
+    catalogs.retain(|known| known.hold.is_none());
     catalogs.sort_by_key(|known| &known.catalog);
     let neighbours = Neighbours::of(namespace, group, cluster);
-    let scene =
-        Scene { namespace, view, catalogs, held, operators: Operators::of(view), neighbours };
+    let operators = Operators::of(view, &holds);
+    let mut scene = Scene { namespace, view, catalogs, holds, operators, neighbours };
 
-    let solution = question::ask(&scene, solver);
+    let mut solution = question::ask(&scene, solver);
+    while scene.holds.learn_from(&solution) {
+        scene.operators = Operators::of(view, &scene.holds);
+        solution = question::ask(&scene, solver);
+    }
     let picks = Picks::of(&scene, &solution);
     let plans = Plans::arrange(&scene, &picks);
     let subscriptions = status::of_all(&scene, &solution, &picks, &plans);
     let withdrawn_plans = plans.withdrawn(view, &subscriptions);
-    let decision = Decision { subscriptions, plans: plans.created, withdrawn_plans, copies };
+    let needed_by = (scene.holds.needers.iter())
+        .filter(|(_, needers)| !needers.is_empty())
+        .map(|(&name, needers)| (name.into(), needers.iter().map(|&by| by.into()).collect()))
+        .collect();
+    let decision =
+        Decision { subscriptions, plans: plans.created, withdrawn_plans, copies, needed_by };
     let grounds = Grounds::of(&scene, &decision);
     (decision, grounds)
 }

@@ -3,6 +3,8 @@
 //! Decisions are stored, and [`PlannedBundle`] is also kept in InstallPlans: the serialized names
 //! here are a released format.
 
+use std::collections::BTreeMap;
+
 use olm_api::SubscriptionState;
 use olmfleet_catalog::{BundleName, ChannelName, Digest, PackageName};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,10 @@ pub struct Decision {
     pub withdrawn_plans: Vec<ObjectRef>,
     /// Every CSV of the namespace that is to have copies. Those left out have none.
     pub copies: Vec<CopyOperation>,
+    /// For each generated Subscription that is needed, directly or not: by which of those that
+    /// are not generated. It is for the resolver's records, and does not reach the agent.
+    #[serde(skip)]
+    pub needed_by: BTreeMap<String, Vec<String>>,
 }
 
 /// One incarnation of an object.

@@ -1,6 +1,8 @@
 //! From a namespace's view to a decision: statuses, plans, copy operations.
 //!
 //! ```text
+//! needs        which Subscriptions need the operator of a generated one
+//! holds        what rollouts ask of each Subscription
 //! operators    which CSV each Subscription stands on
 //! question     what each should do next, as a problem for the solver
 //! neighbours   what operators in other namespaces serve here, or forbid
@@ -19,6 +21,8 @@ mod condition;
 mod decide;
 mod decision;
 mod grounds;
+mod holds;
+mod needs;
 mod neighbours;
 mod obstacle;
 mod operators;

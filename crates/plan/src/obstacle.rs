@@ -79,6 +79,12 @@ impl Obstacle {
         Self::waiting(Reason::CatalogLoading, format!("catalogsource {catalog} is being loaded"))
     }
 
+    pub fn assignment_pending(scene: &Scene, name: &str) -> Option<Self> {
+        let message = "the agent has yet to write the fleet's latest assignment";
+        (scene.holds.is_pending(name))
+            .then(|| Self::waiting(Reason::AssignmentPending, message.into()))
+    }
+
     /// What is wrong with a Subscription itself, or with its catalog.
     pub fn of_subscription(
         scene: &Scene,
@@ -86,6 +92,9 @@ impl Obstacle {
         subscription: &SubscriptionView,
         outcome: Option<&Outcome>,
     ) -> Option<Self> {
+        if let Some(pending) = Self::assignment_pending(scene, name) {
+            return Some(pending);
+        }
         if let Err(error) = question::pin(subscription) {
             let message = format!("correct the annotation {}: {error}", annotations::VERSION);
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));

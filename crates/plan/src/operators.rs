@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::{BundleName, PackageName, Properties, Property, Version};
 use olmfleet_solve::Installed;
 
-use crate::{CsvView, NamespaceView, SubscriptionView};
+use crate::{CsvView, NamespaceView, SubscriptionView, holds::Holds};
 
 /// A CSV with its name.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(crate) struct Csv<'a> {
 
 impl<'a> Csv<'a> {
     /// The package that it is recorded as coming from.
-    fn package(&self) -> Option<&'a PackageName> {
+    pub fn package(&self) -> Option<&'a PackageName> {
         self.view.properties.parsed()?.package()
     }
 }
@@ -39,16 +39,20 @@ pub(crate) struct Operators<'a> {
     view: &'a NamespaceView,
     /// CSVs that were rolled back or passed over, and are only waiting to go.
     abandoned: BTreeSet<&'a BundleName>,
+    /// The bundles that rollbacks lead to.
+    returned_to: BTreeSet<BundleName>,
     footings: BTreeMap<&'a str, Footing<'a>>,
 }
 
 impl<'a> Operators<'a> {
-    pub fn of(view: &'a NamespaceView) -> Self {
+    pub fn of(view: &'a NamespaceView, holds: &Holds) -> Self {
+        let returned_to =
+            view.subscriptions.keys().filter_map(|name| holds.rollback_to(name)).collect();
         let (abandoned, footings) = (BTreeSet::new(), BTreeMap::new());
-        let mut operators = Self { view, abandoned, footings };
+        let mut operators = Self { view, abandoned, returned_to, footings };
         operators.abandoned = operators
             .all()
-            .filter(|csv| operators.is_abandoned(*csv))
+            .filter(|csv| operators.is_abandoned(*csv, holds))
             .map(|csv| csv.name)
             .collect();
         operators.footings = (view.subscriptions.iter())
@@ -64,11 +68,9 @@ impl<'a> Operators<'a> {
     /// Whether a CSV of that name exists, with all of its bundle written. One that is to be
     /// returned to does not count while it is being replaced: its objects have been overwritten.
     pub fn has(&self, name: &BundleName) -> bool {
-        let is_returned_to =
-            || self.view.subscriptions.values().any(|it| it.rollback_to().as_ref() == Some(name));
         let is_replaced = || self.successor(name).is_some_and(|csv| !csv.view.deleting);
         self.get(name).is_some_and(|csv| !csv.view.incomplete)
-            && !(is_returned_to() && is_replaced())
+            && !(self.returned_to.contains(name) && is_replaced())
     }
 
     /// `newest` and the CSVs that it is replacing, newest first.
@@ -94,19 +96,20 @@ impl<'a> Operators<'a> {
     }
 
     /// Whether another version of its package has taken its place without replacing it.
-    fn is_abandoned(&self, csv: Csv<'a>) -> bool {
+    fn is_abandoned(&self, csv: Csv<'a>, holds: &Holds) -> bool {
+        let is_passed_over = |csv: Csv| {
+            !self.returned_to.contains(csv.name)
+                && self.view.subscriptions.keys().any(|name| holds.passes_over(name, csv.name))
+        };
         let leads_to = |from: Csv, to| self.lineage(to).any(|it| it.name == from.name);
         let mut versions = self.whole().filter(|other| {
             other.name != csv.name && csv.package().is_some() && other.package() == csv.package()
         });
         versions.any(|other| {
-            let is_left = |it: &SubscriptionView| {
-                it.passes_over(csv.name) || it.rollback_to().as_ref() == Some(other.name)
-            };
-            let stays = !other.view.deleting
-                && !self.view.subscriptions.values().any(|it| it.passes_over(other.name));
+            let stays = !other.view.deleting && !is_passed_over(other);
+            let is_left = is_passed_over(csv) || self.returned_to.contains(other.name);
             stays
-                && (csv.view.deleting || self.view.subscriptions.values().any(is_left))
+                && (csv.view.deleting || is_left)
                 && !(leads_to(csv, other) || leads_to(other, csv))
         })
     }

@@ -82,7 +82,9 @@ impl<'a> Picks<'a> {
     fn obstacle_to(&self, scene: &Scene, solution: &Solution, pick: &Pick) -> Option<Obstacle> {
         let by_reason = match &pick.reason {
             Why::Requested { subscription } => self.obstacles.get(subscription.as_str()).cloned(),
-            Why::Dependency { of, .. } => Obstacle::any_catalog_loading(scene)
+            Why::Dependency { of, .. } => (scene.operators.subscribers(of))
+                .find_map(|name| Obstacle::assignment_pending(scene, name))
+                .or_else(|| Obstacle::any_catalog_loading(scene))
                 .or_else(|| Obstacle::catalog_lost(lost_rival(scene, solution, of, pick)?)),
         };
         let taken =
@@ -191,14 +193,11 @@ fn succession(scene: &Scene, pick: &Pick) -> (Option<BundleName>, Vec<BundleName
     let ordinary = (pick.replaces.clone(), Vec::new());
     let Why::Requested { subscription: name } = &pick.reason else { return ordinary };
     let footing = scene.operators.footing(name);
-    let Some((subscription, installed)) = scene.view.subscriptions.get(name).zip(footing.installed)
-    else {
-        return ordinary;
-    };
-    if subscription.rollback_to().is_some() {
+    let Some(installed) = footing.installed else { return ordinary };
+    if scene.holds.rollback_to(name).is_some() {
         let lineage = scene.operators.lineage(installed).map(|csv| csv.name.clone());
         (None, lineage.filter(|name| *name != pick.bundle).collect())
-    } else if subscription.passes_over(installed.name)
+    } else if scene.holds.passes_over(name, installed.name)
         && installed.view.phase != Some(CsvPhase::Succeeded)
     {
         (footing.predecessor.map(|csv| csv.name.clone()), vec![installed.name.clone()])
@@ -210,8 +209,7 @@ fn succession(scene: &Scene, pick: &Pick) -> (Option<BundleName>, Vec<BundleName
 /// Whether a Subscription had this very bundle, had begun to install it, or is to return to it.
 fn is_repeat(scene: &Scene, subscription: &str, bundle: &BundleName) -> bool {
     let footing = scene.operators.footing(subscription);
-    let returns_to = scene.view.subscriptions.get(subscription).and_then(|it| it.rollback_to());
-    returns_to.as_ref() == Some(bundle)
+    scene.holds.rollback_to(subscription).as_ref() == Some(bundle)
         || footing.lost == Some(bundle)
         || footing.incomplete.is_some_and(|csv| csv.name == bundle)
 }

@@ -210,7 +210,7 @@ impl<'a> Plans<'a> {
 /// lose its approval, or change its name under a person who is reviewing it.
 fn is_in_doubt(scene: &Scene, picks: &Picks, name: &str, plan: &PlanView) -> bool {
     let is_unseen = |reason| match reason {
-        Reason::CatalogLoading => true,
+        Reason::CatalogLoading | Reason::AssignmentPending => true,
         Reason::CatalogMissing | Reason::CatalogUnhealthy => plan.blocked_by.is_empty(),
         _ => false,
     };
@@ -219,5 +219,7 @@ fn is_in_doubt(scene: &Scene, picks: &Picks, name: &str, plan: &PlanView) -> boo
             || subscription.current_csv.as_ref().is_some_and(|csv| plan.bundles.contains_key(csv));
         is_in_plan && picks.obstacles.get(owner.as_str()).is_some_and(|it| is_unseen(it.reason))
     });
-    has_unseen_owner || Obstacle::in_namespace(scene).is_some()
+    let is_rejected = |bundle| scene.holds.any_rejects(bundle) && !scene.operators.has(bundle);
+    (has_unseen_owner || Obstacle::in_namespace(scene).is_some())
+        && !plan.bundles.keys().any(is_rejected)
 }

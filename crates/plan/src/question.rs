@@ -1,6 +1,6 @@
 //! What each Subscription should do next, as a problem for the solver.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use olm_api::{CsvPhase, CsvReason};
 use olmfleet_catalog::{BundleName, InvalidRange, VersionRange};
@@ -45,7 +45,7 @@ pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
 fn is_self_sufficient(solution: &Solution) -> bool {
     let is_plain = |outcome: &Outcome| match outcome {
         Outcome::Picked(_) | Outcome::UpToDate => true,
-        Outcome::HeldBack(held) => matches!(held.by, Held::Pin | Held::NoEdge),
+        Outcome::HeldBack(held) => !matches!(held.by, Held::Conflict(_)),
         Outcome::Failed(_) => false,
     };
     solution.outcomes.values().all(is_plain)
@@ -60,8 +60,12 @@ pub(crate) fn pin(subscription: &SubscriptionView) -> Result<Option<VersionRange
 fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Request {
     let (pin, source) = (pin(subscription), &subscription.catalog);
     let footing = scene.operators.footing(name);
+    let rejected = scene.holds.rejected(name);
     let want = match (footing.incomplete, footing.installed, footing.lost) {
-        (_, installed, _) if let Some(bundle) = subscription.rollback_to() => match installed {
+        (_, Some(csv), _) if scene.holds.is_pending(name) => {
+            Want::Hold { installed: csv.name.clone() }
+        }
+        (_, installed, _) if let Some(bundle) = scene.holds.rollback_to(name) => match installed {
             Some(csv) if *csv.name == bundle || csv.view.deleting => {
                 Want::Hold { installed: csv.name.clone() }
             }
@@ -71,19 +75,28 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
             }
             _ => Want::Exactly { bundle, replacing: installed.map(|csv| csv.name.clone()) },
         },
+        (_, Some(csv), _) if scene.holds.is_unneeded(name) => {
+            Want::Hold { installed: csv.name.clone() }
+        }
         // A begun upgrade goes on only while it is still the choice, so a fix can take its place.
         (Some(_), Some(csv), _) if pin.is_ok() && !csv.view.deleting => {
             Want::Upgrade { installed: csv.name.clone() }
         }
-        (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, subscription, csv, footing) => {
+        (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, name, csv, footing) => {
             Want::Upgrade { installed: csv.name.clone() }
         }
         (_, Some(csv), _) => Want::Hold { installed: csv.name.clone() },
-        (_, _, Some(lost)) => match stand_in(scene.content(name), subscription, lost) {
+        (_, _, Some(lost)) => match stand_in(scene.content(name), subscription, lost, &rejected) {
             Some(successor) => Want::Fresh { starting_csv: Some(successor) },
             None => Want::Exactly { bundle: lost.clone(), replacing: None },
         },
-        _ => Want::Fresh { starting_csv: subscription.starting_csv.clone() },
+        // A generated Subscription starts with the bundle that was chosen for it at the time.
+        _ => Want::Fresh {
+            starting_csv: subscription
+                .starting_csv
+                .clone()
+                .filter(|first| !rejected.contains(first)),
+        },
     };
     Request {
         name: name.to_owned(),
@@ -93,18 +106,19 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
         package: subscription.package.clone(),
         channel: subscription.channel.clone(),
         pin: pin.ok().flatten(),
+        rejected,
         want,
     }
 }
 
 /// Each version gets to run before the next, since it may migrate data. One that cannot run may
 /// be left for a fix, unless it is itself a failed upgrade: that takes fail-forward.
-fn may_upgrade(scene: &Scene, subscription: &SubscriptionView, csv: Csv, footing: Footing) -> bool {
+fn may_upgrade(scene: &Scene, name: &str, csv: Csv, footing: Footing) -> bool {
     let alone = footing.predecessor.is_none();
     !csv.view.deleting
         && match csv.view.phase {
             Some(CsvPhase::Succeeded) => alone,
-            _ if subscription.passes_over(csv.name) => true,
+            _ if scene.holds.passes_over(name, csv.name) => true,
             Some(CsvPhase::Failed) => alone || scene.fails_forward(),
             Some(CsvPhase::Pending) => {
                 alone && csv.view.reason == Some(CsvReason::RequirementsNotMet)
@@ -118,6 +132,7 @@ fn stand_in(
     content: Option<&KnownCatalog>,
     subscription: &SubscriptionView,
     lost: &BundleName,
+    rejected: &BTreeSet<BundleName>,
 ) -> Option<BundleName> {
     let index = content?.index.as_ref()?;
     let package = index.package(subscription.package.as_str())?;
@@ -128,6 +143,10 @@ fn stand_in(
         Some(name) => package.channel(name.as_str())?,
         None => package.default_channel(),
     };
-    let successor = channel.ordered().iter().find(|entry| entry.upgrades(lost.as_str(), None))?;
-    Some(successor.bundle.name.clone())
+    let next = |older: &BundleName| {
+        let successor = channel.ordered().iter().find(|entry| entry.upgrades(older.as_str(), None));
+        Some(successor?.bundle.name.clone())
+    };
+    let mut successors = std::iter::successors(next(lost), next).take(channel.ordered().len());
+    successors.find(|successor| !rejected.contains(successor))
 }

@@ -13,7 +13,8 @@ pub(crate) fn refused(
     name: &str,
     subscription: &SubscriptionView,
 ) -> Option<BundleName> {
-    let target = subscription.rollback_to()?;
+    // Where a rollout sends a dependency is no annotation that a tenant could have written.
+    let target = subscription.rollback_to().filter(|_| scene.holds.returns_to(name).is_none())?;
     let content = scene.content(name)?;
     // The solver explains a name that the catalog lacks.
     let package = content.index.as_ref()?.package(subscription.package.as_str())?;
@@ -27,8 +28,8 @@ pub(crate) fn refused(
         || lineage.any(|csv| csv.view.replaces.as_ref() == Some(&target))
         || plans().any(|plan| plan.phase == Some(InstallPlanPhase::Complete));
     // Old plans are deleted. The fleet remembers for longer, and so does a rollback under way.
-    let is_vouched_for = content.hold.as_ref().is_some_and(|hold| hold.subscription == name)
-        || plans().any(|plan: &PlanView| plan.approved && plan.is_open());
+    let is_vouched_for =
+        scene.holds.is_held(name) || plans().any(|plan: &PlanView| plan.approved && plan.is_open());
     let is_older = footing.installed.is_none_or(|csv| *version < describe(csv, None).version);
     (!(has_run || (is_vouched_for && is_older))).then_some(target)
 }

@@ -111,10 +111,12 @@ impl<'a> Report<'a> {
 
     fn hindrance(&self, awaited: Option<&str>) -> Option<Obstacle> {
         let obstacle = self.picks.obstacles.get(self.name);
-        // A catalog that is loaded again after a restart is no news to an operator that has a
-        // CSV or a plan.
+        // A catalog that is loaded again after a restart, or an assignment on its way, is no news
+        // to an operator that has a CSV or a plan.
+        let is_passing =
+            |reason| matches!(reason, Reason::CatalogLoading | Reason::AssignmentPending);
         let is_under_way = awaited.is_some() || self.footing.installed.is_some();
-        let obstacle = obstacle.filter(|it| it.reason != Reason::CatalogLoading || !is_under_way);
+        let obstacle = obstacle.filter(|it| !is_passing(it.reason) || !is_under_way);
         let progress =
             |plan| Obstacle::in_namespace(self.scene).unwrap_or_else(|| self.plan_progress(plan));
         obstacle.cloned().or_else(|| awaited.map(progress))

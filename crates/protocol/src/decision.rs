@@ -31,6 +31,7 @@ impl TryFrom<v1::NamespaceOrders> for Decision {
             plans: try_each(orders.plans)?,
             withdrawn_plans: each(orders.withdrawn_plans),
             copies: try_each(orders.copies)?,
+            needed_by: <_>::default(),
         })
     }
 }

@@ -137,6 +137,7 @@ mod tests {
             package: package.into(),
             channel: None,
             pin: None,
+            rejected: <_>::default(),
             want: Want::Fresh { starting_csv: None },
         };
         let failed = Outcome::Failed(Failure { request, cause: Cause::TimedOut });

@@ -75,6 +75,11 @@ pub enum Fact {
         /// The bundles that it does not allow.
         bundles: Vec<BundleRef>,
     },
+    /// A rollout has rejected these bundles.
+    Rejected {
+        /// Bundles of one package.
+        bundles: Vec<BundleRef>,
+    },
     /// These bundles have the property `olm.deprecated`.
     Deprecated {
         /// Bundles of one package.

@@ -100,6 +100,9 @@ impl Story<'_, '_> {
             Rule::Barred { nodes, bar: Bar::Deprecated } => {
                 Fact::Deprecated { bundles: self.named(nodes) }
             }
+            Rule::Barred { nodes, bar: Bar::Rejected } => {
+                Fact::Rejected { bundles: self.named(nodes) }
+            }
             Rule::Barred { nodes, bar: Bar::RuledOut(goal) } => Fact::RuledOut {
                 subscription: subscription(goal).unwrap_or_default(),
                 bundles: self.named(nodes),

@@ -70,6 +70,16 @@ pub enum Cause {
         /// The versions that edges do lead to, ascending.
         reachable: Vec<Version>,
     },
+    /// Only rejected bundles would do.
+    Rejected {
+        /// Best first.
+        bundles: Vec<BundleName>,
+    },
+    /// The pin excludes the starting bundle by `!=`.
+    Excluded {
+        /// The starting bundle.
+        bundle: BundleName,
+    },
     /// Requirements cannot be met, or bundles exclude each other.
     Conflict(Conflict),
     /// The installed CSV and another one have the same package or API, and neither can move.
@@ -98,6 +108,10 @@ pub enum Held {
     Pin,
     /// Nothing in the channel replaces or skips the installed CSV.
     NoEdge,
+    /// It would move to these bundles, which are rejected.
+    Rejected(Vec<BundleName>),
+    /// Every path leads through one of these versions, which the pin excludes by `!=`.
+    Excluded(Vec<Version>),
     /// No upgrade can be installed.
     Conflict(Conflict),
 }
@@ -127,6 +141,8 @@ impl HeldBack {
         match self.by {
             Held::Pin => "VersionPinned",
             Held::NoEdge => "NoUpgradePath",
+            Held::Rejected(_) => "BundleRejected",
+            Held::Excluded(_) => "VersionExcluded",
             Held::Conflict(_) => "ConstraintsNotSatisfiable",
         }
     }

@@ -34,6 +34,7 @@ pub type Refused = BTreeSet<Demand>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Bar {
     Deprecated,
+    Rejected,
     /// By the goal at this index.
     RuledOut(usize),
 }
@@ -90,6 +91,10 @@ pub fn bar(graph: &Graph, goals: &[Goal], id: NodeId) -> Option<Bar> {
     }
     if node.is_deprecated() {
         return Some(Bar::Deprecated);
+    }
+    let is_rejected = graph.problem.requests.iter().any(|r| r.rejected.contains(node.name));
+    if is_rejected && !goals.iter().any(|goal| goal.options.contains(&id)) {
+        return Some(Bar::Rejected);
     }
     let subscribes = |goal: &Goal| goal.request.map(|request| &request.package) == node.package;
     let owner = goals.iter().position(|goal| goal.installed.is_none() && subscribes(goal))?;

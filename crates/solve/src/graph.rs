@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Index;
-use std::ptr;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -56,11 +55,12 @@ pub struct Graph<'a> {
     /// The installed CSVs come first, by name.
     nodes: Vec<Node<'a>>,
     needs: Vec<Need<'a>>,
-    /// Two catalogs may share their content, so an entry alone does not identify a node.
     node_ids: HashMap<(*const Source, *const Entry), NodeId>,
     need_ids: HashMap<(&'a Requirement, Option<&'a CatalogId>), NeedId>,
     /// What pins and rollbacks ask for meets requirements even if its channel skips it.
     insisted: Vec<NodeId>,
+    /// The options of all requests.
+    requested: Vec<NodeId>,
 }
 
 impl<'a> Graph<'a> {
@@ -82,6 +82,7 @@ impl<'a> Graph<'a> {
             node_ids: HashMap::new(),
             need_ids: HashMap::new(),
             insisted: Vec::new(),
+            requested: Vec::new(),
         }
     }
 
@@ -113,6 +114,7 @@ impl<'a> Graph<'a> {
         if request.pin.is_some() || matches!(request.want, Want::Exactly { .. }) {
             self.insisted.extend(&options);
         }
+        self.requested.extend(&options);
         options
     }
 
@@ -142,7 +144,10 @@ impl<'a> Graph<'a> {
             )
         };
         for source in sorted_by(&self.problem.catalogs, preference) {
-            let matches = self.matches(source, requirement)?;
+            let mut matches = self.matches(source, requirement)?;
+            if let Some(home) = home.filter(|home| home.stands_in_for(&source.id)) {
+                matches.retain(|listed| self.is_released(listed, home));
+            }
             candidates.extend(matches.into_iter().map(|listed| self.add(listed)));
         }
         for &node in &self.insisted {
@@ -151,6 +156,15 @@ impl<'a> Graph<'a> {
             }
         }
         Ok(self.needs[id.0].candidates.insert(candidates.into()).clone())
+    }
+
+    /// Whether a bundle is in the `held` content too, or a request may take it anyway.
+    fn is_released(&self, listed: &Listed, held: &CatalogId) -> bool {
+        let bundle = &listed.entry.bundle;
+        let content = self.problem.source(held).map(|source| &source.catalog);
+        let package = content.and_then(|content| content.package(bundle.package.as_str()));
+        package.is_some_and(|package| package.bundle(bundle.name.as_str()).is_some())
+            || self.node_ids.get(&listed.identity()).is_some_and(|id| self.requested.contains(id))
     }
 
     /// Default channels first, then by package, channel and the channel's own order.
@@ -184,8 +198,7 @@ impl<'a> Graph<'a> {
     }
 
     fn add(&mut self, listed: Listed<'a>) -> NodeId {
-        let identity = (ptr::from_ref(listed.source), ptr::from_ref(listed.entry));
-        *self.node_ids.entry(identity).or_insert_with(|| {
+        *self.node_ids.entry(listed.identity()).or_insert_with(|| {
             let bundle = &listed.entry.bundle;
             self.nodes.push(Node {
                 name: &bundle.name,

@@ -1,6 +1,7 @@
 //! The bundles that could serve a request, best first, before requirements are considered.
 
-use std::slice;
+use std::collections::HashSet;
+use std::{ptr, slice};
 
 use olmfleet_catalog::{BundleName, Channel, Entry, Package, Version};
 
@@ -76,6 +77,11 @@ impl<'a> Listed<'a> {
         Origin { name: &self.entry.bundle.name, version: self.version() }
     }
 
+    /// Two catalogs may share their content, so the entry alone does not tell them apart.
+    pub fn identity(&self) -> (*const Source, *const Entry) {
+        (ptr::from_ref(self.source), ptr::from_ref(self.entry))
+    }
+
     pub fn version(&self) -> &'a Version {
         &self.entry.bundle.version
     }
@@ -132,6 +138,29 @@ impl<'a> Shelf<'a> {
         self.list(Channel::entries)
     }
 
+    pub fn rejects(&self, listed: &Listed) -> bool {
+        self.request.rejected.contains(listed.origin().name)
+    }
+
+    /// Where an upgrade of `from` may start: there, and at the rejected bundles that it `leads` to
+    /// with no stop in between.
+    pub fn origins<'o>(
+        &self,
+        from: Origin<'o>,
+        leads: impl Fn(Origin, &Listed) -> bool,
+    ) -> Vec<Origin<'o>>
+    where
+        'a: 'o,
+    {
+        let mut rejected: Vec<_> = self.entries().filter(|listed| self.rejects(listed)).collect();
+        let (mut origins, mut next) = (vec![from], 0);
+        while let Some(&at) = origins.get(next) {
+            next += 1;
+            origins.extend(rejected.extract_if(.., |to| leads(at, to)).map(|to| to.origin()));
+        }
+        origins
+    }
+
     pub fn held_back(&self, installed: Origin, by: Held) -> Offer<'a> {
         let newer = self.ordered().map(|l| l.version()).filter(|&v| v > installed.version);
         let held = HeldBack::new(self.request, installed.name, newer, by);
@@ -155,9 +184,12 @@ impl<'a> Shelf<'a> {
             Want::Fresh { starting_csv: Some(name) } => {
                 let entries = self.named(name)?;
                 if let Some(range) = &self.request.pin {
+                    if range.excludes(entries[0].version()) {
+                        return Err(Cause::Excluded { bundle: name.clone() });
+                    }
                     pin::upgrades(self, range, entries[0].origin())?;
                 }
-                Ok(Offer::Entries(entries))
+                self.unless_rejected(entries)
             }
             Want::Upgrade { installed } => {
                 match problem.installed.iter().find(|c| c.name == *installed) {
@@ -171,10 +203,18 @@ impl<'a> Shelf<'a> {
     }
 
     fn fresh(&self) -> Result<Offer<'a>, Cause> {
-        Ok(Offer::Entries(match &self.request.pin {
+        self.unless_rejected(match &self.request.pin {
             Some(range) => pin::matches(self, range)?,
             None => self.ordered().collect(),
-        }))
+        })
+    }
+
+    fn unless_rejected(&self, mut entries: Vec<Listed<'a>>) -> Result<Offer<'a>, Cause> {
+        let bundles = names(entries.extract_if(.., |listed| self.rejects(listed)));
+        if entries.is_empty() {
+            return Err(Cause::Rejected { bundles });
+        }
+        Ok(Offer::Entries(entries))
     }
 
     fn named(&self, name: &BundleName) -> Result<Vec<Listed<'a>>, Cause> {
@@ -195,15 +235,29 @@ impl<'a> Shelf<'a> {
         if let Some(range) = &self.request.pin {
             return pin::upgrades(self, range, from);
         }
-        let upgrades: Vec<_> = self.ordered().filter(|listed| listed.upgrades(from)).collect();
+        let origins = self.origins(from, |at, to| to.upgrades(at));
+        let is_next = |listed: &Listed| {
+            listed.origin().name != from.name && origins.iter().any(|&at| listed.upgrades(at))
+        };
+        let (rejected, upgrades): (Vec<_>, Vec<_>) =
+            self.ordered().filter(is_next).partition(|listed| self.rejects(listed));
         Ok(if !upgrades.is_empty() {
             Offer::Entries(upgrades)
+        } else if !rejected.is_empty() {
+            self.held_back(from, Held::Rejected(names(rejected)))
         } else if self.channels.iter().any(|channel| channel.head().bundle.name == *from.name) {
             Offer::nothing(Outcome::UpToDate)
         } else {
             self.held_back(from, Held::NoEdge)
         })
     }
+}
+
+/// The bundles' names in their order, each once.
+pub fn names<'a>(entries: impl IntoIterator<Item = Listed<'a>>) -> Vec<BundleName> {
+    let mut seen = HashSet::new();
+    let names = entries.into_iter().map(|listed| listed.origin().name);
+    names.filter(|name| seen.insert(*name)).cloned().collect()
 }
 
 fn catalogs_with(problem: &Problem, package: &str) -> Vec<CatalogId> {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use olmfleet_catalog::{Channel, VersionRange};
 
 use crate::failure::ascending;
-use crate::offer::{Listed, Offer, Origin, Shelf};
+use crate::offer::{Listed, Offer, Origin, Shelf, names};
 use crate::{Cause, Held};
 
 /// The annotation of a Subscription that holds its pin: a version or a range.
@@ -42,14 +42,32 @@ pub fn upgrades<'a>(
         targets => targets.unwrap_or_default(),
     };
     targets.retain(|target| target.version() >= from.version);
-    let mut hops = first_hops(from, &targets, shelf.ordered());
-    if hops.is_empty() && !inside {
-        hops = first_hops(from, &targets, shelf.entries());
-    }
+    let is_other = |listed: &Listed| listed.origin().name != from.name;
+    let rejected = names(targets.extract_if(.., |to| is_other(to) && shelf.rejects(to)));
+    let origins = shelf.origins(from, leads);
+    let is_next = |hop: &Listed| {
+        is_other(hop) && !shelf.rejects(hop) && origins.iter().any(|&at| leads(at, hop))
+    };
+    let hops_by = |is_stop: &dyn Fn(&Listed) -> bool| {
+        let mut hops = on_the_way(from, &targets, shelf.ordered().filter(is_stop));
+        if !hops.iter().any(is_next) && !inside {
+            hops = on_the_way(from, &targets, shelf.entries().filter(is_stop));
+        }
+        hops.retain(is_next);
+        hops
+    };
+    let is_excluded = |stop: &Listed| pin.excludes(stop.version()) && !shelf.rejects(stop);
+    let hops = hops_by(&|stop| !is_excluded(stop));
+    let stranded = targets.iter().any(|target| target.version() > from.version);
     if !hops.is_empty() {
         Ok(Offer::Entries(hops))
+    } else if !hops_by(&|_| true).is_empty() {
+        let excluded = shelf.entries().filter(is_excluded).map(|stop| stop.version());
+        let ahead = ascending(excluded.filter(|version| *version > from.version));
+        Ok(shelf.held_back(from, Held::Excluded(ahead)))
+    } else if !rejected.is_empty() && !stranded {
+        Ok(shelf.held_back(from, Held::Rejected(rejected)))
     } else if inside {
-        let stranded = targets.iter().any(|target| target.version() > from.version);
         Ok(shelf.held_back(from, if stranded { Held::NoEdge } else { Held::Pin }))
     } else if targets.is_empty() {
         Err(Cause::PinBelow { from: from.name.clone() })
@@ -63,9 +81,9 @@ fn leads(from: Origin, to: &Listed) -> bool {
     to.version() >= from.version && to.upgrades(from)
 }
 
-/// The upgrades of `from` that lead to a target by way of `stops`: to the best target first, and
-/// in the fewest hops.
-fn first_hops<'a>(
+/// The targets, and the `stops` past `from` that lead to one: to the best target first, and in the
+/// fewest hops.
+fn on_the_way<'a>(
     from: Origin,
     targets: &[Listed<'a>],
     stops: impl Iterator<Item = Listed<'a>>,
@@ -79,7 +97,6 @@ fn first_hops<'a>(
             seen.extend(flood(vec![*target], &mut unseen, |to, stop| leads(stop.origin(), to)));
         }
     }
-    seen.retain(|hop| leads(from, hop));
     seen
 }
 

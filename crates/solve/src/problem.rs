@@ -1,5 +1,6 @@
 //! The question: what one namespace has, sees and wants.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -33,6 +34,9 @@ pub struct CatalogId {
     pub namespace: String,
     /// Its name.
     pub name: String,
+    /// Set for content that a rollout holds. Its bundles' dependencies come from no later content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<Digest>,
 }
 
 /// A visible catalog.
@@ -72,6 +76,9 @@ pub struct Request {
     pub channel: Option<ChannelName>,
     /// The versions to go to and stay at. [`Want::Exactly`] overrides it.
     pub pin: Option<VersionRange>,
+    /// Bundles that it never takes, and that are nobody's new dependency. An upgrade passes
+    /// through them. [`Want::Exactly`] overrides it.
+    pub rejected: BTreeSet<BundleName>,
     /// What should happen next.
     pub want: Want,
 }
@@ -135,13 +142,21 @@ impl Problem {
 impl CatalogId {
     /// Names a CatalogSource.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self { namespace: namespace.into(), name: name.into(), held: None }
+    }
+
+    /// Whether this is held content, and `other` is different content of the same catalog.
+    pub(crate) fn stands_in_for(&self, other: &Self) -> bool {
+        self.held.is_some()
+            && self.held != other.held
+            && (&self.namespace, &self.name) == (&other.namespace, &other.name)
     }
 }
 
 impl fmt::Display for CatalogId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        write!(f, "{}/{}", self.namespace, self.name)?;
+        self.held.iter().try_for_each(|digest| write!(f, "@{}", &digest.hex()[..12]))
     }
 }
 

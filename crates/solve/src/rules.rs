@@ -34,7 +34,7 @@ pub fn rules<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>]) -> Result<Vec<Rule<'
     }
     rules.extend(requirements(graph)?);
     rules.extend(bars(graph, goals));
-    rules.extend(exclusions(graph));
+    rules.extend(exclusions(graph, goals));
     Ok(rules)
 }
 
@@ -82,9 +82,10 @@ fn bars<'a>(graph: &Graph<'a>, goals: &[Goal<'a>]) -> impl Iterator<Item = Rule<
     barred.into_iter().map(|((bar, _), nodes)| Rule::Barred { nodes, bar })
 }
 
-fn exclusions<'a>(graph: &Graph<'a>) -> Vec<Rule<'a>> {
+/// A rejected bundle is in none of them, so that a conflict gives the cause that a person can undo.
+fn exclusions<'a>(graph: &Graph<'a>, goals: &[Goal<'a>]) -> Vec<Rule<'a>> {
     let mut claimants: HashMap<Claim, Vec<NodeId>> = HashMap::new();
-    for id in graph.nodes() {
+    for id in graph.nodes().filter(|&id| bar(graph, goals, id) != Some(Bar::Rejected)) {
         for claim in graph[id].claims() {
             claimants.entry(claim).or_default().push(id);
         }

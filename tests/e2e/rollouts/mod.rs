@@ -1,5 +1,6 @@
 //! Fleet objects and their rollouts, with a resolver and agents as separate processes.
 
+mod dependencies;
 mod gates;
 
 use std::fs;
@@ -297,7 +298,8 @@ fn a_failed_csv_or_dependency_halts_and_a_config_must_have_been_tried() -> Resul
     };
     let mut bundles = vec![shop, till, crashing(bundle("1.1.0"))];
     halts(&bundles, "solo: clusterserviceversion shop.v1.1.0 is Failed")?;
-    bundles.extend([bundle("1.2.0").replaces("1.1.0"), crashing(Bundle::new("till", "1.1.0"))]);
+    let fix = bundle("1.2.0").replaces("1.1.0").needs(crd("till", &["v1"]));
+    bundles.extend([fix, crashing(Bundle::new("till", "1.1.0"))]);
     halts(&bundles, "its dependency till: clusterserviceversion till.v1.1.0 is Failed")
 }
 

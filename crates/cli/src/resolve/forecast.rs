@@ -113,6 +113,7 @@ fn generated_subscription(pick: &Pick) -> Request {
         package,
         channel: Some(channel),
         pin: None,
+        rejected: <_>::default(),
         want: Want::Upgrade { installed: bundle },
     }
 }

@@ -55,6 +55,7 @@ impl Catalogs {
                 package: package.into(),
                 channel,
                 pin,
+                rejected: <_>::default(),
                 want,
             });
         }

@@ -2,5 +2,6 @@
 
 mod cases;
 mod grounds;
+mod holds;
 mod simulation;
 mod world;

@@ -186,14 +186,15 @@ impl World {
     /// Takes each CSV one phase further, and deletes those whose successor has succeeded.
     pub fn run_csvs(&mut self, namespace: &str) {
         let crashing = self.crashing.clone();
+        let holds = self.catalogs.iter().filter_map(|known| known.hold.clone());
+        let mut returns: Vec<_> = holds.flat_map(|hold| hold.returns.into_values()).collect();
         let view = self.view(namespace);
         let group = view.groups.values().next().filter(|_| view.groups.len() == 1);
         let (targets, before) = (group.and_then(|it| it.targets.clone()), view.csvs.clone());
         let successor = |name: &BundleName| {
             before.iter().find(|(_, it)| !it.incomplete && it.replaces.as_ref() == Some(name))
         };
-        let returns: Vec<_> =
-            view.subscriptions.values().filter_map(|it| it.rollback_to()).collect();
+        returns.extend(view.subscriptions.values().filter_map(|it| it.rollback_to()));
         view.csvs.retain(|name, csv| {
             csv.targets = targets.clone();
             if csv.incomplete && returns.contains(name) {

@@ -103,7 +103,12 @@ fn may_quote_config(finding: &pb::Finding) -> bool {
             Some(hold) => hold == HoldReason::NotUpgradeable,
             None => !matches!(
                 finding.reason.as_str(),
-                "VersionPinned" | "NoUpgradePath" | "ConstraintsNotSatisfiable" | "UpgradeFailed"
+                "VersionPinned"
+                    | "VersionExcluded"
+                    | "BundleRejected"
+                    | "NoUpgradePath"
+                    | "ConstraintsNotSatisfiable"
+                    | "UpgradeFailed"
             ),
         },
         _ => true,

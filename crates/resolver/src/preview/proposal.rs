@@ -9,7 +9,7 @@ use olmfleet_fleet::preview::Forecast;
 use olmfleet_fleet::{
     CatalogSpec, Cluster, Declared, Kind, Member, Object, Outcome, Rollout, Spec, SubscriptionSpec,
 };
-use olmfleet_plan::{CatalogRef, ClusterView, Hold, KnownCatalog};
+use olmfleet_plan::{CatalogRef, ClusterView, Hold, KnownCatalog, annotations::FLEET_REVISION};
 use olmfleet_protocol::json::from_struct;
 use olmfleet_protocol::v1 as pb;
 
@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
 use crate::restore::Restored;
 use crate::rollouts::{Course, content, roster, stored_specs};
+use crate::session::not_offered;
 use crate::shared::Shared;
 
 const NAMES_SHOWN: usize = 10;
@@ -81,6 +82,10 @@ pub struct Sight {
 }
 
 impl Sight {
+    fn priority(&self, catalog: &CatalogRef) -> Option<i64> {
+        self.known.iter().find(|known| known.catalog == *catalog).map(|known| known.priority)
+    }
+
     fn add(&mut self, catalog: CatalogRef, priority: i64, served: Served, hold: Option<Hold>) {
         let index = served.index.as_ref().map(|index| index.catalog.clone());
         self.known.push(KnownCatalog { catalog, priority, state: served.state, index, hold });
@@ -174,21 +179,30 @@ impl Proposal {
         let mut sight = self.catalog_sources(shared, forecast.cluster()).await?;
         let assignments = self.assign(cluster, labels, forecast);
         let namespace = &forecast.cluster().global_namespace;
-        for (name, offer) in self.offers.iter().filter(|(_, it)| it.selector.matches(labels)) {
-            let catalog = CatalogRef { namespace: namespace.clone(), name: name.clone() };
-            // A CatalogSource hides an offer of the same name.
-            if sight.known.iter().any(|known| known.catalog == catalog) {
-                continue;
+        let global =
+            |name: &String| CatalogRef { namespace: namespace.clone(), name: name.clone() };
+        let is_offered = |offer: &Offered| offer.selector.matches(labels);
+        for (name, offer) in self.offers.iter().filter(|(_, offer)| is_offered(offer)) {
+            // A CatalogSource hides an offer of the same name, but not what a rollout holds of it.
+            if sight.priority(&global(name)).is_none() {
+                sight.add(global(name), offer.priority, offer.served.clone(), None);
             }
-            for (subscription, told) in
-                assignments.iter().filter(|(_, told)| told.assignment.catalog == *name)
-            {
-                let held = shared.catalogs.held(told.assignment.catalog_digest).await?;
-                // On paper its Subscription is up to date, also where the agent has yet to write it.
-                let hold = Hold { revision: None, ..told.hold(subscription) };
-                sight.add(catalog.clone(), offer.priority, held, Some(hold));
-            }
-            sight.add(catalog, offer.priority, offer.served.clone(), None);
+        }
+        for (subscription, told) in assignments {
+            let name = &told.assignment.catalog;
+            let Some(priority) = sight.priority(&global(name)) else { continue };
+            let held = match self.offers.get(name).is_some_and(is_offered) {
+                true => shared.catalogs.held(told.assignment.catalog_digest).await?,
+                false => not_offered(name),
+            };
+            let mut hold = told.hold(subscription);
+            // On paper its Subscription is up to date, also where the agent has yet to write it.
+            let view = forecast.cluster().namespaces.get(&hold.namespace);
+            let written = view.and_then(|view| view.subscriptions.get(subscription));
+            hold.revision.take_if(|_| {
+                written.is_some_and(|written| written.annotations.contains_key(FLEET_REVISION))
+            });
+            sight.add(global(name), priority, held, Some(hold));
         }
         Ok(sight)
     }

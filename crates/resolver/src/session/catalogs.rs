@@ -52,6 +52,17 @@ fn sources(view: &ClusterView) -> impl Iterator<Item = (CatalogRef, &CatalogSour
     })
 }
 
+/// What a rollout holds on a cluster that has a CatalogSource of its catalog's name, and no offer.
+pub fn not_offered(name: &str) -> Served {
+    let mut served = Served::refused(&format!(
+        "the fleet catalog {name} is not offered to this cluster, and a FleetSubscription does not \
+         follow a local CatalogSource"
+    ));
+    // Held content is told from the catalog's latest by its digest.
+    served.state.index = Some(Digest::of(""));
+    served
+}
+
 /// The indexes that only the agent can supply.
 pub fn agent_indexes(view: &ClusterView) -> Wanted {
     let mut wanted = Wanted { global_namespace: view.global_namespace.clone(), ..<_>::default() };
@@ -84,6 +95,7 @@ impl ClusterCatalogs {
             gathered.served.insert(catalog.clone(), served.clone());
             all.insert(catalog, (priority, served));
         }
+        let offered: BTreeSet<_> = all.keys().cloned().collect();
         // Where there are too many images, a newcomer takes no other's place but for a global one.
         let mut sources: Vec<_> = sources(view).collect();
         sources.sort_by_key(|(catalog, source)| {
@@ -93,7 +105,7 @@ impl ClusterCatalogs {
         });
         let mut images_of = BTreeMap::<String, usize>::new();
         for (catalog, source) in sources {
-            // A CatalogSource hides an offer of the same name.
+            // A CatalogSource hides an offer of the same name, but not what a rollout holds of it.
             gathered.served.remove(&catalog);
             let served = match &source.fetch {
                 Some(image) => {
@@ -110,16 +122,17 @@ impl ClusterCatalogs {
             let index = index.map(|index| index.catalog.clone());
             let latest = KnownCatalog { catalog, priority, state, index, hold: None };
             let CatalogRef { namespace, name } = &latest.catalog;
-            let is_hidden = view
-                .namespaces
-                .get(namespace)
-                .is_some_and(|it| it.catalog_sources.contains_key(name));
-            let held = directives.held.iter().filter(|held| held.catalog == *name && !is_hidden);
-            for Held { hold, served: Served { state, index }, .. } in held {
+            let is_its =
+                |held: &&Held| held.catalog == *name && *namespace == view.global_namespace;
+            for Held { hold, served, .. } in directives.held.iter().filter(is_its) {
+                let Served { state, index } = match offered.contains(&latest.catalog) {
+                    true => served.clone(),
+                    false => not_offered(name),
+                };
                 let content = index.as_ref().map(|index| index.catalog.clone());
-                let (state, hold) = (state.clone(), Some(hold.clone()));
+                let hold = Some(hold.clone());
                 known.push(KnownCatalog { state, index: content, hold, ..latest.clone() });
-                gathered.held.extend(index.clone());
+                gathered.held.extend(index);
             }
             known.push(latest);
         }

@@ -35,6 +35,7 @@ use tonic::{Request, Status};
 
 #[cfg(test)]
 pub use self::batch::Batch;
+pub use self::catalogs::not_offered;
 use self::conversation::Conversation;
 pub use self::directives::{DirectiveAlerts, follow_directives};
 use self::lease::Lease;

@@ -61,6 +61,10 @@ impl Orders {
             message = (&decision).into();
             encoded = message.encode_to_vec();
         }
+        // It is recorded with the orders, and can change without them.
+        for (name, needers) in &decision.needed_by {
+            encoded.extend(format!("\n{name} {}", needers.join(" ")).bytes());
+        }
         Self { message, fingerprint: Digest::of(encoded), decision }
     }
 }
@@ -76,8 +80,11 @@ impl Decided {
         let empty = NamespaceView::default();
         let view = view.namespaces.get(&namespace).unwrap_or(&empty);
         let decision = as_recorded(decision, view);
-        let summarise = |status| pb::SubscriptionSummary {
+        let summarise = |status: &SubscriptionStatus| pb::SubscriptionSummary {
             cluster: cluster.to_owned(),
+            needed_by: (decision.needed_by.get(&status.name).into_iter().flatten())
+                .map(|name| text(Some(name)))
+                .collect(),
             namespace: namespace.clone(),
             ..summary(status, view)
         };

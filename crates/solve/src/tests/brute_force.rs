@@ -1,5 +1,6 @@
 //! The rules restated over every possible namespace, sharing no code with the solver.
-//! It knows one channel per package, in which each version replaces the one before.
+//! It knows one channel per package, in which each version replaces the one before, and
+//! pins that only exclude a version.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -46,7 +47,11 @@ pub fn expected(problem: &Problem) -> Expected {
         chosen.iter().any(clashes) || unrepaired.iter().any(|&(needy, _)| needy == csv)
     };
     let stays = |request: &Request| universe.stands_on(request).filter(|csv| chosen.contains(csv));
-    let broken = problem.requests.iter().filter(|request| stays(request).is_some_and(is_broken));
+    let has_nothing = |request: &Request| {
+        universe.stands_on(request).is_none() && universe.options(request).is_empty()
+    };
+    let broken = (problem.requests.iter())
+        .filter(|request| stays(request).is_some_and(is_broken) || has_nothing(request));
     let refused = refused.into_iter().chain(broken.map(|request| request.name.clone()));
     Expected { picks: picks.collect(), refused: refused.collect() }
 }
@@ -110,7 +115,11 @@ impl<'a> Universe<'a> {
         let installed = self.find(|item| own(item) && item.offer.is_none());
         let mut moves = match self.problem.requests.iter().find(|r| r.package == *package) {
             Some(request) => self.options(request),
-            None => self.find(|item| own(item) && installed.is_empty()),
+            None => self.find(|item| {
+                let is_rejected =
+                    self.problem.requests.iter().any(|r| r.rejected.contains(item.name));
+                own(item) && installed.is_empty() && !is_rejected
+            }),
         };
         moves.retain(|&index| !self.items[index].properties.is_deprecated());
         moves.iter().map(|index| 1 << index).chain([mask(&installed)]).collect()
@@ -189,13 +198,29 @@ impl<'a> Universe<'a> {
                 (Want::Fresh { starting_csv }, _) => {
                     starting_csv.iter().all(|name| name == item.name)
                 }
-                (Want::Upgrade { .. }, Some(csv)) => {
-                    entry.upgrades(csv.name.as_str(), csv.properties.version())
-                }
+                (Want::Upgrade { .. }, Some(csv)) => self.is_next(request, &csv, entry),
                 _ => false,
             };
-            wanted && source.id == request.catalog && entry.bundle.package == request.package
+            wanted
+                && source.id == request.catalog
+                && entry.bundle.package == request.package
+                && !request.rejected.contains(item.name)
+                && request.pin.iter().all(|pin| pin.contains(&entry.bundle.version))
         })
+    }
+
+    /// Whether an edge leads from `csv` to `entry`, or from a rejected bundle that is next itself.
+    fn is_next(&self, request: &Request, csv: &Item, entry: &Entry) -> bool {
+        let follows = |item: &Item| entry.upgrades(item.name.as_str(), item.properties.version());
+        let is_passed = |item: &Item| {
+            item.offer.is_some_and(|(source, passed)| {
+                source.id == request.catalog
+                    && passed.bundle.package == request.package
+                    && request.rejected.contains(item.name)
+                    && self.is_next(request, csv, passed)
+            })
+        };
+        follows(csv) || self.items.iter().any(|item| follows(item) && is_passed(item))
     }
 
     fn candidates(&self, of: usize, requirement: &Requirement) -> Vec<usize> {

@@ -5,6 +5,7 @@ mod choices;
 mod faults;
 mod pins;
 mod random;
+mod rejected;
 mod wording;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ fn fresh(package: &str) -> Request {
         package: package.into(),
         channel: Some("stable".into()),
         pin: None,
+        rejected: <_>::default(),
         want: Want::Fresh { starting_csv: None },
     }
 }
@@ -65,6 +67,10 @@ fn as_installed(bundle: &olmfleet_catalog::Bundle) -> Installed {
 impl Request {
     fn pinned(self, range: &str) -> Self {
         Self { pin: Some(range.parse().unwrap()), ..self }
+    }
+
+    fn rejecting(self, bundles: &[&str]) -> Self {
+        Self { rejected: bundles.iter().map(|&name| name.into()).collect(), ..self }
     }
 
     fn on(self, channel: Option<&str>) -> Self {

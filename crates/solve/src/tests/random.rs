@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::{BundleRef, Cause, Conflict, Fact, Failure, Held, HeldBack};
 
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 1000;
 const PACKAGES: [&str; 4] = ["a", "b", "c", "d"];
 const APIS: [&str; 4] = ["W", "X", "Y", "Z"];
 
@@ -59,6 +59,16 @@ fn random_problem(seed: u64) -> Problem {
             _ => problem,
         };
     }
+    for request in &mut problem.requests {
+        if rng.u8(..4) == 0 {
+            request.pin = Some(format!(">=1.0.0 !={}.0.0", rng.u8(2..=3)).parse().unwrap());
+        }
+        for _ in 0..rng.u8(..6).saturating_sub(2) {
+            let package =
+                if rng.bool() { request.package.as_str() } else { PACKAGES[rng.usize(..4)] };
+            request.rejected.insert(format!("{package}.v{}.0.0", rng.u8(1..=3)).into());
+        }
+    }
     problem
 }
 
@@ -75,6 +85,7 @@ fn conflicts(solution: &Solution) -> impl Iterator<Item = (&String, &Conflict)> 
 #[test]
 fn the_solver_agrees_with_brute_force() {
     let (mut with_dependencies, mut with_refusals) = (0, 0);
+    let mut held_by = BTreeSet::new();
     for seed in 0..SEEDS {
         let problem = random_problem(seed);
         let (solution, expected) = (solve(&problem), brute_force::expected(&problem));
@@ -89,7 +100,12 @@ fn the_solver_agrees_with_brute_force() {
         with_dependencies +=
             u64::from(solution.picks.iter().any(|pick| !pick.depends_on.is_empty()));
         with_refusals += u64::from(!refused.is_empty());
+        held_by.extend(solution.outcomes.values().filter_map(|outcome| match outcome {
+            Outcome::HeldBack(held) => Some(held.reason()),
+            _ => None,
+        }));
     }
+    assert!(held_by.contains("BundleRejected") && held_by.contains("VersionExcluded"));
     assert!(with_dependencies.min(with_refusals) > SEEDS / 10, "the problems are too easy");
 }
 
@@ -152,8 +168,12 @@ fn holds(fact: &Fact, selected: &dyn Fn(&BundleRef) -> bool) -> bool {
         Fact::Requested { options, .. } => any(options),
         Fact::Installed { csv, upgrades, .. } => selected(csv) || any(upgrades),
         Fact::Requires { bundles, candidates, .. } => !any(bundles) || any(candidates),
-        Fact::RuledOut { bundles, .. } | Fact::Deprecated { bundles } => !any(bundles),
+        Fact::RuledOut { bundles, .. }
+        | Fact::Deprecated { bundles }
+        | Fact::Rejected { bundles } => !any(bundles),
         Fact::OnePerPackage { bundles, .. } => no_two(bundles, |a, b| a != b),
-        Fact::OneProvider { bundles, .. } => no_two(bundles, |a, b| a.package != b.package),
+        Fact::OneProvider { bundles, .. } => {
+            no_two(bundles, |new, other| new.package != other.package || other.entry.is_none())
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::mem::discriminant;
 
 use olmfleet_catalog::{Requirement, Version};
 
+use super::RETRY;
 use super::phrases::{bundles, list, requirement, versions};
 use crate::{BundleRef, Conflict, Fact, Request};
 
@@ -60,6 +61,7 @@ fn line(request: &Request, fact: &Fact) -> String {
         Fact::RuledOut { subscription, bundles: all } => {
             format!("subscription {subscription} exists and does not allow {}", bundles(all))
         }
+        Fact::Rejected { bundles } => of_each(bundles, "is rejected by a rollout", "so is"),
         Fact::Deprecated { bundles } => of_each(bundles, "is deprecated", "so is"),
     }
 }
@@ -115,6 +117,7 @@ pub fn advice(request: &Request, conflict: &Conflict) -> String {
                 rivals.extend((*subscription != request.name).then_some(subscription));
             }
             Fact::Installed { csv, .. } => drop(remedies.insert(unreferenced(request, csv))),
+            Fact::Rejected { .. } => drop(remedies.insert(RETRY.into())),
             Fact::Requires { requirement: Requirement::Invalid(_), .. } => {
                 remedies.insert("have the bundle's properties corrected in the catalog".into());
             }

@@ -13,6 +13,7 @@ use self::phrases::{list, versions};
 use crate::{Cause, Failure, Held, HeldBack, PIN_ANNOTATION, Request, TIME_LIMIT, Want};
 
 const UNSATISFIABLE: &str = "constraints not satisfiable";
+const RETRY: &str = "ask for a rejected bundle again with `olmfleet rollout retry`";
 
 struct Explanation {
     headline: String,
@@ -77,6 +78,18 @@ impl fmt::Display for HeldBack {
             .because(format!(
                 "no upgrade edge (replaces, skips or skipRange) leads on from {installed}"
             )),
+            Held::Rejected(bundles) => {
+                Explanation::new(headline, RETRY).listing("its rollout has rejected", bundles)
+            }
+            Held::Excluded(excluded) => Explanation::new(
+                headline,
+                format!("allow that version in {PIN_ANNOTATION}, or have the catalog skip it"),
+            )
+            .because(format!(
+                "every upgrade path leads through a version that its pin {} excludes: {}",
+                pin(request),
+                versions(excluded)
+            )),
             Held::Conflict(conflict) => Explanation {
                 headline: format!("{stays} and cannot upgrade to {}", versions(newer)),
                 // The first one is the wish to upgrade.
@@ -134,6 +147,13 @@ fn failure(request: &Request, cause: &Cause) -> Explanation {
             unmet_pin(request, &format!("that is older than {from}, and a pin never downgrades"))
         }
         Cause::PinUnreachable { from, reachable } => unreachable_pin(request, from, reachable),
+        Cause::Rejected { bundles } => Explanation::unsatisfiable(
+            &format!("subscription {name} is met only by {}, which its rollout has rejected", list(bundles)),
+            RETRY,
+        ),
+        Cause::Excluded { bundle } => {
+            unmet_pin(request, &format!("that excludes {bundle}, which it is to start with"))
+        }
         Cause::Conflict(conflict) | Cause::Clash(conflict) => {
             let mut reasons = facts::reasons(request, conflict);
             let asked: String = reasons.drain(..1.min(reasons.len())).collect();

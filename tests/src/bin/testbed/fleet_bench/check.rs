@@ -20,7 +20,9 @@ pub struct Tally {
 /// What one process decides, with no cache, no store and no network.
 fn offline(namespace: &str, cluster: &ClusterView, catalog: &KnownCatalog) -> Decision {
     let solve = |problem: &_| Arc::new(olmfleet_solve::solve(problem));
-    olmfleet_plan::decide(namespace, cluster, slice::from_ref(catalog), &solve)
+    let decision = olmfleet_plan::decide(namespace, cluster, slice::from_ref(catalog), &solve);
+    // That part does not reach an agent.
+    Decision { needed_by: <_>::default(), ..decision }
 }
 
 /// The namespaces whose decisions another catalog changes, with the ids that they have now.

@@ -1,0 +1,185 @@
+//! What rollouts ask of each Subscription: of their own, and of those generated for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use olmfleet_catalog::{BundleName, Package};
+use olmfleet_solve::{Cause, Fact, Failure, Held, HeldBack, Outcome, Solution};
+
+use crate::{
+    Hold, KnownCatalog, NamespaceView, SubscriptionView, annotations,
+    needs::{Needers, needers},
+};
+
+/// The holds of one namespace. Subscriptions are given by name.
+pub(crate) struct Holds<'a> {
+    view: &'a NamespaceView,
+    /// By the Subscription that each applies to.
+    applied: BTreeMap<&'a str, Applied<'a>>,
+    pub needers: Needers<'a>,
+    /// Generated Subscriptions that nobody needs, and whose catalog a rollout here holds.
+    unneeded: BTreeSet<&'a str>,
+}
+
+#[derive(Clone, Copy)]
+struct Applied<'a> {
+    hold: &'a Hold,
+    content: &'a KnownCatalog,
+    /// Whether the Subscription has yet to be written from the hold's assignment.
+    is_pending: bool,
+}
+
+impl<'a> Applied<'a> {
+    fn of(content: &'a KnownCatalog, view: &NamespaceView) -> Option<Self> {
+        let hold = content.hold.as_ref()?;
+        let subscription = view.subscriptions.get(&hold.subscription)?;
+        let is_pending = match &hold.revision {
+            // With no revision it is a local one that is in the way.
+            Some(revision) => {
+                subscription.annotations.get(annotations::FLEET_REVISION)? != revision
+                    || subscription.catalog != content.catalog
+            }
+            None => false,
+        };
+        Some(Self { hold, content, is_pending })
+    }
+
+    fn package(&self, subscription: &SubscriptionView) -> Option<&'a Package> {
+        self.content.index.as_ref()?.package(subscription.package.as_str())
+    }
+}
+
+impl<'a> Holds<'a> {
+    /// `catalogs` are the visible ones: their latest content, and what is held in this namespace.
+    pub fn of(view: &'a NamespaceView, catalogs: &[&'a KnownCatalog]) -> Self {
+        let applied: BTreeMap<_, _> = (catalogs.iter())
+            .filter_map(|content| Applied::of(content, view))
+            .map(|applied| (applied.hold.subscription.as_str(), applied))
+            .collect();
+        let (mut needers, mut unneeded) = (needers(view, catalogs), BTreeSet::new());
+        for (&name, needers) in &mut needers {
+            let SubscriptionView { package, catalog, .. } = &view.subscriptions[name];
+            // The version that a rollback returns to may need what the installed one does not.
+            let returning = applied.iter().filter(|(_, applied)| {
+                applied.content.catalog == *catalog && applied.hold.returns.contains_key(package)
+            });
+            needers.extend(returning.map(|(owner, _)| *owner));
+            let is_held = |known: &&KnownCatalog| known.hold.is_some() && known.catalog == *catalog;
+            if needers.is_empty() && !applied.contains_key(name) && catalogs.iter().any(is_held) {
+                unneeded.insert(name);
+            }
+        }
+        Self { view, applied, needers, unneeded }
+    }
+
+    /// Notes who cannot move because an unneeded dependency stays where it is: they need it after
+    /// all. Returns whether there are any.
+    pub fn learn_from(&mut self, solution: &Solution) -> bool {
+        let stuck = self.view.subscriptions.keys().filter_map(|name| {
+            match solution.outcomes.get(name)? {
+                Outcome::Failed(Failure { cause: Cause::Conflict(conflict), .. })
+                | Outcome::HeldBack(HeldBack { by: Held::Conflict(conflict), .. }) => {
+                    Some((name.as_str(), conflict))
+                }
+                _ => None,
+            }
+        });
+        let before = self.unneeded.clone();
+        for (name, conflict) in stuck {
+            let new = self.needers.get(name).cloned().unwrap_or_else(|| [name].into());
+            for fact in conflict.facts.iter().filter(|_| !new.is_empty()) {
+                if let Fact::Installed { subscription: Some(staying), .. } = fact
+                    && let Some(&staying) = before.get(staying.as_str())
+                {
+                    self.needers.entry(staying).or_default().extend(&new);
+                    self.unneeded.remove(staying);
+                }
+            }
+        }
+        self.unneeded != before
+    }
+
+    /// All held content that some Subscription resolves against.
+    pub fn contents(&self) -> impl Iterator<Item = &'a KnownCatalog> {
+        self.applied.values().map(|applied| applied.content)
+    }
+
+    /// The held content that a Subscription resolves against. Of several, a dependency gets the
+    /// one that takes it least far.
+    pub fn content(&self, name: &str) -> Option<&'a KnownCatalog> {
+        if let Some(own) = self.applied.get(name) {
+            return Some(own.content);
+        }
+        let subscription = self.view.subscriptions.get(name)?;
+        let head = |applied: &Applied<'a>| {
+            let package = applied.package(subscription)?;
+            let channel = match &subscription.channel {
+                Some(channel) => package.channel(channel.as_str())?,
+                None => package.default_channel(),
+            };
+            Some(&channel.head().bundle.version)
+        };
+        let returning = self.returning(name).map(|(applied, _)| applied);
+        Some(returning.or_else(|| self.on_its_catalog(name).min_by_key(head))?.content)
+    }
+
+    /// Whether it is a fleet's own Subscription.
+    pub fn is_held(&self, name: &str) -> bool {
+        self.applied.contains_key(name)
+    }
+
+    /// Whether the agent has yet to write its assignment, or that of one which needs it.
+    pub fn is_pending(&self, name: &str) -> bool {
+        self.over(name).any(|applied| applied.is_pending)
+    }
+
+    /// Whether it stays where it is, since no rollout would watch its upgrade.
+    pub fn is_unneeded(&self, name: &str) -> bool {
+        self.unneeded.contains(name)
+    }
+
+    pub fn rejected(&self, name: &str) -> BTreeSet<BundleName> {
+        self.over(name).flat_map(|applied| &applied.hold.rejected).cloned().collect()
+    }
+
+    pub fn any_rejects(&self, bundle: &BundleName) -> bool {
+        self.applied.values().any(|applied| applied.hold.rejected.contains(bundle))
+    }
+
+    /// Whether an upgrade need not wait for `bundle` to run.
+    pub fn passes_over(&self, name: &str, bundle: &BundleName) -> bool {
+        self.view.subscriptions.get(name).is_some_and(|view| view.passes_over(bundle))
+            || self.over(name).any(|applied| applied.hold.rejected.contains(bundle))
+    }
+
+    /// The bundle to return to and stay at, by a rollout's word or the Subscription's own.
+    pub fn rollback_to(&self, name: &str) -> Option<BundleName> {
+        self.returns_to(name).cloned().or_else(|| self.view.subscriptions.get(name)?.rollback_to())
+    }
+
+    /// The bundle that a rollout sends a dependency back to.
+    pub fn returns_to(&self, name: &str) -> Option<&'a BundleName> {
+        self.returning(name).map(|(_, bundle)| bundle)
+    }
+
+    fn returning(&self, name: &str) -> Option<(Applied<'a>, &'a BundleName)> {
+        let subscription = self.view.subscriptions.get(name).filter(|_| !self.is_held(name))?;
+        let returns = self.on_its_catalog(name).filter_map(|applied| {
+            Some((applied, applied.hold.returns.get(&subscription.package)?))
+        });
+        returns.min_by_key(|(applied, bundle)| {
+            Some(&applied.package(subscription)?.bundle(bundle.as_str())?.version)
+        })
+    }
+
+    /// Its own hold, or else the holds of those that need it.
+    fn over(&self, name: &str) -> impl Iterator<Item = Applied<'a>> {
+        let own = self.applied.get(name);
+        let needers = self.needers.get(name).filter(|_| own.is_none()).into_iter().flatten();
+        own.into_iter().chain(needers.filter_map(|needer| self.applied.get(needer))).copied()
+    }
+
+    fn on_its_catalog(&self, name: &str) -> impl Iterator<Item = Applied<'a>> {
+        let catalog = self.view.subscriptions.get(name).map(|subscription| &subscription.catalog);
+        self.over(name).filter(move |applied| Some(&applied.content.catalog) == catalog)
+    }
+}

@@ -1,0 +1,88 @@
+//! Which Subscriptions need the operator of a generated one.
+//!
+//! Every version that a Subscription has or is moving to counts, running or not, so the answer
+//! stays the same through an upgrade, a rollback and a failure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use olmfleet_catalog::{BundleName, Properties, Requirement};
+
+use crate::{
+    KnownCatalog, NamespaceView, SubscriptionView, annotations,
+    operators::{Csv, describe},
+};
+
+/// For each generated Subscription, the others that need it, directly or not, and are not generated.
+pub(crate) type Needers<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
+pub(crate) fn needers<'a>(view: &'a NamespaceView, catalogs: &[&KnownCatalog]) -> Needers<'a> {
+    let subscriptions = || view.subscriptions.iter().map(|(name, view)| (name.as_str(), view));
+    let generated = subscriptions().filter(|(name, view)| is_generated(name, view));
+    let mut needers: Needers = generated.map(|(name, _)| (name, BTreeSet::new())).collect();
+    if needers.is_empty() {
+        return needers;
+    }
+    let operators: Vec<_> = subscriptions()
+        .map(|(name, subscription)| Operator::of(name, subscription, view, catalogs))
+        .collect();
+    let own: Vec<_> = operators.iter().filter(|own| !needers.contains_key(own.name)).collect();
+    for root in own {
+        let (mut unread, mut others) = (vec![root], Vec::from_iter(&operators));
+        while let Some(needing) = unread.pop() {
+            for needed in others.extract_if(.., |other| needing.needs(other)) {
+                needers.entry(needed.name).and_modify(|names| names.extend([root.name]));
+                unread.push(needed);
+            }
+        }
+    }
+    needers
+}
+
+/// A view has none of OLM's annotations, so this goes by the name that plans give.
+fn is_generated(name: &str, subscription: &SubscriptionView) -> bool {
+    let catalog = &subscription.catalog;
+    let rest = [catalog.namespace.as_str(), catalog.name.as_str()]
+        .into_iter()
+        .try_fold(name, |rest, part| rest.strip_suffix(part)?.strip_suffix('-'));
+    rest.is_some() && !subscription.annotations.contains_key(annotations::FLEET_REVISION)
+}
+
+struct Operator<'a> {
+    name: &'a str,
+    subscription: &'a SubscriptionView,
+    versions: Vec<Properties>,
+}
+
+impl<'a> Operator<'a> {
+    fn of(
+        name: &'a str,
+        subscription: &'a SubscriptionView,
+        view: &NamespaceView,
+        catalogs: &[&KnownCatalog],
+    ) -> Self {
+        let SubscriptionView { package, installed_csv, current_csv, starting_csv, .. } =
+            subscription;
+        let named = || current_csv.iter().chain(installed_csv.as_ref().or(starting_csv.as_ref()));
+        let is_its = |csv: &Csv| match csv.package() {
+            Some(recorded) => recorded == package,
+            None => named().any(|name| name == csv.name),
+        };
+        let csvs = view.csvs.iter().map(|(name, view)| Csv { name, view }).filter(is_its);
+        let listed = |bundle: &BundleName| {
+            let contents = catalogs.iter().filter(|known| known.catalog == subscription.catalog);
+            let mut packages =
+                contents.filter_map(|known| known.index.as_ref()?.package(package.as_str()));
+            packages.find_map(|package| Some(package.bundle(bundle.as_str())?.properties.clone()))
+        };
+        let absent = named().filter(|name| !view.csvs.contains_key(*name)).filter_map(listed);
+        let versions = csvs.map(|csv| describe(csv, Some(package)).properties).chain(absent);
+        Self { name, subscription, versions: versions.collect() }
+    }
+
+    fn needs(&self, other: &Self) -> bool {
+        self.versions.iter().flat_map(Properties::requires).any(|requirement| match requirement {
+            Requirement::Package { name, .. } => *name == other.subscription.package,
+            _ => other.versions.iter().any(|version| requirement.matches(version)),
+        })
+    }
+}
