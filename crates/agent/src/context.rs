@@ -23,6 +23,7 @@ use crate::{
         install_crds,
     },
     copies::CopyMeta,
+    fleet::Assignments,
     groups::Problems,
 };
 
@@ -35,6 +36,8 @@ pub struct Context {
     pub applied_configs: crate::csv::AppliedConfigs,
     pub problems: Problems,
     pub link: crate::link::Link,
+    pub assignments: Assignments,
+    /// As anyone may have edited them. What they ask for is read through `assignments`.
     pub subscriptions: Mirror<Subscription>,
     /// Originals only, without their icon, description and descriptors: patch, never replace.
     pub csvs: Mirror<ClusterServiceVersion>,
@@ -66,13 +69,13 @@ impl Context {
             .filter(Filter::WithoutLabel(labels::COPIED_FROM));
         let accounts = Source::all::<ServiceAccount>().metadata_only();
         let catalog_sources = Mirror::start(&api, Source::all::<CatalogSource>(), tasks);
+        let subscriptions = Mirror::start(&api, Source::all::<Subscription>(), tasks);
         let ctx = Self {
             link: crate::link::Link::monitored(config.monitor.clone()),
             events: Events::start(&api, tasks),
             ordered_plans: crate::plans::Ordered::default(),
             applied_configs: crate::csv::AppliedConfigs::default(),
             problems: Problems::default(),
-            subscriptions: Mirror::start(&api, Source::all::<Subscription>(), tasks),
             csvs: Mirror::start(&api, originals.large().sparse(), tasks),
             copies: Mirror::start(&api, CopyMeta::source(), tasks),
             plans: Mirror::start(&api, Source::all::<InstallPlan>().large(), tasks),
@@ -86,6 +89,8 @@ impl Context {
             role_bindings: Mirror::start(&api, Source::all::<RoleBinding>(), tasks),
             cluster_roles: Mirror::start(&api, Source::all::<ClusterRole>(), tasks),
             cluster_role_bindings: Mirror::start(&api, Source::all::<ClusterRoleBinding>(), tasks),
+            assignments: Assignments::start(&api, &crds, subscriptions.clone(), tasks).await?,
+            subscriptions,
             crds,
             config,
             api,

@@ -144,7 +144,7 @@ fn start_controllers(
     tasks: &mut JoinSet<()>,
 ) {
     tasks.spawn(subscriptions::run(ctx.clone()));
-    tasks.spawn(fleet::run(ctx.clone()));
+    tasks.spawn(fleet::run(ctx.clone(), inventories.clone()));
     tasks.spawn(csvs.clone().run());
     tasks.spawn(operators::run(ctx.clone()));
     tasks.spawn(identity::run(ctx.clone()));

@@ -33,13 +33,7 @@ static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
 
 impl CelRule {
     pub(crate) fn compile(rule: &str, failure_message: Option<&str>) -> Result<Self, String> {
-        within("bytes", rule.len(), limits::CEL_BYTES)?;
-        // The library's parser recurses with large frames, and panics on some input.
-        let program = thread::scope(|scope| {
-            let parser = thread::Builder::new().stack_size(PARSER_STACK);
-            let parser = parser.spawn_scoped(scope, || parse(rule)).map_err(|it| it.to_string())?;
-            parser.join().map_err(|_| "the CEL rule does not parse".to_owned())?
-        })?;
+        let program = compile(rule)?;
         let failure_message = failure_message.map(Arc::from);
         Ok(Self { rule: rule.into(), failure_message, program: Arc::new(program) })
     }
@@ -90,6 +84,16 @@ fn semver_compare(a: cel::Value, b: cel::Value) -> Result<i64, ExecutionError> {
             .map_err(|error| ExecutionError::function_error("semver_compare", error))
     };
     Ok(version(a)?.cmp(&version(b)?) as i64)
+}
+
+pub(crate) fn compile(rule: &str) -> Result<Program, String> {
+    within("bytes", rule.len(), limits::CEL_BYTES)?;
+    // The library's parser recurses with large frames, and panics on some input.
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK);
+        let parser = parser.spawn_scoped(scope, || parse(rule)).map_err(|it| it.to_string())?;
+        parser.join().map_err(|_| "the CEL rule does not parse".to_owned())?
+    })
 }
 
 fn parse(rule: &str) -> Result<Program, String> {

@@ -275,6 +275,10 @@ fn check_new(spec: &Spec, written: &Value) -> Result<(), Invalid> {
         spec.health_checks.len() <= MAX_HEALTH_CHECKS,
         &format!("spec.healthChecks has more than {MAX_HEALTH_CHECKS} entries"),
     )?;
+    for (index, check) in spec.health_checks.iter().enumerate() {
+        olmfleet_catalog::HealthExpression::compile(&check.expression)
+            .map_err(|why| Invalid(format!("spec.healthChecks[{index}].expression: {why}")))?;
+    }
     spec.rollout.check_names()
 }
 

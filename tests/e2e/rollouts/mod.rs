@@ -1,5 +1,6 @@
 //! Fleet objects and their rollouts, with a resolver and agents as separate processes.
 
+mod agent;
 mod dependencies;
 mod gates;
 

@@ -175,17 +175,11 @@ impl Inner {
                 directives.borrow_and_update().clone();
             self.state.send_modify(|state| {
                 for told in assignments {
-                    let mut error = String::new();
+                    let mut result = v1::AssignmentResult::default();
                     self.edit(state, &told.namespace, |namespace| {
-                        error = assignment::keep_up(namespace, &told).err().unwrap_or_default();
+                        result = assignment::obey(namespace, &told);
                     });
-                    let (name, revision) = (told.name, told.revision);
-                    self.link.report_assignment(v1::AssignmentResult {
-                        name,
-                        revision,
-                        error,
-                        ..<_>::default()
-                    });
+                    self.link.report_assignment(result);
                 }
                 for plan in approvals {
                     self.edit(state, &plan.namespace, |namespace| namespace.approve(&plan.name));

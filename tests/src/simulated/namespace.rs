@@ -9,7 +9,7 @@ use olmfleet_plan::{
     NamespaceView, NewPlan, PlanView, PlannedBundle, SubscriptionView, Targets,
 };
 
-use super::GLOBAL_NAMESPACE;
+use super::{GLOBAL_NAMESPACE, assignment::Record};
 
 /// A namespace with one OperatorGroup, which at first targets the namespace itself.
 pub struct Namespace {
@@ -21,6 +21,8 @@ pub struct Namespace {
     pub stalled: bool,
     /// What the unfinished plans install.
     orders: BTreeMap<String, Vec<PlannedBundle>>,
+    /// What the fleet has assigned, by the Subscription's name.
+    pub(super) records: BTreeMap<String, Record>,
     last_uid: Digest,
 }
 
@@ -31,6 +33,7 @@ impl Namespace {
             crashing: BTreeSet::new(),
             stalled: false,
             orders: BTreeMap::new(),
+            records: BTreeMap::new(),
             last_uid: Digest::of(format!("{cluster}/{name}")),
         };
         namespace.target(Targets::List([name.to_owned()].into()));

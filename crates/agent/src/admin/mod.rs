@@ -52,7 +52,8 @@ pub enum Error {
     /// The fleet would install the operator again.
     #[error(
         "the FleetSubscription {0} keeps this operator installed; take the cluster out of it or \
-         delete it. If it is gone already, remove the Subscription's label {MANAGED_FOR}"
+         delete it. If it is gone already, delete its FleetAssignment, and then the \
+         Subscription's label {MANAGED_FOR}"
     )]
     Assigned(String),
     /// The stored versions were left as they are, for this reason.

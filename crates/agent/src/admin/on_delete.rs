@@ -42,7 +42,7 @@ fn finalizers(subscription: &Subscription) -> impl Iterator<Item = &str> {
 }
 
 async fn reconcile(ctx: &Context, inventories: &Inventories, key: Key) -> Result<(), Error> {
-    let Some(subscription) = ctx.subscriptions.get(&key) else { return Ok(()) };
+    let Some(subscription) = ctx.assignments.subscription(&key) else { return Ok(()) };
     let held = finalizers(&subscription).any(|finalizer| finalizer == FINALIZER);
     let (asked, deleted) =
         (uninstalls_on_delete(&subscription), subscription.metadata.deletion_timestamp.is_some());
@@ -69,13 +69,14 @@ async fn reconcile(ctx: &Context, inventories: &Inventories, key: Key) -> Result
     Ok(())
 }
 
-async fn uninstall(
+/// Removes the operator of `subscription`, unless something else still asks for it.
+pub async fn uninstall(
     ctx: &Context,
     inventories: &Inventories,
     namespace: &str,
     subscription: &Subscription,
 ) -> Result<(), Error> {
-    let (subscriptions, csvs) = (ctx.subscriptions.within(namespace), ctx.csvs.all());
+    let (subscriptions, csvs) = (ctx.assignments.subscriptions(namespace), ctx.csvs.all());
     let subscriptions: Vec<_> = subscriptions.iter().map(Arc::as_ref).collect();
     let csvs: Vec<_> = csvs.iter().map(Arc::as_ref).collect();
     let removal = removal(namespace, &subscription.spec.name, &subscriptions, &csvs);
@@ -88,7 +89,11 @@ async fn uninstall(
             &message,
         );
     };
-    if operator.subscriptions.iter().any(|other| other.metadata.deletion_timestamp.is_none()) {
+    let stays = |other: &&Subscription| {
+        other.metadata.name != subscription.metadata.name
+            && other.metadata.deletion_timestamp.is_none()
+    };
+    if operator.subscriptions.iter().any(stays) {
         kept("another Subscription names it");
     } else if !removal.dependents.is_empty() && ctx.is_active(namespace) {
         for csv in &operator.csvs {

@@ -131,6 +131,10 @@ impl Api {
         Self { rehearsal: Some(recorder), ..self }
     }
 
+    pub fn is_rehearsing(&self) -> bool {
+        self.rehearsal.is_some()
+    }
+
     /// How many requests have been answered, watches aside.
     pub fn requests(&self) -> u64 {
         self.shared.requests.load(Relaxed)

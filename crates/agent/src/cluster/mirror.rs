@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
-    Api, Key, Source,
+    Api, Key, Source, WatchState,
     watch::{Header, Sink, follow},
 };
 
@@ -24,6 +24,8 @@ pub trait Mirrored: DeserializeOwned + Send + Sync + 'static {
 
 type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
 
+type Parser<T> = Box<dyn Fn(&[u8]) -> serde_json::Result<Option<T>> + Send + Sync>;
+
 /// A collection as a watch last showed it, plus this process's own writes since.
 pub struct Mirror<T>(Arc<Shared<T>>);
 
@@ -35,6 +37,8 @@ impl<T> Clone for Mirror<T> {
 
 struct Shared<T> {
     source: Source,
+    parser: Parser<T>,
+    watch_state: watch::Sender<WatchState>,
     state: RwLock<State<T>>,
     listeners: RwLock<Vec<Listener<T>>>,
     synced: watch::Sender<bool>,
@@ -85,7 +89,28 @@ impl<T> Content<T> {
 impl<T: Mirrored> Mirror<T> {
     /// Starts following `source`, for as long as `tasks` lives.
     pub fn start(api: &Api, source: Source, tasks: &mut JoinSet<()>) -> Self {
-        let mirror = Self::empty(source);
+        Self::start_with(api, source, parse, tasks)
+    }
+
+    /// A mirror that follows nothing, and is never synced.
+    pub fn empty(source: Source) -> Self {
+        Self::new(source, Box::new(parse))
+    }
+}
+
+fn parse<T: Mirrored>(object: &[u8]) -> serde_json::Result<Option<T>> {
+    serde_json::from_slice(object).map(T::trim)
+}
+
+impl<T: Send + Sync + 'static> Mirror<T> {
+    /// Like [`Self::start`], but keeps of each object's JSON what `parser` makes of it.
+    pub fn start_with(
+        api: &Api,
+        source: Source,
+        parser: impl Fn(&[u8]) -> serde_json::Result<Option<T>> + Send + Sync + 'static,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
+        let mirror = Self::new(source, Box::new(parser));
         let sink: Arc<dyn Sink> = mirror.0.clone();
         api.show_writes_to(Arc::downgrade(&sink));
         let (api, listeners) = (api.clone(), ListenersGuard(mirror.clone()));
@@ -96,14 +121,20 @@ impl<T: Mirrored> Mirror<T> {
         mirror
     }
 
-    fn empty(source: Source) -> Self {
+    fn new(source: Source, parser: Parser<T>) -> Self {
         let state = State { entries: BTreeMap::new(), revision: 0, buried: HashSet::new() };
         Self(Arc::new(Shared {
             source,
+            parser,
+            watch_state: watch::Sender::new(WatchState::Starting),
             state: RwLock::new(state),
             listeners: RwLock::default(),
             synced: watch::Sender::new(false),
         }))
+    }
+
+    pub fn watch_state(&self) -> watch::Receiver<WatchState> {
+        self.0.watch_state.subscribe()
     }
 
     /// Waits for the first complete list.
@@ -205,9 +236,9 @@ impl<T> State<T> {
     }
 }
 
-impl<T: Mirrored> Shared<T> {
+impl<T> Shared<T> {
     fn parse(&self, key: &Key, object: &[u8]) -> Content<T> {
-        match serde_json::from_slice(object).map(T::trim) {
+        match (self.parser)(object) {
             Ok(Some(object)) => Content::Object(Arc::new(object)),
             Ok(None) => Content::Excluded,
             Err(error) => {
@@ -250,9 +281,13 @@ impl<T: Mirrored> Shared<T> {
     }
 }
 
-impl<T: Mirrored> Sink for Shared<T> {
+impl<T: Send + Sync> Sink for Shared<T> {
     fn source(&self) -> &Source {
         &self.source
+    }
+
+    fn set_state(&self, state: WatchState) {
+        self.watch_state.send_if_modified(|known| std::mem::replace(known, state) != state);
     }
 
     fn list_started(&self) {

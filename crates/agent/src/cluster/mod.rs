@@ -19,7 +19,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use mirror::{Mirror, Mirrored};
 pub use path::{Key, Path};
 pub use selector::Selector;
-pub use watch::{Filter, Source};
+pub use watch::{Filter, Source, WatchState};
 
 /// An object of which only the metadata is kept.
 #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]

@@ -146,9 +146,20 @@ impl Source {
     }
 }
 
+/// Whether a mirror shows its collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchState {
+    /// The first list is under way.
+    Starting,
+    Following,
+    /// The collection cannot be listed, so what the mirror shows may be old.
+    Failing,
+}
+
 /// Receives a collection's objects, as JSON.
 pub(super) trait Sink: Send + Sync {
     fn source(&self) -> &Source;
+    fn set_state(&self, state: WatchState);
     fn list_started(&self);
     fn listed(&self, object: &[u8]);
     fn list_ended(&self, revision: u64);
@@ -213,6 +224,11 @@ pub(super) async fn follow(api: Api, sink: Arc<dyn Sink>) {
     loop {
         let started = Instant::now();
         let outcome = follower.take(step).await;
+        // A watch that breaks is followed by a list, which tells whether that matters.
+        if !matches!(step, Step::Watch) {
+            let state = if outcome.is_ok() { WatchState::Following } else { WatchState::Failing };
+            follower.sink.set_state(state);
+        }
         if started.elapsed() > Duration::from_secs(10) {
             failures = 0;
         }

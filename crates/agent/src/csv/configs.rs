@@ -1,4 +1,4 @@
-//! What each CSV's status does not say: which `spec.config` it speaks for, and its pods' cause.
+//! What each CSV's status does not say: which `spec.config` it speaks for, and what its pods show.
 //!
 //! For a moment after its Subscription's config is edited, a CSV still reads Succeeded. A rollout
 //! that believed this would go on to the next cluster before the new config had been tried.
@@ -8,18 +8,35 @@ use std::{collections::HashMap, sync::Arc, sync::OnceLock};
 use olm_api::{Subscription, SubscriptionConfig};
 use olmfleet_lifecycle::{csv::PodCause, labels};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 /// By the Subscription's name.
 type Configs = Arc<HashMap<String, Option<SubscriptionConfig>>>;
-/// By the CSV's name.
-type Applied = HashMap<String, (Configs, Option<PodCause>)>;
 type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Default)]
 pub struct AppliedConfigs {
-    /// By namespace.
-    applied: Mutex<HashMap<String, Applied>>,
+    /// By namespace, then by the CSV's name.
+    applied: Mutex<HashMap<String, HashMap<String, Applied>>>,
     listener: OnceLock<Listener>,
+    changed: watch::Sender<()>,
+}
+
+/// What the turns of one CSV have shown.
+#[derive(Clone, Default, PartialEq)]
+pub struct Applied {
+    /// Those of its last turn that left its status up to date.
+    configs: Configs,
+    pub cause: Option<PodCause>,
+    /// Set if its last turn left it Succeeded. Empty if its pods are not watched.
+    pub pod_run: Option<String>,
+}
+
+impl Applied {
+    /// Whether the status is about the config that `subscription` has, if that is known.
+    pub fn speaks_for(&self, subscription: &Subscription) -> Option<bool> {
+        Some(*self.configs.get(labels::name(&subscription.metadata))? == subscription.spec.config)
+    }
 }
 
 /// How a CSV's latest turn ended.
@@ -28,6 +45,7 @@ pub struct Turn {
     /// Whether its status is up to date.
     pub is_current: bool,
     pub cause: Option<PodCause>,
+    pub pod_run: Option<String>,
 }
 
 pub fn snapshot(subscriptions: &[Arc<Subscription>]) -> Configs {
@@ -46,36 +64,35 @@ impl AppliedConfigs {
     pub fn record(&self, namespace: &str, configs: &Configs, csvs: Vec<Turn>) {
         let mut all = self.applied.lock();
         let old = all.remove(namespace).unwrap_or_default();
-        let entry = |Turn { csv, is_current, cause }| {
-            let applied =
-                if is_current { (configs.clone(), cause) } else { old.get(&csv)?.clone() };
-            Some((csv, applied))
+        let entry = |Turn { csv, is_current, cause, pod_run }| {
+            let applied = if is_current {
+                Applied { configs: configs.clone(), cause, pod_run }
+            } else {
+                Applied { pod_run, ..old.get(&csv).cloned().unwrap_or_default() }
+            };
+            (csv, applied)
         };
-        let new: HashMap<_, _> = csvs.into_iter().filter_map(entry).collect();
+        let new: HashMap<_, _> = csvs.into_iter().map(entry).collect();
         let differs = new != old;
         all.extend((!new.is_empty()).then(|| (namespace.to_owned(), new)));
         drop(all);
-        if let Some(listener) = self.listener.get().filter(|_| differs) {
-            listener(namespace);
+        if differs {
+            self.changed.send_replace(());
+            self.listener.get().into_iter().for_each(|listener| listener(namespace));
         }
     }
 
-    pub fn pod_cause(&self, namespace: &str, csv: &str) -> Option<PodCause> {
-        self.applied.lock().get(namespace)?.get(csv)?.1
+    /// By the CSV's name.
+    pub fn within(&self, namespace: &str) -> HashMap<String, Applied> {
+        self.applied.lock().get(namespace).cloned().unwrap_or_default()
     }
 
-    /// The CSVs whose status is from before the last edit of their Subscription's config.
-    pub fn lagging<'a>(
-        &self,
-        namespace: &str,
-        subscriptions: &'a [Arc<Subscription>],
-    ) -> Vec<&'a str> {
-        let all = self.applied.lock();
-        let lagging = |it: &'a Arc<Subscription>| {
-            let csv = it.status.installed_csv.as_str();
-            let applied = all.get(namespace)?.get(csv)?.0.get(labels::name(&it.metadata))?;
-            (*applied != it.spec.config).then_some(csv)
-        };
-        subscriptions.iter().filter_map(lagging).collect()
+    /// Waits until the CSVs of a namespace have had a turn.
+    pub async fn known(&self, namespace: &str) {
+        let mut changed = self.changed.subscribe();
+        while !self.applied.lock().contains_key(namespace) {
+            // The sender is ours, and so outlives the wait.
+            let _ = changed.changed().await;
+        }
     }
 }

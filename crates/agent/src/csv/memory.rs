@@ -28,6 +28,8 @@ pub struct Memory {
     pub configs: Configs,
     /// What its pods showed in the last pass.
     pub cause: Option<PodCause>,
+    /// Which pods ran in the last pass, in a namespace that the fleet has an assignment in.
+    pub pod_run: String,
     /// Whether the last pass put off writes that were due.
     pub is_behind: bool,
     unsettled_since: Option<Instant>,

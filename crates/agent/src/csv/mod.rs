@@ -14,7 +14,7 @@ mod triggers;
 
 use std::{collections::HashMap, sync::Arc};
 
-use olm_api::{ClusterServiceVersion, CsvReason};
+use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason};
 use olmfleet_catalog::BundleName;
 use olmfleet_lifecycle::{
     csv::{Chain, Kind, preflight, trials},
@@ -24,7 +24,7 @@ use olmfleet_lifecycle::{
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-pub use self::configs::AppliedConfigs;
+pub use self::configs::{Applied, AppliedConfigs};
 use self::{
     discovery::Discovery,
     memory::Memory,
@@ -86,7 +86,7 @@ impl Controller {
         if let Some(refusal) = preflight(csv, &chain, &cluster, shipped) {
             return Ok(Some(refusal));
         }
-        let subscriptions = self.ctx.subscriptions.within(labels::namespace(&csv.metadata));
+        let subscriptions = self.ctx.assignments.subscriptions(labels::namespace(&csv.metadata));
         let subscriptions = Vec::from_iter(subscriptions.iter().map(AsRef::as_ref));
         for forms in trials(csv, &subscriptions, &cluster) {
             if let Some(why) = apply::invalid(&self.ctx.api, &forms).await {
@@ -110,7 +110,7 @@ impl Controller {
         let mut earlier = self.memories.lock().remove(&namespace).unwrap_or_default();
         let mut memories = HashMap::new();
         let mut outcome = Ok(());
-        let configs = configs::snapshot(&self.ctx.subscriptions.within(&namespace));
+        let configs = configs::snapshot(&self.ctx.assignments.subscriptions(&namespace));
         let mut turns = Vec::new();
         for listed in self.ctx.csvs.within(&namespace) {
             let Some(csv) = self.ctx.csvs.get(&Key::of(&listed.metadata)) else { continue };
@@ -123,10 +123,14 @@ impl Controller {
             } else {
                 Ok(())
             };
+            let after = self.ctx.csvs.get(&Key::of(&listed.metadata));
+            let has_succeeded =
+                after.is_some_and(|csv| csv.status.phase == Some(CsvPhase::Succeeded));
             turns.push(configs::Turn {
                 csv: Key::of(&listed.metadata).name,
                 is_current: turn.is_ok() && memory.is_settled(),
                 cause: memory.cause,
+                pod_run: has_succeeded.then(|| memory.pod_run.clone()),
             });
             outcome = outcome.and(turn);
             memories.insert(uid, memory);

@@ -17,7 +17,7 @@ use olmfleet_lifecycle::{
 };
 use serde_json::json;
 
-use super::{Controller, apply, discovery, memory::Memory, observed::Observed};
+use super::{Controller, apply, discovery, memory::Memory, observed::Observed, pods};
 use crate::{
     cluster::{ApiError, Key, Path, reference},
     groups,
@@ -67,7 +67,7 @@ impl<'a> Pass<'a> {
         match verdict {
             Verdict::Member { .. } => next = self.advance(&mut progress, true).await,
             _ if is_leaving => next = self.advance(&mut progress, false).await,
-            Verdict::Wait { .. } => {}
+            Verdict::Wait { .. } => self.memory.is_behind = true,
             Verdict::Refused { reason, message, .. } => {
                 progress.refuse(reason, message, &self.observe(&[]).0)
             }
@@ -143,7 +143,7 @@ impl<'a> Pass<'a> {
     fn observe(&mut self, written: &[String]) -> (Facts, Result<Plan, InstallError>) {
         let (ctx, namespace) = (&self.controller.ctx, &self.key.namespace);
         let (neighbours, subscriptions) =
-            (ctx.csvs.within(namespace), ctx.subscriptions.within(namespace));
+            (ctx.csvs.within(namespace), ctx.assignments.subscriptions(namespace));
         let setting = Setting {
             csv: &self.csv,
             group: &ctx.groups.within(namespace).pop().unwrap_or_default(),
@@ -212,7 +212,11 @@ impl<'a> Pass<'a> {
         let deployments = Vec::from_iter(described.filter_map(|described| live(&described.name)));
         let Controller { ctx, queue, .. } = self.controller;
         let phase = self.csv.status.phase.as_ref();
-        self.cluster.pods = self.memory.pods.follow(&ctx.api, queue, phase, &deployments).await?;
+        let always = ctx.assignments.covers(&self.key.namespace);
+        let watches = &mut self.memory.pods;
+        self.cluster.pods = watches.follow(&ctx.api, queue, phase, always, &deployments).await?;
+        self.memory.pod_run =
+            if always { pods::run(&self.cluster.pods, &deployments) } else { String::new() };
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 //!
 //! No label is common to all operators' pods, and adding one would restart them. So each Deployment
 //! gets a watch of its own while it is not rolled out, and an operator that runs costs none.
+//! Only in a namespace with a fleet assignment do the watches stay: a rollout counts restarts.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -9,6 +10,7 @@ use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use olm_api::CsvPhase;
 use olmfleet_lifecycle::{
     csv::{PodSummary, is_observed, is_rolled_out},
+    hash::fnv,
     json::{entries, text},
     labels::annotation,
 };
@@ -60,31 +62,40 @@ impl Pods {
     }
 }
 
+/// A token that changes when a current pod is replaced or restarts. Empty if none is known.
+pub fn run(watched: &HashMap<String, Pods>, deployments: &[Value]) -> String {
+    let current = |live: &Value| Some(watched.get(text(&live["metadata"]["uid"]))?.current(live));
+    let pods = deployments.iter().filter_map(current).flatten();
+    let runs = String::from_iter(pods.map(|pod| format!("{}:{},", pod.run.0, pod.run.1)));
+    if runs.is_empty() { runs } else { fnv(&runs) }
+}
+
 /// The watches of one CSV, by the UID of each Deployment.
 #[derive(Default)]
 pub struct PodWatches(HashMap<String, (Pods, JoinSet<()>)>);
 
 impl PodWatches {
     /// Starts and ends watches to suit `deployments`, and returns what they show. A change of a
-    /// pod adds its namespace to `queue`.
+    /// pod adds its namespace to `queue`. With `always`, also those that run are watched.
     pub async fn follow(
         &mut self,
         api: &Api,
         queue: &Queue<String>,
         phase: Option<&CsvPhase>,
+        always: bool,
         deployments: &[Value],
     ) -> Result<HashMap<String, Pods>, ApiError> {
         let mut earlier = std::mem::take(&mut self.0);
         for live in deployments.iter().filter(|live| live["spec"]["replicas"] != 0) {
             let uid = text(&live["metadata"]["uid"]);
-            let is_in_doubt = is_observed(live) && !is_rolled_out(live);
+            let is_wanted = always || is_observed(live) && !is_rolled_out(live);
             let watch = match (phase, earlier.remove(uid)) {
                 (Some(CsvPhase::Replacing | CsvPhase::Deleting), _) => continue,
-                (Some(CsvPhase::Succeeded), _) if !is_in_doubt => continue,
+                (Some(CsvPhase::Succeeded), _) if !is_wanted => continue,
                 (_, Some(watch)) => watch,
                 // One good moment does not end a failure, and only the pods can tell.
                 (Some(CsvPhase::Failed), None) => start(api, queue, live)?,
-                (_, None) if is_in_doubt => start(api, queue, live)?,
+                (_, None) if is_wanted => start(api, queue, live)?,
                 (_, None) => continue,
             };
             self.0.insert(uid.to_owned(), watch);

@@ -51,6 +51,8 @@ pub fn subscribe(controller: &Controller) {
             }
         });
     }
+    let assigned = waker.clone();
+    ctx.assignments.subscribe(move |namespace| assigned.namespace(namespace));
     waker.follow_subscriptions();
     waker.follow_crds();
     waker.follow_rbac();

@@ -1,79 +1,177 @@
 //! What the fleet's admins want of this cluster: Subscriptions to keep up, and plans to approve.
+//!
+//! ```text
+//! assignment ─► accept ─► objects ─► record ─► the view, and the config that operators get
+//!                            ▲──────────┘ while the resolver is away, or is behind
+//! ```
 
-mod assignment;
+mod accept;
+mod checks;
+mod objects;
+mod record;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub use assignment::MANAGED_FOR;
 use olm_api::InstallPlan;
-use olmfleet_protocol::v1::{Assignment, AssignmentResult, PlanApproval};
+use olmfleet_protocol::v1::{Assignment, AssignmentResult, Departure, PlanApproval};
 use parking_lot::Mutex;
 use serde_json::json;
 
+pub use self::record::{Assignments, MANAGED_FOR, crd};
+use self::{
+    accept::{Refusal, accept},
+    checks::{Checks, Verdict},
+};
 use crate::{
     cluster::{ApiError, Key, Optional, Path},
     context::Context,
+    inventory::Inventories,
     queue::Queue,
 };
 
-/// The last result sent for each assignment, since the directives last arrived.
-type Reported = Mutex<HashMap<String, AssignmentResult>>;
+const WORKERS: usize = 8;
 
-pub async fn run(ctx: Arc<Context>) {
+struct Controller {
+    ctx: Arc<Context>,
+    inventories: Arc<Inventories>,
+    checks: Checks,
+    /// The last result sent for each assignment, since the directives last arrived.
+    reported: Mutex<HashMap<String, AssignmentResult>>,
+}
+
+pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     // By namespace, so that two assignments never both create its OperatorGroup.
     let queue = Queue::new("fleet");
-    let (subscriptions, groups, plans) = (queue.clone(), queue.clone(), queue.clone());
-    ctx.subscriptions.subscribe(move |key, _, _| subscriptions.add(key.namespace.clone()));
-    ctx.groups.subscribe(move |key, _, _| groups.add(key.namespace.clone()));
-    // An approval can arrive before the plan that it is for.
-    ctx.plans.subscribe(move |key, _, _| plans.add(key.namespace.clone()));
-
-    let reported = Reported::default();
+    subscribe(&ctx, &queue);
+    let checks = Checks::new(queue.clone());
+    let controller = Controller { ctx, inventories, checks, reported: Mutex::default() };
     let follow = async {
-        let mut directives = ctx.link.directives();
+        let mut directives = controller.ctx.link.directives();
         loop {
-            reported.lock().clear();
+            controller.reported.lock().clear();
             let now = directives.borrow_and_update().clone();
-            now.assignments.into_iter().for_each(|it| queue.add(it.namespace));
-            now.approvals.into_iter().for_each(|it| queue.add(it.namespace));
+            controller.checks.retain(&now.assignments);
+            now.assignments.into_iter().for_each(|told| queue.add(told.namespace));
+            now.approvals.into_iter().for_each(|approval| queue.add(approval.namespace));
             if directives.changed().await.is_err() {
                 return;
             }
         }
     };
-    tokio::join!(follow, queue.run(4, |namespace| reconcile(&ctx, &reported, namespace)));
+    tokio::join!(follow, queue.run(WORKERS, |namespace| controller.reconcile(namespace)));
 }
 
-async fn reconcile(ctx: &Context, reported: &Reported, namespace: String) -> Result<(), ApiError> {
-    let directives = ctx.link.directives().borrow().clone();
-    let mut outcomes = Vec::new();
-    for assignment in directives.assignments.iter().filter(|it| it.namespace == namespace) {
-        outcomes.push(keep_up(ctx, reported, assignment).await);
-    }
-    for approval in directives.approvals.iter().filter(|it| it.namespace == namespace) {
-        outcomes.push(approve(ctx, approval).await);
-    }
-    outcomes.into_iter().collect()
-}
-
-async fn keep_up(
-    ctx: &Context,
-    reported: &Reported,
-    assignment: &Assignment,
-) -> Result<(), ApiError> {
-    let outcome = assignment::reconcile(ctx, assignment).await;
-    let error = match &outcome {
-        Ok(assignment::State::InPlace) => String::new(),
-        Ok(assignment::State::Refused(why))
-        | Err(ApiError::Forbidden(why) | ApiError::Invalid(why)) => why.clone(),
-        Ok(assignment::State::Leaving) | Err(_) => return outcome.map(drop),
+fn subscribe(ctx: &Context, queue: &Queue<String>) {
+    let wake = || {
+        let queue = queue.clone();
+        move |namespace: &str| queue.add(namespace.to_owned())
     };
-    let (name, revision) = (assignment.name.clone(), assignment.revision.clone());
-    let result = AssignmentResult { name: name.clone(), revision, error, ..<_>::default() };
-    if reported.lock().insert(name, result.clone()).as_ref() != Some(&result) {
-        ctx.link.report_assignment(result);
+    let [subscriptions, groups, plans, namespaces] = [wake(), wake(), wake(), wake()];
+    ctx.assignments.subscribe(wake());
+    ctx.subscriptions.subscribe(move |key, _, _| subscriptions(&key.namespace));
+    ctx.groups.subscribe(move |key, _, _| groups(&key.namespace));
+    // An approval can arrive before the plan that it is for.
+    ctx.plans.subscribe(move |key, _, _| plans(&key.namespace));
+    ctx.namespaces.subscribe(move |key, _, new| {
+        if new.is_none() {
+            namespaces(&key.name);
+        }
+    });
+    // Health checks follow the CSV and its CRDs.
+    let (csvs, crds, directives) = (wake(), wake(), ctx.link.directives());
+    ctx.csvs.subscribe(move |key, _, _| csvs(&key.namespace));
+    ctx.crds.subscribe(move |_, _, _| {
+        let directives = directives.borrow();
+        let checked = directives.assignments.iter().filter(|told| !told.health_checks.is_empty());
+        checked.for_each(|told| crds(&told.namespace));
+    });
+}
+
+impl Controller {
+    async fn reconcile(&self, namespace: String) -> Result<(), ApiError> {
+        let mut directives = self.ctx.link.directives().borrow().clone();
+        directives.assignments.retain(|told| told.namespace == namespace);
+        let mut outcomes = Vec::new();
+        for key in self.ctx.assignments.keys(&namespace) {
+            if directives.assignments.iter().all(|told| told.name != key.name) {
+                outcomes.push(self.maintain(&key).await);
+            }
+        }
+        for told in &directives.assignments {
+            outcomes.push(self.obey(told).await);
+        }
+        for approval in directives.approvals.iter().filter(|plan| plan.namespace == namespace) {
+            outcomes.push(approve(&self.ctx, approval).await);
+        }
+        outcomes.into_iter().collect()
     }
-    outcome.map(drop)
+
+    /// Keeps to the record, with no assignment to go by.
+    async fn maintain(&self, key: &Key) -> Result<(), ApiError> {
+        let ctx = &self.ctx;
+        self.checks.stop(key);
+        match ctx.assignments.record(key) {
+            Some(_) if ctx.namespaces.named(&key.namespace).is_none() => {
+                ctx.assignments.forget(key).await
+            }
+            Some(record) if ctx.is_active(&key.namespace) => {
+                objects::reach(ctx, &self.inventories, &record).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn obey(&self, told: &Assignment) -> Result<(), ApiError> {
+        let (ctx, key) = (&self.ctx, Key::new(&told.namespace, &told.name));
+        let record = ctx.assignments.record(&key);
+        let mut result = AssignmentResult::default();
+        match accept(told, record.as_ref(), &ctx.assignments.subscriptions(&key.namespace)) {
+            Ok(None) => {}
+            Ok(Some(wanted)) => {
+                objects::reach(ctx, &self.inventories, &wanted).await.inspect_err(|error| {
+                    if let ApiError::Forbidden(why) | ApiError::Invalid(why) = error {
+                        self.report(
+                            told,
+                            AssignmentResult { error: why.clone(), ..result.clone() },
+                        );
+                    }
+                })?;
+            }
+            Err(refusal) => {
+                result.error = refusal.to_string();
+                if let Refusal::Behind { later_count } = refusal {
+                    result.later_count = later_count;
+                }
+                self.report(told, result);
+                // Forgetting it with its namespace would let the refused assignment in.
+                return if ctx.is_active(&key.namespace) {
+                    self.maintain(&key).await
+                } else {
+                    Ok(())
+                };
+            }
+        }
+        if told.health_checks.is_empty() || told.departure() != Departure::Unspecified {
+            self.checks.stop(&key);
+        } else {
+            match self.checks.verdict(ctx, &key, &told.health_checks) {
+                // To say anything would make each restart of the agent a relapse.
+                Verdict::Unknown => return Ok(()),
+                Verdict::Pass => result.checks_pass = true,
+                Verdict::Fail(why) => result.check_failure = why,
+            }
+        }
+        self.report(told, result);
+        Ok(())
+    }
+
+    fn report(&self, told: &Assignment, result: AssignmentResult) {
+        let (name, revision) = (told.name.clone(), told.revision.clone());
+        let result = AssignmentResult { name: name.clone(), revision, ..result };
+        if self.reported.lock().insert(name, result.clone()).as_ref() != Some(&result) {
+            self.ctx.link.report_assignment(result);
+        }
+    }
 }
 
 async fn approve(ctx: &Context, approval: &PlanApproval) -> Result<(), ApiError> {

@@ -37,8 +37,8 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
             on_catalog_change();
         }
     };
-    // No plan can run without the CRD. The inventories that went with it are adopted anew.
-    let lost_crds = Queue::new("the CRD of inventories");
+    // No plan can run without our CRDs. The records that went with one are made anew.
+    let lost_crds = Queue::new("our CRDs");
     let lost = lost_crds.clone();
     ctx.crds.subscribe(move |key, old, new| {
         if new.is_none() && old.is_some_and(|crd| crd.spec.group == Inventory::GROUP) {
@@ -47,7 +47,11 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     });
     let (ctx, inventories) = (&*ctx, &*inventories);
     tokio::join!(
-        lost_crds.run(1, |_| install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()])),
+        lost_crds.run(1, |_| install_crds(
+            &ctx.api,
+            &ctx.crds,
+            vec![inventory::crd(), crate::fleet::crd()]
+        )),
         follow_resolver,
         retirements.run(2, |namespace| reconcile(ctx, inventories, namespace)),
         adoptions.run(2, |csv| async move { inventories.adopt(ctx, &csv, &[]).await }),

@@ -31,7 +31,7 @@ pub fn given_by_fleet(directives: &Directives) -> Vec<(String, String)> {
 /// What the operators of `namespace` serve, and how much of it may lose fields to `bundle`.
 pub fn keeper(ctx: &Context, namespace: &str, bundle: &str) -> Keeper {
     let (groups, subscriptions) =
-        (ctx.groups.within(namespace), ctx.subscriptions.within(namespace));
+        (ctx.groups.within(namespace), ctx.assignments.subscriptions(namespace));
     let agrees = |metadata: &ObjectMeta| given_on(metadata) == Some(bundle);
     let fleet = given_by_fleet(&ctx.link.directives().borrow());
     let consent = if groups.iter().any(|group| agrees(&group.metadata))

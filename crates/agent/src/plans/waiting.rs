@@ -91,6 +91,10 @@ impl Waiting {
             });
         });
         this.follow_consent(&ctx.subscriptions, |subscription| &subscription.metadata);
+        let waiting = this.clone();
+        ctx.assignments.subscribe(move |namespace| {
+            waiting.wake(|plan, interests| interests.is_held && plan.namespace == namespace);
+        });
         this.follow_consent(&ctx.groups, |group: &OperatorGroup| &group.metadata);
         this.follow_users(&ctx.csvs);
         this.follow_rights(&ctx.service_accounts);

@@ -24,9 +24,11 @@ use crate::{
 const WORKERS: usize = 8;
 /// How long a Subscription may go without a status before it says that it waits.
 const PATIENCE: Duration = Duration::from_millis(800);
+const FIRST_LOOK: Duration = Duration::from_secs(15);
 const ASK_FOR_ROOM_AFTER: Duration = Duration::from_secs(30);
 
 pub async fn run(ctx: Arc<Context>) {
+    let _ = tokio::time::timeout(FIRST_LOOK, fleet_operators_observed(&ctx)).await;
     let queue = Queue::new("subscriptions");
     follow(&ctx, &queue);
     let (orders, reported) = (Orders::default(), Reported::default());
@@ -46,6 +48,16 @@ pub async fn run(ctx: Arc<Context>) {
     tokio::join!(work, stream);
 }
 
+/// The fleet's operators are reported as Installing until they have been looked at. A rollout would
+/// take that for a relapse each time that the agent starts.
+async fn fleet_operators_observed(ctx: &Context) {
+    for (Key { namespace, .. }, _) in ctx.csvs.entries() {
+        if ctx.assignments.covers(&namespace) {
+            ctx.applied_configs.known(&namespace).await;
+        }
+    }
+}
+
 fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
     fn namespaces_of<T: Mirrored>(mirror: &Mirror<T>, queue: Queue<String>) {
         mirror.subscribe(move |key, _, _| queue.add(key.namespace.clone()));
@@ -58,7 +70,8 @@ fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
     ctx.namespaces.subscribe(move |key, _, _| changed.add(key.name.clone()));
     ctx.link.on_answer(move |namespace| answered.add(namespace.to_owned()));
     ctx.catalogs.subscribe(move |key: &Key| loaded.add(key.namespace.clone()));
-    let configured = queue.clone();
+    let (assigned, configured) = (queue.clone(), queue.clone());
+    ctx.assignments.subscribe(move |namespace| assigned.add(namespace.to_owned()));
     ctx.applied_configs.on_change(move |namespace| configured.add(namespace.to_owned()));
     let (csvs, migrated) = (ctx.csvs.clone(), queue.clone());
     ctx.crds.subscribe(move |crd, old, new| {
@@ -78,7 +91,7 @@ fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
 
 /// A Subscription that is being deleted asks for nothing any more, nor does one past the limits.
 fn subscriptions(ctx: &Context, namespace: &str) -> Vec<Arc<Subscription>> {
-    let mut all = ctx.subscriptions.within(namespace);
+    let mut all = ctx.assignments.subscriptions(namespace);
     all.retain(|subscription| {
         subscription.metadata.deletion_timestamp.is_none()
             && check_subscription(subscription).is_ok()
@@ -100,7 +113,7 @@ fn report(
 
 /// Tells each Subscription that is left out of the view why it is.
 async fn refuse_oversized(ctx: &Context, namespace: &str) -> Result<(), ApiError> {
-    for subscription in ctx.subscriptions.within(namespace) {
+    for subscription in ctx.assignments.subscriptions(namespace) {
         if let Err(fault) = check_subscription(&subscription) {
             status::write_refused(ctx, &subscription, &fault.to_string()).await?;
         }

@@ -9,7 +9,7 @@ use olm_api::{
 };
 use olmfleet_catalog::{BundleName, Gvk};
 use olmfleet_lifecycle::{
-    csv::PodCause,
+    csv::{PodCause, subscription_of},
     labels::{self, annotation},
 };
 use olmfleet_plan::{
@@ -17,7 +17,7 @@ use olmfleet_plan::{
     Targets, annotations,
 };
 
-use crate::context::Context;
+use crate::{context::Context, csv::Applied};
 
 pub const OUR_ANNOTATIONS: &str = "olmfleet.io/";
 const PROPERTIES: &str = "operatorframework.io/properties";
@@ -27,16 +27,17 @@ const LONGEST_MESSAGE: usize = 2048;
 pub fn view(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>]) -> NamespaceView {
     let name = |metadata: &ObjectMeta| labels::name(metadata).to_owned();
     // Read before the CSVs, so that one which has just caught up shows the status that it got then.
-    let lagging = ctx.applied_configs.lagging(namespace, subscriptions);
+    let applied = ctx.applied_configs.within(namespace);
+    let is_assigned = ctx.assignments.covers(namespace);
     // Plans are read before CSVs: a plan seen as Complete then never lacks the CSV that it wrote.
     let (plans, csvs) = (ctx.plans.within(namespace), ctx.csvs.within(namespace));
     let csvs = csvs.iter().map(|csv| {
-        let mut view = csv_view(ctx, csv);
-        let is_verdict = matches!(view.phase, Some(CsvPhase::Succeeded | CsvPhase::Failed));
-        if is_verdict && lagging.contains(&labels::name(&csv.metadata)) {
-            view.pod_cause.clear();
+        let applied = applied.get(labels::name(&csv.metadata)).cloned().unwrap_or_default();
+        let mut view = csv_view(ctx, csv, &applied);
+        if let Some(why) = why_premature(csv, &applied, subscriptions, is_assigned) {
+            (view.pod_cause, view.pod_run) = Default::default();
             (view.phase, view.reason) = (Some(CsvPhase::Installing), None);
-            view.message = "its new config is being applied".to_owned();
+            view.message = why.to_owned();
         }
         (labels::name(&csv.metadata).into(), view)
     });
@@ -61,6 +62,33 @@ pub fn view(ctx: &Context, namespace: &str, subscriptions: &[Arc<Subscription>])
     }
 }
 
+/// Why a CSV's Succeeded or Failed cannot be reported yet. A rollout acts on it at once, so there
+/// it must be known to be current; elsewhere it need only not be known to be stale.
+fn why_premature(
+    csv: &ClusterServiceVersion,
+    applied: &Applied,
+    subscriptions: &[Arc<Subscription>],
+    is_assigned: bool,
+) -> Option<&'static str> {
+    let has_succeeded = csv.status.phase == Some(CsvPhase::Succeeded);
+    if !has_succeeded && csv.status.phase != Some(CsvPhase::Failed) {
+        return None;
+    }
+    let mut all = subscriptions.iter().map(Arc::as_ref);
+    let subscription = match is_assigned {
+        true => subscription_of(csv, &Vec::from_iter(all)),
+        false => all.find(|found| found.status.installed_csv == labels::name(&csv.metadata)),
+    };
+    let is_stale = subscription.is_some_and(|subscription| {
+        let is_fleets = annotation(&subscription.metadata, annotations::FLEET_REVISION).is_some();
+        !applied.speaks_for(subscription).unwrap_or(!(is_assigned && is_fleets))
+    });
+    if is_stale {
+        return Some("its new config is being applied");
+    }
+    (is_assigned && has_succeeded && applied.pod_run.is_none()).then_some("its pods are being read")
+}
+
 fn subscription_view(subscription: &Subscription) -> SubscriptionView {
     let Subscription { metadata, spec, status } = subscription;
     let catalog_namespace = given(&spec.source_namespace);
@@ -82,7 +110,7 @@ fn subscription_view(subscription: &Subscription) -> SubscriptionView {
     }
 }
 
-fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
+fn csv_view(ctx: &Context, csv: &ClusterServiceVersion, applied: &Applied) -> CsvView {
     let ClusterServiceVersion { metadata, spec, status } = csv;
     let apis = |crds: &[ApiDescription], services: &[ApiDescription]| {
         let crds = crds.iter().map(|crd| {
@@ -96,9 +124,9 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         let versions = ctx.crds.named(&api.name)?.status.stored_versions.clone()?;
         Some((api.name.clone(), versions.into_iter().collect()))
     };
-    let cause = ctx.applied_configs.pod_cause(labels::namespace(metadata), labels::name(metadata));
-    let cause =
-        cause.filter(|_| matches!(status.phase, Some(CsvPhase::Installing | CsvPhase::Failed)));
+    let is_troubled = matches!(status.phase, Some(CsvPhase::Installing | CsvPhase::Failed));
+    let cause = applied.cause.filter(|_| is_troubled);
+    let pod_run = applied.pod_run.clone().filter(|_| status.phase == Some(CsvPhase::Succeeded));
     CsvView {
         uid: metadata.uid.clone().unwrap_or_default(),
         version: spec.version.clone(),
@@ -107,7 +135,7 @@ fn csv_view(ctx: &Context, csv: &ClusterServiceVersion) -> CsvView {
         reason: status.reason.clone(),
         message: shortened(&status.message),
         pod_cause: cause.map_or("", PodCause::as_str).to_owned(),
-        pod_run: String::new(),
+        pod_run: pod_run.unwrap_or_default(),
         properties: annotation(metadata, PROPERTIES).unwrap_or_default().to_owned().into(),
         provided: apis(&spec.crds.owned, &spec.api_services.owned),
         required: apis(&spec.crds.required, &spec.api_services.required),

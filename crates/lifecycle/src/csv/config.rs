@@ -9,12 +9,13 @@ use crate::{labels::annotation, steps::GENERATED_BY};
 
 /// Annotation on a Deployment: its configuration, which it keeps while it has no Subscription.
 pub(super) const APPLIED: &str = "olmfleet.io/config";
-const HONOR_SELECTOR: &str = "olmfleet.io/honor-config-selector";
+/// Annotation on a Subscription: `"true"` makes its config's `selector` count.
+pub const HONOR_SELECTOR: &str = "olmfleet.io/honor-config-selector";
 const PROPERTIES: &str = "operatorframework.io/properties";
 
 /// The Subscription that configures `csv`. Its status trails the CSV's creation, so the package
 /// counts too: otherwise the first pods would start unconfigured.
-pub(super) fn subscription_of<'a>(
+pub fn subscription_of<'a>(
     csv: &Csv,
     subscriptions: &[&'a Subscription],
 ) -> Option<&'a Subscription> {

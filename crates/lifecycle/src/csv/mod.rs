@@ -38,6 +38,7 @@ pub use chain::{Chain, has_installed};
 pub use change::{Cause, Change, Write};
 pub use cluster::{Cluster, Crd, Grants, Kind};
 pub use condition::{condition_changes, condition_status};
+pub use config::{HONOR_SELECTOR, subscription_of};
 pub use drift::merge_patch;
 pub use facts::Facts;
 pub use health::{Judgement, is_observed, is_rolled_out};

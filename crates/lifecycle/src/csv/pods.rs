@@ -107,6 +107,8 @@ impl fmt::Display for Trouble {
 pub struct PodSummary {
     /// The UID of its ReplicaSet.
     pub owner: String,
+    /// Its own UID, and how often its containers have restarted.
+    pub run: (String, i64),
     pub(super) is_ready: bool,
     /// What keeps it from being ready.
     pub(super) trouble: Option<Trouble>,
@@ -135,7 +137,9 @@ impl PodSummary {
         let unready = condition("Ready").filter(|found| found.status != "True");
         let late =
             unready.and_then(|found| found.last_transition_time.as_ref()?.0.checked_add(SLOW).ok());
+        let restarts = containers().map(|container| i64::from(container.restart_count)).sum();
         Some(Self {
+            run: (pod.metadata.uid.clone().unwrap_or_default(), restarts),
             slow: late.zip(containers().find(|container| !container.ready).map(slowness)),
             owner: pod.metadata.owner_references.as_ref()?.first()?.uid.clone(),
             is_ready: condition("Ready").is_some_and(|found| found.status == "True"),

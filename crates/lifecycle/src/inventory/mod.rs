@@ -172,24 +172,28 @@ impl std::fmt::Display for InventorySpec {
     }
 }
 
-/// The CustomResourceDefinition of [`Inventory`]. Its schema is open, so that an agent can record
-/// more than the one that installed the CRD knew of.
+/// The CustomResourceDefinition of [`Inventory`].
 pub fn crd() -> Value {
-    let columns = [("Namespace", "namespace"), ("Package", "package"), ("Phase", "phase")];
-    let columns = columns.map(
+    open_crd::<Inventory>(&[("Namespace", "namespace"), ("Package", "package"), ("Phase", "phase")])
+}
+
+/// The CRD of a cluster-scoped record, with the heading and the field of each column. Its schema is
+/// open, so that an agent can record more than the one that installed the CRD knew of.
+pub fn open_crd<K: Resource>(columns: &[(&str, &str)]) -> Value {
+    let columns = Vec::from_iter(columns.iter().map(
         |(name, field)| json!({"name": name, "type": "string", "jsonPath": format!(".spec.{field}")}),
-    );
+    ));
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{}", Inventory::URL_PATH_SEGMENT, Inventory::GROUP)},
+        "metadata": {"name": format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP)},
         "spec": {
-            "group": Inventory::GROUP,
+            "group": K::GROUP,
             "scope": "Cluster",
-            "names": {"kind": Inventory::KIND, "plural": Inventory::URL_PATH_SEGMENT},
+            "names": {"kind": K::KIND, "plural": K::URL_PATH_SEGMENT},
             "versions": [{
-                "name": Inventory::VERSION,
+                "name": K::VERSION,
                 "served": true,
                 "storage": true,
                 "additionalPrinterColumns": columns,
