@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use olmfleet_protocol::json::Json;
-use olmfleet_protocol::v1::{self as pb, ObstacleReason, RolloutPhase, WaveApproval};
+use olmfleet_protocol::v1::{
+    self as pb, ObstacleReason, RolloutPhase, RolloutReason, WaveApproval,
+};
 use tokio::time::{Instant, timeout_at};
 
 use crate::client::{Connection, Fleet, answer, refusal};
@@ -90,12 +92,17 @@ pub async fn watch(
 /// An error if it has ended otherwise.
 fn has_ended_well(rollout: &pb::Rollout, awaits_spec: bool) -> anyhow::Result<bool> {
     let count = |of: fn(&pb::RolloutWave) -> u32| rollout.waves.iter().map(of).sum::<u32>();
-    let is_busy = count(|wave| wave.updating + wave.waiting) > 0;
     match rollout.typed_phase() {
         RolloutPhase::Halted | RolloutPhase::Aborted => {
             bail!("the rollout is {}: {}", rollout.phase, rollout.message)
         }
-        RolloutPhase::RolledBack | RolloutPhase::Complete if is_busy => return Ok(false),
+        RolloutPhase::RolledBack if count(|wave| wave.updating) > 0 => return Ok(false),
+        // Clusters that came late are waited for, and those that have broken since are not.
+        RolloutPhase::Complete
+            if rollout.reason() != RolloutReason::Unspecified || count(|wave| wave.waiting) > 0 =>
+        {
+            return Ok(false);
+        }
         RolloutPhase::RolledBack if count(|wave| wave.failed) > 0 => {
             bail!("some clusters could not be rolled back")
         }
