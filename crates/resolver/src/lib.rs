@@ -106,6 +106,8 @@ impl Resolver {
         background.spawn(shared.census.follow(shared.store.clone()));
         if shared.store.backend().is_shared() {
             background.spawn(replicas::join(shared.clone()).await?);
+        } else {
+            background.spawn(replicas::succeed(shared.clone()).await);
         }
         background.spawn(session::follow_store(shared.clone()));
         if let Some(tls) = &shared.tls {

@@ -44,6 +44,8 @@ pub const AUDIT: Table<pb::AuditRecord> = Table::new("audit");
 pub const AUTHORITY: Table<AuthorityRecord> = Table::new("authority");
 /// By id: when each resolver process that shares the store last gave a sign of life.
 pub const REPLICAS: Table<Timestamp> = Table::new("replicas");
+/// One record, [`HEARTBEAT_KEY`]: the same of the one process that uses a store which is not shared.
+pub const HEARTBEAT: Table<Timestamp> = Table::new("heartbeat");
 /// By name: work that one replica does for all. The revision of a record is its holder's epoch.
 pub const DUTIES: Table<DutyRecord> = Table::new("duties");
 /// Keyed as [`FEEDS`] is: when a replica last asked the one that polls an image to look now.
@@ -63,10 +65,12 @@ pub const REBUILDABLE_TABLES: &[&str] = &[
     UPLOADS.name(),
     RESULTS.name(),
     REPLICAS.name(),
+    HEARTBEAT.name(),
     DUTIES.name(),
     REFRESHES.name(),
 ];
 
+pub const HEARTBEAT_KEY: &str = "last";
 pub const AUTHORITY_KEY: &str = "ca";
 pub const RESTORE_KEY: &str = "latest";
 

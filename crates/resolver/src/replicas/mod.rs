@@ -22,6 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 pub use self::duties::{Duties, Duty};
+pub use self::orphans::succeed;
 use crate::clock::{id_text, now};
 use crate::error::Result;
 use crate::records::REPLICAS;
@@ -29,8 +30,6 @@ use crate::shared::Shared;
 
 const BEAT: Duration = Duration::from_secs(1);
 const SILENT_BEATS: u32 = 10;
-/// How often orphans are looked for even though nobody was struck off.
-const ORPHAN_INTERVAL: Duration = Duration::from_secs(15);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Makes this replica known. It stays so for as long as the future that is returned runs.
@@ -49,7 +48,7 @@ pub async fn leave(shared: &Shared) {
     withdrawal.delete(&REPLICAS, &id_text(shared.replica));
     let leave = async {
         shared.store.commit(withdrawal).await?;
-        orphans::clear(shared).await
+        orphans::clear(shared, |_| None).await.map(drop)
     };
     if !matches!(timeout(LEAVE_TIMEOUT, leave).await, Ok(Ok(()))) {
         tracing::warn!("cannot tell the other replicas that this one leaves");
@@ -89,11 +88,13 @@ async fn look_around(shared: &Shared, silences: &mut Silences, struck_off: &Noti
 }
 
 async fn clear_up(shared: &Shared, struck_off: &Notify) {
+    let mut beats = orphans::Beats::new();
     loop {
-        if let Err(error) = orphans::clear(shared).await {
-            tracing::debug!(%error, "cannot clear up after other replicas");
+        match orphans::clear(shared, |replica| beats.get(&id_text(replica)).copied()).await {
+            Ok(alive) => beats = alive,
+            Err(error) => tracing::debug!(%error, "cannot clear up after other replicas"),
         }
-        let _ = timeout(ORPHAN_INTERVAL, struck_off.notified()).await;
+        let _ = timeout(orphans::INTERVAL, struck_off.notified()).await;
     }
 }
 

@@ -31,6 +31,10 @@ impl LiveSessions {
     pub fn contains(&self, cluster: &str) -> bool {
         !self.of(cluster).is_empty()
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
 }
 
 /// Has a session check its lease whenever the records that it rests on change.
