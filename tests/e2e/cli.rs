@@ -68,6 +68,72 @@ fn every_format_says_the_same_and_none_can_drive_the_terminal() -> Result {
 }
 
 #[test]
+fn nothing_stale_reads_as_live_and_nothing_undone_as_done() -> Result {
+    let catalog = Scratch::new()?;
+    write_catalog(catalog.path(), &[Bundle::new("shop", "1.0.0")])?;
+    let offer = format!("--catalog=main={}", catalog.path().display());
+    let mut resolver = Resolver::start("cli-truth", &[&offer])?;
+    let (fleet, context) = (Fleet::of(&resolver)?, resolver.context());
+    let run = |args: &[&str]| olmfleet(&[args, &["--context", &context]].concat());
+    let shows = |args: &[&str], fragments: &[&str]| {
+        until(&format!("{args:?} shows {fragments:?}"), || {
+            let said = run(args)?.ok()?;
+            let has_all = |line: &str| fragments.iter().all(|fragment| line.contains(fragment));
+            anyhow::ensure!(said.lines().any(has_all), "{said}");
+            Ok(Some(said))
+        })
+    };
+    let (mut east, west) = (fleet.join("east", &[])?, fleet.join("west", &[])?);
+    for agent in [&east, &west] {
+        agent.edit("runs", |namespace| namespace.subscribe("shop", "main").manual = false);
+    }
+    east.edit("waits", |namespace| namespace.subscribe("shop", "main").manual = true);
+    east.edit("fails", |namespace| {
+        namespace.crashing.insert("shop.v1.0.0".into());
+        namespace.subscribe("shop", "main");
+    });
+    shows(&["status"], &["2 healthy, 1 blocked, 1 failed"])?;
+    east.settle()?;
+    for (namespace, outcome) in [
+        ("runs", "Applied"),
+        ("waits", "Blocked(RequiresApproval)"),
+        ("fails", "Failed(OperatorFailed)"),
+    ] {
+        let history = ["history", "-c", "east", "-n", namespace];
+        let said = shows(&history, &[outcome, "install shop.v1.0.0"])?;
+        assert_eq!(said.contains("Applied"), namespace == "runs", "{said}");
+        let mut lines =
+            Vec::from_iter(said.lines().map(|line| line.split_once(namespace).unzip().1));
+        lines.dedup();
+        assert_eq!(lines.len(), said.lines().count(), "{said}");
+    }
+    for command in ["status", "subscriptions", "history"] {
+        assert!(run(&[command, "-l", "env=typo"])?.failed()?.contains("no cluster matches"));
+    }
+
+    run(&["cluster", "revoke", "west"])?.ok()?;
+    shows(&["subscriptions"], &["west", "Revoked (last known: Succeeded)"])?;
+    let crashed = jiff::Timestamp::now();
+    resolver.process.kill();
+    east.disconnect();
+    resolver.restart()?;
+    let clusters = run(&["clusters", "-o", "json"])?.json()?;
+    let offline_since: jiff::Timestamp = text(&clusters[0]["stateTime"]).parse()?;
+    assert!(offline_since >= crashed, "{clusters}");
+    shows(&["status"], &["Subscriptions:  1 blocked, 1 failed, 1 unknown"])?;
+    let unknown =
+        shows(&["subscriptions", "--health=unknown"], &["Offline (last known: Succeeded)"])?;
+    assert_eq!(unknown.lines().count(), 2, "{unknown}");
+    assert_eq!(run(&["subscriptions", "--health=healthy", "-o", "json"])?.json()?, json!([]));
+    assert!(run(&["explain", "east", "runs/shop"])?.ok()?.starts_with("Cluster east is offline"));
+
+    fs::write(catalog.path().join("broken.json"), "{")?;
+    shows(&["status"], &["main", "the rest"])?;
+    fs::remove_dir_all(catalog.path())?;
+    shows(&["status"], &["main", "old content"]).map(drop)
+}
+
+#[test]
 fn a_rollback_and_its_progress_are_a_stream_of_documents() -> Result {
     let (files, shop) = (Scratch::new()?, |version| Bundle::new("shop", version));
     let (catalog, object) = (files.path().join("catalog"), files.path().join("object.json"));

@@ -222,8 +222,8 @@ fn a_fleet_outlasts_a_killed_replica_a_frozen_one_and_a_crash_of_postgres() -> R
         assert_eq!(clusters.matches("Connected").count(), CLUSTERS, "{clusters}");
         scene.ask(replica, &["rollout", "status", "shop", "--watch"])?.ok()?;
     }
-    let history = scene.ask(frozen, &["history", "--limit=1000000"])?.ok()?;
-    let kept: BTreeSet<_> = history.split_whitespace().collect();
+    let history = scene.ask(frozen, &["history", "--limit=1000000", "-o", "json"])?.json()?;
+    let kept: BTreeSet<_> = items(&history).iter().map(|decision| text(&decision["id"])).collect();
     let is_lost = |id: &&u64| !kept.contains(format!("{id:016x}").as_str());
     assert_eq!(scene.acknowledged.iter().filter(is_lost).count(), 0);
     assert!(scene.acknowledged.len() > 10 * CLUSTERS);

@@ -3,7 +3,7 @@
 use olmfleet_protocol::json::Json;
 use olmfleet_protocol::v1 as pb;
 
-use super::history::bundle_line;
+use super::history::{bundle_line, outcome};
 use super::word;
 use crate::client::{Connection, answer};
 use crate::duration::relative;
@@ -38,8 +38,8 @@ impl Args {
 fn describe(response: &pb::ExplainResponse) -> String {
     let mut paragraphs = vec![response.explanation.clone()];
     if let Some(decision) = &response.last_plan {
-        let heading =
-            format!("Last planned {}, in {}:", relative(decision.create_time), decision.id);
+        let (when, id) = (relative(decision.create_time), &decision.id);
+        let heading = format!("Last planned {when}, in {id}: {}", outcome(decision));
         let bundles = decision.plans.iter().flat_map(|plan| &plan.bundles).map(bundle_line);
         paragraphs.push([heading].into_iter().chain(bundles).collect::<Vec<_>>().join("\n"));
     }
@@ -47,8 +47,13 @@ fn describe(response: &pb::ExplainResponse) -> String {
         && cluster.state() != pb::ClusterState::Connected
     {
         let state = word(cluster.state().as_str_name()).to_lowercase();
+        let when = match relative(cluster.state_time) {
+            when if when.is_empty() => when,
+            when => format!(", of {when}"),
+        };
+        let name = &cluster.name;
         paragraphs
-            .push(format!("Cluster {} is {state}; this is its last known state.", cluster.name));
+            .insert(0, format!("Cluster {name} is {state}; this is its last known state{when}."));
     }
     paragraphs.join("\n\n")
 }

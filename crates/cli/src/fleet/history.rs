@@ -3,10 +3,10 @@
 use olmfleet_protocol::json::Json;
 use olmfleet_protocol::v1 as pb;
 
-use super::{Filter, collect, print_list, word};
+use super::{Filter, collect, print_list, require_a_cluster, word};
 use crate::client::{Connection, Fleet, answer, refusal};
 use crate::duration::relative;
-use crate::output::{self, Output};
+use crate::output::{self, Format, Output};
 
 /// List the resolver's decisions, newest first, or show one
 #[derive(clap::Args)]
@@ -54,14 +54,19 @@ impl Args {
                 namespace,
                 package,
                 with_plans: self.with_plans,
+                without_repeats: self.output.format == Format::Text,
                 page_size,
                 page_token,
             };
             let page = answer(fleet.list_decisions(request).await)?;
             Ok((page.decisions, page.next_page_token))
         });
+        let decisions = decisions.await?;
+        if decisions.is_empty() {
+            require_a_cluster(&mut fleet, self.filter.selector.as_deref()).await?;
+        }
         let headers = ["ID", "WHEN", "CLUSTER", "NAMESPACE", "OUTCOME", "DECISION"];
-        print_list(self.output, &decisions.await?, headers, |d| {
+        print_list(self.output, &decisions, headers, |d| {
             [&d.id, &relative(d.create_time), &d.cluster, &d.namespace, &outcome(d), &d.summary]
                 .map(String::clone)
         })
@@ -91,8 +96,10 @@ impl Args {
     }
 }
 
-fn outcome(decision: &pb::DecisionRecord) -> String {
-    decision.outcome.as_ref().map(|outcome| word(outcome.state().as_str_name())).unwrap_or_default()
+/// What has come of it, such as `Blocked(RequiresApproval)`. It is one word, as a column's are.
+pub fn outcome(decision: &pb::DecisionRecord) -> String {
+    let status = word(decision.status().as_str_name());
+    if decision.cause.is_empty() { status } else { format!("{status}({})", decision.cause) }
 }
 
 pub fn bundle_line(bundle: &pb::ChosenBundle) -> String {

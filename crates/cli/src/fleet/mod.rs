@@ -15,8 +15,10 @@ pub mod subscriptions;
 pub mod users;
 
 use olmfleet_protocol::json::Json;
+use olmfleet_protocol::v1 as pb;
 use prost::Name;
 
+use crate::client::{Fleet, answer};
 use crate::output::{Format, Output, table};
 
 const PAGE_SIZE: u32 = 1000;
@@ -44,6 +46,18 @@ impl Filter {
         [&self.cluster, &self.selector, &self.namespace, &self.package]
             .map(|field| field.clone().unwrap_or_default())
     }
+}
+
+/// An empty answer for a mistyped selector would read as the all-clear.
+async fn require_a_cluster(fleet: &mut Fleet, selector: Option<&str>) -> anyhow::Result<()> {
+    let Some(selector) = selector.filter(|selector| !selector.is_empty()) else { return Ok(()) };
+    let request =
+        pb::ListClustersRequest { selector: selector.into(), page_size: 1, ..<_>::default() };
+    anyhow::ensure!(
+        !answer(fleet.list_clusters(request).await)?.clusters.is_empty(),
+        "no cluster matches {selector:?}; `olmfleet clusters` shows their labels"
+    );
+    Ok(())
 }
 
 /// Reads up to `limit` items. `page` takes a size and a token, and gives items and the next token.

@@ -4,8 +4,9 @@ use olmfleet_protocol::json::Json;
 use olmfleet_protocol::v1 as pb;
 use serde::Serialize;
 
-use super::PAGE_SIZE;
+use super::{PAGE_SIZE, require_a_cluster};
 use crate::client::{Connection, Fleet, answer};
+use crate::duration::relative;
 use crate::output::{Output, table};
 
 const VERSIONS_SHOWN: usize = 3;
@@ -16,7 +17,7 @@ const MESSAGE_WIDTH: usize = 70;
 /// Sum up the fleet: clusters, operators by version and health, rollouts, and what is blocked
 #[derive(clap::Args)]
 pub struct Args {
-    /// Count only clusters with these labels, such as `env=prod`; rollouts are shown whole
+    /// Count only clusters with these labels, such as `env=prod`; rollouts and catalogs are shown whole
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
     #[command(flatten)]
@@ -35,6 +36,7 @@ struct Status<'a> {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut fleet = self.connection.fleet().await?;
+        require_a_cluster(&mut fleet, self.selector.as_deref()).await?;
         let overview = overview(&mut fleet, self.selector.unwrap_or_default()).await?;
         let rollouts = fleet.list_rollouts(pb::ListRolloutsRequest::default()).await;
         let rollouts = answer(rollouts)?.rollouts;
@@ -67,16 +69,20 @@ fn describe(overview: &pb::GetOverviewResponse, rollouts: &[pb::Rollout]) -> Str
         (pending, "pending"),
         (revoked, "revoked"),
     ];
-    let pb::HealthCounts { healthy, progressing, blocked, failed } =
+    let pb::HealthCounts { healthy, progressing, blocked, failed, unknown } =
         overview.subscriptions.unwrap_or_default();
     let subscriptions = [
         (healthy, "healthy"),
         (progressing, "progressing"),
         (blocked, "blocked"),
         (failed, "failed"),
+        (unknown, "unknown"),
     ];
-    let mut parts =
-        vec![format!("Clusters:       {}\nSubscriptions:  {}", sum(clusters), sum(subscriptions))];
+    let mut parts = vec![format!(
+        "Clusters:       {}\nSubscriptions:  {}",
+        sum(&clusters),
+        sum(&subscriptions)
+    )];
     if overview.sealed {
         let sealed = "The store was restored from a backup and is sealed: no agent and no other user \
                       is let in until `olmfleet restore confirm`.";
@@ -88,17 +94,32 @@ fn describe(overview: &pb::GetOverviewResponse, rollouts: &[pb::Rollout]) -> Str
         );
     }
     if !overview.operators.is_empty() {
-        let headers =
-            ["PACKAGE", "CLUSTERS", "HEALTHY", "PROGRESSING", "BLOCKED", "FAILED", "VERSIONS"];
+        let headers = [
+            "PACKAGE",
+            "CLUSTERS",
+            "HEALTHY",
+            "PROGRESSING",
+            "BLOCKED",
+            "FAILED",
+            "UNKNOWN",
+            "VERSIONS",
+        ];
         parts.push(table(headers, overview.operators.iter().map(operator_row)));
     }
     if !rollouts.is_empty() {
         let headers = ["ROLLOUT", "TARGET", "PHASE", "DONE", "MESSAGE"];
         parts.push(table(headers, rollouts.iter().map(rollout_row)));
     }
+    if !overview.failing_catalogs.is_empty() {
+        let headers = ["UNREADABLE CATALOG", "SINCE", "SERVES", "MESSAGE"];
+        parts.push(table(headers, overview.failing_catalogs.iter().map(catalog_row)));
+    }
     if !overview.obstacles.is_empty() {
         let shown = overview.obstacles.iter().take(OBSTACLES_SHOWN).map(obstacle_row);
-        let mut text = table(["BLOCKED BY", "PACKAGE", "CLUSTERS", "SUCH AS", "MESSAGE"], shown);
+        let mut text = table(
+            ["BLOCKED BY", "PACKAGE", "CLUSTERS", "SUBSCRIPTIONS", "SUCH AS", "MESSAGE"],
+            shown,
+        );
         if let more @ 1.. = (overview.obstacle_count as usize).saturating_sub(OBSTACLES_SHOWN) {
             text += &format!("\nand {more} more");
         }
@@ -112,13 +133,13 @@ fn describe(overview: &pb::GetOverviewResponse, rollouts: &[pb::Rollout]) -> Str
     parts.join("\n\n")
 }
 
-fn sum(counts: [(u32, &str); 4]) -> String {
+fn sum(counts: &[(u32, &str)]) -> String {
     let present = counts.iter().filter(|(count, _)| *count > 0);
     let words: Vec<_> = present.map(|(count, word)| format!("{count} {word}")).collect();
     if words.is_empty() { "none".to_owned() } else { words.join(", ") }
 }
 
-fn operator_row(operator: &pb::OperatorOverview) -> [String; 7] {
+fn operator_row(operator: &pb::OperatorOverview) -> [String; 8] {
     let installed = operator.versions.iter().filter(|it| !it.version.is_empty());
     let mut versions: Vec<_> =
         installed.map(|it| format!("{} ({})", it.version, it.clusters)).collect();
@@ -127,11 +148,17 @@ fn operator_row(operator: &pb::OperatorOverview) -> [String; 7] {
         versions.push(format!("{older} older"));
     }
     let counts = operator.subscriptions.unwrap_or_default();
-    let [clusters, healthy, progressing, blocked, failed] =
-        [operator.clusters, counts.healthy, counts.progressing, counts.blocked, counts.failed]
-            .map(|count| count.to_string());
+    let [clusters, healthy, progressing, blocked, failed, unknown] = [
+        operator.clusters,
+        counts.healthy,
+        counts.progressing,
+        counts.blocked,
+        counts.failed,
+        counts.unknown,
+    ]
+    .map(|count| count.to_string());
     let versions = if versions.is_empty() { "-".to_owned() } else { versions.join(", ") };
-    [operator.package.clone(), clusters, healthy, progressing, blocked, failed, versions]
+    [operator.package.clone(), clusters, healthy, progressing, blocked, failed, unknown, versions]
 }
 
 fn rollout_row(rollout: &pb::Rollout) -> [String; 5] {
@@ -140,7 +167,11 @@ fn rollout_row(rollout: &pb::Rollout) -> [String; 5] {
     let rest: u32 = waves()
         .map(|it| it.waiting + it.offline + it.updating + it.failed + it.rolled_back + it.skipped)
         .sum();
-    let notes = [&rollout.obstacle, &rollout.message, &rollout.deviation, &rollout.queued];
+    let mut notes = [&rollout.obstacle, &rollout.message, &rollout.deviation, &rollout.queued];
+    // What has stopped it comes before what keeps the next release waiting.
+    if matches!(rollout.reason(), pb::RolloutReason::Failed | pb::RolloutReason::Stopped) {
+        notes.swap(0, 1);
+    }
     let message = notes.into_iter().find(|note| !note.is_empty()).map_or("", String::as_str);
     [
         rollout.name.clone(),
@@ -151,13 +182,26 @@ fn rollout_row(rollout: &pb::Rollout) -> [String; 5] {
     ]
 }
 
-fn obstacle_row(obstacle: &pb::Obstacle) -> [String; 5] {
+fn catalog_row(catalog: &pb::FailingCatalog) -> [String; 4] {
+    let (since, serves) = match catalog.fail_time {
+        None => ("-".to_owned(), "the rest"),
+        since if catalog.digest.is_empty() => (relative(since), "nothing"),
+        since => (relative(since), "old content"),
+    };
+    [catalog.name.clone(), since, serves.into(), shortened(&catalog.message)]
+}
+
+fn obstacle_row(obstacle: &pb::Obstacle) -> [String; 6] {
     let pb::ObstacleExample { cluster, namespace, name, message } =
         obstacle.example.clone().unwrap_or_default();
     [
         obstacle.cause.clone(),
         obstacle.package.clone(),
-        obstacle.clusters.to_string(),
+        match obstacle.offline_clusters {
+            0 => obstacle.clusters.to_string(),
+            offline => format!("{} ({offline} offline)", obstacle.clusters),
+        },
+        obstacle.subscriptions.to_string(),
         format!("{cluster} {namespace}/{name}"),
         shortened(&message),
     ]
@@ -198,6 +242,7 @@ mod tests {
                 cause: "OperatorFailed".into(),
                 package: "app".into(),
                 clusters: 1,
+                subscriptions: 2,
                 example: Some(pb::ObstacleExample { cluster, namespace, name, message }),
                 ..<_>::default()
             }],
@@ -206,11 +251,11 @@ mod tests {
         let expected = r"Clusters:       4 connected, 1 offline
 Subscriptions:  4 healthy, 1 failed
 
-PACKAGE   CLUSTERS   HEALTHY   PROGRESSING   BLOCKED   FAILED   VERSIONS
-app       5          4         0             0         1        5.0.0 (1), 4.0.0 (1), 3.0.0 (1), 2 older
+PACKAGE   CLUSTERS   HEALTHY   PROGRESSING   BLOCKED   FAILED   UNKNOWN   VERSIONS
+app       5          4         0             0         1        0         5.0.0 (1), 4.0.0 (1), 3.0.0 (1), 2 older
 
-BLOCKED BY       PACKAGE   CLUSTERS   SUCH AS    MESSAGE
-OperatorFailed   app       1          east a/b   \u001b[2J no
+BLOCKED BY       PACKAGE   CLUSTERS   SUBSCRIPTIONS   SUCH AS    MESSAGE
+OperatorFailed   app       1          2               east a/b   \u001b[2J no
 ";
         let text = describe(&overview, &[]);
         assert!(text.starts_with(expected), "{text}");

@@ -2,8 +2,8 @@
 
 use olmfleet_protocol::v1 as pb;
 
-use super::{Filter, collect, print_list};
-use crate::client::{Connection, answer};
+use super::{Filter, collect, print_list, require_a_cluster, word};
+use crate::client::{Connection, Fleet, answer};
 use crate::output::Output;
 
 /// List subscriptions.operators.coreos.com across the fleet
@@ -35,6 +35,7 @@ enum Health {
     Progressing,
     Blocked,
     Failed,
+    Unknown,
 }
 
 impl From<Health> for pb::OperatorHealth {
@@ -44,6 +45,7 @@ impl From<Health> for pb::OperatorHealth {
             Health::Progressing => Self::Progressing,
             Health::Blocked => Self::Blocked,
             Health::Failed => Self::Failed,
+            Health::Unknown => Self::Unknown,
         }
     }
 }
@@ -51,25 +53,33 @@ impl From<Health> for pb::OperatorHealth {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut fleet = self.connection.fleet().await?;
-        let subscriptions = collect(usize::MAX, async |page_size, page_token| {
-            let [cluster, selector, namespace, package] = self.filter.fields();
-            let request = pb::ListSubscriptionsRequest {
-                cluster,
-                selector,
-                namespace,
-                package,
-                with_findings: self.with_findings,
-                installed_version: self.installed_version.clone().unwrap_or_default(),
-                health: self.health.map(pb::OperatorHealth::from).unwrap_or_default().into(),
-                cause: self.cause.clone().unwrap_or_default(),
-                page_size,
-                page_token,
-            };
-            let page = answer(fleet.list_subscriptions(request).await)?;
-            Ok((page.subscriptions, page.next_page_token))
-        });
+        let is_counted = self.health.is_some() || self.cause.is_some();
+        let [cluster, selector, namespace, package] = self.filter.fields();
+        let scope = pb::ListSubscriptionsRequest {
+            // These are the lists behind the counts of `status`.
+            without_revoked: is_counted && cluster.is_empty(),
+            cluster,
+            selector,
+            namespace,
+            package,
+            ..<_>::default()
+        };
+        let narrowed = pb::ListSubscriptionsRequest {
+            with_findings: self.with_findings,
+            installed_version: self.installed_version.unwrap_or_default(),
+            health: self.health.map(pb::OperatorHealth::from).unwrap_or_default().into(),
+            cause: self.cause.unwrap_or_default(),
+            ..scope.clone()
+        };
+        let subscriptions = list(&mut fleet, &narrowed, usize::MAX).await?;
+        if subscriptions.is_empty() {
+            require_a_cluster(&mut fleet, self.filter.selector.as_deref()).await?;
+            if narrowed != scope {
+                warn_of_blind_spots(&mut fleet, scope).await?;
+            }
+        }
         let headers = ["CLUSTER", "NAMESPACE", "NAME", "PACKAGE", "CHANNEL", "VERSION", "STATUS"];
-        print_list(self.output, &subscriptions.await?, headers, |s| {
+        print_list(self.output, &subscriptions, headers, |s| {
             [
                 &s.cluster,
                 &s.namespace,
@@ -84,9 +94,47 @@ impl Args {
     }
 }
 
-/// An operator that runs may still have an upgrade that waits or is refused.
+async fn list(
+    fleet: &mut Fleet,
+    request: &pb::ListSubscriptionsRequest,
+    limit: usize,
+) -> anyhow::Result<Vec<pb::SubscriptionSummary>> {
+    let subscriptions = collect(limit, async |page_size, page_token| {
+        let request = pb::ListSubscriptionsRequest { page_size, page_token, ..request.clone() };
+        let page = answer(fleet.list_subscriptions(request).await)?;
+        Ok((page.subscriptions, page.next_page_token))
+    });
+    subscriptions.await
+}
+
+/// Says so if finding no fault in `scope` does not mean that all is well.
+async fn warn_of_blind_spots(
+    fleet: &mut Fleet,
+    mut scope: pb::ListSubscriptionsRequest,
+) -> anyhow::Result<()> {
+    if list(fleet, &scope, 1).await?.is_empty() {
+        eprintln!(
+            "There is no Subscription to check: none is in these clusters, namespaces and packages."
+        );
+        return Ok(());
+    }
+    scope.set_health(pb::OperatorHealth::Unknown);
+    if !list(fleet, &scope, 1).await?.is_empty() {
+        eprintln!("Some are on clusters that are not connected; `--health unknown` lists those.");
+    }
+    Ok(())
+}
+
+/// Until an operator is installed, its reason says it all. From then on, its upgrade and its
+/// catalog can have faults of their own.
 fn status(subscription: &pb::SubscriptionSummary) -> String {
-    let findings = subscription.findings.iter().filter(|_| subscription.ready);
-    let words = [&subscription.reason].into_iter().chain(findings.map(|finding| &finding.r#type));
-    words.map(String::as_str).collect::<Vec<_>>().join(",")
+    let is_installed = !subscription.installed_csv.is_empty();
+    let kinds = subscription.findings.iter().map(|finding| finding.r#type.as_str());
+    let kinds = kinds.filter(|kind| is_installed && *kind != "Ready");
+    let reported =
+        Vec::from_iter([subscription.reason.as_str()].into_iter().chain(kinds)).join(",");
+    match subscription.cluster_state() {
+        pb::ClusterState::Connected | pb::ClusterState::Unspecified => reported,
+        state => format!("{} (last known: {reported})", word(state.as_str_name())),
+    }
 }

@@ -27,15 +27,24 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Each Subscription, with its namespace.
-    pub fn subscriptions(&self) -> impl Iterator<Item = (&str, &Standing)> {
-        let namespaces = self.namespaces.iter();
-        namespaces.flat_map(|(namespace, all)| all.iter().map(move |it| (&**namespace, &**it)))
+    fn sightings<'a>(
+        &'a self,
+        cluster: &'a str,
+        is_connected: bool,
+    ) -> impl Iterator<Item = Sighting<'a>> {
+        self.namespaces.iter().flat_map(move |(namespace, standings)| {
+            standings.iter().map(move |standing| Sighting {
+                cluster,
+                namespace,
+                standing,
+                is_connected,
+            })
+        })
     }
 
-    pub fn health(&self) -> pb::HealthCounts {
+    pub fn health(&self, is_connected: bool) -> pb::HealthCounts {
         let mut tally = Tally::default();
-        self.subscriptions().for_each(|(_, standing)| tally.add("", standing));
+        self.sightings("", is_connected).for_each(|sighting| tally.add(sighting));
         tally.subscriptions
     }
 }
@@ -46,18 +55,20 @@ pub struct Sighting<'a> {
     pub cluster: &'a str,
     pub namespace: &'a str,
     pub standing: &'a Standing,
+    pub is_connected: bool,
 }
 
 impl Roll {
     /// The Subscriptions of the clusters that match and are not revoked, cluster by cluster.
-    pub fn subscriptions<'a>(&'a self, of: &'a Selector) -> impl Iterator<Item = Sighting<'a>> {
+    pub fn subscriptions<'a>(
+        &'a self,
+        of: &'a Selector,
+        is_open: impl Fn(&str, &SessionRecord) -> bool,
+    ) -> impl Iterator<Item = Sighting<'a>> {
         let counted = self.clusters.iter().filter(|(_, it)| !it.revoked && of.matches(&it.labels));
-        counted.flat_map(|(cluster, it)| {
-            it.subscriptions().map(|(namespace, standing)| Sighting {
-                cluster,
-                namespace,
-                standing,
-            })
+        counted.flat_map(move |(name, cluster)| {
+            let session = cluster.session.as_ref();
+            cluster.sightings(name, session.is_some_and(|session| is_open(name, session)))
         })
     }
 
@@ -121,15 +132,21 @@ impl Roll {
 #[derive(Clone, Copy, Default)]
 pub struct Tally<'a> {
     pub clusters: u32,
+    /// Those of `clusters` that are not connected.
+    pub offline_clusters: u32,
     pub subscriptions: pb::HealthCounts,
     last_cluster: &'a str,
 }
 
 impl<'a> Tally<'a> {
-    pub fn add(&mut self, cluster: &'a str, standing: &Standing) {
-        self.clusters += u32::from(std::mem::replace(&mut self.last_cluster, cluster) != cluster);
+    pub fn add(&mut self, Sighting { cluster, standing, is_connected, .. }: Sighting<'a>) {
+        if std::mem::replace(&mut self.last_cluster, cluster) != cluster {
+            self.clusters += 1;
+            self.offline_clusters += u32::from(!is_connected);
+        }
         let counts = &mut self.subscriptions;
-        *match standing.health {
+        *match standing.health_now(is_connected) {
+            OperatorHealth::Unknown => &mut counts.unknown,
             OperatorHealth::Healthy => &mut counts.healthy,
             OperatorHealth::Progressing | OperatorHealth::Unspecified => &mut counts.progressing,
             OperatorHealth::Blocked => &mut counts.blocked,

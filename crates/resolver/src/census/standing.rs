@@ -12,6 +12,7 @@ pub struct Standing {
     /// The installed bundle and its version.
     pub bundle: String,
     pub version: String,
+    /// As last reported.
     pub health: Health,
     pub cause: String,
     pub has_findings: bool,
@@ -29,6 +30,14 @@ impl Standing {
             health,
             cause: cause.to_owned(),
             has_findings: !subscription.findings.is_empty(),
+        }
+    }
+
+    /// Good news holds only while its cluster is connected. A fault stands until it is taken back.
+    pub fn health_now(&self, is_connected: bool) -> Health {
+        match self.health {
+            Health::Healthy | Health::Progressing if !is_connected => Health::Unknown,
+            health => health,
         }
     }
 }
@@ -54,7 +63,11 @@ pub fn verdict(subscription: &pb::SubscriptionSummary) -> Verdict<'_> {
         (_, Some(it), _) => (health_of(&it.reason), it.reason.as_str(), pending),
         (_, _, Some(it)) if it.reason == "UpgradeFailed" => (Health::Failed, &*it.reason, held),
         (_, _, Some(it)) if it.reason != "VersionPinned" => (Health::Blocked, &*it.r#type, held),
-        _ => (Health::Healthy, "", held),
+        _ => match finding(Kind::CatalogSourcesUnhealthy) {
+            // Nobody can tell whether it is at the latest version.
+            unreadable @ Some(it) => (Health::Blocked, it.r#type.as_str(), unreadable),
+            None => (Health::Healthy, "", held),
+        },
     };
     Verdict {
         health,
@@ -96,6 +109,13 @@ mod tests {
                 "InstallPlanPending",
             ),
             ("Succeeded", "InstallPlanFailed:X", Blocked, "InstallPlanFailed", "InstallPlanFailed"),
+            (
+                "Succeeded",
+                "UpgradeHeld:VersionPinned CatalogSourcesUnhealthy:X",
+                Blocked,
+                "CatalogSourcesUnhealthy",
+                "CatalogSourcesUnhealthy",
+            ),
             ("OperatorPending", "Ready:OperatorPending", Progressing, "", "Ready"),
             ("OperatorFailed", "Deprecated: Ready:", Failed, "OperatorFailed", "Ready"),
             ("CatalogMissing", "ResolutionFailed:X", Blocked, "CatalogMissing", "ResolutionFailed"),

@@ -7,8 +7,8 @@ use futures::TryStreamExt;
 use olmfleet_protocol::v1::{self as pb, ClusterState};
 use olmfleet_store::{Order, Scan, Transaction};
 
-use super::consent;
 use super::page::{Page, resume};
+use super::{Search, consent};
 use crate::audit::{Change, retrying};
 use crate::clock::now;
 use crate::error::{Error, Result};
@@ -24,17 +24,35 @@ pub fn unknown(name: &str) -> Error {
     Error::NotFound(format!("there is no cluster {name:?}; `olmfleet clusters` lists them"))
 }
 
-pub fn state(
-    shared: &Shared,
-    name: &str,
-    revoked: bool,
-    session: Option<&SessionRecord>,
-) -> ClusterState {
-    match session {
-        _ if revoked => ClusterState::Revoked,
-        None => ClusterState::Pending,
-        Some(session) if shared.is_connected(name, session) => ClusterState::Connected,
-        Some(_) => ClusterState::Offline,
+/// Whether the resolver hears from a cluster, and since when it does or does not.
+#[derive(Clone, Copy)]
+pub struct Presence {
+    pub state: ClusterState,
+    pub since: Option<prost_types::Timestamp>,
+}
+
+impl Presence {
+    pub fn of(shared: &Shared, name: &str, revoked: bool, session: Option<&SessionRecord>) -> Self {
+        let state = match session {
+            _ if revoked => ClusterState::Revoked,
+            None => ClusterState::Pending,
+            Some(session) if shared.is_connected(name, session) => ClusterState::Connected,
+            Some(_) => ClusterState::Offline,
+        };
+        // Until the end of a stream is noted, its record has the time at which it began.
+        let session =
+            session.filter(|session| state == ClusterState::Connected || session.replica == 0);
+        Self { state, since: session.and_then(|session| session.since) }
+    }
+
+    pub fn is_connected(self) -> bool {
+        self.state == ClusterState::Connected
+    }
+}
+
+impl From<&pb::Cluster> for Presence {
+    fn from(cluster: &pb::Cluster) -> Self {
+        Self { state: cluster.state(), since: cluster.state_time }
     }
 }
 
@@ -44,13 +62,13 @@ fn describe(
     record: ClusterRecord,
     session: Option<SessionRecord>,
 ) -> pb::Cluster {
-    let state = state(shared, name, record.revoked, session.as_ref());
+    let Presence { state, since } = Presence::of(shared, name, record.revoked, session.as_ref());
     let session = session.unwrap_or_default();
     pb::Cluster {
         name: name.to_owned(),
         labels: record.labels,
         state: state.into(),
-        state_time: session.since,
+        state_time: since,
         agent_version: session.agent_version,
         kubernetes_version: session.kubernetes_version,
         certificate_expire_time: record.certificate_expires,
@@ -70,6 +88,7 @@ pub async fn list(
     request: pb::ListClustersRequest,
 ) -> Result<pb::ListClustersResponse> {
     let selector: Selector = request.selector.parse()?;
+    let search = Search::new(&request.name_contains);
     let scan = resume(&request.page_token, Order::Ascending);
     let sessions = shared.store.scan(&SESSIONS, scan).map_ok(|record| (record.key, record.value));
     let mut sessions: HashMap<_, _> = sessions.try_collect().await?;
@@ -80,14 +99,15 @@ pub async fn list(
     {
         let cluster = describe(shared, &record.key, record.value, sessions.remove(&record.key));
         let in_state = request.state == 0 || request.state == cluster.state;
-        let is_named = cluster.name.contains(&request.name_contains);
-        if in_state && is_named && selector.matches(&cluster.labels) {
+        if in_state && search.finds(&cluster.name) && selector.matches(&cluster.labels) {
             page.offer(record.key, cluster);
         }
     }
     let roll = shared.census.read().await?;
     for cluster in &mut page.items {
-        cluster.subscriptions = roll.clusters.get(&cluster.name).map(|it| it.health());
+        let is_connected = cluster.state() == ClusterState::Connected;
+        cluster.subscriptions =
+            roll.clusters.get(&cluster.name).map(|counted| counted.health(is_connected));
     }
     Ok(pb::ListClustersResponse { clusters: page.items, next_page_token: page.next_token })
 }

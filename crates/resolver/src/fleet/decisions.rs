@@ -1,5 +1,7 @@
 //! Listing, getting and watching decisions.
 
+use std::collections::HashMap;
+use std::slice;
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -9,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::clusters::Selection;
+use super::decision_status;
 use super::page::{Page, resume};
 use super::subscriptions::chosen;
 use super::{Clearance, admits};
@@ -37,6 +40,26 @@ fn matches(filter: &pb::WatchDecisionsRequest, decision: &pb::DecisionRecord) ->
             || decision.subscriptions.iter().any(|subscription| subscription.package == *package))
 }
 
+/// The line that each namespace last had in a list that runs from new to old.
+#[derive(Default)]
+struct Lines(HashMap<String, (String, decision_status::Status)>);
+
+impl Lines {
+    /// Notes a decision's line, unless it only repeats. A plan that was made is always news.
+    fn add(&mut self, decision: &pb::DecisionRecord) -> bool {
+        let key = namespace_key(&decision.cluster, &decision.namespace);
+        let status = decision_status::Status::at_the_time(decision);
+        let repeats = self.0.get(&key).is_some_and(|(summary, newer)| {
+            let is_alike = decision.plans.is_empty() && status == *newer;
+            *summary == decision.summary && (is_alike || status.0 == pb::DecisionStatus::Superseded)
+        });
+        if !repeats {
+            self.0.insert(key, (decision.summary.clone(), status));
+        }
+        !repeats
+    }
+}
+
 pub async fn list(
     shared: &Shared,
     clearance: Clearance,
@@ -52,11 +75,14 @@ pub async fn list(
     };
     let filter = pb::WatchDecisionsRequest { cluster, selector, namespace, package, with_plans };
     let mut page = Page::new(request.page_size);
-    let mut searched = 0;
+    let (mut searched, mut lines) = (0, Lines::default());
     while page.is_open()
         && let Some(Record { key, value, .. }) = decisions.try_next().await?
     {
-        if clusters.contains(&value.cluster) && matches(&filter, &value) {
+        if clusters.contains(&value.cluster)
+            && matches(&filter, &value)
+            && (!request.without_repeats || lines.add(&value))
+        {
             page.offer(key.clone(), clearance.show(value));
         }
         searched += 1;
@@ -64,6 +90,7 @@ pub async fn list(
             page.next_token = key;
         }
     }
+    decision_status::set(&shared.store, &mut page.items).await?;
     Ok(pb::ListDecisionsResponse { decisions: page.items, next_page_token: page.next_token })
 }
 
@@ -87,12 +114,13 @@ pub async fn get(
     clearance: Clearance,
     request: pb::GetDecisionRequest,
 ) -> Result<pb::GetDecisionResponse> {
-    let record = shared.store.get(&DECISIONS, &request.id).await?.ok_or_else(|| {
+    let mut record = shared.store.get(&DECISIONS, &request.id).await?.ok_or_else(|| {
         Error::NotFound(format!(
             "no decision {:?} is kept; `olmfleet history` lists them",
             request.id
         ))
     })?;
+    decision_status::set(&shared.store, slice::from_mut(&mut record.value)).await?;
     Ok(pb::GetDecisionResponse { decision: Some(clearance.show(record.value)) })
 }
 
@@ -133,11 +161,12 @@ impl Watcher {
             let Changed::Key(id) = change.ok_or(Error::ShuttingDown)? else {
                 return Err(Error::Aborted("this watch fell behind; watch and list again".into()));
             };
-            if let Some(Record { value, .. }) = self.shared.store.get(&DECISIONS, &id).await?
+            if let Some(Record { mut value, .. }) = self.shared.store.get(&DECISIONS, &id).await?
                 && matches(&self.filter, &value)
                 && self.selects(&value.cluster).await?
             {
                 self.pass.check_again(&self.shared).await?;
+                decision_status::set(&self.shared.store, slice::from_mut(&mut value)).await?;
                 return Ok(Clearance::of(&self.pass.caller).show(value));
             }
         }

@@ -28,20 +28,28 @@ pub async fn get(
     if name.is_empty() {
         return Err(Error::Invalid("name a package; `olmfleet status` lists them".into()));
     }
-    let (catalogs, catalog, witnesses) =
-        choose_catalog(&*shared.census.read().await?, &selector, &request)?;
+    let (catalogs, catalog, witnesses) = choose_catalog(
+        &subscribers(shared, &*shared.census.read().await?, &selector, name),
+        &request,
+    )?;
     let index = content(shared, &catalog, &witnesses).await?;
     let missing = || Error::NotFound(format!("catalog {catalog} has no package {name:?}"));
     let package = index.catalog.package(name).ok_or_else(missing)?;
 
     let roll = shared.census.read_again().await;
-    let is_subscriber =
-        |it: &Sighting| it.standing.package == name && it.standing.catalog == catalog;
-    let subscribers: Vec<_> = roll.subscriptions(&selector).filter(is_subscriber).collect();
-    let channel = choose_channel(package, &request.channel, &subscribers)?;
-    let followers =
-        subscribers.iter().filter(|it| followed(package, it.standing) == channel.name.as_str());
-    let bundles = bundles(channel, followers);
+    let all = subscribers(shared, &roll, &selector, name);
+    let of_catalog = || all.iter().filter(|sighting| sighting.standing.catalog == catalog);
+    let channel = choose_channel(package, &request.channel, of_catalog())?;
+    let followers = of_catalog()
+        .filter(|sighting| followed(package, sighting.standing) == channel.name.as_str());
+    let mut bundles = bundles(channel, followers);
+    let installed = by_bundle(all.iter());
+    for bundle in &mut bundles {
+        if let Some((_, tally)) = installed.get(bundle.name.as_str()) {
+            bundle.all_clusters = tally.clusters;
+            bundle.all_subscriptions = Some(tally.subscriptions);
+        }
+    }
     Ok(pb::GetUpgradeGraphResponse {
         channel: channel.name.to_string(),
         channels: package.channels().iter().map(|it| it.name.to_string()).collect(),
@@ -50,6 +58,16 @@ pub async fn get(
         catalogs,
         bundles,
     })
+}
+
+fn subscribers<'a>(
+    shared: &Shared,
+    roll: &'a Roll,
+    selector: &'a Selector,
+    package: &str,
+) -> Vec<Sighting<'a>> {
+    let all = roll.subscriptions(selector, |name, session| shared.is_connected(name, session));
+    all.filter(|sighting| sighting.standing.package == package).collect()
 }
 
 fn most_used_first<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
@@ -65,13 +83,9 @@ type Witness = (String, String);
 
 /// The catalogs in use, the one to show, and some of its subscribers.
 fn choose_catalog(
-    roll: &Roll,
-    selector: &Selector,
+    subscribers: &[Sighting],
     request: &pb::GetUpgradeGraphRequest,
 ) -> Result<(Vec<String>, String, Vec<Witness>)> {
-    let subscribers = roll.subscriptions(selector);
-    let subscribers: Vec<_> =
-        subscribers.filter(|it| it.standing.package == request.package).collect();
     let catalogs = most_used_first(subscribers.iter().map(|it| it.standing.catalog.as_str()));
     let asked = Some(request.catalog.as_str()).filter(|catalog| !catalog.is_empty());
     let catalog = asked.or(catalogs.first().copied()).ok_or_else(|| {
@@ -120,10 +134,10 @@ fn followed<'a>(package: &'a Package, standing: &'a Standing) -> &'a str {
 fn choose_channel<'a>(
     package: &'a Package,
     asked: &str,
-    subscribers: &[Sighting],
+    subscribers: impl Iterator<Item = &'a Sighting<'a>>,
 ) -> Result<&'a Channel> {
     if asked.is_empty() {
-        let names = most_used_first(subscribers.iter().map(|it| followed(package, it.standing)));
+        let names = most_used_first(subscribers.map(|it| followed(package, it.standing)));
         let most_used = names.into_iter().find_map(|name| package.channel(name));
         return Ok(most_used.unwrap_or(package.default_channel()));
     }
@@ -134,16 +148,24 @@ fn choose_channel<'a>(
     })
 }
 
+/// The version of each bundle that is installed, and who has it.
+fn by_bundle<'a>(
+    subscribers: impl Iterator<Item = &'a Sighting<'a>>,
+) -> BTreeMap<&'a str, (&'a str, Tally<'a>)> {
+    let mut installed = BTreeMap::new();
+    for sighting in subscribers.filter(|sighting| !sighting.standing.bundle.is_empty()) {
+        let Standing { bundle, version, .. } = sighting.standing;
+        let first = (version.as_str(), Tally::default());
+        installed.entry(bundle.as_str()).or_insert(first).1.add(*sighting);
+    }
+    installed
+}
+
 fn bundles<'a>(
     channel: &Channel,
     followers: impl Iterator<Item = &'a Sighting<'a>>,
 ) -> Vec<pb::GraphBundle> {
-    let mut installed = BTreeMap::<&str, (&str, Tally)>::new();
-    for Sighting { cluster, standing, .. } in followers.filter(|it| !it.standing.bundle.is_empty())
-    {
-        let first = (standing.version.as_str(), Tally::default());
-        installed.entry(&standing.bundle).or_insert(first).1.add(cluster, standing);
-    }
+    let installed = by_bundle(followers);
     let listed = channel.entries().iter().map(|entry| entry.bundle.name.as_str());
     let known: HashSet<_> = listed.chain(installed.keys().copied()).collect();
     let describe = |(position, entry)| {

@@ -5,6 +5,7 @@ mod backup;
 mod clearance;
 mod clusters;
 mod consent;
+mod decision_status;
 mod decisions;
 mod graph;
 mod objects;
@@ -249,4 +250,17 @@ impl fleet_server::Fleet for FleetService {
 /// Whether a filter of a request lets a value through.
 fn admits(filter: &str, value: &str) -> bool {
     filter.is_empty() || filter == value
+}
+
+/// Part of a name as a person has typed it. Its case and the spaces around it do not count.
+struct Search(String);
+
+impl Search {
+    fn new(typed: &str) -> Self {
+        Self(typed.trim().to_lowercase())
+    }
+
+    fn finds(&self, name: &str) -> bool {
+        self.0.is_empty() || name.to_lowercase().contains(&self.0)
+    }
 }

@@ -3,13 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::TryStreamExt;
 use olmfleet_catalog::Version;
 use olmfleet_protocol::v1::{self as pb, ClusterState, OperatorHealth};
 
+use super::clusters::Presence;
 use super::page::Page;
-use super::{Clearance, clusters};
+use super::{Clearance, Search};
+use crate::catalogs::Catalogs;
 use crate::census::{Roll, Sighting, Tally, get_each, verdict};
 use crate::error::{Error, Result};
 use crate::labels::Selector;
@@ -29,9 +32,14 @@ pub async fn get(
 ) -> Result<pb::GetOverviewResponse> {
     let selector: Selector = request.selector.parse()?;
     let (roll, counter) = (shared.census.read().await?, shared.clone());
-    let counted = tokio::task::spawn_blocking(move || pb::GetOverviewResponse {
-        clusters: Some(count_clusters(&counter, &roll, &selector)),
-        ..count_operators(&roll, &selector, &request)
+    let counted = tokio::task::spawn_blocking(move || {
+        let subscriptions =
+            roll.subscriptions(&selector, |name, session| counter.is_connected(name, session));
+        pb::GetOverviewResponse {
+            clusters: Some(count_clusters(&counter, &roll, &selector)),
+            failing_catalogs: failing_catalogs(&counter.catalogs),
+            ..count_operators(subscriptions, &request)
+        }
     });
     let mut overview = counted.await.map_err(|error| Error::Internal(error.to_string()))?;
     overview.sealed = crate::restore::latest(&shared.store).await?.sealed;
@@ -42,7 +50,7 @@ pub async fn get(
 fn count_clusters(shared: &Shared, roll: &Roll, selector: &Selector) -> pb::ClusterCounts {
     let mut counts = pb::ClusterCounts::default();
     for (name, cluster) in roll.clusters.iter().filter(|(_, it)| selector.matches(&it.labels)) {
-        *match clusters::state(shared, name, cluster.revoked, cluster.session.as_ref()) {
+        *match Presence::of(shared, name, cluster.revoked, cluster.session.as_ref()).state {
             ClusterState::Connected => &mut counts.connected,
             ClusterState::Offline => &mut counts.offline,
             ClusterState::Pending | ClusterState::Unspecified => &mut counts.pending,
@@ -52,31 +60,53 @@ fn count_clusters(shared: &Shared, roll: &Roll, selector: &Selector) -> pb::Clus
     counts
 }
 
+fn failing_catalogs(catalogs: &Catalogs) -> Vec<pb::FailingCatalog> {
+    let failing = catalogs.all_offers().into_iter().filter_map(|(name, _, _, served)| {
+        let (message, since) = match served.state.failure {
+            Some(failure) => (failure.message, Some(failure.since)),
+            None => (served.state.warning, None),
+        };
+        (since.is_some() || !message.is_empty()).then(|| pb::FailingCatalog {
+            name,
+            message: excerpt(&message),
+            fail_time: since.map(|since| SystemTime::from(since).into()),
+            digest: served.index.map(|index| index.digest.to_string()).unwrap_or_default(),
+        })
+    });
+    failing.collect()
+}
+
+fn excerpt(message: &str) -> String {
+    message[..message.floor_char_boundary(MAX_EXAMPLE_BYTES)].to_owned()
+}
+
 #[derive(Default)]
 struct Operator<'a> {
     all: Tally<'a>,
     versions: HashMap<&'a str, Tally<'a>>,
-    /// By cause, each with the first Subscription that has it.
+    /// By cause, each with its example.
     obstacles: HashMap<&'a str, (Sighting<'a>, Tally<'a>)>,
 }
 
-fn count_operators(
-    roll: &Roll,
-    selector: &Selector,
+fn count_operators<'a>(
+    subscriptions: impl Iterator<Item = Sighting<'a>>,
     request: &pb::GetOverviewRequest,
 ) -> pb::GetOverviewResponse {
     let (mut all, mut operators) = (Tally::default(), HashMap::<&str, Operator>::new());
-    for sighting @ Sighting { cluster, standing, .. } in roll.subscriptions(selector) {
-        if !standing.package.contains(&request.package_contains) {
-            continue;
-        }
+    let search = Search::new(&request.package_contains);
+    for sighting in subscriptions.filter(|sighting| search.finds(&sighting.standing.package)) {
+        let standing = sighting.standing;
         let operator = operators.entry(&standing.package).or_default();
-        all.add(cluster, standing);
-        operator.all.add(cluster, standing);
-        operator.versions.entry(&standing.version).or_default().add(cluster, standing);
+        all.add(sighting);
+        operator.all.add(sighting);
+        operator.versions.entry(&standing.version).or_default().add(sighting);
         if !standing.cause.is_empty() {
             let first = (sighting, Tally::default());
-            operator.obstacles.entry(&standing.cause).or_insert(first).1.add(cluster, standing);
+            let (example, tally) = operator.obstacles.entry(&standing.cause).or_insert(first);
+            tally.add(sighting);
+            if sighting.is_connected && !example.is_connected {
+                *example = sighting;
+            }
         }
     }
     let mut operators = Vec::from_iter(operators);
@@ -96,14 +126,13 @@ fn count_operators(
         }
     }
     pb::GetOverviewResponse {
-        sealed: false,
-        clusters: None,
         subscriptions: Some(all.subscriptions),
         operators: page.items,
         operator_count: operators.len() as u32,
         obstacle_count: obstacles.len() as u32,
         obstacles: obstacles.into_iter().take(MAX_OBSTACLES).map(describe_obstacle).collect(),
         next_page_token: page.next_token,
+        ..Default::default()
     }
 }
 
@@ -137,6 +166,7 @@ fn describe_obstacle((first, tally): &(Sighting, Tally)) -> pb::Obstacle {
         package: first.standing.package.clone(),
         health: first.standing.health.into(),
         clusters: tally.clusters,
+        offline_clusters: tally.offline_clusters,
         subscriptions: tally.subscriptions.blocked + tally.subscriptions.failed,
         example: Some(pb::ObstacleExample { cluster, namespace, ..Default::default() }),
     }
@@ -158,8 +188,7 @@ async fn quote_examples(
             .iter()
             .find(|it| it.package == obstacle.package && verdict(it).cause == obstacle.cause);
         if let (Some(example), Some(subscription)) = (&mut obstacle.example, found) {
-            let message = verdict(subscription).message;
-            example.message = message[..message.floor_char_boundary(MAX_EXAMPLE_BYTES)].to_owned();
+            example.message = excerpt(verdict(subscription).message);
             example.name.clone_from(&subscription.name);
         }
     }

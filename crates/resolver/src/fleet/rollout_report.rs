@@ -114,6 +114,7 @@ pub fn cluster(
     let wait = rollout.explain(place, cluster, now);
     pb::RolloutCluster {
         cluster: cluster.name.clone(),
+        offline: cluster.connected.is_none(),
         wave: latest.spec.rollout.wave_name(place.wave),
         stage: stage_name(place.stage).to_owned(),
         installed_csv: installed.map(ToString::to_string).unwrap_or_default(),

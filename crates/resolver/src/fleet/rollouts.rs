@@ -144,7 +144,8 @@ pub async fn clusters(
     let (mut page, now) = (Page::new(request.page_size), Timestamp::now());
     for place in rollout.places(clusters, now) {
         let cluster = &clusters[place.cluster];
-        let is_wanted = admits(&request.stage, report::stage_name(place.stage));
+        let is_wanted = admits(&request.stage, report::stage_name(place.stage))
+            && admits(&request.wave, &latest.spec.rollout.wave_name(place.wave));
         if page.is_open() && cluster.name > request.page_token && is_wanted {
             page.offer(
                 cluster.name.clone(),

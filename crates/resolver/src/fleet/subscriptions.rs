@@ -1,17 +1,19 @@
 //! Listing Subscriptions, and explaining one.
 
+use std::collections::HashMap;
 use std::future::ready;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Record, Scan};
 
-use super::clusters::{self, Selection};
+use super::clusters::{self, Presence};
 use super::page::Page;
-use super::{Clearance, admits};
+use super::{Clearance, Search, admits, decision_status};
 use crate::census::{Standing, get_each, verdict};
 use crate::clock::id_text;
 use crate::error::{Error, Result};
+use crate::labels::Selector;
 use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, namespace_key, split_namespace_key};
 use crate::shared::Shared;
 
@@ -23,7 +25,7 @@ pub async fn list(
     clearance: Clearance,
     request: pb::ListSubscriptionsRequest,
 ) -> Result<pb::ListSubscriptionsResponse> {
-    let clusters = Selection::read(shared, &request.cluster, &request.selector).await?;
+    let filter = Filter { request: &request, search: Search::new(&request.package_contains) };
     // A page may end in the middle of a namespace's record.
     let (after, last_name) = request.page_token.rsplit_once('/').unzip();
     let mut unfinished = match after {
@@ -33,21 +35,18 @@ pub async fn list(
     if let Some(record) = &mut unfinished {
         record.value.subscriptions.retain(|subscription| Some(&*subscription.name) > last_name);
     }
-    let rest = candidates(shared, &request, &clusters, after).await?;
+    let (clusters, rest) = candidates(shared, &filter, after).await?;
     let mut records = stream::iter(unfinished.map(Ok)).chain(rest);
     let mut page = Page::new(request.page_size);
     while page.is_open()
         && let Some(record) = records.try_next().await?
     {
-        for mut subscription in clearance.show(record.value).subscriptions {
-            let standing = Standing::of(&subscription);
-            if clusters.contains(&subscription.cluster)
-                && is_wanted(&request, &subscription.namespace, &standing)
+        for subscription in clearance.show(record.value).subscriptions {
+            if let Some(&presence) = clusters.get(&subscription.cluster)
+                && filter.admits(presence, &subscription.namespace, &Standing::of(&subscription))
             {
-                subscription.message = verdict(&subscription).message.to_owned();
-                (subscription.health, subscription.cause) =
-                    (standing.health.into(), standing.cause);
-                page.offer(format!("{}/{}", record.key, subscription.name), subscription);
+                let key = format!("{}/{}", record.key, subscription.name);
+                page.offer(key, judged(subscription, presence));
             }
         }
     }
@@ -57,37 +56,76 @@ pub async fn list(
     })
 }
 
-fn is_wanted(request: &pb::ListSubscriptionsRequest, namespace: &str, standing: &Standing) -> bool {
-    admits(&request.package, &standing.package)
-        && admits(&request.namespace, namespace)
-        && admits(&request.installed_version, &standing.version)
-        && admits(&request.cause, &standing.cause)
-        && [pb::OperatorHealth::Unspecified, standing.health].contains(&request.health())
-        && (standing.has_findings || !request.with_findings)
+/// Adds what is not stored: its health, and how old the report is that this rests on.
+fn judged(subscription: pb::SubscriptionSummary, presence: Presence) -> pb::SubscriptionSummary {
+    let standing = Standing::of(&subscription);
+    pb::SubscriptionSummary {
+        message: verdict(&subscription).message.to_owned(),
+        health: standing.health_now(presence.is_connected()).into(),
+        cause: standing.cause,
+        cluster_state: presence.state.into(),
+        cluster_state_time: presence.since,
+        ..subscription
+    }
 }
 
-/// The records that may hold a match. Across clusters, the census spares reading all the others.
+/// All of a request's filters but its cluster and its selector.
+struct Filter<'a> {
+    request: &'a pb::ListSubscriptionsRequest,
+    search: Search,
+}
+
+impl Filter<'_> {
+    fn admits(&self, presence: Presence, namespace: &str, standing: &Standing) -> bool {
+        let request = self.request;
+        let health = standing.health_now(presence.is_connected());
+        admits(&request.package, &standing.package)
+            && admits(&request.namespace, namespace)
+            && admits(&request.installed_version, &standing.version)
+            && admits(&request.installed_csv, &standing.bundle)
+            && (request.cause.is_empty() || request.cause.eq_ignore_ascii_case(&standing.cause))
+            && [pb::OperatorHealth::Unspecified, health].contains(&request.health())
+            && (standing.has_findings || !request.with_findings)
+            && (standing.version.is_empty() || !request.not_installed)
+            && (presence.state != pb::ClusterState::Revoked || !request.without_revoked)
+            && self.search.finds(&standing.package)
+    }
+}
+
+type Records = BoxStream<'static, olmfleet_store::Result<Record<NamespaceRecord>>>;
+
+/// The clusters that are selected, and the records that may hold a match. Across clusters, the
+/// census spares reading all the others.
 async fn candidates(
     shared: &Shared,
-    request: &pb::ListSubscriptionsRequest,
-    clusters: &Selection,
+    filter: &Filter<'_>,
     after: Option<&str>,
-) -> Result<BoxStream<'static, olmfleet_store::Result<Record<NamespaceRecord>>>> {
+) -> Result<(HashMap<String, Presence>, Records)> {
+    let (request, mut selected) = (filter.request, HashMap::new());
+    let selector: Selector = request.selector.parse()?;
     if !request.cluster.is_empty() {
+        let cluster = clusters::get(shared, &request.cluster).await?;
+        if selector.matches(&cluster.labels) {
+            selected.insert(cluster.name.clone(), Presence::from(&cluster));
+        }
         let prefix = namespace_key(&request.cluster, &request.namespace);
-        return Ok(shared.store.scan(&NAMESPACES, Scan { after, ..Scan::prefix(&prefix) }));
+        let records = shared.store.scan(&NAMESPACES, Scan { after, ..Scan::prefix(&prefix) });
+        return Ok((selected, records));
     }
     let (roll, mut keys) = (shared.census.read().await?, Vec::new());
     let after = after.map(split_namespace_key).unwrap_or_default();
     let remaining = roll.clusters.iter().filter(|(name, _)| name.as_str() >= after.0);
-    for (name, cluster) in remaining.filter(|(name, _)| clusters.contains(name)) {
+    for (name, cluster) in remaining.filter(|(_, cluster)| selector.matches(&cluster.labels)) {
+        let presence = Presence::of(shared, name, cluster.revoked, cluster.session.as_ref());
         let matching = cluster.namespaces.iter().filter(|(namespace, standings)| {
             (name.as_str(), &***namespace) > after
-                && standings.iter().any(|standing| is_wanted(request, namespace, standing))
+                && standings.iter().any(|standing| filter.admits(presence, namespace, standing))
         });
         keys.extend(matching.map(|(namespace, _)| namespace_key(name, namespace)));
+        selected.insert(name.clone(), presence);
     }
-    Ok(get_each(&shared.store, &NAMESPACES, keys).try_filter_map(|(_, it)| ready(Ok(it))).boxed())
+    let records = get_each(&shared.store, &NAMESPACES, keys);
+    Ok((selected, records.try_filter_map(|(_, record)| ready(Ok(record))).boxed()))
 }
 
 pub async fn explain(
@@ -110,9 +148,10 @@ pub async fn explain(
             break;
         }
     }
+    decision_status::set(&shared.store, last_plan.as_mut_slice()).await?;
     Ok(pb::ExplainResponse {
         explanation: explanation(subscription),
-        subscription: Some(subscription.clone()),
+        subscription: Some(judged(subscription.clone(), Presence::from(&cluster))),
         last_plan: last_plan.map(|decision| clearance.show(decision)),
         cluster: Some(cluster),
     })

@@ -130,6 +130,7 @@ impl Decided {
             withdrawn_plans: withdrawn_plans.iter().map(|plan| plan.name.clone()).collect(),
             copies: copies.iter().map(copy).collect(),
             outcome: Some(pb::Outcome { state: pending, ..Default::default() }),
+            ..Default::default()
         }
     }
 

@@ -27,7 +27,7 @@ fn at(version: &str, reason: &str) -> pb::SubscriptionSummary {
 }
 
 impl Rig {
-    /// Writes to the store with no session, as another replica would. Places are `CLUSTER/NAMESPACE`.
+    /// Writes what clusters that are no longer connected have reported. Places are `CLUSTER/NAMESPACE`.
     async fn plant(
         &self,
         all: impl IntoIterator<Item = (impl AsRef<str>, pb::SubscriptionSummary)>,
@@ -74,12 +74,12 @@ async fn the_overview_counts_what_any_replica_has_stored() {
         ("d/one", at("", "RequiresApproval")),
     ])
     .await;
-    let all = json!({"healthy": 2, "blocked": 2, "failed": 1});
+    let all = json!({"unknown": 2, "blocked": 2, "failed": 1});
     let overview = rig.counts("", "/subscriptions", all.clone()).await;
     assert_eq!(overview["clusters"], json!({"connected": 1, "pending": 4}));
     let versions = json!([
         {"version": "1.10.0", "clusters": 1, "subscriptions": {"failed": 1}},
-        {"version": "1.9.0", "clusters": 1, "subscriptions": {"healthy": 2}},
+        {"version": "1.9.0", "clusters": 1, "subscriptions": {"unknown": 2}},
         {"clusters": 2, "subscriptions": {"blocked": 2}},
     ]);
     let app = json!({"package": "app", "clusters": 4, "subscriptions": all, "versions": versions});
@@ -88,7 +88,7 @@ async fn the_overview_counts_what_any_replica_has_stored() {
     let example = json!({"cluster": "c", "namespace": "one", "name": "app", "message": "RequiresApproval at "});
     let waiting = json!({
         "cause": "RequiresApproval", "package": "app", "health": "OPERATOR_HEALTH_BLOCKED",
-        "clusters": 2, "subscriptions": 2, "example": example,
+        "clusters": 2, "offlineClusters": 2, "subscriptions": 2, "example": example,
     });
     assert_eq!(overview["obstacles"][1], waiting);
     rig.counts("site in (b,c)", "/subscriptions", json!({"blocked": 1, "failed": 1})).await;
@@ -98,7 +98,7 @@ async fn the_overview_counts_what_any_replica_has_stored() {
     let mut removal = Transaction::default();
     removal.delete(&NAMESPACES, &namespace_key("d", "one"));
     rig.resolver.0.store.commit(removal).await.unwrap();
-    let overview = rig.counts("", "/subscriptions", json!({"healthy": 3})).await;
+    let overview = rig.counts("", "/subscriptions", json!({"unknown": 3})).await;
     assert_eq!(
         (&overview["clusters"]["revoked"], &overview["obstacles"]),
         (&json!(1), &Value::Null)
@@ -111,7 +111,7 @@ async fn one_clusters_many_versions_crowd_out_no_common_one() {
     let odd = (0..150).map(|n| (format!("odd/ns{n}"), at(&format!("2.{n}.0"), "Succeeded")));
     let common = ["a/one", "b/one"].map(|place| (place.to_owned(), at("1.0.0", "Succeeded")));
     rig.plant(odd.chain(common)).await;
-    let overview = rig.counts("", "/subscriptions/healthy", json!(152)).await;
+    let overview = rig.counts("", "/subscriptions/unknown", json!(152)).await;
     let versions = overview["operators"][0]["versions"].as_array().unwrap();
     assert_eq!((versions.len(), &versions[99]["version"]), (100, &json!("1.0.0")));
 }
@@ -126,7 +126,7 @@ async fn a_flood_of_changes_is_counted_and_filtered_in_pages() {
         (format!("c{}/n{}", n / 2, n % 2), pb::SubscriptionSummary { package, ..summary })
     };
     rig.plant((0..1200).map(subscription)).await;
-    rig.counts("", "/subscriptions", json!({"healthy": 1188, "blocked": 12})).await;
+    rig.counts("", "/subscriptions", json!({"unknown": 1188, "blocked": 12})).await;
 
     let mut request = pb::GetOverviewRequest { page_size: 1, ..Default::default() };
     for package in ["", "x", "y"] {
@@ -149,9 +149,9 @@ async fn a_flood_of_changes_is_counted_and_filtered_in_pages() {
     expected.sort();
     assert_eq!((clusters, request.page_token), (expected, String::new()));
 
-    let request = pb::ListClustersRequest { name_contains: "553".into(), ..Default::default() };
+    let request = pb::ListClustersRequest { name_contains: " C553 ".into(), ..Default::default() };
     let found = as_json(rig.fleet().list_clusters(request).await.unwrap());
-    assert_eq!(found["clusters"][0]["subscriptions"], json!({"healthy": 1, "blocked": 1}));
+    assert_eq!(found["clusters"][0]["subscriptions"], json!({"unknown": 1, "blocked": 1}));
 }
 
 async fn graph(rig: &Rig, package: &str, channel: &str) -> Result<Vec<String>, Status> {
@@ -184,7 +184,7 @@ async fn the_graph_has_the_edges_of_a_channel_and_its_followers() {
         ("d/x", on("fast", "3.0.0")),
     ])
     .await;
-    rig.counts("", "/subscriptions/healthy", json!(4)).await;
+    rig.counts("", "/subscriptions/unknown", json!(4)).await;
     let stable = [
         "2.0.0 Head 0 Replaces:app.v1.0.0 Skips:app.v1.1.0 SkipRange:app.v0.9.0",
         "1.1.0 Skipped 0 Replaces:app.v1.0.0",
@@ -193,6 +193,11 @@ async fn the_graph_has_the_edges_of_a_channel_and_its_followers() {
     ];
     assert_eq!(graph(&rig, "app", "").await.unwrap(), stable);
     assert_eq!(graph(&rig, "app", "fast").await.unwrap(), ["3.0.0 Head 1"]);
+    rig.plant([("e/x", on("fast", "1.1.0"))]).await;
+    rig.counts("", "/subscriptions/unknown", json!(5)).await;
+    let request = pb::GetUpgradeGraphRequest { package: "app".into(), ..Default::default() };
+    let skipped = &rig.fleet().get_upgrade_graph(request).await.unwrap().into_inner().bundles[1];
+    assert_eq!((&*skipped.version, skipped.clusters, skipped.all_clusters), ("1.1.0", 0, 1));
     assert!(
         graph(&rig, "app", "slow").await.unwrap_err().message().ends_with("it has stable, fast")
     );
@@ -220,4 +225,5 @@ async fn what_an_agent_reports_reaches_the_overview() {
     assert!(overview["obstacles"][0]["example"]["message"].as_str().unwrap().contains("typo"));
     drop(agent);
     rig.counts("", "/clusters", json!({"offline": 1})).await;
+    rig.counts("", "/subscriptions", json!({"unknown": 1, "blocked": 1})).await;
 }

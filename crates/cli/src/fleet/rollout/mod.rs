@@ -114,13 +114,25 @@ impl Clusters {
         let mut fleet = self.target.connection.fleet().await?;
         let clusters = collect(usize::MAX, async |page_size, page_token| {
             let (name, stage) = (self.target.name.clone(), self.stage.clone().unwrap_or_default());
-            let request = pb::ListRolloutClustersRequest { name, stage, page_size, page_token };
+            let request = pb::ListRolloutClustersRequest {
+                name,
+                stage,
+                page_size,
+                page_token,
+                ..<_>::default()
+            };
             let page = answer(fleet.list_rollout_clusters(request).await)?;
             Ok((page.clusters, page.next_page_token))
         });
         let headers = ["CLUSTER", "WAVE", "STAGE", "INSTALLED", "TARGET", "MESSAGE"];
         print_list(self.output, &clusters.await?, headers, |row| {
-            [&row.cluster, &row.wave, &row.stage, &row.installed_csv, &row.target, &row.message]
+            let stage = match row.stage.as_str() {
+                stage if row.offline && stage != "Offline" => {
+                    format!("Offline (last known: {stage})")
+                }
+                stage => stage.to_owned(),
+            };
+            [&row.cluster, &row.wave, &stage, &row.installed_csv, &row.target, &row.message]
                 .map(String::clone)
         })
     }
