@@ -121,6 +121,23 @@ impl Browser {
         self.act("css selector", css, "value", json!({"text": keys}))
     }
 
+    /// Checks that nothing is cut off or has to be scrolled to at a phone's width, and saves
+    /// screenshots at that width and at the usual one.
+    pub fn fits_a_phone(&self, name: &str) -> Result {
+        self.screenshot(name)?;
+        let phone = json!({"width": 390, "height": 1400, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", phone)?;
+        let too_wide = "[...document.querySelectorAll('html, .card, .scroll, td > div')]\
+            .filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.textContent)";
+        until(&format!("{name} fits into 390 px"), || {
+            let found = self.evaluate(too_wide)?;
+            ensure!(items(&found).is_empty(), "too wide: {found}");
+            Ok(Some(()))
+        })?;
+        self.screenshot(&format!("{name}-phone"))?;
+        self.devtools("Emulation.clearDeviceMetricsOverride", json!({})).map(drop)
+    }
+
     /// The errors on the console since the last call.
     pub fn errors(&self) -> Result<Vec<String>> {
         let entries = self.post("/se/log", json!({"type": "browser"}))?;

@@ -201,6 +201,7 @@ fn enter(csv: &mut CsvView, phase: CsvPhase) {
         CsvPhase::Replacing => (CsvReason::BeingReplaced, "a newer version is being installed"),
         _ => (CsvReason::InstallWaiting, "waiting for its deployment to become ready"),
     };
+    csv.pod_cause = if phase == CsvPhase::Failed { "CrashLoopBackOff" } else { "" }.into();
     (csv.phase, csv.reason, csv.message) = (Some(phase), Some(reason), message.into());
 }
 

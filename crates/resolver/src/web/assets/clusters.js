@@ -27,17 +27,18 @@ export async function clusters(route) {
   });
   const row = (/** @type {Message} */ it) => [
     ui.clusterLink(route, it.name),
-    [ui.badge(ui.word(it.state)), " ", ui.ago(it.stateTime)],
+    ui.presence(it.state, it.stateTime),
     ui.breakdown(it.subscriptions, ui.HEALTHS),
     it.kubernetesVersion,
     it.agentVersion,
     labels(route, it),
   ];
   const headers = ["Name", "State", "Subscriptions", "Kubernetes", "Agent", "Labels"];
-  const none = ["No cluster matches. ", h("code", {}, "olmfleet cluster add NAME"), " adds one."];
+  const isFiltered = ["selector", "search", "state"].some((name) => route.get(name));
+  const none = isFiltered ? "No cluster matches." : ["There is no cluster yet. ", h("code", {}, "olmfleet cluster add NAME"), " adds one."];
   return ui.card(
     "By name",
-    ui.choice(route, "state", ["", "connected", "offline", "pending", "revoked"]),
+    ui.choice(route, "state", ["", ...ui.CLUSTER_STATES]),
     ui.table(headers, (page.clusters ?? []).map(row), none, "clusters"),
     ui.pager(route, page.nextPageToken),
   );
@@ -49,7 +50,7 @@ export async function cluster(route) {
   const [found, listed, history] = await Promise.all([
     call("ListClusters", { nameContains: name, pageSize: 1000 }),
     call("ListSubscriptions", { cluster: name, pageSize: SUBSCRIPTIONS_SHOWN }),
-    call("ListDecisions", { cluster: name, withPlans: !!route.get("only"), ...route.paging(DECISIONS_SHOWN) }),
+    call("ListDecisions", { cluster: name, withPlans: !!route.get("only"), withoutRepeats: true, ...route.paging(DECISIONS_SHOWN) }),
   ]);
   const itself = found.clusters?.find((/** @type {Message} */ it) => it.name === name);
   const more = ["These are the first ", SUBSCRIPTIONS_SHOWN, ". ", h("code", {}, "olmfleet subscriptions"), " lists all."];
@@ -76,8 +77,8 @@ function facts(route, cluster) {
   return h(
     "div",
     { class: "facts" },
-    h("span", {}, ui.badge(state), " ", ui.ago(cluster.stateTime)),
-    state === "offline" && h("span", {}, "This is its last known state."),
+    h("span", {}, ui.presence(cluster.state, cluster.stateTime)),
+    ["offline", "revoked"].includes(state) && h("span", {}, "This is its last known state."),
     cluster.kubernetesVersion && h("span", {}, `Kubernetes ${cluster.kubernetesVersion}`),
     cluster.agentVersion && h("span", {}, `Agent ${cluster.agentVersion}`),
     h("span", {}, labels(route, cluster)),
@@ -85,7 +86,7 @@ function facts(route, cluster) {
 }
 
 /** @param {Message} record */
-function decision({ id, createTime, namespace, summary, outcome = {}, ...record }) {
+function decision({ id, createTime, namespace, summary, status, cause, outcome = {}, ...record }) {
   const { plans = [], withdrawnPlans = [], subscriptions = [], copies = [], catalogs = [] } = record;
   /** @param {string} term @param {Child[]} text */
   const entry = (term, ...text) => [h("dt", {}, term), h("dd", {}, text)];
@@ -95,7 +96,7 @@ function decision({ id, createTime, namespace, summary, outcome = {}, ...record 
     entry("Decision", h("code", {}, id)),
     outcome.message && entry("Outcome", outcome.message),
     plans.map((/** @type {Message} */ it) =>
-      entry("InstallPlan", it.name, !it.approved && ", which waits for approval", it.bundles?.map(chosen)),
+      entry("InstallPlan", it.name, !it.approved && ", which needs approval", it.bundles?.map(chosen)),
     ),
     withdrawnPlans.map((/** @type {string} */ name) => entry("Withdrawn", name)),
     subscriptions.map((/** @type {Message} */ it) => entry("Subscription", `${it.name}: ${it.reason}`, findings(it.findings))),
@@ -104,6 +105,6 @@ function decision({ id, createTime, namespace, summary, outcome = {}, ...record 
     ),
     catalogs.map((/** @type {Message} */ it) => entry("Catalog", `${it.name} `, h("code", {}, it.digest ?? "no content"))),
   ];
-  const line = [ui.ago(createTime), h("span", {}, namespace), h("span", { class: plans.length > 0 && "plans" }, summary)];
-  return h("details", { class: "decision", "data-key": id }, h("summary", {}, line, ui.badge(ui.word(outcome.state))), h("dl", {}, details));
+  const line = [ui.time(createTime), h("span", {}, namespace), h("span", { class: plans.length > 0 ? "what plans" : "what" }, summary)];
+  return h("details", { class: "decision", "data-key": id }, h("summary", {}, line, ui.badge(ui.word(status), cause)), h("dl", {}, details));
 }

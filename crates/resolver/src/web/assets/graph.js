@@ -6,11 +6,20 @@ import * as ui from "./parts.js";
 /** @typedef {import("./api.js").Message} Message */
 /** @typedef {import("./api.js").Route} Route */
 
-const ROW = 40;
+export const NARROW = matchMedia("(max-width: 700px)");
+
+/**
+ * A row's height, the width of the whole, and where in a row each thing is. On a narrow screen
+ * the clusters come under the version.
+ */
+function layout() {
+  return NARROW.matches
+    ? { row: 52, width: "100%", node: 48, label: { x: 66, y: 17, width: 600 }, bar: { x: 66, y: 37, width: 40 } }
+    : { row: 40, width: 1160, node: 110, label: { x: 132, y: 20, width: 326 }, bar: { x: 470, y: 20, width: 300 } };
+}
+
 const RADIUS = 6;
-/** Where each column starts. */
-const X = { node: 110, version: 132, bar: 470, end: 1000 };
-const BAR = { width: 400, height: 14 };
+const BAR_HEIGHT = 14;
 /** So many bundles in a row that no cluster has are drawn as one. */
 const GAP = 4;
 const EDGE_KINDS = new Map([
@@ -37,7 +46,7 @@ export function graphCard(route, { bundles, channel, channels, catalog, catalogs
 
 /** The bundles of each row. @param {Message[]} bundles @returns {Message[][]} */
 function fold(bundles) {
-  const stands = (/** @type {Message} */ it) => it.clusters || ui.word(it.place) === "head";
+  const stands = (/** @type {Message} */ it) => it.allClusters || ui.word(it.place) === "head";
   /** @type {Message[][]} */
   const runs = [];
   for (const bundle of bundles) {
@@ -50,16 +59,16 @@ function fold(bundles) {
 
 /** @param {number} row */
 function middle(row) {
-  return (row + 0.5) * ROW;
+  return row * layout().row + layout().label.y;
 }
 
 /** @param {Route} route @param {Message[][]} rows */
 function draw(route, rows) {
-  const most = Math.max(1, ...rows.map(([bundle]) => bundle.clusters ?? 0));
+  const most = Math.max(1, ...rows.map(([bundle]) => bundle.allClusters ?? 0));
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: "auto" };
   return svg(
     "svg",
-    { class: "graph", width: X.end, height: rows.length * ROW, role: "group", "aria-label": "Upgrade graph" },
+    { class: "graph", width: layout().width, height: rows.length * layout().row, role: "group", "aria-label": "Upgrade graph" },
     svg("marker", arrow, svg("path", { d: "M0 0L8 4L0 8z" })),
     rows.map((row, index) => (row.length > 1 ? gap(route, row, index) : node(route, row[0], index, most))),
     edges(rows),
@@ -84,43 +93,58 @@ function edges(rows) {
 
 /** Straight to the next row, and around those in between. @param {number} from @param {number} to */
 function curve(from, to) {
-  const [start, end, clear] = [middle(from), middle(to), RADIUS + 3];
-  if (from - to === 1) return `M${X.node} ${start - clear}V${end + clear}`;
-  const [x, reach] = [X.node - clear, 125 * (1 - 0.83 ** Math.abs(from - to))];
+  const [start, end, clear, line] = [middle(from), middle(to), RADIUS + 3, layout().node];
+  if (from - to === 1) return `M${line} ${start - clear}V${end + clear}`;
+  const x = line - clear;
+  const reach = 1.24 * x * (1 - 0.83 ** Math.abs(from - to));
   return `M${x} ${start}C${x - reach} ${start} ${x - reach} ${end} ${x} ${end}`;
 }
 
 /** @param {Route} route @param {Message} bundle @param {number} index @param {number} most */
 function node(route, bundle, index, most) {
-  const { name, version = name, clusters = 0, skipRange, deprecation } = bundle;
-  const [y, place] = [middle(index), ui.word(bundle.place)];
+  const { name, version = name, clusters = 0, allClusters = 0, allSubscriptions, skipRange, deprecation } = bundle;
+  const { row, label, bar } = layout();
+  const [top, place] = [index * row, ui.word(bundle.place)];
   const notes = [NOTES.get(place), deprecation && "deprecated", skipRange && `from ${skipRange}`].filter(Boolean);
-  const width = Math.max(6, (BAR.width * clusters) / most);
-  const box = { x: X.bar, y: y - BAR.height / 2, width, height: BAR.height, class: "count" };
-  const state = [place, clusters && "used", version === route.get("version") && "chosen"].filter(Boolean).join(" ");
-  const label = { x: X.version, y: index * ROW, width: X.bar - X.version - 12, height: ROW };
+  const width = Math.max(6, (bar.width * allClusters) / most);
+  const box = { x: bar.x, y: top + bar.y - BAR_HEIGHT / 2, width, height: BAR_HEIGHT, class: "count" };
+  const isChosen = name === route.get("bundle") || version === route.get("version");
+  const state = [place, allClusters && "used", isChosen && "chosen"].filter(Boolean).join(" ");
+  const text = svg("text", { y: label.y }, svg("tspan", { class: "version" }, version), svg("tspan", { dx: 10 }, notes.join(" · ")));
+  const elsewhere = allClusters - clusters;
+  const users = [
+    svg("tspan", { class: "clusters" }, ui.spread(ui.total(allSubscriptions, ui.HEALTHS), allClusters)),
+    elsewhere > 0 && [", ", elsewhere, " off this channel"],
+  ];
   return svg(
     "a",
-    { class: `row ${state}`, href: route.with({ version }) },
+    { class: `row ${state}`, href: route.with({ bundle: name, version: "", absent: "", health: "" }) },
     svg("title", {}, [name, ...notes, deprecation].filter(Boolean).join("\n")),
-    svg("rect", { class: "band", y: index * ROW, width: "100%", height: ROW }),
-    svg("circle", { cx: X.node, cy: y, r: RADIUS }),
-    svg("svg", label, svg("text", { y: ROW / 2 }, svg("tspan", { class: "version" }, version), svg("tspan", { dx: 10 }, notes.join(" · ")))),
-    clusters > 0 && [
-      svg("svg", box, ui.stack(ui.segments(bundle.subscriptions, ui.HEALTHS))),
-      svg("text", { class: "clusters", x: X.bar + width + 10, y }, ui.plural(clusters, "cluster")),
+    backdrop(index),
+    svg("svg", { x: label.x, y: top, width: label.width, height: row }, text),
+    allClusters > 0 && [
+      svg("svg", box, ui.stack(ui.segments(allSubscriptions, ui.HEALTHS))),
+      svg("text", { x: bar.x + width + 10, y: top + bar.y }, users),
     ],
   );
 }
 
+/** @param {number} index */
+function backdrop(index) {
+  const { row, node } = layout();
+  return [
+    svg("rect", { class: "band", y: index * row, width: "100%", height: row }),
+    svg("circle", { cx: node, cy: middle(index), r: RADIUS }),
+  ];
+}
+
 /** @param {Route} route @param {Message[]} bundles @param {number} index */
 function gap(route, bundles, index) {
-  const y = middle(index);
+  const text = `${bundles.length} unused bundles, ${bundles.at(-1)?.version} to ${bundles[0].version}`;
   return svg(
     "a",
     { class: "row gap", href: route.with({ unfold: true }) },
-    svg("rect", { class: "band", y: index * ROW, width: "100%", height: ROW }),
-    svg("circle", { cx: X.node, cy: y, r: RADIUS }),
-    svg("text", { x: X.version, y }, `${bundles.length} bundles that no cluster has, ${bundles.at(-1)?.version} to ${bundles[0].version}`),
+    backdrop(index),
+    svg("text", { x: layout().label.x, y: middle(index) }, text),
   );
 }

@@ -1,17 +1,22 @@
 // Shows the view that the URL names, and asks for it again every two seconds.
 
 import { Refusal, Route, token } from "./api.js";
+import { blocked } from "./blocked.js";
 import { cluster, clusters } from "./clusters.js";
 import { h, harmless, update } from "./dom.js";
-import { blocked, operator, operators, subscriptions } from "./operators.js";
-import { capitalised, field } from "./parts.js";
+import { NARROW } from "./graph.js";
+import { operator, operators, subscriptions } from "./operators.js";
+import { capitalised, field, relative } from "./parts.js";
 import { rollout, rollouts } from "./rollouts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {{tab: string, load: (route: Route) => Promise<Child>, search?: string, selects?: boolean}} View */
 
 const REFRESH_MS = 2000;
+/** What is older than this is not called live, whatever has become of the request for more. */
+const LIVE_MS = 5000;
 const TYPING_MS = 250;
+const SILENT = "The resolver does not answer.";
 const TABS = ["operators", "blocked", "rollouts", "clusters"];
 
 /** @type {Map<string, View>} */
@@ -19,7 +24,7 @@ const VIEWS = new Map(
   Object.entries({
     operators: { tab: "operators", load: operators, search: "Package", selects: true },
     operator: { tab: "operators", load: operator, selects: true },
-    subscriptions: { tab: "operators", load: subscriptions, selects: true },
+    subscriptions: { tab: "operators", load: subscriptions, search: "Package", selects: true },
     blocked: { tab: "blocked", load: blocked, search: "Package", selects: true },
     rollouts: { tab: "rollouts", load: rollouts },
     rollout: { tab: "rollouts", load: rollout },
@@ -36,6 +41,10 @@ let turn = 0;
 let timer = 0;
 /** The route whose content is on the page. */
 let shown = "none";
+/** When that content came, and why no newer has since, if that is known. */
+let [answered, trouble] = [0, ""];
+/** When the page began to wait for an answer. Zero while it does not. */
+let asked = 0;
 
 async function refresh() {
   clearTimeout(timer);
@@ -43,25 +52,41 @@ async function refresh() {
   const route = new Route(hash);
   const view = VIEWS.get(route.view);
   if (!view) return location.replace("#/operators");
+  asked ||= Date.now();
   const [outcome] = await Promise.allSettled([view.load(route)]);
   if (mine !== turn) return;
+  asked = 0;
 
   const error = outcome.status === "rejected" ? outcome.reason : null;
   const status = error instanceof Refusal ? error.status : error && 503;
   if (status === 401 || status === 403) return askForToken(error.message);
   const passing = status === 429 || status >= 500;
-  const trouble = error instanceof Refusal ? error.message : "The resolver does not answer.";
+  const why = error instanceof Refusal ? error.message : SILENT;
   // Through an outage, what was last known stays on the page.
-  if (!passing || hash !== shown) {
-    show(route, view, outcome.status === "fulfilled" ? outcome.value : h("p", { class: "card empty", role: "alert" }, trouble));
-    shown = hash;
-  }
+  if (!passing || hash !== shown) show(hash, outcome.status === "fulfilled" ? outcome.value : notice(why));
   if (error && !(error instanceof Refusal)) console.error(error);
-  main.classList.toggle("stale", passing);
-  setLive(passing ? "bad" : "good", passing ? `Out of date: ${trouble}` : "Live");
+  [answered, trouble] = passing ? [answered, why] : [Date.now(), ""];
+  showAge();
   // A resolver that is slow to answer is asked less often.
-  const pause = Math.max(REFRESH_MS, 2 * (performance.now() - started));
+  const pause = error ? REFRESH_MS : Math.max(REFRESH_MS, 2 * (performance.now() - started));
   timer = setTimeout(() => document.hidden || refresh(), Math.min(pause, 10 * REFRESH_MS));
+}
+
+/** Runs on a clock of its own, since a resolver that hangs gives no answer to react to. */
+function showAge() {
+  const hangs = asked > 0 && Date.now() - asked > LIVE_MS - REFRESH_MS;
+  // What was asked for before must not pass for the answer to another filter.
+  if (hangs && location.hash !== shown) show(location.hash, notice((trouble = SILENT)));
+  if (shown === "none") return;
+  const isStale = !!trouble || Date.now() - answered > LIVE_MS;
+  main.classList.toggle("stale", isStale);
+  setLive(isStale ? "bad" : "good", isStale ? `Out of date. ${trouble || (hangs ? SILENT : "")}` : "Live");
+  for (const time of main.querySelectorAll("time")) update(time, h("time", {}, relative(time.dateTime)));
+}
+
+/** @param {string} text */
+function notice(text) {
+  return h("p", { class: "card empty", role: "alert" }, text);
 }
 
 /** @param {string} tone @param {string} text */
@@ -69,8 +94,11 @@ function setLive(tone, text) {
   update(find("#live"), h("span", {}, text && h("span", { class: `key ${tone}` }, text)));
 }
 
-/** @param {Route} route @param {View} view @param {Child} content */
-function show(route, view, content) {
+/** @param {string} hash @param {Child} content */
+function show(hash, content) {
+  const route = new Route(hash);
+  const view = VIEWS.get(route.view);
+  if (!view) return;
   const title = route.get("name") || capitalised(route.view);
   const tab = (/** @type {string} */ name) =>
     h("a", { href: route.to(name), "aria-current": name === view.tab && "page" }, capitalised(name));
@@ -84,12 +112,16 @@ function show(route, view, content) {
   update(find("nav"), h("nav", {}, TABS.map(tab)));
   update(main, h("main", {}, h("div", { "data-key": identity }, head, content)));
   document.title = `${harmless(title)} · olmfleet`;
-  [signIn.hidden, signOut.hidden] = [true, !token.get()];
+  [signIn.hidden, signOut.hidden, shown] = [true, !token.get(), hash];
 }
 
-/** @param {string} refusal */
-function askForToken(refusal) {
-  find("#refusal").textContent = token.get() ? harmless(`Refused: ${refusal}`) : "";
+/** Takes the fleet off the page at once, and drops any answer that is on its way. @param {string} refusal */
+function askForToken(refusal = "") {
+  find("#refusal").textContent = refusal && token.get() ? harmless(`Refused: ${refusal}`) : "";
+  clearTimeout(timer);
+  turn++;
+  asked = 0;
+  document.title = "olmfleet";
   token.forget();
   main.replaceChildren();
   find("nav").replaceChildren();
@@ -105,10 +137,7 @@ signIn.addEventListener("submit", (event) => {
   input.value = "";
   refresh();
 });
-signOut.addEventListener("click", () => {
-  token.forget();
-  refresh();
-});
+signOut.addEventListener("click", () => askForToken());
 main.addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement)) return;
   history.replaceState(null, "", new Route(location.hash).with({ [target.name]: target.value }));
@@ -117,5 +146,11 @@ main.addEventListener("input", ({ target }) => {
   timer = setTimeout(refresh, TYPING_MS);
 });
 addEventListener("hashchange", refresh);
-document.addEventListener("visibilitychange", () => document.hidden || !signIn.hidden || refresh());
+const resume = () => document.hidden || !signIn.hidden || refresh();
+document.addEventListener("visibilitychange", () => {
+  showAge();
+  resume();
+});
+NARROW.addEventListener("change", resume);
+setInterval(showAge, 500);
 refresh();

@@ -1,6 +1,7 @@
-// Operators across the fleet: all of them, one of them, and those that are blocked.
+// Operators across the fleet: all of them, one of them, and their Subscriptions.
 
 import { Refusal, call } from "./api.js";
+import { allClear, needsAPerson, obstacleLink } from "./blocked.js";
 import { h } from "./dom.js";
 import { graphCard } from "./graph.js";
 import * as ui from "./parts.js";
@@ -9,84 +10,89 @@ import * as ui from "./parts.js";
 /** @typedef {import("./api.js").Route} Route */
 /** @typedef {import("./dom.js").Child} Child */
 
-const CLUSTER_STATES = ["connected", "offline", "pending", "revoked"];
 /** As many as there are shades for. */
 const VERSIONS_SHOWN = 4;
 const OBSTACLES_SHOWN = 3;
 
-/** @param {Route} route @param {import("./api.js").Fields} more */
-function overview(route, more) {
-  return call("GetOverview", { selector: route.get("selector"), packageContains: route.get("search"), ...more });
-}
-
-/** @param {Route} route @param {string} health @param {string} [name] */
-function withHealth(route, health, name) {
-  return route.to("subscriptions", { health, package: name });
-}
-
 /** @param {Route} route @returns {Promise<Child>} */
 export async function operators(route) {
-  const fleet = await overview(route, route.paging(ui.PAGE_SIZE));
+  const [fleet, { rollouts = [] }] = await Promise.all([
+    call("GetOverview", { selector: route.get("selector"), packageContains: route.get("search"), ...route.paging(ui.PAGE_SIZE) }),
+    call("ListRollouts"),
+  ]);
   const row = (/** @type {Message} */ it) => [
     ui.operatorLink(route, it.package),
     it.clusters,
     versions(route, it),
-    ui.breakdown(it.subscriptions, ui.HEALTHS, (health) => withHealth(route, health, it.package)),
+    ui.breakdown(it.subscriptions, ui.HEALTHS, (health) => route.to("subscriptions", { health, package: it.package })),
   ];
   const none = route.get("search") || route.get("selector")
     ? "No operator matches."
     : ["No cluster has a Subscription yet. ", h("code", {}, "olmfleet apply"), " declares one for the fleet."];
   const list = ui.table(["Package", "Clusters", "Versions", "Health"], (fleet.operators ?? []).map(row), none, "operators");
   const title = ui.plural(fleet.operatorCount, "operator");
-  return [tiles(route, fleet), ui.card(title, null, list, ui.pager(route, fleet.nextPageToken))];
+  return [tiles(route, fleet, rollouts), ui.card(title, null, list, ui.pager(route, fleet.nextPageToken))];
 }
 
-/** @param {Route} route @param {Message} fleet */
-function tiles(route, { clusters, subscriptions, obstacles = [] }) {
+/** @param {Route} route @param {Message} fleet @param {Message[]} rollouts */
+function tiles(route, fleet, rollouts) {
+  const { clusters, subscriptions, obstacles = [], failingCatalogs = [] } = fleet;
+  const search = route.get("search");
   /** @param {string} title @param {number} figure @param {Child} content */
   const tile = (title, figure, content) =>
     h("section", { class: "card tile" }, h("h2", {}, title), h("div", { class: "figure" }, figure), content);
   const obstacle = (/** @type {Message} */ it) =>
     h(
       "a",
-      { class: `key ${ui.tone(ui.word(it.health))}`, href: route.to("subscriptions", { cause: it.cause, package: it.package }) },
+      { class: `key ${ui.tone(ui.word(it.health))}`, href: obstacleLink(route, it) },
       h("b", {}, it.subscriptions),
       ` ${it.package}: ${it.cause}`,
     );
-  const worst = obstacles.slice(0, OBSTACLES_SHOWN).map(obstacle);
+  const other = (/** @type {string} */ tone, /** @type {string} */ text) =>
+    h("a", { class: `key ${tone}`, href: route.to("blocked", { search }) }, text);
+  const stuck = rollouts.filter(needsAPerson);
+  const worst = [
+    ...obstacles.slice(0, OBSTACLES_SHOWN).map(obstacle),
+    stuck.length > 0 && other("warn", `${ui.plural(stuck.length, "rollout")} to look at`),
+    failingCatalogs.length > 0 && other("bad", ui.plural(failingCatalogs.length, "unreadable catalog")),
+  ].filter(Boolean);
+  const inState = (/** @type {string} */ state) => route.to("clusters", { state });
+  const withHealth = (/** @type {string} */ health) => route.to("subscriptions", { health, search });
   return h(
     "div",
     { class: "tiles" },
-    tile("Clusters", ui.total(clusters, CLUSTER_STATES), ui.breakdown(clusters, CLUSTER_STATES, (state) => route.to("clusters", { state }))),
-    tile("Subscriptions", ui.total(subscriptions, ui.HEALTHS), ui.breakdown(subscriptions, ui.HEALTHS, (it) => withHealth(route, it))),
-    tile("Blocked or failed", ui.total(subscriptions, ["blocked", "failed"]), h("div", { class: "worst" }, worst.length ? worst : "Nothing waits for a person.")),
+    tile("Clusters", ui.total(clusters, ui.CLUSTER_STATES), ui.breakdown(clusters, ui.CLUSTER_STATES, inState)),
+    tile("Subscriptions", ui.total(subscriptions, ui.HEALTHS), ui.breakdown(subscriptions, ui.HEALTHS, withHealth)),
+    tile(
+      "Subscriptions blocked or failed",
+      ui.total(subscriptions, ["blocked", "failed"]),
+      h("div", { class: "worst" }, worst.length ? worst : allClear(route, fleet)),
+    ),
   );
 }
 
-/** The newest versions in shades of one colour, then all older ones together. @param {Route} route @param {Message} operator */
+/** Subscriptions at the newest versions in shades of one colour, then all older ones together. @param {Route} route @param {Message} operator */
 function versions(route, operator) {
+  const size = (/** @type {Message} */ version) => ui.total(version.subscriptions, ui.HEALTHS);
+  const link = (/** @type {import("./api.js").Fields} */ filter) => route.to("operator", { name: operator.package, ...filter });
   /** @type {Message[]} */
   const installed = operator.versions.filter((/** @type {Message} */ it) => it.version);
   const older = installed.slice(VERSIONS_SHOWN);
-  const parts = installed.slice(0, VERSIONS_SHOWN).map(({ version, clusters }, age) => (
-    { size: clusters, class: `age-${age}`, title: version, version }
+  /** @type {(import("./parts.js").Segment & {href?: string})[]} */
+  const parts = installed.slice(0, VERSIONS_SHOWN).map((it, age) => (
+    { size: size(it), class: `age-${age}`, title: it.version, href: link({ version: it.version }) }
   ));
-  if (older.length) {
-    const size = older.reduce((sum, it) => sum + it.clusters, 0);
-    parts.push({ size, class: "idle", title: `${older.length} older`, version: "" });
-  }
+  if (older.length) parts.push({ size: older.reduce((sum, it) => sum + size(it), 0), class: "idle", title: `${older.length} older` });
   const absent = operator.versions.find((/** @type {Message} */ it) => !it.version);
-  if (absent) parts.push({ size: absent.clusters, class: "absent", title: "none", version: "" });
-  const entry = (/** @type {typeof parts[0]} */ { title, size, version, class: shade }) => {
-    const href = route.to("operator", { name: operator.package, version });
-    return h("a", { class: `key ${shade}`, href }, h("b", {}, title), " (", size, ")");
-  };
+  if (absent) parts.push({ size: size(absent), class: "absent", title: "none", href: link({ absent: true }) });
+  const entry = (/** @type {typeof parts[0]} */ { title, size, href, class: shade }) =>
+    h(href ? "a" : "span", { class: `key ${shade}`, href }, h("b", {}, title), " (", size, ")");
   return [ui.bar(parts), h("div", { class: "legend" }, parts.map(entry))];
 }
 
 /** @param {Route} route @returns {Promise<Child>} */
 export async function operator(route) {
-  const [name, selector, version] = ["name", "selector", "version"].map((it) => route.get(it));
+  const [name, selector, version, bundle, absent] = ["name", "selector", "version", "bundle", "absent"].map((it) => route.get(it));
   const graph = call("GetUpgradeGraph", { package: name, selector, channel: route.get("channel"), catalog: route.get("catalog") })
     .then((found) => graphCard(route, found))
     .catch((error) => {
@@ -94,42 +100,25 @@ export async function operator(route) {
       if (!(error instanceof Refusal && error.status === 404)) throw error;
       return ui.card("Upgrade graph", null, h("p", { class: "empty" }, error.message));
     });
-  const title = version
-    ? [`Subscriptions at ${version} `, h("a", { class: "aside", href: route.with({ version: "" }) }, "show all")]
-    : "Subscriptions";
-  return Promise.all([graph, subscriptionCard(route, title, { package: name, installedVersion: version })]);
+  const narrowed = absent ? "with nothing installed" : (version || bundle) && `at ${version || bundle}`;
+  const all = h("a", { class: "aside", href: route.with({ version: "", bundle: "", absent: "" }) }, "show all");
+  const title = narrowed ? [`Subscriptions ${narrowed} `, all] : "Subscriptions";
+  const filter = { package: name, installedVersion: version, installedCsv: bundle, notInstalled: !!absent };
+  return Promise.all([graph, subscriptionCard(route, title, filter)]);
 }
 
 /** @param {Route} route @returns {Promise<Child>} */
 export function subscriptions(route) {
-  const [name, cause] = [route.get("package"), route.get("cause")];
-  const title = [name || "All packages", cause && `: ${cause}`];
-  return subscriptionCard(route, title, { package: name, cause });
+  const [name, cause, search] = ["package", "cause", "search"].map((it) => route.get(it));
+  const title = [name || (search.trim() ? "Packages that match" : "All packages"), cause && `: ${cause}`];
+  return subscriptionCard(route, title, { package: name, cause, packageContains: search });
 }
 
 /** @param {Route} route @param {Child} title @param {import("./api.js").Fields} filter */
 async function subscriptionCard(route, title, filter) {
   const health = ui.enumValue("OPERATOR_HEALTH", route.get("health"));
-  const page = await call("ListSubscriptions", { selector: route.get("selector"), health, ...filter, ...route.paging(ui.PAGE_SIZE) });
+  const counted = { selector: route.get("selector"), withoutRevoked: true };
+  const page = await call("ListSubscriptions", { ...counted, health, ...filter, ...route.paging(ui.PAGE_SIZE) });
   const healths = !filter.cause && ui.choice(route, "health", ["", ...ui.HEALTHS]);
   return ui.card(title, healths, ui.subscriptionTable(route, page.subscriptions), ui.pager(route, page.nextPageToken));
-}
-
-/** @param {Route} route @returns {Promise<Child>} */
-export async function blocked(route) {
-  const { obstacles = [], obstacleCount = 0 } = await overview(route, { pageSize: 1 });
-  if (!obstacles.length) return h("p", { class: "card empty" }, "Nothing is blocked, and nothing has failed.");
-  const row = (/** @type {Message} */ { example, cause, clusters, package: name }) => [
-    ui.operatorLink(route, name),
-    h("a", { href: route.to("subscriptions", { cause, package: name }) }, ui.plural(clusters, "cluster")),
-    [
-      h("span", { class: "muted" }, clusters > 1 ? "Such as " : "", ui.clusterLink(route, example.cluster), ` ${example.namespace}/${example.name ?? ""}`),
-      ui.message(example.message),
-    ],
-  ];
-  const cards = [...Map.groupBy(obstacles, (/** @type {Message} */ it) => it.cause)].map(([cause, group]) =>
-    ui.card(ui.badge(ui.word(group[0].health), cause), null, ui.table(["Package", "Where", "Why"], group.map(row), "", "blocked")),
-  );
-  const more = obstacleCount - obstacles.length;
-  return [cards, more > 0 && h("p", { class: "empty" }, `And ${more} more. Filter by package or by labels to see them.`)];
 }

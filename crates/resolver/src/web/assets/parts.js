@@ -6,16 +6,18 @@ import { h, svg } from "./dom.js";
 /** @typedef {import("./api.js").Route} Route */
 /** @typedef {import("./dom.js").Child} Child */
 
-export const HEALTHS = ["healthy", "progressing", "blocked", "failed"];
+export const HEALTHS = ["healthy", "progressing", "blocked", "failed", "unknown"];
+export const CLUSTER_STATES = ["connected", "offline", "pending", "revoked"];
 export const PAGE_SIZE = 50;
 
 /** The class that colours each state. All others are grey. */
 const TONES = new Map(
   Object.entries({
-    good: ["healthy", "connected", "done", "complete", "applied"],
-    busy: ["progressing", "updating"],
-    warn: ["blocked", "offline", "paused", "rolledback"],
+    good: ["healthy", "connected", "done", "complete", "completed", "applied"],
+    busy: ["progressing", "updating", "underway"],
+    warn: ["blocked", "offline", "paused", "aborted", "affected"],
     bad: ["failed", "halted"],
+    back: ["rolledback"],
   }).flatMap(([tone, states]) => states.map((state) => [state, tone])),
 );
 
@@ -24,9 +26,15 @@ export function tone(state) {
   return TONES.get(state.toLowerCase()) ?? "idle";
 }
 
-/** `connected` for `CLUSTER_STATE_CONNECTED`. @param {string} enumValue */
+/** `rolledBack` for `ROLLOUT_PHASE_ROLLED_BACK`: each enum's name has two words. @param {string} enumValue */
 export function word(enumValue = "") {
-  return enumValue.slice(enumValue.lastIndexOf("_") + 1).toLowerCase();
+  const [first = "", ...rest] = enumValue.toLowerCase().split("_").slice(2);
+  return first + rest.map(capitalised).join("");
+}
+
+/** `rolled back` for `rolledBack` or `RolledBack`. @param {string} state */
+export function spelled(state) {
+  return state.replace(/\B[A-Z]/g, " $&").toLowerCase();
 }
 
 /** @param {string} text */
@@ -35,7 +43,7 @@ export function capitalised(text) {
 }
 
 /** @param {string} state @param {string} label */
-export function badge(state, label = capitalised(state)) {
+export function badge(state, label = capitalised(spelled(state))) {
   return h("span", { class: `badge ${tone(state)}` }, label);
 }
 
@@ -69,7 +77,7 @@ export function stack(segments) {
 /** @param {Message | undefined} counts @param {string[]} states @returns {Segment[]} */
 export function segments(counts, states) {
   const size = (/** @type {string} */ state) => counts?.[state] ?? 0;
-  return states.map((state) => ({ size: size(state), class: tone(state), title: `${size(state)} ${state}` }));
+  return states.map((state) => ({ size: size(state), class: tone(state), title: `${size(state)} ${spelled(state)}` }));
 }
 
 /** @param {Segment[]} parts */
@@ -84,26 +92,47 @@ export function bar(parts) {
  */
 export function breakdown(counts, states, link) {
   const entry = (/** @type {string} */ state) =>
-    h(link ? "a" : "span", { class: `key ${tone(state)}`, href: link?.(state) }, h("b", {}, counts?.[state]), ` ${state}`);
+    h(link ? "a" : "span", { class: `key ${tone(state)}`, href: link?.(state) }, h("b", {}, counts?.[state]), ` ${spelled(state)}`);
   const present = states.filter((state) => counts?.[state]);
   return [bar(segments(counts, states)), h("div", { class: "legend" }, present.map(entry))];
 }
 
-/** @param {string | undefined} timestamp */
-export function ago(timestamp) {
-  if (!timestamp) return "";
-  const seconds = Math.max(0, (Date.now() - Date.parse(timestamp)) / 1000);
+/** Such as `5 min ago` or `in 2 h`. @param {string} timestamp */
+export function relative(timestamp) {
+  const past = (Date.now() - Date.parse(timestamp)) / 1000;
   const units = Object.entries({ d: 86_400, h: 3600, min: 60 });
-  const [unit, length] = units.find(([, length]) => seconds >= length) ?? ["s", 1];
-  const title = new Date(timestamp).toLocaleString();
-  return h("time", { datetime: timestamp, title }, `${Math.floor(seconds / length)} ${unit} ago`);
+  const [unit, length] = units.find(([, length]) => Math.abs(past) >= 2 * length) ?? ["s", 1];
+  const span = `${Math.floor(Math.abs(past) / length)} ${unit}`;
+  return past <= -1 ? `in ${span}` : `${span} ago`;
 }
 
-/** @param {string[]} headers @param {Child[][]} rows @param {Child} whenEmpty @param {string} kind */
+/** @param {string | undefined} timestamp */
+export function time(timestamp) {
+  return timestamp && h("time", { datetime: timestamp, title: new Date(timestamp).toLocaleString() }, relative(timestamp));
+}
+
+/** A cluster's state, and since when. @param {string} enumValue @param {string | undefined} since */
+export function presence(enumValue, since) {
+  const state = word(enumValue);
+  return [badge(state), " ", since && h("span", { class: "muted" }, state !== "connected" && "last heard ", time(since))];
+}
+
+/** How many there are, and where if some share a cluster. @param {number} subscriptions @param {number} clusters */
+export function spread(subscriptions, clusters) {
+  const where = plural(clusters, "cluster");
+  return subscriptions === clusters ? where : `${plural(subscriptions, "Subscription")} in ${where}`;
+}
+
+/**
+ * On a narrow screen each row is a block, and its cells show their `data-label`.
+ * @param {string[]} headers @param {Child[][]} rows @param {Child} whenEmpty @param {string} kind
+ */
 export function table(headers, rows, whenEmpty, kind = "") {
   if (!rows.length) return h("p", { class: "empty" }, whenEmpty);
   const head = h("tr", {}, headers.map((header) => h("th", { scope: "col" }, header)));
-  const body = rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
+  const cell = (/** @type {Child} */ content, /** @type {number} */ index) =>
+    h("td", { "data-label": headers[index] }, h("div", {}, content));
+  const body = rows.map((row) => h("tr", {}, row.map(cell)));
   return h("div", { class: "scroll" }, h("table", { class: kind }, h("thead", {}, head), h("tbody", {}, body)));
 }
 
@@ -172,10 +201,23 @@ export function subscriptionTable(route, subscriptions = [], first = "Cluster") 
     `${it.namespace}/${it.name}`,
     it.channel ?? h("span", { class: "muted" }, "default"),
     h("code", {}, it.installedVersion ?? "–"),
-    [badge(word(it.health), it.cause), word(it.health) === "healthy" ? pin(it.message) : message(it.message)],
+    subscriptionStatus(it),
   ];
-  // All that a healthy one has to say is that it rests at its pin.
-  const pin = (/** @type {string | undefined} */ title) => title && h("span", { class: "muted", title }, " pinned");
   const headers = [first, "Subscription", "Channel", "Version", "Status"];
   return table(headers, subscriptions.map(row), "No Subscription matches.", "subscriptions");
+}
+
+/** @param {Message} subscription */
+function subscriptionStatus({ health, cause, reason, findings = [], clusterState, clusterStateTime, message: deciding }) {
+  const isLive = word(clusterState) === "connected";
+  const isPin = (/** @type {Message} */ finding) => finding.reason === "VersionPinned";
+  const pin = findings.find(isPin);
+  const others = findings.filter((/** @type {Message} */ finding) => !isPin(finding) && finding.message !== deciding);
+  return [
+    isLive ? badge(word(health), cause) : presence(clusterState, clusterStateTime),
+    isLive && pin && h("span", { class: "muted", title: pin.message }, " pinned"),
+    !isLive && h("div", { class: "message" }, "Last known: ", cause ? badge(word(health), cause) : reason),
+    deciding !== pin?.message && message(deciding),
+    others.map((/** @type {Message} */ finding) => message([finding.type, finding.message].filter(Boolean).join(": "))),
+  ];
 }

@@ -1,36 +1,8 @@
-//! The web page in Chromium, on a real resolver with TLS and simulated agents.
-//! Screenshots stay in `testbed-logs/web`. `WEB_CLUSTERS=1000` makes the fleet that large.
+//! Every view, as a viewer sees it. `WEB_CLUSTERS=1000` makes the fleet that large.
 
-use std::{env, fs};
+use std::env;
 
-use olmfleet_e2e::simulated::{Agent, Fleet};
-use olmfleet_e2e::*;
-
-use crate::browser::Browser;
-
-const HOSTILE: &str = "<img src=x onerror=alert(1)>\"'&amp;\u{202e}\x1b[2J";
-const HOSTILE_AS_SHOWN: &str = "<img src=x onerror=alert(1)>\"'&amp;\\u202e\\u001b[2J";
-
-fn catalog() -> Vec<Bundle> {
-    let chain = |package, major: u32, minors: std::ops::RangeInclusive<u32>| {
-        let version = move |minor| format!("{major}.{minor}.0");
-        minors.map(move |it| Bundle::new(package, &version(it)).replaces(&version(it - 1)))
-    };
-    let certificates = |version| Bundle::new("cert-manager", version);
-    let special = [
-        certificates("1.15.0").replaces("1.14.0"),
-        certificates("1.15.1").replaces("1.14.0").skips(&["1.15.0"]),
-        certificates("1.16.0").replaces("1.15.1").skip_range(">=1.13.0 <1.16.0"),
-        certificates("0.1.0").channel(HOSTILE),
-    ];
-    let chains = [
-        chain("cert-manager", 1, 4..=14),
-        chain("ingress", 4, 1..=2),
-        chain("kafka", 0, 43..=45),
-        chain("postgres", 5, 6..=7),
-    ];
-    chains.into_iter().flatten().chain(special).collect()
-}
+use super::*;
 
 /// Of every 20 clusters, 1 has a crashing kafka and 2 wait for an approval of postgres.
 fn populate(agent: &Agent, n: usize) {
@@ -54,25 +26,10 @@ fn populate(agent: &Agent, n: usize) {
         .edit("postgres", |namespace| namespace.subscribe("postgres", "main").manual = n % 10 == 3);
 }
 
-struct Scene {
-    browser: Browser,
-    agents: Vec<Agent>,
-    resolver: Resolver,
-    page: String,
-    files: Scratch,
-}
-
 impl Scene {
-    fn start() -> Result<Self> {
-        let (logs, files) = (logs("web")?, Scratch::new()?);
-        write_catalog(&files.path().join("catalog"), &catalog())?;
-        let offer = format!("--catalog=main={}", files.path().join("catalog").display());
-        let web = format!("--web-listen=127.0.0.1:{}", free_port()?);
-        let command = binary()?.command(&["resolver", &offer, &web]);
-        let resolver = Resolver::launch(command, &logs.join("resolver.log"))?;
-        let page = resolver.process.wait_for_log("web page on ")?.replace("web page on ", "");
-
-        let (fleet, mut agents) = (Fleet::of(&resolver)?, Vec::new());
+    fn with_many_clusters() -> Result<Self> {
+        let mut scene = Self::start("web")?;
+        let fleet = Fleet::of(&scene.resolver)?;
         for n in 0..env::var("WEB_CLUSTERS").map_or(Ok(60), |count| count.parse())? {
             let stage = match n % 20 {
                 0 => "canary",
@@ -80,28 +37,14 @@ impl Scene {
                 _ => "prod",
             };
             let labels = [("env", stage), ("region", ["eu", "us", "ap"][n % 3])];
-            agents.push(fleet.join(&format!("store-{n:04}"), &labels)?);
-            populate(&agents[n], n);
+            scene.agents.push(fleet.join(&format!("store-{n:04}"), &labels)?);
+            populate(&scene.agents[n], n);
         }
-        Ok(Self { browser: Browser::start(&logs)?, agents, resolver, page, files })
-    }
-
-    fn run(&self, args: &[&str]) -> Result<String> {
-        olmfleet(&[args, &["--context", &self.resolver.context()]].concat())?.ok()
+        Ok(scene)
     }
 
     fn release_ingress(&self, version: &str) -> Result {
-        let wave = |name| json!({"name": name, "clusterSelector": format!("env={name}")});
-        let object = json!({
-            "apiVersion": "olmfleet.io/v1", "kind": "FleetSubscription", "metadata": {"name": "ingress"},
-            "spec": {
-                "namespace": "ingress", "catalog": "main", "package": "ingress", "version": version,
-                "rollout": {"waves": [wave("canary"), wave("staging"), wave("prod")], "stableFor": "0s"},
-            },
-        });
-        let file = self.files.path().join("ingress.json");
-        fs::write(&file, object.to_string())?;
-        self.run(&["apply", "-f", &file.to_string_lossy()]).map(drop)
+        self.declare_ingress(version, ["canary", "staging", "prod"].map(wave).into())
     }
 
     /// So many twentieths of the fleet, as the page writes the number.
@@ -118,7 +61,7 @@ impl Scene {
         browser.sees("#sign-in", &["Sign in"])?;
         browser.type_into("#token", "olmfleet_user_00_nobody\n")?;
         browser.sees("#refusal", &["Refused"])?;
-        browser.screenshot("sign-in")?;
+        browser.fits_a_phone("sign-in")?;
         assert_eq!(browser.texts("main")?, [""]);
         browser.type_into("#token", &self.run(&["user", "add", "vera"])?)?;
         browser.sees("#live", &["Live"])
@@ -154,16 +97,16 @@ impl Scene {
         let versions = format!("0.45.0 ({0}) 0.44.0 ({0})", self.share(5));
         let health = format!("{} healthy {} failed", self.share(9), self.share(1));
         browser.sees("tbody tr", &["kafka", &versions, &health])?;
-        browser.screenshot("operators")?;
+        browser.fits_a_phone("operators")?;
 
         browser.follow("cert-manager")?;
         let at_head = (0..self.agents.len()).filter(|n| [0, 2, 4].contains(&(n % 7))).count();
         browser.sees(".graph .head", &["1.16.0", &format!("{at_head} clusters")])?;
-        browser.sees(".graph .gap", &["8 bundles", "1.4.0 to 1.11.0"])?;
+        browser.sees(".graph .gap", &["8 unused bundles", "1.4.0 to 1.11.0"])?;
         browser.sees(".graph .edge.skips", &["v1.15.1 skips cert-manager.v1.15.0"])?;
         browser.sees(".graph .edge.skipRange", &["v1.16.0 skipRange cert-manager.v1.13.0"])?;
-        browser.screenshot("graph")?;
-        browser.click(".graph a[href$='version=1.13.0']")?;
+        browser.fits_a_phone("graph")?;
+        browser.click(".graph a[href$='bundle=cert-manager.v1.13.0']")?;
         browser.sees("tbody tr:first-child", &["store-0003", "1.13.0"])
     }
 
@@ -173,7 +116,7 @@ impl Scene {
         browser.sees(".card", &["OperatorFailed", "kafka", "only admins see"])?;
         let waiting = format!("{} clusters", self.share(2));
         browser.sees(".card", &["RequiresApproval", "postgres", &waiting, "store-0003"])?;
-        browser.screenshot("blocked")?;
+        browser.fits_a_phone("blocked")?;
         let status = self.run(&["status"])?;
         assert!(
             status.contains("RequiresApproval") && status.contains("ingress.v4.2.0"),
@@ -193,7 +136,7 @@ impl Scene {
         let browser = &self.browser;
         browser.follow("Clusters")?;
         browser.sees("tbody tr:last-child", &["store-0049", "Connected", "env=prod"])?;
-        browser.screenshot("clusters")?;
+        browser.fits_a_phone("clusters")?;
         browser.follow("Next")?;
         browser.sees("tbody tr:first-child", &["store-0050"])?;
         browser.type_into("[name=selector]", "env in (")?;
@@ -216,7 +159,7 @@ impl Scene {
             .edit("kafka", |namespace| namespace.subscribe("kafka", "main").manual = true);
         browser.sees(".decision:first-child:not([open])", &["install kafka.v0.45.0"])?;
         browser.sees(".decision[open]", &upgrade)?;
-        browser.screenshot("cluster")
+        browser.fits_a_phone("cluster")
     }
 
     fn keeps_text_as_text(&self) -> Result {
@@ -239,9 +182,9 @@ impl Scene {
         browser.follow(HOSTILE_AS_SHOWN)?;
         browser.sees("h1", &[HOSTILE_AS_SHOWN])?;
         browser.sees("tbody tr", &["store-0003", HOSTILE_AS_SHOWN])?;
-        browser.screenshot("hostile")?;
+        browser.fits_a_phone("hostile")?;
         is_inert()?;
-        browser.open(&format!("{}/#/operator?name=cert-manager", self.page))?;
+        self.go("operator?name=cert-manager")?;
         browser.sees("h1", &["cert-manager"])?;
         browser.follow(HOSTILE_AS_SHOWN)?;
         browser.sees(".graph .head", &["0.1.0"])?;
@@ -252,7 +195,7 @@ impl Scene {
 #[test]
 #[ignore = "needs Chromium"]
 fn the_page_shows_the_fleet_as_it_changes() -> Result {
-    let mut scene = Scene::start()?;
+    let mut scene = Scene::with_many_clusters()?;
     scene.signs_in()?;
     scene.shows_a_rollout()?;
     scene.shows_operators_and_a_graph()?;
@@ -260,9 +203,7 @@ fn the_page_shows_the_fleet_as_it_changes() -> Result {
     scene.pages_filters_and_shows_a_history()?;
     scene.keeps_text_as_text()?;
     let browser = &scene.browser;
-    let mut errors = browser.errors()?;
-    errors.retain(|error| !error.contains("/api/") || !error.contains("responded with a status"));
-    assert_eq!(errors, [""; 0]);
+    scene.has_no_script_errors()?;
     let parsed = browser.evaluate("document.body.innerHTML = '<b>markup</b>'");
     assert!(parsed.is_err_and(|error| error.to_string().contains("TrustedHTML")));
 
