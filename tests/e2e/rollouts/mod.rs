@@ -104,7 +104,7 @@ impl Fleet {
         for (cluster, versions) in self.clusters.iter().zip(versions) {
             let wanted: Vec<_> = versions.iter().map(|version| bundle(version).name()).collect();
             until(&format!("a cluster has {wanted:?}"), || {
-                let csvs = cluster.api.list(CSV, NAME, "")?;
+                let csvs = cluster.api.list(CSV, NAME, "!olm.copiedFrom")?;
                 let names: Vec<_> = csvs.iter().map(|csv| text(&csv["metadata"]["name"])).collect();
                 anyhow::ensure!(names == wanted, "it has {names:?}");
                 let [version] = versions else { return Ok(Some(())) };

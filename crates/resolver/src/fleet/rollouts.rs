@@ -128,10 +128,12 @@ pub async fn releases(
     clearance: Clearance,
     request: pb::ListReleasesRequest,
 ) -> Result<pb::ListReleasesResponse> {
-    let course = named(shared, clearance, &request.name).await?;
-    Ok(pb::ListReleasesResponse {
-        releases: course.rollout.releases.iter().rev().map(report::release).collect(),
-    })
+    let restored = Restored::read(&shared.store).await?;
+    let course = Course::read(shared, |name| name == request.name).await?.pop();
+    let mut course = course.ok_or_else(|| unknown(&request.name))?;
+    rollouts::follow(shared, &restored, &mut course, Timestamp::now());
+    let releases = clearance.show(course.rollout).releases;
+    Ok(pb::ListReleasesResponse { releases: releases.iter().rev().map(report::release).collect() })
 }
 
 pub async fn clusters(
