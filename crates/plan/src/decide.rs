@@ -36,9 +36,18 @@ impl<'a> Scene<'a> {
 
     /// The content that a Subscription resolves against.
     pub fn content(&self, name: &str) -> Option<&'a KnownCatalog> {
-        self.holds
-            .content(name)
-            .or_else(|| self.catalog(&self.view.subscriptions.get(name)?.catalog))
+        let subscription = self.view.subscriptions.get(name)?;
+        let latest = self.catalog(&subscription.catalog);
+        let Some(held) = self.holds.content(name) else { return latest };
+        let Some(bundle) = self.holds.rollback_to(name) else { return Some(held) };
+        // A cluster may have run a bundle while its release's content had lost it.
+        let has_it = |known: &KnownCatalog| {
+            let package = known.index.as_ref()?.package(subscription.package.as_str());
+            Some(package.is_some_and(|package| package.bundle(bundle.as_str()).is_some()))
+        };
+        latest
+            .filter(|latest| has_it(held) == Some(false) && has_it(latest) == Some(true))
+            .or(Some(held))
     }
 
     pub fn all_content(&self) -> impl Iterator<Item = &'a KnownCatalog> {

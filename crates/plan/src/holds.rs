@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, Package};
+use olmfleet_catalog::{Bundle, BundleName, Channel, Package};
 use olmfleet_solve::{Cause, Fact, Failure, Held, HeldBack, Outcome, Solution};
 
 use crate::{
     Hold, KnownCatalog, NamespaceView, SubscriptionView, annotations,
     needs::{Needers, needers},
+    operators::Footing,
+    question,
 };
 
 /// The holds of one namespace. Subscriptions are given by name.
@@ -16,7 +18,8 @@ pub(crate) struct Holds<'a> {
     /// By the Subscription that each applies to.
     applied: BTreeMap<&'a str, Applied<'a>>,
     pub needers: Needers<'a>,
-    /// Generated Subscriptions that nobody needs, and whose catalog a rollout here holds.
+    /// Generated Subscriptions whose catalog a rollout here holds, and that nobody needs, or will
+    /// once the upgrades under way have ended.
     unneeded: BTreeSet<&'a str>,
 }
 
@@ -46,6 +49,25 @@ impl<'a> Applied<'a> {
     fn package(&self, subscription: &SubscriptionView) -> Option<&'a Package> {
         self.content.index.as_ref()?.package(subscription.package.as_str())
     }
+
+    fn channel(&self, subscription: &SubscriptionView) -> Option<&'a Channel> {
+        let package = self.package(subscription)?;
+        match &subscription.channel {
+            Some(channel) => package.channel(channel.as_str()),
+            None => Some(package.default_channel()),
+        }
+    }
+
+    /// The bundle at which the upgrades of its Subscription end.
+    fn destination(&self, view: &NamespaceView) -> Option<&'a Bundle> {
+        let subscription = view.subscriptions.get(&self.hold.subscription)?;
+        let pin = question::pin(subscription).ok()?;
+        let mut bundles = self.channel(subscription)?.entries().iter().map(|entry| &*entry.bundle);
+        bundles.find(|bundle| {
+            pin.as_ref().is_none_or(|pin| pin.contains(&bundle.version))
+                && !self.hold.rejected.contains(&bundle.name)
+        })
+    }
 }
 
 impl<'a> Holds<'a> {
@@ -55,7 +77,9 @@ impl<'a> Holds<'a> {
             .filter_map(|content| Applied::of(content, view))
             .map(|applied| (applied.hold.subscription.as_str(), applied))
             .collect();
-        let (mut needers, mut unneeded) = (needers(view, catalogs), BTreeSet::new());
+        let destination = |name: &str| applied.get(name)?.destination(view);
+        let in_the_end = (!applied.is_empty()).then(|| needers(view, catalogs, destination));
+        let (mut needers, mut unneeded) = (needers(view, catalogs, |_| None), BTreeSet::new());
         for (&name, needers) in &mut needers {
             let SubscriptionView { package, catalog, .. } = &view.subscriptions[name];
             // The version that a rollback returns to may need what the installed one does not.
@@ -64,7 +88,11 @@ impl<'a> Holds<'a> {
             });
             needers.extend(returning.map(|(owner, _)| *owner));
             let is_held = |known: &&KnownCatalog| known.hold.is_some() && known.catalog == *catalog;
-            if needers.is_empty() && !applied.contains_key(name) && catalogs.iter().any(is_held) {
+            let is_dropped = in_the_end.as_ref().is_some_and(|needers| needers[name].is_empty());
+            if (needers.is_empty() || is_dropped)
+                && !applied.contains_key(name)
+                && catalogs.iter().any(is_held)
+            {
                 unneeded.insert(name);
             }
         }
@@ -110,14 +138,8 @@ impl<'a> Holds<'a> {
             return Some(own.content);
         }
         let subscription = self.view.subscriptions.get(name)?;
-        let head = |applied: &Applied<'a>| {
-            let package = applied.package(subscription)?;
-            let channel = match &subscription.channel {
-                Some(channel) => package.channel(channel.as_str())?,
-                None => package.default_channel(),
-            };
-            Some(&channel.head().bundle.version)
-        };
+        let head =
+            |applied: &Applied<'a>| Some(&applied.channel(subscription)?.head().bundle.version);
         let returning = self.returning(name).map(|(applied, _)| applied);
         Some(returning.or_else(|| self.on_its_catalog(name).min_by_key(head))?.content)
     }
@@ -135,6 +157,17 @@ impl<'a> Holds<'a> {
     /// Whether it stays where it is, since no rollout would watch its upgrade.
     pub fn is_unneeded(&self, name: &str) -> bool {
         self.unneeded.contains(name)
+    }
+
+    /// Whether a plan generated it and was withdrawn before it had installed anything.
+    pub fn is_leftover(&self, name: &str, footing: Footing) -> bool {
+        let is_begun =
+            self.view.subscriptions.get(name).is_some_and(|view| view.starting_csv.is_some());
+        self.is_unneeded(name)
+            && self.needers.get(name).is_some_and(BTreeSet::is_empty)
+            && is_begun
+            && footing.installed.is_none()
+            && footing.lost.is_none()
     }
 
     pub fn rejected(&self, name: &str) -> BTreeSet<BundleName> {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, Properties, Requirement};
+use olmfleet_catalog::{Bundle, BundleName, Properties, Requirement};
 
 use crate::{
     KnownCatalog, NamespaceView, SubscriptionView, annotations,
@@ -15,7 +15,12 @@ use crate::{
 /// For each generated Subscription, the others that need it, directly or not, and are not generated.
 pub(crate) type Needers<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
-pub(crate) fn needers<'a>(view: &'a NamespaceView, catalogs: &[&KnownCatalog]) -> Needers<'a> {
+/// An operator that has a `destination` ahead of it counts as being there.
+pub(crate) fn needers<'a>(
+    view: &'a NamespaceView,
+    catalogs: &[&KnownCatalog],
+    destination: impl Fn(&str) -> Option<&'a Bundle>,
+) -> Needers<'a> {
     let subscriptions = || view.subscriptions.iter().map(|(name, view)| (name.as_str(), view));
     let generated = subscriptions().filter(|(name, view)| is_generated(name, view));
     let mut needers: Needers = generated.map(|(name, _)| (name, BTreeSet::new())).collect();
@@ -23,7 +28,9 @@ pub(crate) fn needers<'a>(view: &'a NamespaceView, catalogs: &[&KnownCatalog]) -
         return needers;
     }
     let operators: Vec<_> = subscriptions()
-        .map(|(name, subscription)| Operator::of(name, subscription, view, catalogs))
+        .map(|(name, subscription)| {
+            Operator::of(name, subscription, view, catalogs).at(destination(name))
+        })
         .collect();
     let own: Vec<_> = operators.iter().filter(|own| !needers.contains_key(own.name)).collect();
     for root in own {
@@ -77,6 +84,16 @@ impl<'a> Operator<'a> {
         let absent = named().filter(|name| !view.csvs.contains_key(*name)).filter_map(listed);
         let versions = csvs.map(|csv| describe(csv, Some(package)).properties).chain(absent);
         Self { name, subscription, versions: versions.collect() }
+    }
+
+    fn at(self, destination: Option<&Bundle>) -> Self {
+        let is_ahead = |bundle: &&Bundle| {
+            self.versions.iter().all(|version| version.version() <= Some(&bundle.version))
+        };
+        match destination.filter(is_ahead) {
+            Some(bundle) => Self { versions: vec![bundle.properties.clone()], ..self },
+            None => self,
+        }
     }
 
     fn needs(&self, other: &Self) -> bool {

@@ -95,6 +95,11 @@ impl Obstacle {
         if let Some(pending) = Self::assignment_pending(scene, name) {
             return Some(pending);
         }
+        if scene.holds.is_leftover(name, scene.operators.footing(name)) {
+            let message = "it was generated for an upgrade that was called off, and installs \
+                           nothing until an operator needs it. It may be deleted";
+            return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message.into()));
+        }
         if let Err(error) = question::pin(subscription) {
             let message = format!("correct the annotation {}: {error}", annotations::VERSION);
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));

@@ -22,7 +22,9 @@ pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
             catalog: known.index.clone()?,
         })
     });
-    let requests = scene.view.subscriptions.iter().map(|(name, it)| request(scene, name, it));
+    let requests = (scene.view.subscriptions.iter())
+        .filter(|(name, _)| !scene.holds.is_leftover(name, scene.operators.footing(name)))
+        .map(|(name, subscription)| request(scene, name, subscription));
     let mut problem = Problem {
         namespace: scene.namespace.to_owned(),
         catalogs: sources.collect(),
@@ -90,13 +92,11 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
             Some(successor) => Want::Fresh { starting_csv: Some(successor) },
             None => Want::Exactly { bundle: lost.clone(), replacing: None },
         },
-        // A generated Subscription starts with the bundle that was chosen for it at the time.
-        _ => Want::Fresh {
-            starting_csv: subscription
-                .starting_csv
-                .clone()
-                .filter(|first| !rejected.contains(first)),
-        },
+        // A dependency's first bundle was chosen for a release that may have been overtaken.
+        _ if scene.holds.content(name).is_some() && !scene.holds.is_held(name) => {
+            Want::Fresh { starting_csv: None }
+        }
+        _ => Want::Fresh { starting_csv: subscription.starting_csv.clone() },
     };
     Request {
         name: name.to_owned(),

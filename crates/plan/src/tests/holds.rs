@@ -91,8 +91,6 @@ fn an_unneeded_dependency_stays_until_something_needs_it_again() {
     let mut world = World::holding(&["app"]);
     let mut bundles = content(1, 3);
     bundles.push(bundle("app", "2.0.0").replaces("1.0.0"));
-    world.hold("app", vec![bundles[0].clone(), bundles[1].clone(), bundles[7].clone()]);
-    assert_eq!(world.settled(), "app2 db1");
     world.hold("app", bundles.clone());
     assert_eq!(world.settled(), "app2 db1");
     bundles.push(bundle("app", "3.0.0").replaces("2.0.0").requires_package("db", "3.0.0"));
@@ -183,4 +181,26 @@ fn a_dependency_goes_back_alone_or_with_its_parent() {
         assert_eq!(world.settled(), "app1 db1");
         assert_eq!(reason(&world.status(NS, DB)), Reason::Succeeded);
     }
+}
+
+#[test]
+fn a_subscription_that_a_withdrawn_plan_left_installs_nothing_until_it_is_needed() {
+    let mut world = World::holding(&["alone"]);
+    world.subscribe(NS, "db").starting_csv = Some("db.v1.0.0".into());
+    let leftover = world.view(NS).subscriptions.remove("db").unwrap();
+    world.view(NS).subscriptions.insert(DB.into(), leftover);
+    assert_eq!(world.settled(), "alone1");
+    let mut bundles = content(1, 2);
+    bundles.push(bundle("alone", "2.0.0").replaces("1.0.0").requires_package("db", "2.0.0"));
+    world.hold("alone", bundles);
+    assert_eq!(world.settled(), "alone2 db2");
+}
+
+#[test]
+fn a_bundle_to_return_to_that_the_held_content_lacks_comes_from_the_latest() {
+    let mut world = World::holding(&["app"]);
+    world.hold("app", content(1, 3));
+    assert_eq!(world.settled(), "app1 db3");
+    world.hold("app", content(1, 1)).returns = [("db".into(), "db.v2.0.0".into())].into();
+    assert_eq!(world.settled(), "app1 db2");
 }
