@@ -163,7 +163,7 @@ impl Rollout {
             let mut earlier = member.runs.iter().rev().filter_map(|run| run.bundles.get(package));
             let destination = if *package == wanted.package {
                 let has_run = earlier.any(|ran| *ran == wanted.target)
-                    || self.has_completed_with(&wanted.target);
+                    || self.has_completed_with(&wanted.target, release.number);
                 let is_reverted = member.follows_edit && wanted.leaves_out(version) && has_run;
                 let is_rejected = self.rejected.contains_key(installed);
                 (wanted.is_below(version) && (is_reverted || is_rejected)).then_some(&wanted.target)

@@ -14,6 +14,7 @@ impl Rollout {
         self.inherit_halt(clusters);
         self.observe(clusters, now);
         self.give_up_on_inherited(clusters, now);
+        self.let_consent_lapse(clusters);
         self.let_go(clusters, now);
         loop {
             let (before, mut places) = (self.progress(), self.places(clusters, now));
@@ -134,15 +135,15 @@ impl Rollout {
         let name = format!("wave {}", policy.wave_name(index));
         let wave = || places.iter().filter(move |place| place.wave == index);
         let protects_others = places.iter().any(|place| place.wave > index && place.would_change);
-        if wave().next().is_none() {
-            let blocks = self.is_blocked_by_empty(index, places, clusters);
-            let selector = policy.waves.get(index).filter(|_| blocks)?.cluster_selector.as_str();
+        if self.is_blocked_by_empty(index, places, clusters) {
+            let selector = policy.waves.get(index)?.cluster_selector.as_str();
             let message = format!(
                 "{name} waits, since its selector {selector:?} matches no cluster: correct it, \
                  make the wave optional, or pass it with `rollout promote`"
             );
             return Some(Wait::new(Reason::EmptyWave, message));
         }
+        wave().next()?;
         if policy.has_gate(index)
             && !self.is_promoted(index)
             && wave().any(|place| place.would_change)
@@ -155,7 +156,11 @@ impl Rollout {
         }
 
         let cluster = |place: &Place| &clusters[place.cluster];
-        let done = || wave().filter(|place| place.stage == Stage::Done).map(cluster);
+        // An uninstall says nothing of what the others are to run.
+        let installs = wave().any(|place| place.variant.is_some());
+        let vouches =
+            |place: &&Place| place.stage == Stage::Done && place.variant.is_some() == installs;
+        let done = || wave().filter(vouches).map(cluster);
         let is_forgiven = wave().any(|place| self.cursor.forgiven.contains(&cluster(place).name));
         if let Some(first) = failed(wave(), clusters).next()
             && done().next().is_none()
@@ -163,8 +168,9 @@ impl Rollout {
         {
             return Some(halt(format!("no cluster of {name} has succeeded"), first));
         }
-        let finished =
-            done().filter_map(|cluster| cluster.member.as_ref()?.progress.succeeded).max();
+        let finished = (wave().filter(|place| place.stage == Stage::Done))
+            .filter_map(|place| cluster(place).member.as_ref()?.progress.succeeded)
+            .max();
         let soak = policy.soak_of(index);
         let until = finished.and_then(|finished| finished.checked_add(soak).ok());
         let is_last_to_go = latest.removes && !protects_others;
@@ -196,7 +202,7 @@ impl Rollout {
     }
 
     /// Whether a wave waits for being empty: its selector matches no cluster, it is not optional,
-    /// and clusters behind it would change.
+    /// and clusters behind it would change. One that loses its operator tries out only that.
     pub fn is_blocked_by_empty(
         &self,
         index: usize,
@@ -204,15 +210,18 @@ impl Rollout {
         clusters: &[Cluster],
     ) -> bool {
         let wave = self.latest().and_then(|latest| latest.spec.rollout.waves.get(index));
+        let behind = || places.iter().filter(|place| place.wave > index && place.would_change);
+        let installs = behind().any(|place| place.variant.is_some());
         wave.is_some_and(|wave| {
             let is_its = |place: &Place| {
-                place.wave == index
-                    || wave.cluster_selector.matches(&clusters[place.cluster].labels)
+                (place.wave == index
+                    || wave.cluster_selector.matches(&clusters[place.cluster].labels))
+                    && (place.variant.is_some() || !installs)
             };
             !wave.optional
                 && !self.is_promoted(index)
                 && !places.iter().any(is_its)
-                && places.iter().any(|place| place.wave > index && place.would_change)
+                && behind().next().is_some()
         })
     }
 
@@ -271,6 +280,16 @@ impl Rollout {
                     member.tell(self.epoch, cluster.seen.as_ref(), now);
                 }
             }
+        }
+    }
+
+    /// Consent is for one loss. A cluster that is selected again needs it anew.
+    fn let_consent_lapse(&mut self, clusters: &[Cluster]) {
+        let Some(selector) = self.declared.as_ref().filter(|_| !self.consent.is_empty()) else {
+            return;
+        };
+        for cluster in clusters.iter().filter(|cluster| selector.matches(&cluster.labels)) {
+            self.consent.remove(&cluster.name);
         }
     }
 

@@ -227,7 +227,14 @@ impl Rollout {
         let content = same_input.and_then(|old| old.content);
         let content = content.or_else(|| Some(content::relevant(catalog, package, &newest)));
         // Clusters are not told again for the sake of other packages.
-        let same_content = latest.filter(|old| old.content == content);
+        // A wider range could reach bundles of the old content that the catalog has withdrawn.
+        let has_range = |old: &Release, new: &Variant| {
+            old.variants
+                .iter()
+                .any(|old| (&old.channel, &old.version) == (&new.channel, &new.version))
+        };
+        let same_content = latest
+            .filter(|old| old.content == content && variants.iter().all(|new| has_range(old, new)));
         let digest = same_content.map_or(digest, |old| old.catalog_digest);
         let number = latest.map_or(1, |old| old.number + 1);
         Ok(Release { content, ..Release::new(number, spec.clone(), digest, variants) })
@@ -278,7 +285,7 @@ impl Rollout {
         let stand_in = best_first(channel).find(|Entry { bundle, .. }| {
             bundle.version < best.bundle.version
                 && !rejected.contains(&bundle.name)
-                && self.has_completed_with(&bundle.name)
+                && self.has_completed_with(&bundle.name, u64::MAX)
                 && !range.as_ref().is_some_and(|range| range.excludes(&bundle.version))
         });
         let stand_in = stand_in.ok_or_else(|| Obstacle {
@@ -292,8 +299,10 @@ impl Rollout {
         Ok(Variant { instead_of: Some(asked_for.clone()), ..variant(stand_in, pin) })
     }
 
-    pub(crate) fn has_completed_with(&self, bundle: &BundleName) -> bool {
-        let completed = self.releases.iter().filter(|old| old.outcome == Outcome::Completed);
+    /// Whether a release before the one of that `number` has.
+    pub(crate) fn has_completed_with(&self, bundle: &BundleName, number: u64) -> bool {
+        let earlier = self.releases.iter().filter(|old| old.number < number);
+        let completed = earlier.filter(|old| old.outcome == Outcome::Completed);
         completed.flat_map(Release::targets).any(|target| target == bundle)
     }
 }

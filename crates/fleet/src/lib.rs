@@ -25,6 +25,7 @@ pub mod preview;
 mod progress;
 mod rejection;
 mod release;
+mod report;
 mod rollback;
 mod rollout;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub use object::{
 pub use policy::{Amount, Approval, Offline, Policy, Wave};
 pub use progress::{Installed, Seen};
 pub use release::{Outcome, Release, Variant};
+pub use report::Report;
 pub use rollback::Undone;
 pub use rollout::{Obstacle, ObstacleReason, Phase, Reason, Rollout, Wait};
 pub use waves::{Place, Stage};

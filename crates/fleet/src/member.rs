@@ -287,7 +287,16 @@ impl Member {
     fn note_success(&mut self) {
         let Some(target) = self.installed_bundle().cloned() else { return };
         let target_version = self.installed.version.clone();
-        let assignment = Assignment { target, target_version, ..self.assignment.clone() };
+        let mut assignment = Assignment { target, target_version, ..self.assignment.clone() };
+        // It is ahead of a catalog that has gone back, so only the earlier content leads to it.
+        if let Some(Run { assignment: earlier, .. }) = self.runs.last()
+            && assignment.target != self.assignment.target
+            && (&earlier.target, &earlier.catalog) == (&assignment.target, &assignment.catalog)
+        {
+            assignment.catalog_digest = earlier.catalog_digest;
+            assignment.channel.clone_from(&earlier.channel);
+            assignment.version.clone_from(&earlier.version);
+        }
         let mut run =
             Run { release: self.told_by, assignment, bundles: self.installed.bundles.clone() };
         let is_same = |last: &mut Run| {

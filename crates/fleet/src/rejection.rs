@@ -108,7 +108,8 @@ impl Rollout {
             let wanted = new.assign(&new.variants[*variant]);
             wanted.is_below(version)
                 && wanted.leaves_out(version)
-                && (has_run.contains(&wanted.target) || self.has_completed_with(&wanted.target))
+                && (has_run.contains(&wanted.target)
+                    || self.has_completed_with(&wanted.target, new.number))
                 && new.targets().all(|still| still != *target)
                 && !self.rejected.contains_key(*target)
         });

@@ -127,7 +127,15 @@ impl Rollout {
             Some(_) => member.runs.last().filter(|_| member.runs.len() > 1).map(|run| run.release),
             None => Some(member.told_by).filter(|_| !member.runs.is_empty()),
         };
-        Ok(members.filter_map(changed_by).max().unwrap_or(latest))
+        // A first install is a release's doing only if that selects other clusters.
+        let selects_anew = |number: &u64| {
+            self.releases.array_windows().any(|[old, new]| {
+                new.number == *number && old.spec.cluster_selector != new.spec.cluster_selector
+            })
+        };
+        let first_runs = members.clone().filter_map(|member| Some(member.runs.first()?.release));
+        let installs = first_runs.filter(selects_anew);
+        Ok(members.filter_map(changed_by).chain(installs).max().unwrap_or(latest))
     }
 }
 

@@ -122,7 +122,8 @@ impl Rollout {
             .collect();
         // A canary chosen by number should be one that can answer, and that has something to try.
         free.sort_by_key(|(place, _)| {
-            (!place.is_admitted, clusters[place.cluster].connected.is_none(), !place.would_change)
+            let is_offline = clusters[place.cluster].connected.is_none();
+            (!place.is_admitted, is_offline, !place.would_change, place.variant.is_none())
         });
         for (place, is_placed) in free.into_iter().take(room) {
             (place.wave, *is_placed) = (index, true);

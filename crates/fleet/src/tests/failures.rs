@@ -145,3 +145,15 @@ fn a_fix_waits_for_a_version_that_is_starting_but_not_for_one_that_is_stuck() {
     fleet.pass(0);
     assert_eq!(passes_over(&mut fleet).as_deref(), Some("app.v2.0.0"));
 }
+
+#[test]
+fn an_upgrade_that_waits_for_its_dependency_is_not_stranded() {
+    use olmfleet_plan::{Condition, ConditionKind::UpgradeHeld, Reason::*};
+
+    let held = Condition::raised(UpgradeHeld, "ConstraintsNotSatisfiable", "it needs db 3");
+    let own = Report { reason: Some(Succeeded), findings: vec![held], ..<_>::default() };
+    let stranded =
+        |reason| Seen::of(&own, &[Report { reason: Some(reason), ..<_>::default() }]).stranded;
+    assert_eq!(stranded(OperatorPending), None);
+    assert_eq!(stranded(Succeeded).unwrap(), "it needs db 3");
+}

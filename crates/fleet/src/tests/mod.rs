@@ -2,6 +2,7 @@
 
 mod failures;
 mod format1;
+mod model;
 mod objects;
 mod releases;
 mod removal;

@@ -132,3 +132,12 @@ fn a_new_release_overtakes_a_count_that_an_agent_has_from_a_lost_store() {
     fleet.act(Action::Retry(Vec::new()));
     assert_eq!(fleet.member("e").order.count, 10);
 }
+
+#[test]
+fn a_wider_range_does_not_reach_what_the_catalog_has_withdrawn() {
+    let mut fleet = Fleet::running(json!({}));
+    let with_three_versions = fleet.member("a").assignment.catalog_digest;
+    fleet.publish(1, 1);
+    fleet.release("<=3.0.0");
+    assert_ne!(fleet.member("a").assignment.catalog_digest, with_three_versions);
+}

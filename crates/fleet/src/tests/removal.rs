@@ -87,3 +87,27 @@ fn a_successor_of_a_deleted_object_starts_at_the_first_wave() {
     fleet.release("2.0.0");
     fleet.is("1---2", Phase::Progressing);
 }
+
+#[test]
+fn consent_lapses_when_a_cluster_is_selected_again() {
+    let mut fleet = Fleet::running(canary());
+    fleet.apply(selecting("ring in (main,canary)", "Uninstall"));
+    fleet.connect("a", false);
+    consent(&mut fleet, "a");
+    fleet.label("a", "gone");
+    fleet.label("a", "main");
+    fleet.connect("a", true);
+    fleet.label("a", "mian");
+    assert_eq!(fleet.told(), "k1111");
+}
+
+#[test]
+fn a_canary_that_is_uninstalled_vouches_for_no_version() {
+    let mut fleet = Fleet::running(canary());
+    consent(&mut fleet, "e");
+    fleet.apply(
+        json!({"version": "2.0.0", "clusterSelector": "ring=main", "deletionPolicy": "Uninstall"}),
+    );
+    fleet.succeed("e");
+    fleet.waits("1111x", Reason::EmptyWave);
+}

@@ -174,3 +174,44 @@ fn the_release_after_an_abort_takes_back_a_dependency_that_has_no_fix() {
         assert_eq!(returns(&mut fleet, "e"), expected);
     }
 }
+
+#[test]
+fn a_release_that_only_widened_the_selector_is_not_passed_over() {
+    let mut fleet = Fleet::new();
+    for (version, selector, new) in
+        [("1.0.0", "ring=canary", "e"), ("2.0.0", "ring=canary", "e"), ("2.0.0", "ring", "abcd")]
+    {
+        fleet.apply(json!({"version": version, "clusterSelector": selector}));
+        fleet.succeed(new);
+    }
+    assert!(fleet.try_to(roll_back()).unwrap_err().0.contains("nothing to roll back"));
+}
+
+#[test]
+fn accepting_a_failure_does_not_downgrade_to_a_version_that_never_ran() {
+    let mut fleet = Fleet::new();
+    fleet.release("3.0.0");
+    fleet.succeed("abcde");
+    fleet.release("2.0.0");
+    let installed = fleet.member("a").installed.clone();
+    fleet.report("abcde", |seen| {
+        (seen.installed, seen.fault) = (installed.clone(), Some("a pin never downgrades".into()));
+    });
+    fleet.pass(5);
+    fleet.act(Action::Resume);
+    assert_eq!(fleet.rollout.releases[1].outcome, Outcome::Completed);
+    assert!(fleet.member("a").returns.is_empty());
+}
+
+#[test]
+fn a_cluster_that_is_ahead_of_its_catalog_returns_to_content_that_has_its_bundle() {
+    let mut fleet = Fleet::new();
+    fleet.apply(json!({}));
+    fleet.succeed("abcde");
+    let Member { installed, assignment: ran, .. } = fleet.member("a").clone();
+    fleet.publish(2, 1);
+    fleet.report("abcde", |seen| seen.installed = installed.clone());
+    fleet.apply(json!({"config": {"env": [{"name": "MODE", "value": "new"}]}}));
+    fleet.act(roll_back());
+    assert_eq!(fleet.member("a").assignment, ran);
+}

@@ -1,8 +1,8 @@
 //! What a cluster has reported of its assignment, in a rollout's terms.
 
 use olmfleet_catalog::Version;
-use olmfleet_fleet::{Assignment, Installed, Member, Seen};
-use olmfleet_plan::{ConditionKind as Kind, HoldReason, Reason};
+use olmfleet_fleet::{Assignment, Member, Report, Seen};
+use olmfleet_plan::{Condition, ConditionKind, Reason};
 use olmfleet_protocol::v1::{self as pb, SubscriptionSummary as Summary};
 
 use crate::error::Result;
@@ -62,7 +62,6 @@ fn with_result(seen: Seen, member: &Member, result: Option<pb::AssignmentResult>
     }
 }
 
-/// The dependencies that were generated for it see the same held content, so they are part of it.
 fn of_namespace(
     name: &str,
     wanted: &Assignment,
@@ -74,70 +73,34 @@ fn of_namespace(
     let Some(own) = summaries.iter().position(is_own).map(|index| summaries.remove(index)) else {
         return Seen::default();
     };
-    let revision = own.fleet_revision.clone();
     summaries.retain(|other| {
         other.catalog == own.catalog && other.needed_by.iter().any(|by| by == name)
     });
-    let mut seen = Seen { revision, ..of_subscription(&clearance.show(own)) };
-    for dependency in summaries.into_iter().map(|summary| clearance.show(summary)) {
-        let Seen { installed, ready, run, fault, progress, .. } = of_subscription(&dependency);
-        let about = |text| format!("its dependency {}: {text}", dependency.package);
-        seen.installed.bundles.extend(installed.bundles);
-        seen.installed.unready.extend(installed.unready);
-        seen.run =
-            if run.is_empty() || seen.run.is_empty() { String::new() } else { seen.run + &run };
-        // It has no target of its own, so one that runs and can go no further is well.
-        seen.fault = seen.fault.or(fault.filter(|_| !ready).map(about));
-        if !ready && std::mem::take(&mut seen.ready) {
-            seen.progress = about(progress);
-        }
-    }
-    seen
+    let shown = |summary: Summary| Report {
+        revision: summary.fleet_revision.clone(),
+        ..report(clearance.show(summary))
+    };
+    Seen::of(&shown(own), &Vec::from_iter(summaries.into_iter().map(shown)))
 }
 
-fn of_subscription(summary: &Summary) -> Seen {
-    let finding = |kind: Kind| summary.findings.iter().find(|found| found.r#type == kind.as_str());
-    let reason = Reason::parse(&summary.reason);
-    let (pending, held) = (finding(Kind::InstallPlanPending), finding(Kind::UpgradeHeld));
-    // A catalog may reach a cluster a moment after its assignment; the deadline covers the rest.
-    let unresolved =
-        finding(Kind::ResolutionFailed).filter(|_| reason != Some(Reason::CatalogMissing));
-    // A failed CSV that a plan is about to replace is no news.
-    let failed = finding(Kind::Ready).filter(|_| {
-        reason == Some(Reason::OperatorFailed) && pending.is_none() && !is_slow(summary)
-    });
-    // An operator that is busy will get out of the way by itself.
-    let cannot_start = held.filter(|held| {
-        HoldReason::parse(&held.reason).is_some_and(|hold| hold != HoldReason::NotUpgradeable)
-    });
-    let is_moving = summary.current_csv != summary.installed_csv || pending.is_some();
-    let fault = finding(Kind::InstallPlanFailed).or(unresolved).or(failed).or(cannot_start);
-    let stranded =
-        held.filter(|held| summary.ready && !is_moving && held.reason != "VersionPinned");
-    let bundle = Some(summary.installed_csv.as_str()).filter(|name| !name.is_empty());
-    let bundles =
-        || bundle.map(|bundle| (summary.package.as_str().into(), bundle.into())).into_iter();
-    let message = |finding: &pb::Finding| finding.message.clone();
-    Seen {
-        installed: Installed {
-            bundles: bundles().collect(),
-            unready: bundles().filter(|_| !summary.ready).collect(),
-            version: Version::parse_tolerant(&summary.installed_version).ok(),
-        },
-        ready: summary.ready && !is_moving,
-        run: summary.pod_run.clone(),
-        fault: fault.map(message),
-        is_stuck: !["", "ContainerCreating", "ContainersNotReady"]
-            .contains(&summary.pod_cause.as_str()),
-        stranded: stranded.map(message),
-        progress: pending.or(summary.findings.first()).map(message).unwrap_or_default(),
-        ..Seen::default()
+fn report(summary: Summary) -> Report {
+    let bundle = |name: String| (!name.is_empty()).then(|| name.into());
+    let finding = |pb::Finding { r#type: kind, reason, message }| Condition {
+        holds: kind != ConditionKind::Ready.as_str(),
+        kind,
+        reason,
+        message,
+    };
+    Report {
+        package: summary.package.into(),
+        revision: summary.fleet_revision,
+        installed: bundle(summary.installed_csv),
+        version: Version::parse_tolerant(&summary.installed_version).ok(),
+        current: bundle(summary.current_csv),
+        reason: Reason::parse(&summary.reason),
+        phase_reason: summary.phase_reason,
+        pod_cause: summary.pod_cause,
+        pod_run: summary.pod_run,
+        findings: summary.findings.into_iter().map(finding).collect(),
     }
-}
-
-/// A CSV also fails when its pod is slow or is being replaced, and then only the deadline counts.
-fn is_slow(summary: &Summary) -> bool {
-    let waits_for_pods =
-        ["InstallCheckFailed", "ComponentUnhealthy"].contains(&summary.phase_reason.as_str());
-    waits_for_pods && !["CrashLoopBackOff", "OOMKilled"].contains(&summary.pod_cause.as_str())
 }

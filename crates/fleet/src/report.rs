@@ -1,0 +1,116 @@
+//! From the status of Subscriptions to what a rollout makes of it.
+
+use olmfleet_catalog::{BundleName, PackageName, Version};
+use olmfleet_plan::{Condition, ConditionKind as Kind, HoldReason, Reason};
+
+use crate::{Installed, Seen};
+
+/// Where one Subscription stands, by the latest decision for its namespace.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Its package.
+    pub package: PackageName,
+    /// The revision of the assignment that it was written from, or empty.
+    pub revision: String,
+    /// The bundle that it has installed.
+    pub installed: Option<BundleName>,
+    /// That bundle's version.
+    pub version: Option<Version>,
+    /// The bundle that it is moving to, or rests on.
+    pub current: Option<BundleName>,
+    /// The reason of its `Ready` condition.
+    pub reason: Option<Reason>,
+    /// Why its CSV is in its phase, unless that is Succeeded.
+    pub phase_reason: String,
+    /// What its pods show, such as `CrashLoopBackOff`, or empty.
+    pub pod_cause: String,
+    /// Changes whenever one of its pods is replaced or restarts.
+    pub pod_run: String,
+    /// The conditions that say what is under way or amiss.
+    pub findings: Vec<Condition>,
+}
+
+impl Seen {
+    /// A fleet's own Subscription, with the generated ones that it needs. They see the same held
+    /// content, so they are part of it.
+    pub fn of(own: &Report, dependencies: &[Report]) -> Self {
+        let mut seen = Self { revision: own.revision.clone(), ..own.seen() };
+        // An upgrade that needs a later dependency is held while that takes its hops.
+        seen.stranded.take_if(|_| dependencies.iter().any(Report::is_on_its_way));
+        for dependency in dependencies {
+            let Self { installed, ready, run, fault, progress, .. } = dependency.seen();
+            let about = |text| format!("its dependency {}: {text}", dependency.package);
+            seen.installed.bundles.extend(installed.bundles);
+            seen.installed.unready.extend(installed.unready);
+            seen.run =
+                if run.is_empty() || seen.run.is_empty() { String::new() } else { seen.run + &run };
+            // It has no target of its own, so one that runs and can go no further is well.
+            seen.fault = seen.fault.or(fault.filter(|_| !ready).map(about));
+            if !ready && std::mem::take(&mut seen.ready) {
+                seen.progress = about(progress);
+            }
+        }
+        seen
+    }
+}
+
+impl Report {
+    fn finding(&self, kind: Kind) -> Option<&Condition> {
+        self.findings.iter().find(|finding| finding.kind == kind.as_str())
+    }
+
+    fn runs(&self) -> bool {
+        self.reason == Some(Reason::Succeeded)
+    }
+
+    fn is_moving(&self) -> bool {
+        self.current != self.installed || self.finding(Kind::InstallPlanPending).is_some()
+    }
+
+    fn is_on_its_way(&self) -> bool {
+        self.is_moving() || !self.runs()
+    }
+
+    fn seen(&self) -> Seen {
+        let (pending, held) =
+            (self.finding(Kind::InstallPlanPending), self.finding(Kind::UpgradeHeld));
+        // A catalog may reach a cluster a moment after its assignment; the deadline covers the rest.
+        let unresolved = (self.finding(Kind::ResolutionFailed))
+            .filter(|_| self.reason != Some(Reason::CatalogMissing));
+        // A failed CSV that a plan is about to replace is no news.
+        let failed = self.finding(Kind::Ready).filter(|_| {
+            self.reason == Some(Reason::OperatorFailed) && pending.is_none() && !self.is_slow()
+        });
+        // An operator that is busy will get out of the way by itself.
+        let cannot_start = held.filter(|held| {
+            HoldReason::parse(&held.reason).is_some_and(|hold| hold != HoldReason::NotUpgradeable)
+        });
+        let fault =
+            self.finding(Kind::InstallPlanFailed).or(unresolved).or(failed).or(cannot_start);
+        let stranded = held.filter(|held| !self.is_on_its_way() && held.reason != "VersionPinned");
+        let bundles = || self.installed.iter().map(|name| (self.package.clone(), name.clone()));
+        let message = |finding: &Condition| finding.message.clone();
+        Seen {
+            installed: Installed {
+                bundles: bundles().collect(),
+                unready: bundles().filter(|_| !self.runs()).collect(),
+                version: self.version.clone(),
+            },
+            ready: !self.is_on_its_way(),
+            run: self.pod_run.clone(),
+            fault: fault.map(message),
+            is_stuck: !["", "ContainerCreating", "ContainersNotReady"]
+                .contains(&self.pod_cause.as_str()),
+            stranded: stranded.map(message),
+            progress: pending.or(self.findings.first()).map(message).unwrap_or_default(),
+            ..Seen::default()
+        }
+    }
+
+    /// A CSV also fails when its pod is slow or is being replaced, and then only the deadline counts.
+    fn is_slow(&self) -> bool {
+        let waits_for_pods =
+            ["InstallCheckFailed", "ComponentUnhealthy"].contains(&self.phase_reason.as_str());
+        waits_for_pods && !["CrashLoopBackOff", "OOMKilled"].contains(&self.pod_cause.as_str())
+    }
+}
