@@ -210,6 +210,11 @@ impl Rollout {
             };
             let mut returns = self.ways_back(member, latest);
             returns.extend(member.returns.clone());
+            // An earlier rollback may have taken it further back. From there it is an upgrade.
+            let Assignment { package, target_version, .. } = &member.assignment;
+            if member.installed.version.is_some() && member.installed.version < *target_version {
+                returns.remove(package);
+            }
             if returns != member.returns {
                 member.returns = returns;
                 member.tell(self.epoch, seen.as_ref(), now);

@@ -215,3 +215,16 @@ fn a_cluster_that_is_ahead_of_its_catalog_returns_to_content_that_has_its_bundle
     fleet.act(roll_back());
     assert_eq!(fleet.member("a").assignment, ran);
 }
+
+#[test]
+fn a_cluster_that_lands_below_where_it_was_to_return_upgrades_instead() {
+    let mut fleet = Fleet::running(json!({}));
+    let oldest = fleet.member("a").installed.clone();
+    fleet.release("3.0.0");
+    fleet.succeed("abcde");
+    fleet.act(roll_back());
+    fleet.release("2.0.0");
+    assert_eq!(fleet.member("a").returns["app"], "app.v2.0.0");
+    fleet.report("a", |seen| seen.installed = oldest.clone());
+    assert!(!fleet.member("a").returns.contains_key("app"));
+}
