@@ -7,7 +7,7 @@ use olmfleet_catalog::{BundleName, Catalog, Channel, Digest, Entry, Package, Ver
 
 use crate::{
     Cluster, Obstacle, ObstacleReason, Offline, Outcome, Override, Reason, Release, Rollout,
-    SubscriptionSpec, Variant, config, content,
+    SubscriptionSpec, Variant, config, content, rejection::run_before,
 };
 
 const RELEASES_KEPT: usize = 10;
@@ -57,7 +57,7 @@ impl Rollout {
         if is_edit {
             rejected.retain(|bundle| !self.is_named_anew(bundle, spec, catalog));
         }
-        let mut new = match self.draft(spec, digest, catalog, &rejected) {
+        let mut new = match self.draft(spec, (digest, catalog), &rejected, clusters) {
             Ok(new) => new,
             Err(obstacle) => return self.obstacle = Some(obstacle),
         };
@@ -209,15 +209,15 @@ impl Rollout {
     fn draft(
         &self,
         spec: &SubscriptionSpec,
-        digest: Digest,
-        catalog: &Catalog,
+        (digest, catalog): (Digest, &Catalog),
         rejected: &BTreeSet<BundleName>,
+        clusters: &[Cluster],
     ) -> Result<Release, Obstacle> {
         let package = catalog.package(spec.package.as_str());
         let package = package.ok_or_else(|| lacks(spec, format!("package {}", spec.package)))?;
         let exceptions = [None].into_iter().chain(spec.overrides.iter().map(Some));
         let variants: Vec<_> = exceptions
-            .map(|exception| self.variant(spec, exception, package, rejected))
+            .map(|exception| self.variant(spec, exception, package, rejected, clusters))
             .collect::<Result<_, _>>()?;
         let asked_for =
             variants.iter().filter_map(|variant| package.bundle(variant.asked_for().as_str()));
@@ -246,6 +246,7 @@ impl Rollout {
         exception: Option<&Override>,
         package: &Package,
         rejected: &BTreeSet<BundleName>,
+        clusters: &[Cluster],
     ) -> Result<Variant, Obstacle> {
         let channel_name = exception.and_then(|own| own.channel.clone()).or(spec.channel.clone());
         let version = exception.and_then(|own| own.version.clone()).or(spec.version.clone());
@@ -282,11 +283,18 @@ impl Rollout {
             return Ok(variant(best, version));
         }
         // Not the next best in the range: that may be a hop which nobody has vouched for.
-        let stand_in = best_first(channel).find(|Entry { bundle, .. }| {
-            bundle.version < best.bundle.version
-                && !rejected.contains(&bundle.name)
-                && self.has_completed_with(&bundle.name, u64::MAX)
-                && !range.as_ref().is_some_and(|range| range.excludes(&bundle.version))
+        let earlier = || {
+            best_first(channel).filter(|Entry { bundle, .. }| {
+                bundle.version < best.bundle.version
+                    && !rejected.contains(&bundle.name)
+                    && !range.as_ref().is_some_and(|range| range.excludes(&bundle.version))
+            })
+        };
+        let stand_in = (earlier()
+            .find(|entry| self.has_completed_with(&entry.bundle.name, u64::MAX)))
+        .or_else(|| {
+            let inherited = self.run_before_history(clusters);
+            earlier().find(|entry| inherited.contains(&entry.bundle.name))
         });
         let stand_in = stand_in.ok_or_else(|| Obstacle {
             reason: ObstacleReason::Rejected,
@@ -297,6 +305,11 @@ impl Rollout {
         })?;
         let pin = Some(stand_in.bundle.version.to_string());
         Ok(Variant { instead_of: Some(asked_for.clone()), ..variant(stand_in, pin) })
+    }
+
+    /// What clusters had succeeded with before the oldest release that is kept, or when adopted.
+    fn run_before_history<'a>(&self, clusters: &'a [Cluster]) -> BTreeSet<&'a BundleName> {
+        run_before(clusters, self.releases.first().map_or(0, |oldest| oldest.number))
     }
 
     /// Whether a release before the one of that `number` has.

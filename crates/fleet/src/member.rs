@@ -20,6 +20,9 @@ use crate::{
 /// How many different states of a cluster a rollback can return to, the current one included.
 const RUNS_KEPT: usize = 5;
 
+const AHEAD: &str = "it runs a later version than `version` allows, and only an edit takes it back, \
+    to a version at which a cluster has been done: correct `version`, or the cluster's labels";
+
 /// A cluster, as one FleetSubscription sees it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
@@ -236,7 +239,12 @@ impl Member {
     /// What has gone wrong with this assignment, by a report.
     pub(crate) fn fault<'a>(&self, seen: &'a Seen) -> Option<&'a str> {
         let stranded = seen.stranded.as_deref().filter(|_| !self.is_well(seen));
-        seen.fault.as_deref().or(stranded).filter(|_| seen.revision == self.revision)
+        let fault =
+            seen.fault.as_deref().or(stranded).filter(|_| seen.revision == self.revision)?;
+        let (wanted, version) = (&self.assignment, seen.installed.version.as_ref());
+        let is_ahead = wanted.is_below(version) && wanted.leaves_out(version);
+        // The cluster's own advice is to edit an annotation, which the fleet would undo.
+        Some(if is_ahead && !self.returns.contains_key(&wanted.package) { AHEAD } else { fault })
     }
 
     /// What a report says that it waits for.

@@ -11,7 +11,7 @@ fn members(clusters: &[Cluster]) -> impl Iterator<Item = &Member> + Clone {
 }
 
 /// The bundles with which some cluster had succeeded before the release `number`.
-fn run_before(clusters: &[Cluster], number: u64) -> BTreeSet<&BundleName> {
+pub(crate) fn run_before(clusters: &[Cluster], number: u64) -> BTreeSet<&BundleName> {
     let runs = members(clusters).flat_map(|member| &member.runs);
     runs.filter(|run| run.release < number).flat_map(|run| run.bundles.values()).collect()
 }

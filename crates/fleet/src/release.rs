@@ -158,6 +158,9 @@ impl Release {
 
     /// What differs from `before`, for people.
     pub(crate) fn changes_since(&self, before: &Self) -> Vec<String> {
+        if before.removes {
+            return vec!["applied again".to_owned()];
+        }
         let (old, new) = (&before.spec, &self.spec);
         let shown = |value: Option<&str>| {
             value.filter(|text| !text.is_empty()).unwrap_or("none").to_owned()

@@ -220,7 +220,10 @@ impl Rollout {
                     Reason::Failed => "the rollout is halted".to_owned(),
                     Reason::Approval => format!("wave {wave} needs `rollout promote`"),
                     Reason::Dependency => {
-                        format!("{} is not done there", cluster.awaited.as_ref()?)
+                        format!(
+                            "{} is not done there, or does not select it",
+                            cluster.awaited.as_ref()?
+                        )
                     }
                     Reason::Concurrency => "maxConcurrent leaves no room".to_owned(),
                     _ => format!("wave {} has not passed", policy.wave_name(self.cursor.wave)),

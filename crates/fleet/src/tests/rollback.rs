@@ -82,6 +82,10 @@ fn a_rollback_goes_to_a_named_release_and_to_what_was_adopted() {
     fleet.succeed("abcde");
     assert_eq!(fleet.act(roll_back()).left_out.len(), 4);
     assert!(fleet.member("a").assignment.adopted_config && fleet.told() == "12222");
+    fleet.apply(
+        json!({"version": "2.0.0", "adopt": true, "config": {"nodeSelector": {"pool": "big"}}}),
+    );
+    assert!(fleet.member("a").assignment.config.is_some() && fleet.told() == "11111");
 
     let mut fleet = Fleet::running(json!({}));
     for version in ["2.0.0", "3.0.0"] {
@@ -148,6 +152,12 @@ fn a_lower_version_that_never_ran_is_no_rollback() {
     fleet.succeed("abcde");
     fleet.release("1.0.0");
     assert!(returns(&mut fleet, "a").is_empty() && fleet.rejected().is_empty());
+    let installed = fleet.member("a").installed.clone();
+    fleet.report("a", |seen| {
+        (seen.installed, seen.fault) = (installed.clone(), Some("edit the annotation".into()))
+    });
+    fleet.pass(5);
+    assert!(fleet.rollout.wait.unwrap().to_string().contains("correct `version`"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod status;
 
+use anyhow::ensure;
 use olmfleet_protocol::json::Json;
 use olmfleet_protocol::v1::{self as pb, ReleaseOutcome, RolloutAction};
 
@@ -201,11 +202,16 @@ impl Rollback {
             Format::Text => output::print(&returns(&response, self.dry_run))?,
             _ => self.output.print_next(&Json(&response), |_| String::new())?,
         }
-        if self.no_wait || self.dry_run {
-            return Ok(());
+        if !self.no_wait && !self.dry_run {
+            let mut fleet = self.target.connection.fleet().await?;
+            watch(&mut fleet, &self.target.name, false, self.output).await?;
         }
-        watch(&mut self.target.connection.fleet().await?, &self.target.name, false, self.output)
-            .await
+        let left_out = response.left_out.len();
+        ensure!(
+            left_out == 0,
+            "{left_out} of the clusters have nothing to go back to, and stay as they are"
+        );
+        Ok(())
     }
 }
 
