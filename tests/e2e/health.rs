@@ -287,6 +287,6 @@ fn a_conversion_webhook_that_never_runs_blocks_neither_its_objects_nor_the_way_b
     s.offer(&[s.bundle("1.0.0"), converting("2.0.1", "fine")])?;
     back(Value::Null)?;
     s.succeeded("2.0.1")?;
-    assert_eq!(s.api.get(CRD, "", name)?["status"]["storedVersions"], json!(["v1", "v2"]));
-    Ok(())
+    let stores_both = |crd: &Value| crd["status"]["storedVersions"] == json!(["v1", "v2"]);
+    s.api.wait(CRD, "", name, "stores the new version", stores_both).map(drop)
 }

@@ -161,7 +161,9 @@ fn a_crashing_version_stops_at_the_canary_is_rolled_back_and_is_fixed() -> Resul
     // With no rollback, and a fix whose only edge is from the version that crashes.
     release(&fleet, "1.4.0", "3s")?;
     fleet.watch()?.failed()?;
-    fleet.runs(&[&["1.3.0", "1.4.0"]])?;
+    until("the halt names the version", || {
+        Ok(text(&fleet.status()?["message"]).contains("shop.v1.4.0 is Failed").then_some(()))
+    })?;
     bundles.push(bundle("1.5.0").replaces("1.4.0"));
     fleet.publish(&bundles)?;
     release(&fleet, "1.5.0", "2m")?;
