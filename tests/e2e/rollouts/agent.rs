@@ -157,7 +157,7 @@ fn a_pod_that_restarts_or_is_replaced_is_reported_and_an_agent_that_restarts_is_
     probe.wait(SUBSCRIPTION, "probe", "has the resolver's answer", |subscription| {
         subscription["status"].to_string().contains("CatalogMissing")
     })?;
-    assert_eq!(summary(&fleet)?["podRun"], restarted);
+    assert_eq!(after(&fleet, &Value::Null)?, restarted);
     s.delete(POD, name)?;
     assert_ne!(after(&fleet, &restarted)?, first);
     Ok(())
