@@ -4,18 +4,32 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::until;
 
-/// A loopback port that was free a moment ago.
+/// Below those that the kernel gives to outgoing connections, one of which could take a port before
+/// its server has started, or while that restarts.
+const PORTS: Range<u32> = 12_000..32_000;
+
+/// A free loopback port that this process has not handed out before.
 pub fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    // Processes that run side by side start far apart.
+    let start = std::process::id().wrapping_mul(7919);
+    let port = |_| {
+        let offset = start.wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed));
+        u16::try_from(PORTS.start + offset % (PORTS.end - PORTS.start)).ok()
+    };
+    let mut ports = PORTS.filter_map(port);
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).context("no port is free")
 }
 
 /// Leads a process group of its own, so Ctrl-C does not reach it.
