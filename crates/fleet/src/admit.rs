@@ -18,8 +18,7 @@ impl Rollout {
     pub(crate) fn admit(&self, places: &[Place], clusters: &mut [Cluster], now: Timestamp) -> bool {
         let Some(latest) = self.latest() else { return false };
         let policy = &latest.spec.rollout;
-        let is_open: Vec<_> =
-            (0..=policy.waves.len()).map(|wave| policy.closed_until(wave, now).is_none()).collect();
+        let is_open = policy.open_waves(now);
         let changing =
             clusters.iter().filter(|cluster| is_changing(cluster) && !self.is_withheld(cluster));
         let mut room = policy.concurrency(places.len()).saturating_sub(changing.count());

@@ -1,7 +1,7 @@
 //! What people may do to a rollout.
 
 use jiff::Timestamp;
-use olmfleet_catalog::BundleName;
+use olmfleet_catalog::{BundleName, PackageName};
 
 use crate::{
     Cluster, Invalid, Outcome, Phase, Reason, Release, Rollout, Undone, Wait, advance::failed,
@@ -67,7 +67,9 @@ impl Rollout {
             (Action::RollBack { selector, to_release }, _) if phase != Pending => {
                 return self.roll_back(selector, *to_release, by, clusters, now);
             }
-            (Action::Retry(bundles), _) if phase != Pending => self.retry(bundles, by)?,
+            (Action::Retry(bundles), _) if phase != Pending || !self.rejected.is_empty() => {
+                self.retry(bundles, by)?;
+            }
             (Action::Abort, Paused | Halted) => {
                 return Err(Invalid("its release is complete: `rollback` undoes it".into()));
             }
@@ -131,17 +133,20 @@ impl Rollout {
         if let Some(unknown) = named.iter().find(|bundle| !self.rejected.contains_key(*bundle)) {
             return Err(Invalid(format!("{unknown} is not rejected; those that are: {list}")));
         }
-        let Some(latest) = self.releases.last() else { return Ok(()) };
-        let is_asked_for = |bundle: &BundleName| {
-            latest.variants.iter().any(|variant| variant.asked_for() == bundle)
-                || self.asked_for.contains(bundle)
+        let latest = self.latest();
+        let is_hop = |bundle: &BundleName, package: &PackageName| {
+            latest.is_some_and(|latest| {
+                *package == latest.spec.package
+                    && latest.variants.iter().all(|variant| variant.asked_for() != bundle)
+                    && !self.asked_for.contains(bundle)
+            })
         };
         let mut rest = self.rejected.clone();
         rest.retain(|bundle, package| match named {
-            [] => *package == latest.spec.package && !is_asked_for(bundle),
+            [] => is_hop(bundle, package),
             _ => !named.contains(bundle),
         });
-        let is_stuck = Release::is_stopped(latest) || self.waits_for(Reason::Failed);
+        let is_stuck = latest.is_some_and(Release::is_stopped) || self.waits_for(Reason::Failed);
         let message =
             format!("nothing to retry; name a rejected bundle, of which there are: {list}");
         require(is_stuck || rest != self.rejected, &message)?;

@@ -279,7 +279,8 @@ fn check_new(spec: &Spec, written: &Value) -> Result<(), Invalid> {
         olmfleet_catalog::HealthExpression::compile(&check.expression)
             .map_err(|why| Invalid(format!("spec.healthChecks[{index}].expression: {why}")))?;
     }
-    spec.rollout.check_names()
+    spec.rollout.check_names()?;
+    spec.rollout.check_reachable()
 }
 
 /// Refuses a `dependsOn` that names no FleetSubscription of `all`, or that leads round in a circle.

@@ -151,6 +151,11 @@ impl Policy {
         closed_until(own.unwrap_or(&self.windows), now)
     }
 
+    /// For each wave, and for the clusters that are in none: whether a window is open.
+    pub(crate) fn open_waves(&self, now: Timestamp) -> Vec<bool> {
+        (0..=self.waves.len()).map(|wave| self.closed_until(wave, now).is_none()).collect()
+    }
+
     /// Whether a person must let a wave begin.
     pub fn has_gate(&self, wave: usize) -> bool {
         self.waves.get(wave).is_some_and(|wave| wave.approval == Approval::Manual)
@@ -198,6 +203,25 @@ impl Policy {
             "rollout.progressDeadline must be from 1s to a year",
         )?;
         self.windows.iter().try_for_each(Window::check)
+    }
+
+    /// A wave that can never get a cluster would pass at once, with its gate and its windows.
+    pub(crate) fn check_reachable(&self) -> Result<(), Invalid> {
+        for (index, wave) in self.waves.iter().enumerate() {
+            let takes_all = wave.count.is_none() && wave.percent.is_none_or(|share| share == 100);
+            let selector = &wave.cluster_selector;
+            let starved = (index + 1..self.waves.len()).find(|&later| {
+                selector.is_empty() || *selector == self.waves[later].cluster_selector
+            });
+            if let Some(later) = starved.filter(|_| takes_all) {
+                let (name, later) = (self.wave_name(index), self.wave_name(later));
+                return Err(Invalid(format!(
+                    "wave {name} leaves no cluster for wave {later}: narrow it with a \
+                     clusterSelector, count or percent"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// A promotion names its wave.

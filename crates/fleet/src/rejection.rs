@@ -17,6 +17,12 @@ pub(crate) fn run_before(clusters: &[Cluster], number: u64) -> BTreeSet<&BundleN
 }
 
 impl Rollout {
+    /// What a later FleetSubscription of the same name starts from, if anything is rejected.
+    pub fn legacy(&self) -> Option<Self> {
+        let rejected = self.rejected.clone();
+        (!rejected.is_empty()).then(|| Self { rejected, ..Self::default() })
+    }
+
     /// Whether an edit names the very version of a rejected bundle, as the spec before did not.
     pub(crate) fn is_named_anew(
         &self,
@@ -106,7 +112,11 @@ impl Rollout {
             let listed = package.and_then(|package| package.bundle(target.as_str()));
             let version = version.as_ref().or(listed.map(|bundle| &bundle.version));
             let wanted = new.assign(&new.variants[*variant]);
+            let has_spread = members(clusters).any(|member| {
+                member.assignment.target == **target || member.installed_bundle() == Some(target)
+            });
             wanted.is_below(version)
+                && (has_spread || self.has_completed_with(target, new.number))
                 && wanted.leaves_out(version)
                 && (has_run.contains(&wanted.target)
                     || self.has_completed_with(&wanted.target, new.number))

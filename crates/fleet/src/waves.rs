@@ -2,9 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{
-    Assignment, Cluster, DeletionPolicy, Member, Outcome, Reason, Release, Rollout, Wait, Wave,
-};
+use crate::{Assignment, Cluster, DeletionPolicy, Member, Outcome, Reason, Rollout, Wait, Wave};
 
 /// Where a cluster stands in a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,8 +82,7 @@ impl Rollout {
             self.fill(index, wave, &mut places, &mut is_placed, clusters);
         }
 
-        let is_open: Vec<_> =
-            (0..=policy.waves.len()).map(|wave| policy.closed_until(wave, now).is_none()).collect();
+        let is_open = policy.open_waves(now);
         for place in places.iter_mut().filter(|place| !place.is_admitted) {
             let cluster = &clusters[place.cluster];
             place.stage = match cluster.connected {
@@ -221,7 +218,7 @@ impl Rollout {
                     Reason::Approval => format!("wave {wave} needs `rollout promote`"),
                     Reason::Dependency => {
                         format!(
-                            "{} is not done there, or does not select it",
+                            "{} is not done there with its latest release, or does not select it",
                             cluster.awaited.as_ref()?
                         )
                     }
@@ -233,19 +230,13 @@ impl Rollout {
         Some(Wait::new(reason, message))
     }
 
-    /// Whether a FleetSubscription that depends on this one may change a cluster: this one runs
-    /// well there, and has nothing more on its way.
+    /// Whether a FleetSubscription that depends on this one may change a cluster: the latest
+    /// release has reached it, and runs well there.
     pub fn is_done_on(&self, cluster: &Cluster) -> bool {
-        let Some((latest, member)) = self.latest().zip(cluster.member.as_ref()) else {
-            return false;
-        };
-        let is_told = |release: &Release| {
-            let wanted = release.assignment(&cluster.labels);
-            wanted.is_some_and(|wanted| self.has_been_told(member, Some(&wanted)))
-        };
-        member.leaving.is_none()
-            && matches!(stage(member, cluster), Stage::Done | Stage::RolledBack)
-            && (latest.is_stopped() || is_told(latest))
+        let wanted = self.latest().and_then(|latest| latest.assignment(&cluster.labels));
+        cluster.member.as_ref().zip(wanted).is_some_and(|(member, wanted)| {
+            self.has_been_told(member, Some(&wanted)) && stage(member, cluster) == Stage::Done
+        })
     }
 }
 

@@ -71,8 +71,6 @@ pub mod annotations {
     pub const PASS_OVER: &str = "olmfleet.io/pass-over";
     /// On a Subscription: the revision of the fleet's assignment that it was written from.
     pub const FLEET_REVISION: &str = "olmfleet.io/fleet-revision";
-    /// On a Subscription that an agent of format 1 wrote: when the fleet made that assignment.
-    pub const FLEET_ASSIGNED: &str = "olmfleet.io/fleet-assigned";
     /// On an OperatorGroup: `"true"` gives unrelated Subscriptions their own plans.
     pub const SEPARATE_PLANS: &str = "olmfleet.io/separate-plans";
     /// On an OperatorGroup: `"true"` hides the global catalogs.

@@ -41,27 +41,24 @@ impl Change<'_> {
         self,
         shared: &Shared,
         table: &Table<T>,
-        mut edit: impl FnMut(Option<T>) -> Result<Option<T>>,
+        edit: impl Fn(Option<T>) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut attempts = 1..ATTEMPTS;
-        loop {
+        retrying(|| async {
             let read = shared.store.get(table, self.name).await?;
             let (revision, old) = read.map(|record| (record.revision, record.value)).unzip();
             let new = edit(old.clone())?;
-            if new == old {
-                return Ok(new);
+            if new != old {
+                let mut transaction = Transaction::default();
+                match &new {
+                    Some(value) => transaction.put(table, self.name, value),
+                    None => transaction.delete(table, self.name),
+                };
+                transaction.expect(table, self.name, revision);
+                self.commit(shared, transaction).await?;
             }
-            let mut transaction = Transaction::default();
-            match &new {
-                Some(value) => transaction.put(table, self.name, value),
-                None => transaction.delete(table, self.name),
-            };
-            transaction.expect(table, self.name, revision);
-            match self.commit(shared, transaction).await {
-                Err(Error::Store(Conflict { .. })) if attempts.next().is_some() => {}
-                committed => return committed.map(|()| new),
-            }
-        }
+            Ok(new)
+        })
+        .await
     }
 
     /// Commits a transaction of several records together with the note of who made it.

@@ -30,6 +30,8 @@ pub const AUTHORS: Table<String> = Table::new("authors");
 /// By the FleetSubscription's name: an [`olmfleet_fleet::Rollout`]. Every change to its members
 /// rewrites it, so a writer that holds its revision has seen them all.
 pub const ROLLOUTS: Table<JsonRecord> = Table::new("rollouts");
+/// Keyed as [`ROLLOUTS`] is: the [`legacy`](olmfleet_fleet::Rollout::legacy) of one that has ended.
+pub const LEGACIES: Table<JsonRecord> = Table::new("legacies");
 /// By `CLUSTER/NAME`: an [`olmfleet_fleet::Member`].
 pub const MEMBERS: Table<JsonRecord> = Table::new("members");
 /// By `CLUSTER/NAME`: what the agent last said of that member's assignment.

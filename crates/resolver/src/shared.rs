@@ -20,6 +20,7 @@ use crate::metrics::Metrics;
 use crate::packed::SharedTraits;
 use crate::records::{DECISIONS, SessionRecord};
 use crate::replicas::Duties;
+use crate::rollouts::MemberCache;
 use crate::server::Tls;
 use crate::session::{DirectiveAlerts, LiveSessions};
 use crate::solver::Solver;
@@ -38,6 +39,7 @@ pub struct Shared {
     pub solver: Solver,
     pub traits: SharedTraits,
     pub census: Census,
+    pub members: MemberCache,
     pub sessions: LiveSessions,
     pub directives: DirectiveAlerts,
     /// Places for people's watches.
@@ -63,6 +65,7 @@ impl Shared {
             catalogs,
             solver: Solver::new(metrics.clone()),
             census: Census::default(),
+            members: MemberCache::default(),
             traits: SharedTraits::default(),
             sessions: LiveSessions::default(),
             directives: DirectiveAlerts::default(),

@@ -97,7 +97,7 @@ fn depart(known: Record, told: &Assignment, live: Option<&Subscription>) -> Reco
 
 #[cfg(test)]
 mod tests {
-    use olmfleet_plan::annotations::{FLEET_ASSIGNED, FLEET_REVISION, ROLLBACK_TO};
+    use olmfleet_plan::annotations::{FLEET_REVISION, ROLLBACK_TO};
     use serde_json::{Value, json};
 
     use super::{
@@ -176,8 +176,7 @@ mod tests {
 
     #[test]
     fn a_subscription_reads_as_its_record_says() {
-        let annotations =
-            json!({FLEET_ASSIGNED: "2999", FLEET_REVISION: "x", ROLLBACK_TO: "y", "team": "z"});
+        let annotations = json!({"olmfleet.io/fleet-assigned": "2999", FLEET_REVISION: "x", ROLLBACK_TO: "y", "team": "z"});
         let format_1 =
             local("1", json!({"labels": {MANAGED_FOR: "shop"}, "annotations": annotations}));
         assert_eq!(effective(format_1[0].clone(), None), format_1[0]);

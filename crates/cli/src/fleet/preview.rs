@@ -159,7 +159,9 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
     let pb::PreviewOutcome { namespace, package, installed_csv, cluster_count, clusters, .. } =
         outcome;
     let names = some_names(clusters, *cluster_count);
-    let mut lines = vec![format!("{package} in {namespace}, on {names}")];
+    let is_old = outcome.exists_already && outcome.problem.is_none();
+    let note = if is_old { " (pending already)" } else { "" };
+    let mut lines = vec![format!("{package} in {namespace}, on {names}{note}")];
     let mut say = |label: &str, text: &str| {
         let label = |line| if line == 0 { label } else { "" };
         lines.extend(text.lines().enumerate().map(|(n, it)| format!("  {:<12}{it}", label(n))));

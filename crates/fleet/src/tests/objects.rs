@@ -3,6 +3,7 @@ use super::*;
 #[test]
 fn mistakes_are_named_with_their_field() {
     let window = json!({"start": "01:00", "end": "02:00", "timeZone": "Mars/Olympus"});
+    let prod = json!({"clusterSelector": "env=prod"});
     let config = |config| json!({"config": config});
     for (fields, fragment) in [
         (json!({"verison": "1"}), "unknown field `verison`"),
@@ -11,6 +12,9 @@ fn mistakes_are_named_with_their_field() {
         (json!({"rollout": {"waves": [{"windows": [window]}]}}), "no time zone"),
         (json!({"rollout": {"waves": [{"name": "2"}, {}]}}), "two waves are named"),
         (json!({"rollout": {"waves": [{"clusterSelector": " "}]}}), "clusterSelector is empty"),
+        (json!({"rollout": {"waves": [{"name": "a"}, {"count": 1}]}}), "wave a leaves no cluster"),
+        (json!({"rollout": {"waves": [{"percent": 100}, {}]}}), "wave 1 leaves no cluster"),
+        (json!({"rollout": {"waves": [prod, {"count": 1}, prod]}}), "no cluster for wave 3"),
         (json!({"rollout": {"soak": "soon"}}), "spec.rollout.soak: \"soon\" is no duration"),
         (json!({"rollout": {"maxConcurrent": "0%"}}), "at least 1"),
         (json!({"rollout": {"maxFailures": "10"}}), "spec.rollout.maxFailures"),

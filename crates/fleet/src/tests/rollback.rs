@@ -238,3 +238,12 @@ fn a_cluster_that_lands_below_where_it_was_to_return_upgrades_instead() {
     fleet.report("a", |seen| seen.installed = oldest.clone());
     assert!(!fleet.member("a").returns.contains_key("app"));
 }
+
+#[test]
+fn a_version_that_reached_no_cluster_is_not_rejected_by_going_back() {
+    let mut fleet = Fleet::running(json!({}));
+    fleet.act(Action::Pause);
+    fleet.release("2.0.0");
+    fleet.release("1.0.0");
+    assert_eq!(fleet.rejected(), [""; 0]);
+}

@@ -168,6 +168,17 @@ fn a_cluster_waits_for_the_fleet_subscription_that_it_depends_on() {
 }
 
 #[test]
+fn a_release_that_was_stopped_lets_no_dependant_go_on() {
+    for action in [Action::Abort, roll_back()] {
+        let mut fleet = Fleet::running(canary());
+        fleet.release("2.0.0");
+        fleet.act(action);
+        fleet.succeed("abcd");
+        assert!(!fleet.clusters.iter().any(|cluster| fleet.rollout.is_done_on(cluster)));
+    }
+}
+
+#[test]
 fn pause_and_abort_admit_nobody() {
     let mut fleet = Fleet::running(json!({"maxConcurrent": 1}));
     fleet.release("2.0.0");

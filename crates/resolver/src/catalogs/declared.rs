@@ -54,11 +54,11 @@ impl Declared {
 
     async fn refresh(&mut self) -> Result<()> {
         let restored = Restored::read(&self.shared.store).await?;
-        let wanted = stored_specs(&self.shared, Kind::Catalog).await?;
+        let wanted = stored_specs(&self.shared.store, Kind::Catalog).await?;
         for (name, _) in self.offered.extract_if(.., |name, _| !wanted.contains_key(name)) {
             self.shared.catalogs.offer(&name, None);
         }
-        for (name, spec) in wanted {
+        for (name, (_, spec)) in wanted {
             let is_withheld = restored.awaits(Kind::Catalog, &name);
             if let Spec::Catalog(spec) = spec
                 && (self.offered.get(&name).is_none_or(|(old, _)| *old != spec)

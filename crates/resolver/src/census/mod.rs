@@ -9,19 +9,20 @@ mod standing;
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use olmfleet_store::{Changed, Record, Scan, Store, Table, Watch};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock, oneshot};
+use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::roll::{Roll, Sighting, Tally};
+pub use self::roll::{Cluster, Roll, Sighting, Tally};
 pub use self::standing::{Standing, verdict};
 use crate::error::{Error, Result};
-use crate::records::{CLUSTERS, NAMESPACES, SESSIONS};
+use crate::records::{CLUSTERS, NAMESPACES, RESULTS, SESSIONS};
 
 const BATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A rest is this many times as long as the batch before it, which leaves the CPU to decisions.
@@ -32,7 +33,7 @@ const CATCH_UP: Duration = Duration::from_millis(400);
 const FIRST_READ: Duration = Duration::from_secs(30);
 /// Past this many changed records, and a quarter of all, one scan is cheaper than reading each.
 const MANY_CHANGES: usize = 1024;
-const READS_AT_ONCE: usize = 8;
+const READS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Census {
@@ -42,20 +43,35 @@ pub struct Census {
     /// Each is dropped once the changes from before it was added have been read.
     readers: Arc<Mutex<Vec<oneshot::Sender<()>>>>,
     asked: Arc<Notify>,
+    /// Whether the last batch took so long that waiting for the next is of no use.
+    is_behind: Arc<AtomicBool>,
+    changed: watch::Sender<()>,
 }
 
 impl Census {
     /// The fleet as of now or, while it changes faster than it can be read, of some seconds ago.
     pub async fn read(&self) -> Result<OwnedRwLockReadGuard<Roll>> {
+        self.catch_up().await?;
+        Ok(self.read_again().await)
+    }
+
+    /// Waits, for a moment at most, until the latest changes are in.
+    pub async fn catch_up(&self) -> Result<()> {
         let (reader, caught_up) = oneshot::channel();
         self.readers.lock().push(reader);
         self.asked.notify_one();
         let is_counted = self.outcome.lock().is_some();
-        let _ = timeout(if is_counted { CATCH_UP } else { FIRST_READ }, caught_up).await;
+        if !is_counted || !self.is_behind.load(Ordering::Relaxed) {
+            let _ = timeout(if is_counted { CATCH_UP } else { FIRST_READ }, caught_up).await;
+        }
         let starting = || Err(Error::Aborted("the fleet is still being read; try again".into()));
         let outcome = self.outcome.lock().clone();
-        outcome.unwrap_or_else(starting)?;
-        Ok(self.read_again().await)
+        outcome.unwrap_or_else(starting)
+    }
+
+    /// Wakes its holder once changes have been taken in.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 
     /// For a call that has had its wait for the latest changes.
@@ -72,12 +88,15 @@ impl Census {
                 // Takes in all that the feed holds now, however much that is.
                 feed.during(std::future::ready(())).await;
                 let (stale, started) = (mem::take(&mut feed.stale), Instant::now());
+                let has_changes = stale.everything || stale.count() > 0;
                 let outcome = feed.during(census.refresh(&store, stale)).await;
+                census.changed.send_if_modified(|()| has_changes);
                 let mut rest = started.elapsed() * REST;
                 if let Err(error) = &outcome {
                     tracing::warn!(%error, "cannot count the fleet");
                     (feed.stale.everything, rest) = (true, BATCH_INTERVAL);
                 }
+                census.is_behind.store(rest > 2 * CATCH_UP, Ordering::Relaxed);
                 *census.outcome.lock() = Some(outcome);
                 drop(readers);
                 // The timer's least step would be a long rest after a short batch.
@@ -91,14 +110,14 @@ impl Census {
 
     async fn refresh(&self, store: &Store, stale: Stale) -> Result<()> {
         let records = self.roll.read().await.records();
-        let changes = stale.clusters.len() + stale.sessions.len() + stale.namespaces.len();
-        if stale.everything || changes > MANY_CHANGES.max(records / 4) {
+        if stale.everything || stale.count() > MANY_CHANGES.max(records / 4) {
             let recounted = recount(store).await?;
             let _old = mem::replace(&mut *self.roll.write().await, recounted);
             return Ok(());
         }
         self.reread(store, &CLUSTERS, stale.clusters, Roll::set_cluster).await?;
         self.reread(store, &SESSIONS, stale.sessions, Roll::set_session).await?;
+        self.reread(store, &RESULTS, stale.results, Roll::set_result).await?;
         self.reread(store, &NAMESPACES, stale.namespaces, Roll::set_namespace).await
     }
 
@@ -107,11 +126,11 @@ impl Census {
         store: &Store,
         table: &'static Table<T>,
         keys: BTreeSet<String>,
-        set: fn(&mut Roll, &str, Option<T>),
+        set: fn(&mut Roll, &str, Option<Record<T>>),
     ) -> Result<()> {
         let mut records = get_each(store, table, Vec::from_iter(keys));
         while let Some((key, record)) = records.try_next().await? {
-            set(&mut *self.roll.write().await, &key, record.map(|record| record.value));
+            set(&mut *self.roll.write().await, &key, record);
         }
         Ok(())
     }
@@ -121,6 +140,7 @@ async fn recount(store: &Store) -> Result<Roll> {
     let mut roll = Roll::default();
     scan_into(&mut roll, store, &CLUSTERS, Roll::set_cluster).await?;
     scan_into(&mut roll, store, &SESSIONS, Roll::set_session).await?;
+    scan_into(&mut roll, store, &RESULTS, Roll::set_result).await?;
     scan_into(&mut roll, store, &NAMESPACES, Roll::set_namespace).await?;
     Ok(roll)
 }
@@ -129,11 +149,11 @@ async fn scan_into<T: Message + Default + 'static>(
     roll: &mut Roll,
     store: &Store,
     table: &Table<T>,
-    set: fn(&mut Roll, &str, Option<T>),
+    set: fn(&mut Roll, &str, Option<Record<T>>),
 ) -> Result<()> {
     let mut records = store.scan(table, Scan::default());
-    while let Some(Record { key, value, .. }) = records.try_next().await? {
-        set(roll, &key, Some(value));
+    while let Some(record) = records.try_next().await? {
+        set(roll, &record.key.clone(), Some(record));
         tokio::task::coop::consume_budget().await;
     }
     Ok(())
@@ -165,12 +185,20 @@ struct Stale {
     everything: bool,
     clusters: BTreeSet<String>,
     sessions: BTreeSet<String>,
+    results: BTreeSet<String>,
     namespaces: BTreeSet<String>,
+}
+
+impl Stale {
+    fn count(&self) -> usize {
+        self.clusters.len() + self.sessions.len() + self.results.len() + self.namespaces.len()
+    }
 }
 
 struct Feed {
     clusters: Watch,
     sessions: Watch,
+    results: Watch,
     namespaces: Watch,
     stale: Stale,
 }
@@ -180,6 +208,7 @@ impl Feed {
         Self {
             clusters: store.watch(&CLUSTERS),
             sessions: store.watch(&SESSIONS),
+            results: store.watch(&RESULTS),
             namespaces: store.watch(&NAMESPACES),
             stale: Stale { everything: true, ..Stale::default() },
         }
@@ -187,12 +216,13 @@ impl Feed {
 
     /// Notes changes until `work` is done, since a watch that is not read falls behind.
     async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let Self { clusters, sessions, namespaces, stale } = self;
+        let Self { clusters, sessions, results, namespaces, stale } = self;
         let note = async {
             loop {
                 let (changed, keys) = tokio::select! {
                     changed = clusters.next() => (changed, &mut stale.clusters),
                     changed = sessions.next() => (changed, &mut stale.sessions),
+                    changed = results.next() => (changed, &mut stale.results),
                     changed = namespaces.next() => (changed, &mut stale.namespaces),
                 };
                 match changed {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use olmfleet_protocol::v1::{self as pb, OperatorHealth};
+use olmfleet_store::{Record, Revision};
+use prost::Message;
 
 use super::Standing;
 use crate::labels::{Labels, Selector};
@@ -19,11 +21,28 @@ pub struct Roll {
 
 #[derive(Default)]
 pub struct Cluster {
+    /// That of its own record.
+    pub revision: Option<Revision>,
     pub labels: Labels,
     pub revoked: bool,
     pub session: Option<SessionRecord>,
     /// Those that have Subscriptions.
-    pub namespaces: BTreeMap<Box<str>, Box<[Arc<Standing>]>>,
+    pub namespaces: BTreeMap<Box<str>, Namespace>,
+    /// What its agent last said of each assignment.
+    pub results: Vec<pb::AssignmentResult>,
+}
+
+pub struct Namespace {
+    pub standings: Box<[Arc<Standing>]>,
+    /// An encoded record of the Subscriptions that rollouts may look at.
+    fleet: Box<[u8]>,
+}
+
+impl Namespace {
+    /// The fleet's own Subscriptions, and the generated ones that something needs.
+    pub fn fleet_summaries(&self) -> Vec<pb::SubscriptionSummary> {
+        NamespaceRecord::decode(&*self.fleet).unwrap_or_default().subscriptions
+    }
 }
 
 impl Cluster {
@@ -32,7 +51,7 @@ impl Cluster {
         cluster: &'a str,
         is_connected: bool,
     ) -> impl Iterator<Item = Sighting<'a>> {
-        self.namespaces.iter().flat_map(move |(namespace, standings)| {
+        self.namespaces.iter().flat_map(move |(namespace, Namespace { standings, .. })| {
             standings.iter().map(move |standing| Sighting {
                 cluster,
                 namespace,
@@ -77,30 +96,47 @@ impl Roll {
         2 * self.clusters.len() + self.namespaces
     }
 
-    pub(super) fn set_cluster(&mut self, name: &str, record: Option<ClusterRecord>) {
-        let Some(ClusterRecord { labels, revoked, .. }) = record else {
+    pub(super) fn set_cluster(&mut self, name: &str, record: Option<Record<ClusterRecord>>) {
+        let Some(Record { revision, value, .. }) = record else {
             self.namespaces -= self.clusters.remove(name).map_or(0, |it| it.namespaces.len());
             return;
         };
         let cluster = self.clusters.entry(name.to_owned()).or_default();
-        (cluster.labels, cluster.revoked) = (labels, revoked);
+        cluster.revision = Some(revision);
+        cluster.labels = value.labels;
+        cluster.revoked = value.revoked;
     }
 
-    pub(super) fn set_session(&mut self, name: &str, session: Option<SessionRecord>) {
+    pub(super) fn set_session(&mut self, name: &str, session: Option<Record<SessionRecord>>) {
         if let Some(cluster) = self.cluster(name, session.is_some()) {
-            cluster.session = session;
+            cluster.session = session.map(|record| record.value);
         }
     }
 
-    pub(super) fn set_namespace(&mut self, key: &str, record: Option<NamespaceRecord>) {
+    pub(super) fn set_result(&mut self, key: &str, result: Option<Record<pb::AssignmentResult>>) {
+        let (name, assignment) = key.split_once('/').unwrap_or_default();
+        if let Some(cluster) = self.cluster(name, result.is_some()) {
+            cluster.results.retain(|old| old.name != assignment);
+            cluster.results.extend(result.map(|record| record.value));
+            cluster.results.shrink_to_fit();
+        }
+    }
+
+    pub(super) fn set_namespace(&mut self, key: &str, record: Option<Record<NamespaceRecord>>) {
         let (name, namespace) = split_namespace_key(key);
-        let summaries = record.map(|record| record.subscriptions).unwrap_or_default();
+        let mut summaries = record.map(|record| record.value.subscriptions).unwrap_or_default();
         let standings: Box<[_]> = summaries.iter().map(|it| self.share(Standing::of(it))).collect();
+        let has_fleet = summaries.iter().any(|summary| !summary.fleet_revision.is_empty());
+        summaries.retain(|summary| {
+            !summary.fleet_revision.is_empty() || (has_fleet && !summary.needed_by.is_empty())
+        });
+        let fleet = NamespaceRecord { subscriptions: summaries, ..<_>::default() };
+        let fleet = fleet.encode_to_vec().into();
         let Some(cluster) = self.cluster(name, !standings.is_empty()) else { return };
         let before = cluster.namespaces.len();
         match standings.is_empty() {
             true => cluster.namespaces.remove(namespace),
-            false => cluster.namespaces.insert(namespace.into(), standings),
+            false => cluster.namespaces.insert(namespace.into(), Namespace { standings, fleet }),
         };
         let after = cluster.namespaces.len();
         self.namespaces = self.namespaces + after - before;

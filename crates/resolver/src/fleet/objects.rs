@@ -9,7 +9,7 @@ use olmfleet_fleet::{
 };
 use olmfleet_protocol::json::{from_struct, to_struct};
 use olmfleet_protocol::v1 as pb;
-use olmfleet_store::{Order, Record, Scan, Transaction};
+use olmfleet_store::{Order, Record, Transaction};
 use serde_json::{Value, json};
 
 use super::clearance::{Clearance, WrittenSpec};
@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::records::{AUTHORS, JsonRecord, OBJECTS, ROLLOUTS};
 use crate::restore::{self, Restored};
-use crate::rollouts::{Course, content, object_key};
+use crate::rollouts::{Course, content, object_key, stored_specs};
 use crate::shared::Shared;
 
 const MAX_OBJECTS_PER_CALL: usize = 256;
@@ -73,14 +73,11 @@ async fn claim_subscriptions(
     shared: &Shared,
     edits: &mut Transaction,
 ) -> Result<BTreeMap<String, Box<SubscriptionSpec>>> {
-    let (prefix, mut specs) = (object_key(""), BTreeMap::new());
-    let mut records = shared.store.scan(&OBJECTS, Scan::prefix(&prefix));
-    while let Some(record) = records.try_next().await? {
-        if let Spec::Subscription(spec) =
-            Spec::parse(Kind::FleetSubscription, &record.value.read()?)?
-        {
-            edits.expect(&OBJECTS, &record.key, Some(record.revision));
-            specs.insert(record.key[prefix.len()..].to_owned(), spec);
+    let mut specs = BTreeMap::new();
+    for (name, (revision, spec)) in stored_specs(&shared.store, Kind::FleetSubscription).await? {
+        if let Spec::Subscription(spec) = spec {
+            edits.expect(&OBJECTS, &object_key(&name), Some(revision));
+            specs.insert(name, spec);
         }
     }
     Ok(specs)

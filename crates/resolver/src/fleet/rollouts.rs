@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::identity::{Caller, Pass};
 use crate::limits::MAX_WATCHES;
 use crate::restore::Restored;
-use crate::rollouts::{self, Course, Inputs};
+use crate::rollouts::{self, Course, Inputs, Roster};
 use crate::shared::Shared;
 
 /// A watch rests at least this long between two answers, and this many times as long as one took.
@@ -26,13 +26,21 @@ const LEAST_REST: Duration = Duration::from_millis(200);
 const REST_PER_ANSWER: u32 = 5;
 
 /// Rollouts as the next pass will find them: an edit that was just applied never reads as Complete.
+/// What clusters report comes from memory, so that a busy store does not hold up the answer.
 async fn current(shared: &Shared, clearance: Clearance, only: &str) -> Result<Vec<Course>> {
-    let restored = Restored::read(&shared.store).await?;
-    let mut courses = rollouts::read_with_dependencies(shared, only).await?;
+    let stored = async {
+        let restored = Restored::read(&shared.store).await?;
+        Ok((restored, rollouts::read_with_dependencies(shared, only).await?))
+    };
+    let ((restored, mut courses), ()) = tokio::try_join!(stored, shared.census.catch_up())?;
+    let roster = Roster::of(shared, &*shared.census.read_again().await);
+    Course::add_clusters(shared, &mut courses, &roster).await?;
+    let roll = shared.census.read_again().await;
     for course in &mut courses {
         rollouts::follow(shared, &restored, course, Timestamp::now());
-        course.observe(shared, clearance, true).await?;
+        course.observe_in(&roll, clearance);
     }
+    drop(roll);
     rollouts::note_dependencies(&mut courses);
     courses.retain(|course| admits(only, &course.name));
     for course in &mut courses {
@@ -42,6 +50,19 @@ async fn current(shared: &Shared, clearance: Clearance, only: &str) -> Result<Ve
         }
     }
     Ok(courses)
+}
+
+/// Like [`current`], all from the store, for a command to act on.
+async fn latest(shared: &Shared, name: &str) -> Result<Course> {
+    let restored = Restored::read(&shared.store).await?;
+    let mut courses = rollouts::read_with_dependencies(shared, name).await?;
+    Course::add_clusters(shared, &mut courses, &Roster::read(shared).await?).await?;
+    for course in &mut courses {
+        rollouts::follow(shared, &restored, course, Timestamp::now());
+        course.observe(shared, true).await?;
+    }
+    rollouts::note_dependencies(&mut courses);
+    courses.into_iter().find(|course| course.name == name).ok_or_else(|| unknown(name))
 }
 
 fn unknown(name: &str) -> Error {
@@ -82,11 +103,12 @@ pub async fn watch(
 ) -> Result<BoxStream<'static, Result<pb::WatchRolloutsResponse, Status>>> {
     let full = |_| Error::OverLimit(format!("the resolver serves at most {MAX_WATCHES} watches"));
     let place = shared.watches.clone().try_acquire_owned().map_err(full)?;
-    let inputs = Inputs::watch(&shared);
+    let (inputs, reports) = (Inputs::watch(&shared), shared.census.subscribe());
     let (clearance, name) = (Clearance::of(&pass.caller), request.name);
     let first =
         list(&shared, clearance, pb::ListRolloutsRequest { name: name.clone() }).await?.rollouts;
-    let watcher = Watcher { shared, pass, name, inputs, shown: first.clone(), rest: LEAST_REST };
+    let watcher =
+        Watcher { shared, pass, name, inputs, reports, shown: first.clone(), rest: LEAST_REST };
     let later = stream::try_unfold((watcher, place), |(mut watcher, place)| async {
         let shutdown = watcher.shared.shutdown.clone();
         let rollouts =
@@ -101,6 +123,8 @@ struct Watcher {
     pass: Pass,
     name: String,
     inputs: Inputs,
+    /// The census may take in a change only after the answer that the change has caused.
+    reports: tokio::sync::watch::Receiver<()>,
     shown: Vec<pb::Rollout>,
     rest: Duration,
 }
@@ -109,7 +133,10 @@ impl Watcher {
     async fn next(&mut self) -> Result<Vec<pb::Rollout>> {
         loop {
             tokio::time::sleep(self.rest).await;
-            self.inputs.changed().await;
+            tokio::select! {
+                () = self.inputs.changed() => {}
+                Ok(()) = self.reports.changed() => {}
+            }
             self.pass.check_again(&self.shared).await?;
             self.inputs = Inputs::watch(&self.shared);
             let started = Instant::now();
@@ -128,11 +155,7 @@ pub async fn releases(
     clearance: Clearance,
     request: pb::ListReleasesRequest,
 ) -> Result<pb::ListReleasesResponse> {
-    let restored = Restored::read(&shared.store).await?;
-    let course = Course::read(shared, |name| name == request.name).await?.pop();
-    let mut course = course.ok_or_else(|| unknown(&request.name))?;
-    rollouts::follow(shared, &restored, &mut course, Timestamp::now());
-    let releases = clearance.show(course.rollout).releases;
+    let releases = named(shared, clearance, &request.name).await?.rollout.releases;
     Ok(pb::ListReleasesResponse { releases: releases.iter().rev().map(report::release).collect() })
 }
 
@@ -206,7 +229,7 @@ pub async fn control(
         Vec::from_iter(words.map(String::as_str).filter(|word| !word.is_empty())).join(" ");
     let change = &Change { by, action: "ControlRollout", kind: "rollout", name, detail };
     retrying(|| async move {
-        let (mut course, now) = (named(shared, Clearance::Full, name).await?, Timestamp::now());
+        let (mut course, now) = (latest(shared, name).await?, Timestamp::now());
         match (course.paused_by_restore, action) {
             (None, _) | (_, Action::Pause) => {}
             // It is about to start over, so it can be stopped like one under way.

@@ -117,9 +117,10 @@ async fn candidates(
     let remaining = roll.clusters.iter().filter(|(name, _)| name.as_str() >= after.0);
     for (name, cluster) in remaining.filter(|(_, cluster)| selector.matches(&cluster.labels)) {
         let presence = Presence::of(shared, name, cluster.revoked, cluster.session.as_ref());
-        let matching = cluster.namespaces.iter().filter(|(namespace, standings)| {
+        let matching = cluster.namespaces.iter().filter(|(namespace, indexed)| {
             (name.as_str(), &***namespace) > after
-                && standings.iter().any(|standing| filter.admits(presence, namespace, standing))
+                && (indexed.standings.iter())
+                    .any(|standing| filter.admits(presence, namespace, standing))
         });
         keys.extend(matching.map(|(namespace, _)| namespace_key(name, namespace)));
         selected.insert(name.clone(), presence);

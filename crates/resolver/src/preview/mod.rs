@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::labels::Selector;
 use crate::packed::RecordReader;
 use crate::records::{NAMESPACES, SESSIONS, STANDINGS, namespace_key};
-use crate::rollouts::roster;
+use crate::rollouts::Roster;
 use crate::shared::Shared;
 
 /// How many clusters take one turn at the solver, between those of the sessions.
@@ -34,8 +34,9 @@ pub async fn preview(
     request: pb::PreviewRequest,
 ) -> Result<pb::PreviewResponse> {
     let selector: Selector = request.selector.parse()?;
-    let proposal = Arc::new(Proposal::read(shared, &request).await?);
-    let mut clusters = roster(shared).await?;
+    let roster = Roster::read(shared).await?;
+    let proposal = Arc::new(Proposal::read(shared, &request, &roster).await?);
+    let mut clusters = roster.clusters;
     clusters.retain(|cluster| selector.matches(&cluster.labels));
 
     let (mut report, mut unplaced) = (Report::new(&clusters, &request), proposal.unplaced());
@@ -91,7 +92,10 @@ async fn foresee(
     let mut batch: Vec<_> = shared.solver.run(|| papers.into_iter().map(run).collect()).await?;
     for Foreseen { cluster, findings, .. } in &mut batch {
         for Finding { outcome, .. } in findings {
-            outcome.exists_already |= is_reported(&shared, cluster, outcome).await?;
+            let is_under_way = outcome.hindrance.is_none()
+                && proposal.leaves_alone(&outcome.namespace, outcome.package.as_str());
+            outcome.exists_already |=
+                is_under_way || is_reported(&shared, cluster, outcome).await?;
         }
     }
     Ok(batch)

@@ -17,7 +17,7 @@ use crate::catalogs::{Index, Served, load_directory};
 use crate::error::{Error, Result};
 use crate::labels::{Labels, Selector};
 use crate::restore::Restored;
-use crate::rollouts::{Course, content, roster, stored_specs};
+use crate::rollouts::{Course, Roster, content, stored_specs};
 use crate::session::not_offered;
 use crate::shared::Shared;
 
@@ -44,6 +44,8 @@ struct Planned {
     is_stuck: bool,
     /// Whether that release has yet to begin.
     is_new: bool,
+    /// Whether it is the release of today, with the consent of today.
+    is_unchanged: bool,
     clusters: Vec<Cluster>,
 }
 
@@ -94,10 +96,18 @@ impl Sight {
 }
 
 impl Proposal {
-    pub async fn read(shared: &Shared, request: &pb::PreviewRequest) -> Result<Self> {
-        let mut specs = stored_specs(shared, Kind::FleetSubscription).await?;
+    pub async fn read(
+        shared: &Shared,
+        request: &pb::PreviewRequest,
+        roster: &Roster,
+    ) -> Result<Self> {
         let restored = Restored::read(&shared.store).await?;
-        let mut declared = stored_specs(shared, Kind::Catalog).await?;
+        let mut courses = Course::read_without_clusters(shared, |_| true).await?;
+        Course::add_clusters(shared, &mut courses, roster).await?;
+        let spec_of =
+            |course: &Course| Some((course.name.clone(), Spec::Subscription(course.spec.clone()?)));
+        let mut specs: BTreeMap<_, _> = courses.iter().filter_map(spec_of).collect();
+        let mut declared = stored_specs(&shared.store, Kind::Catalog).await?;
         declared.retain(|name, _| !restored.awaits(Kind::Catalog, name));
         let mut offers = BTreeMap::new();
         for (name, selector, priority, served) in shared.catalogs.all_offers() {
@@ -106,7 +116,8 @@ impl Proposal {
         for document in &request.objects {
             let object = Object::parse(&from_struct(document))?;
             match &object.spec {
-                Spec::Catalog(_) if declared.get(&object.name) == Some(&object.spec) => {}
+                Spec::Catalog(_)
+                    if declared.get(&object.name).is_some_and(|(_, old)| *old == object.spec) => {}
                 Spec::Catalog(spec) => {
                     let served = load(shared, &object.name, spec).await?;
                     let (selector, priority) = (spec.cluster_selector.clone(), spec.priority);
@@ -128,14 +139,13 @@ impl Proposal {
         }
 
         let mut subscriptions = BTreeMap::new();
-        let courses = Course::read(shared, |_| true).await?;
         let mut courses: BTreeMap<_, _> =
             courses.into_iter().map(|course| (course.name.clone(), course)).collect();
         for (name, spec) in specs {
             let Spec::Subscription(spec) = spec else { continue };
             let (before, clusters) = match courses.remove(&name) {
                 Some(course) => (course.rollout, course.clusters),
-                None => (Rollout::default(), roster(shared).await?),
+                None => (Rollout::default(), roster.clusters.clone()),
             };
             let catalog =
                 content(&spec.catalog, offers.get(&spec.catalog).map(|offer| &offer.served));
@@ -149,7 +159,9 @@ impl Proposal {
             let is_new = rollout.latest().is_some_and(|latest| {
                 latest.outcome == Outcome::UnderWay && before.latest() != Some(latest)
             });
-            subscriptions.insert(name, Planned { spec, rollout, is_stuck, is_new, clusters });
+            let is_unchanged = rollout == before;
+            let planned = Planned { spec, rollout, is_stuck, is_new, is_unchanged, clusters };
+            subscriptions.insert(name, planned);
         }
         Ok(Self { offers, replaced, subscriptions })
     }
@@ -162,6 +174,15 @@ impl Proposal {
             waves: planned.waves(all_names),
         })
         .collect()
+    }
+
+    /// Whether an operator is that of a FleetSubscription whose release the proposal leaves alone.
+    pub fn leaves_alone(&self, namespace: &str, package: &str) -> bool {
+        self.subscriptions.values().any(|planned| {
+            planned.is_unchanged
+                && planned.spec.namespace == namespace
+                && planned.spec.package == package
+        })
     }
 
     /// The names that were given new content, and that no fleet catalog has.

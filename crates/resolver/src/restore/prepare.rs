@@ -71,7 +71,7 @@ async fn hold_objects(shared: &Shared, edits: &mut Transaction) -> Result<()> {
         edits.put(&UNAPPLIED, &key, &UnappliedRecord::default());
     }
     for kind in [Kind::Catalog, Kind::FleetSubscription] {
-        for (name, spec) in stored_specs(shared, kind).await? {
+        for (name, (_, spec)) in stored_specs(&shared.store, kind).await? {
             let record = match spec {
                 Spec::Catalog(_) => UnappliedRecord::default(),
                 Spec::Subscription(spec) => {

@@ -1,20 +1,20 @@
 //! One rollout with its clusters, as read from the store and written back.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use futures::future::try_join_all;
 use futures::{TryFutureExt, TryStreamExt};
-use jiff::Timestamp;
-use olmfleet_fleet::{Cluster, Kind, Member, Rollout, Spec, SubscriptionSpec};
+use olmfleet_fleet::{Assignment, Cluster, Kind, Rollout, Spec, SubscriptionSpec};
 use olmfleet_store::{Revision, Scan, Transaction};
 
-use super::seen;
-use crate::clock::instant;
+use super::members::{Members, Version};
+use super::{Roster, seen, stored_specs};
+use crate::census::Roll;
 use crate::error::Result;
 use crate::fleet::Clearance;
-use crate::records::{
-    AUTHORS, CLUSTERS, JsonRecord, MEMBERS, OBJECTS, RESULTS, ROLLOUTS, SESSIONS,
-};
+use crate::records::{AUTHORS, JsonRecord, LEGACIES, MEMBERS, OBJECTS, RESULTS, ROLLOUTS};
+use crate::replicas::Duty;
 use crate::shared::Shared;
 
 /// On a database across a network, reads that are made together share a round trip.
@@ -34,8 +34,7 @@ pub struct Course {
     pub paused_by_restore: Option<&'static str>,
     spec_revision: Option<Revision>,
     stored: Option<(Revision, Rollout)>,
-    /// By cluster, revoked ones too.
-    stored_members: HashMap<String, Member>,
+    stored_members: Arc<Members>,
 }
 
 pub fn object_key(name: &str) -> String {
@@ -45,81 +44,136 @@ pub fn object_key(name: &str) -> String {
 impl Course {
     /// Those with a FleetSubscription or a rollout that are `wanted`, by name.
     pub async fn read(shared: &Shared, wanted: impl Fn(&str) -> bool) -> Result<Vec<Self>> {
-        let (store, prefix) = (&shared.store, object_key(""));
+        let mut courses = Self::read_without_clusters(shared, wanted).await?;
+        if !courses.is_empty() {
+            Self::add_clusters(shared, &mut courses, &Roster::read(shared).await?).await?;
+        }
+        Ok(courses)
+    }
+
+    /// Rollouts are read before members: a member that changes later then fails the guard.
+    pub async fn read_without_clusters(
+        shared: &Shared,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Self>> {
+        let store = &shared.store;
         let mut courses = BTreeMap::<String, Self>::new();
-        let mut records = store.scan(&OBJECTS, Scan::prefix(&prefix));
-        while let Some(record) = records.try_next().await? {
-            let name = &record.key[prefix.len()..];
-            if wanted(name)
-                && let Spec::Subscription(spec) =
-                    Spec::parse(Kind::FleetSubscription, &record.value.read()?)?
-            {
-                let course = courses.entry(name.to_owned()).or_default();
-                (course.spec, course.spec_revision) = (Some(spec), Some(record.revision));
+        for (name, (revision, spec)) in stored_specs(store, Kind::FleetSubscription).await? {
+            if let (true, Spec::Subscription(spec)) = (wanted(&name), spec) {
+                let course = courses.entry(name).or_default();
+                (course.spec, course.spec_revision) = (Some(spec), Some(revision));
             }
         }
-        // Rollouts before members: a member that changes later then fails the guard.
+        let mut existing = HashSet::new();
         let mut records = store.scan(&ROLLOUTS, Scan::default());
         while let Some(record) = records.try_next().await? {
             if wanted(&record.key) {
-                let course = courses.entry(record.key).or_default();
+                let course = courses.entry(record.key.clone()).or_default();
                 course.rollout = record.value.parse(Rollout::from_json)?;
                 course.stored = Some((record.revision, course.rollout.clone()));
             }
+            existing.insert(record.key);
         }
-        if courses.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut records = store.scan(&AUTHORS, Scan::prefix(&prefix));
-        while let Some(record) = records.try_next().await? {
-            if let Some(course) = courses.get_mut(&record.key[prefix.len()..]) {
-                course.author = record.value;
+        shared.members.retain(|name| existing.contains(name));
+        let complete = async |(name, mut course): (String, Self)| {
+            let author = store.get(&AUTHORS, &object_key(&name)).await?;
+            course.author = author.map(|record| record.value).unwrap_or_default();
+            if course.stored.is_none()
+                && let Some(legacy) = store.get(&LEGACIES, &name).await?
+            {
+                course.rollout = legacy.value.read()?;
             }
-        }
-        let mut records = store.scan(&MEMBERS, Scan::default());
-        while let Some(record) = records.try_next().await? {
-            let (cluster, name) = record.key.split_once('/').unwrap_or_default();
-            if let Some(course) = courses.get_mut(name) {
-                course
-                    .stored_members
-                    .insert(cluster.to_owned(), record.value.parse(Member::from_json)?);
-            }
-        }
-        let roster = roster(shared).await?;
-        let complete = |(name, course): (String, Self)| {
-            let member = |cluster: &Cluster| course.stored_members.get(&cluster.name).cloned();
-            let clusters =
-                roster.iter().map(|cluster| Cluster { member: member(cluster), ..cluster.clone() });
-            Self { name, clusters: clusters.collect(), ..course }
+            Ok(Self { name, ..course })
         };
-        Ok(courses.into_iter().map(complete).collect())
+        try_join_all(courses.into_iter().map(complete)).await
     }
 
-    /// Reads what clusters have reported: `all` members, and those that the rollout heeds.
-    pub async fn observe(
-        &mut self,
+    /// `courses` are in the order of their names.
+    pub async fn add_clusters(
         shared: &Shared,
-        clearance: Clearance,
-        all: bool,
+        courses: &mut [Self],
+        roster: &Roster,
     ) -> Result<()> {
-        let Self { name, rollout, clusters, .. } = self;
-        for clusters in clusters.chunks_mut(READS_AT_ONCE) {
-            let mut reads = Vec::new();
-            for cluster in clusters {
-                let is_due = (all && cluster.member.is_some()) || rollout.heeds(cluster);
-                let Cluster { name: cluster, labels, member, seen, .. } = cluster;
-                let wanted = member.as_ref().map(|member| member.assignment.clone());
-                let wanted = wanted.or_else(|| rollout.latest()?.assignment(labels));
-                if let Some(wanted) = wanted.filter(|_| is_due && seen.is_none()) {
-                    let (names, member) = ((cluster.as_str(), name.as_str()), member.as_ref());
-                    let read =
-                        async move { seen::read(shared, clearance, names, &wanted, member).await };
-                    reads.push(read.map_ok(|report| *seen = report));
-                }
-            }
-            try_join_all(reads).await?;
+        let version =
+            |course: &Self| Version { rollout: course.revision(), clusters: roster.revision };
+        let wanted = courses.iter().map(|course| (course.name.as_str(), version(course))).collect();
+        let members = shared.members.get(&shared.store, &wanted).await?;
+        for (course, members) in courses.iter_mut().zip(members) {
+            let with_member = |cluster: &Cluster| Cluster {
+                member: members.by_cluster.get(&cluster.name).cloned(),
+                ..cluster.clone()
+            };
+            course.clusters = roster.clusters.iter().map(with_member).collect();
+            course.stored_members = members;
         }
         Ok(())
+    }
+
+    fn revision(&self) -> Option<Revision> {
+        self.stored.as_ref().map(|(revision, _)| *revision)
+    }
+
+    /// The clusters that have not been observed yet, each with what it was or is to be told: `all`
+    /// members, and those that the rollout heeds.
+    fn unobserved(&mut self, all: bool) -> impl Iterator<Item = (&mut Cluster, Assignment)> {
+        let rollout = &self.rollout;
+        self.clusters.iter_mut().filter_map(move |cluster| {
+            let is_due = (all && cluster.member.is_some()) || rollout.heeds(cluster);
+            if !is_due || cluster.seen.is_some() {
+                return None;
+            }
+            let told = cluster.member.as_ref().map(|member| member.assignment.clone());
+            let wanted = told.or_else(|| rollout.latest()?.assignment(&cluster.labels))?;
+            Some((cluster, wanted))
+        })
+    }
+
+    /// Reads from the store what clusters have reported.
+    pub async fn observe(&mut self, shared: &Shared, all: bool) -> Result<()> {
+        let name = &self.name.clone();
+        let mut unobserved: Vec<_> = self.unobserved(all).collect();
+        for chunk in unobserved.chunks_mut(READS_AT_ONCE) {
+            let reads = chunk.iter_mut().map(|(cluster, wanted)| {
+                let Cluster { name: cluster, member, seen, .. } = cluster;
+                seen::read(&shared.store, (cluster, name), wanted, member.as_ref())
+                    .map_ok(|report| *seen = report)
+            });
+            try_join_all(Vec::from_iter(reads)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes from memory what clusters have reported, to be shown.
+    pub fn observe_in(&mut self, roll: &Roll, clearance: Clearance) {
+        let name = &self.name.clone();
+        for (cluster, wanted) in self.unobserved(true) {
+            cluster.seen = roll.clusters.get(&cluster.name).and_then(|reports| {
+                seen::recall(reports, clearance, name, &wanted, cluster.member.as_ref())
+            });
+        }
+    }
+
+    /// Stores what has changed, unless someone else has got in between.
+    pub async fn commit(self, shared: &Shared, duty: &Duty) -> Result<()> {
+        let Some(transaction) = self.changes() else { return Ok(()) };
+        let Self { name, clusters, stored_members, .. } = self;
+        let commit = async {
+            let rollout = Some(shared.store.commit(duty.guard(transaction)).await?);
+            let is_revoked = |name: &String| {
+                clusters.binary_search_by(|cluster| cluster.name.cmp(name)).is_err()
+            };
+            let revoked = stored_members.by_cluster.iter().filter(|(name, _)| is_revoked(name));
+            let mut by_cluster: HashMap<_, _> =
+                revoked.map(|(name, member)| (name.clone(), member.clone())).collect();
+            let members = clusters.into_iter().filter_map(|told| Some((told.name, told.member?)));
+            by_cluster.extend(members);
+            Ok(Members { by_cluster, version: Version { rollout, ..stored_members.version } })
+        };
+        match shared.members.write_through(&name, commit).await {
+            // That has woken the next pass.
+            Err(olmfleet_store::Error::Conflict { .. }) => Ok(()),
+            other => Ok(other?),
+        }
     }
 
     /// What has changed since it was read. The rollout of a deleted object goes with its last member.
@@ -128,13 +182,14 @@ impl Course {
         let is_over = self.spec.is_none()
             && self.paused_by_restore.is_none()
             && self.clusters.iter().all(|cluster| cluster.member.is_none());
+        let stored_members = &self.stored_members.by_cluster;
         let key = |cluster: &str| format!("{cluster}/{}", self.name);
         let left = self.clusters.iter().filter(|cluster| cluster.member.is_none());
         let forgotten: Vec<_> = match is_over {
-            true => self.stored_members.keys().collect(),
+            true => stored_members.keys().collect(),
             false => left
                 .map(|cluster| &cluster.name)
-                .filter(|name| self.stored_members.contains_key(*name))
+                .filter(|name| stored_members.contains_key(*name))
                 .collect(),
         };
         for cluster in forgotten {
@@ -142,7 +197,7 @@ impl Course {
         }
         for Cluster { name, member, .. } in &self.clusters {
             if let Some(member) =
-                member.as_ref().filter(|member| self.stored_members.get(name) != Some(member))
+                member.as_ref().filter(|member| stored_members.get(name) != Some(member))
             {
                 transaction.put(&MEMBERS, &key(name), &JsonRecord::of(member));
             }
@@ -151,6 +206,10 @@ impl Course {
         let stored = self.stored.as_ref().map(|(_, rollout)| rollout);
         if is_over {
             transaction.delete(&ROLLOUTS, &self.name).delete(&AUTHORS, &object_key(&self.name));
+            match self.rollout.legacy() {
+                Some(legacy) => transaction.put(&LEGACIES, &self.name, &JsonRecord::of(&legacy)),
+                None => transaction.delete(&LEGACIES, &self.name),
+            };
         } else if !transaction.writes.is_empty() || stored != Some(&self.rollout) {
             transaction.put(&ROLLOUTS, &self.name, &JsonRecord::of(&self.rollout));
         }
@@ -160,32 +219,7 @@ impl Course {
 
     /// Has `transaction` fail if the spec, the rollout or any member has changed since it was read.
     pub fn guard(&self, transaction: &mut Transaction) {
-        transaction.expect(
-            &ROLLOUTS,
-            &self.name,
-            self.stored.as_ref().map(|(revision, _)| *revision),
-        );
+        transaction.expect(&ROLLOUTS, &self.name, self.revision());
         transaction.expect(&OBJECTS, &object_key(&self.name), self.spec_revision);
     }
-}
-
-/// Every cluster that is not revoked, by name.
-pub async fn roster(shared: &Shared) -> Result<Vec<Cluster>> {
-    let sessions = shared.store.scan(&SESSIONS, Scan::default());
-    let sessions: HashMap<_, _> =
-        sessions.map_ok(|record| (record.key, record.value)).try_collect().await?;
-    let (mut records, mut clusters) = (shared.store.scan(&CLUSTERS, Scan::default()), Vec::new());
-    while let Some(record) = records.try_next().await? {
-        if !record.value.revoked {
-            let session = sessions
-                .get(&record.key)
-                .filter(|session| shared.is_connected(&record.key, session));
-            let connected = session
-                .map(|session| Timestamp::try_from(instant(session.since)).unwrap_or_default());
-            let (name, labels) = (record.key, record.value.labels);
-            let uid = session.map(|session| session.cluster_uid.clone()).unwrap_or_default();
-            clusters.push(Cluster { name, uid, labels, connected, ..Cluster::default() });
-        }
-    }
-    Ok(clusters)
 }

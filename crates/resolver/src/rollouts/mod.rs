@@ -1,9 +1,11 @@
 //! Drives every rollout: read the store, advance in `olmfleet_fleet`, write the difference.
 //!
-//! Nothing is kept between passes, so a restart loses nothing. Each write is guarded by the
+//! Only copies of records are kept between passes, so a restart loses nothing. Each write is guarded by the
 //! rollout's revision: two writers cannot both admit clusters against the same count.
 
 mod course;
+mod members;
+mod roster;
 mod seen;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,14 +17,15 @@ use futures::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
 use olmfleet_catalog::{Catalog, Digest};
 use olmfleet_fleet::{Declared, Kind, Obstacle, ObstacleReason, Spec};
-use olmfleet_store::{Scan, Watch};
+use olmfleet_store::{Revision, Scan, Store, Watch};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub use self::course::{Course, object_key, roster};
+pub use self::course::{Course, object_key};
+pub use self::members::MemberCache;
+pub use self::roster::Roster;
 use crate::catalogs::Served;
 use crate::error::Result;
-use crate::fleet::Clearance;
 use crate::records::{
     CLUSTERS, NAMESPACES, OBJECTS, RESTORE, RESULTS, ROLLOUTS, SESSIONS, UNAPPLIED,
 };
@@ -36,15 +39,13 @@ const LEAST_REST: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// The stored objects of one kind, by name.
-pub async fn stored_specs(shared: &Shared, kind: Kind) -> Result<BTreeMap<String, Spec>> {
+pub async fn stored_specs(store: &Store, kind: Kind) -> Result<BTreeMap<String, (Revision, Spec)>> {
     let prefix = format!("{kind}/");
-    let (mut records, mut specs) =
-        (shared.store.scan(&OBJECTS, Scan::prefix(&prefix)), BTreeMap::new());
+    let mut records = store.scan(&OBJECTS, Scan::prefix(&prefix));
+    let mut specs = BTreeMap::new();
     while let Some(record) = records.try_next().await? {
-        specs.insert(
-            record.key[prefix.len()..].to_owned(),
-            Spec::parse(kind, &record.value.read()?)?,
-        );
+        let spec = Spec::parse(kind, &record.value.read()?)?;
+        specs.insert(record.key[prefix.len()..].to_owned(), (record.revision, spec));
     }
     Ok(specs)
 }
@@ -118,7 +119,7 @@ async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
     let phases: Vec<_> = courses.iter().map(|course| course.rollout.phase()).collect();
     for course in &mut courses {
         follow(shared, &restored, course, Timestamp::now());
-        course.observe(shared, Clearance::Full, depended_on.contains(&course.name)).await?;
+        course.observe(shared, depended_on.contains(&course.name)).await?;
     }
     note_dependencies(&mut courses);
 
@@ -128,34 +129,28 @@ async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
         if !is_paused {
             course.rollout.advance(&mut course.clusters, now);
         }
-        if let Some(transaction) = course.changes() {
-            match shared.store.commit(duty.guard(transaction)).await {
-                // Whoever got in between has woken the next pass.
-                Err(olmfleet_store::Error::Conflict { .. }) => {}
-                other => drop(other?),
-            }
-        }
-        let phase = course.rollout.phase();
-        if phase != before {
-            let detail = course.rollout.wait.as_ref().map(ToString::to_string);
-            tracing::info!(rollout = course.name, ?phase, detail, "a rollout changed phase");
-        }
         let tick = course.rollout.next_tick(&course.clusters, now).filter(|_| !is_paused);
         ticks.push(tick.map(|tick| tick.unsigned_abs()));
+        let (rollout, phase) = (course.name.clone(), course.rollout.phase());
+        let detail = course.rollout.wait.as_ref().map(ToString::to_string);
+        course.commit(shared, duty).await?;
+        if phase != before {
+            tracing::info!(rollout, ?phase, detail, "a rollout changed phase");
+        }
     }
     Ok(ticks)
 }
 
-/// The rollout named `only` with those that it depends on, or all if that is empty.
+/// The rollout named `only` with those that it depends on, or all if that is empty. They lack
+/// their clusters.
 pub async fn read_with_dependencies(shared: &Shared, only: &str) -> Result<Vec<Course>> {
-    let object = shared.store.get(&OBJECTS, &object_key(only)).await?;
-    let written = object.map(|record| record.value.read()).transpose()?;
-    let depends_on =
-        match written.map(|written| Spec::parse(Kind::FleetSubscription, &written)).transpose()? {
-            Some(Spec::Subscription(spec)) => spec.depends_on,
-            _ => BTreeSet::new(),
-        };
-    Course::read(shared, |name| only.is_empty() || name == only || depends_on.contains(name)).await
+    let mut courses = Course::read_without_clusters(shared, |_| true).await?;
+    let spec =
+        courses.iter().find(|course| course.name == only).and_then(|named| named.spec.as_ref());
+    let depends_on = spec.map(|spec| spec.depends_on.clone()).unwrap_or_default();
+    courses
+        .retain(|Course { name, .. }| only.is_empty() || name == only || depends_on.contains(name));
+    Ok(courses)
 }
 
 /// Says for each cluster which FleetSubscription of `dependsOn` is not done there.

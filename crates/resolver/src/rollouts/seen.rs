@@ -1,41 +1,74 @@
 //! What a cluster has reported of its assignment, in a rollout's terms.
 
 use olmfleet_catalog::Version;
-use olmfleet_fleet::{Assignment, Member, Report, Seen};
+use olmfleet_fleet::{Assignment, Installed, Member, Report, Seen};
 use olmfleet_plan::{Condition, ConditionKind, Reason};
 use olmfleet_protocol::v1::{self as pb, SubscriptionSummary as Summary};
+use olmfleet_store::Store;
 
+use crate::census::Cluster;
 use crate::error::Result;
 use crate::fleet::Clearance;
 use crate::records::{NAMESPACES, RESULTS, namespace_key};
-use crate::shared::Shared;
 
 /// `wanted` is what the cluster was told or, if it is no `member` yet, what it is to be told.
 /// `None` if the store has lost the reports that it succeeded with, which is no failure of its own.
 pub async fn read(
-    shared: &Shared,
-    clearance: Clearance,
+    store: &Store,
     (cluster, name): (&str, &str),
     wanted: &Assignment,
     member: Option<&Member>,
 ) -> Result<Option<Seen>> {
-    let key = namespace_key(cluster, &wanted.namespace);
-    let summaries =
-        shared.store.get(&NAMESPACES, &key).await?.map(|record| record.value.subscriptions);
-    let is_lost = summaries.is_none()
-        && member.is_some_and(|member| member.is_done() && member.leaving.is_none());
-    let seen = of_namespace(name, wanted, summaries.unwrap_or_default(), clearance);
-    let Some(member) = member else { return Ok(Some(seen)) };
-    if seen.revision == member.revision
-        && wanted.health_checks.is_empty()
-        && member.leaving.is_none()
-    {
-        return Ok(Some(seen));
-    }
-    let result = shared.store.get(&RESULTS, &format!("{cluster}/{name}")).await?;
-    let result = result.map(|record| clearance.show(record.value));
+    let record = store.get(&NAMESPACES, &namespace_key(cluster, &wanted.namespace)).await?;
+    let seen = record.map(|record| {
+        of_namespace(name, wanted, record.value.subscriptions, Clearance::Full).unwrap_or_default()
+    });
+    let result = match member.filter(|member| needs_result(seen.as_ref(), member)) {
+        Some(_) => store.get(&RESULTS, &format!("{cluster}/{name}")).await?,
+        None => None,
+    };
+    Ok(complete(seen, member, result.map(|record| record.value)))
+}
+
+/// Like [`read`], from memory. Of a local Subscription that has only what it runs.
+pub fn recall(
+    cluster: &Cluster,
+    clearance: Clearance,
+    name: &str,
+    wanted: &Assignment,
+    member: Option<&Member>,
+) -> Option<Seen> {
+    let seen = cluster.namespaces.get(wanted.namespace.as_str()).map(|namespace| {
+        of_namespace(name, wanted, namespace.fleet_summaries(), clearance).unwrap_or_else(|| {
+            let local = (namespace.standings.iter())
+                .filter(|local| wanted.package == *local.package && !local.bundle.is_empty());
+            let bundles = local.map(|local| (wanted.package.clone(), local.bundle.as_str().into()));
+            let installed = Installed { bundles: bundles.collect(), ..Installed::default() };
+            Seen { installed, ..Seen::default() }
+        })
+    });
+    let result = cluster.results.iter().find(|result| result.name == name);
+    complete(seen, member, result.map(|result| clearance.show(result.clone())))
+}
+
+fn needs_result(seen: Option<&Seen>, member: &Member) -> bool {
+    seen.is_none_or(|seen| seen.revision != member.revision)
+        || !member.assignment.health_checks.is_empty()
+        || member.leaving.is_some()
+}
+
+fn complete(
+    seen: Option<Seen>,
+    member: Option<&Member>,
+    result: Option<pb::AssignmentResult>,
+) -> Option<Seen> {
+    let Some(member) = member.filter(|member| needs_result(seen.as_ref(), member)) else {
+        return Some(seen.unwrap_or_default());
+    };
+    let is_lost = seen.is_none() && member.is_done() && member.leaving.is_none();
     let result = result.filter(|result| result.revision == member.revision);
-    Ok(Some(with_result(seen, member, result)).filter(|seen| !is_lost || seen.fault.is_some()))
+    let seen = with_result(seen.unwrap_or_default(), member, result);
+    (!is_lost || seen.fault.is_some()).then_some(seen)
 }
 
 /// Adds what only the agent's own word can say.
@@ -67,12 +100,10 @@ fn of_namespace(
     wanted: &Assignment,
     mut summaries: Vec<Summary>,
     clearance: Clearance,
-) -> Seen {
+) -> Option<Seen> {
     let is_own =
         |summary: &Summary| summary.name == name && wanted.package == summary.package.as_str();
-    let Some(own) = summaries.iter().position(is_own).map(|index| summaries.remove(index)) else {
-        return Seen::default();
-    };
+    let own = summaries.remove(summaries.iter().position(is_own)?);
     summaries.retain(|other| {
         other.catalog == own.catalog && other.needed_by.iter().any(|by| by == name)
     });
@@ -80,7 +111,7 @@ fn of_namespace(
         revision: summary.fleet_revision.clone(),
         ..report(clearance.show(summary))
     };
-    Seen::of(&shown(own), &Vec::from_iter(summaries.into_iter().map(shown)))
+    Some(Seen::of(&shown(own), &Vec::from_iter(summaries.into_iter().map(shown))))
 }
 
 fn report(summary: Summary) -> Report {

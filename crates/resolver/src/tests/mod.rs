@@ -7,6 +7,7 @@ mod limits;
 mod overview;
 mod replicas;
 mod retention;
+mod rollouts;
 mod script;
 mod sessions;
 mod viewers;

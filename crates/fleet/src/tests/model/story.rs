@@ -121,7 +121,7 @@ fn version(rng: &mut Rng, newest: u8) -> Option<String> {
 fn policy(rng: &mut Rng) -> String {
     let waves = ["canary", "early"][..rng.choice([0, 1, 1, 2, 2]).unwrap()].iter().map(|ring| {
         let mut wave = match rng.u8(..12) {
-            0 => json!({"clusterSelector": "ring=mistyped"}),
+            0 => json!({"clusterSelector": format!("ring=mistyped-{ring}")}),
             1..3 => json!({"count": 1}),
             3 => json!({"percent": 40}),
             _ => json!({"clusterSelector": format!("ring={ring}")}),

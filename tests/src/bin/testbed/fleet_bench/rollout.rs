@@ -55,12 +55,10 @@ pub async fn run(
 
         let rollout = answer.rollouts.pop().context("the rollout is gone")?;
         ensure!(rollout.typed_phase() != RolloutPhase::Halted, "{}", rollout.message);
-        if rollout.typed_phase() == RolloutPhase::Complete {
-            let done: Vec<_> = rollout.waves.iter().map(|wave| wave.done as usize).collect();
-            ensure!(
-                done.len() == 3 && done.iter().sum::<usize>() == clusters,
-                "done by wave: {done:?}"
-            );
+        // The counts rest on reports, which may be a moment behind the phase.
+        let done: usize = rollout.waves.iter().map(|wave| wave.done as usize).sum();
+        if rollout.typed_phase() == RolloutPhase::Complete && done == clusters {
+            ensure!(rollout.waves.len() == 3, "{:?}", rollout.waves);
             return Ok(slowest);
         }
         tokio::time::sleep(BETWEEN_QUERIES).await;
