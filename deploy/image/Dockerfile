@@ -4,8 +4,8 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --release --locked -p olmfleet \
-    && sh deploy/image/rootfs.sh target/release/olmfleet /rootfs
+    cargo build --profile image --locked -p olmfleet \
+    && sh deploy/image/rootfs.sh target/image/olmfleet /rootfs
 
 FROM scratch
 COPY --from=build /rootfs /

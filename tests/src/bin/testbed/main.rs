@@ -24,6 +24,9 @@ use olmfleet_e2e::programs::{
 };
 use olmfleet_e2e::{Result, text};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(bin_name = "cargo")]
 enum Command {
