@@ -1,14 +1,14 @@
 //! One rollout with its clusters, as read from the store and written back.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 use futures::{TryFutureExt, TryStreamExt};
-use olmfleet_fleet::{Assignment, Cluster, Kind, Rollout, Spec, SubscriptionSpec};
+use olmfleet_fleet::{Assignment, Cluster, Kind, Member, Rollout, Spec, SubscriptionSpec};
 use olmfleet_store::{Revision, Scan, Transaction};
 
-use super::members::{Members, Version};
+use super::members::{MemberWrite, Members, Version};
 use super::{Roster, seen, stored_specs};
 use crate::census::Roll;
 use crate::error::Result;
@@ -19,6 +19,7 @@ use crate::shared::Shared;
 
 /// On a database across a network, reads that are made together share a round trip.
 const READS_AT_ONCE: usize = 128;
+const WRITES_AT_ONCE: usize = 500;
 
 #[derive(Default)]
 pub struct Course {
@@ -100,7 +101,7 @@ impl Course {
         let members = shared.members.get(&shared.store, &wanted).await?;
         for (course, members) in courses.iter_mut().zip(members) {
             let with_member = |cluster: &Cluster| Cluster {
-                member: members.by_cluster.get(&cluster.name).cloned(),
+                member: members.by_cluster.get(&cluster.name).map(|member| Member::clone(member)),
                 ..cluster.clone()
             };
             course.clusters = roster.clusters.iter().map(with_member).collect();
@@ -153,68 +154,83 @@ impl Course {
         }
     }
 
-    /// Stores what has changed, unless someone else has got in between.
-    pub async fn commit(self, shared: &Shared, duty: &Duty) -> Result<()> {
-        let Some(transaction) = self.changes() else { return Ok(()) };
-        let Self { name, clusters, stored_members, .. } = self;
-        let commit = async {
-            let rollout = Some(shared.store.commit(duty.guard(transaction)).await?);
-            let is_revoked = |name: &String| {
-                clusters.binary_search_by(|cluster| cluster.name.cmp(name)).is_err()
-            };
-            let revoked = stored_members.by_cluster.iter().filter(|(name, _)| is_revoked(name));
-            let mut by_cluster: HashMap<_, _> =
-                revoked.map(|(name, member)| (name.clone(), member.clone())).collect();
-            let members = clusters.into_iter().filter_map(|told| Some((told.name, told.member?)));
-            by_cluster.extend(members);
-            Ok(Members { by_cluster, version: Version { rollout, ..stored_members.version } })
-        };
-        match shared.members.write_through(&name, commit).await {
-            // That has woken the next pass.
-            Err(olmfleet_store::Error::Conflict { .. }) => Ok(()),
-            other => Ok(other?),
+    /// Stores what has changed, unless someone else gets in between.
+    ///
+    /// A large write stalls every reader of the store, so members go a few at a time, after the
+    /// rollout. Those that are left behind are as if they had been offline for this pass.
+    pub async fn commit(mut self, shared: &Shared, duty: &Duty) -> Result<()> {
+        let changed = self.changed_members();
+        let mut chunks: Vec<_> = changed.chunks(WRITES_AT_ONCE).collect();
+        if chunks.is_empty() && self.has_changed() {
+            chunks.push(&[]);
         }
+        for (index, chunk) in chunks.iter().enumerate() {
+            let transaction = duty.guard(self.writes(chunk, index + 1 == chunks.len()));
+            let commit = async {
+                let revision = shared.store.commit(transaction).await?;
+                Ok(self.stored_members.with(chunk, revision))
+            };
+            self.stored_members = match shared.members.write_through(&self.name, commit).await {
+                // That has woken the next pass.
+                Err(olmfleet_store::Error::Conflict { .. }) => break,
+                written => written?,
+            };
+            let revision = self.stored_members.version.rollout;
+            self.stored = revision.map(|revision| (revision, self.rollout.clone()));
+        }
+        Ok(())
     }
 
-    /// What has changed since it was read. The rollout of a deleted object goes with its last member.
+    /// All that has changed since it was read, as one transaction.
     pub fn changes(&self) -> Option<Transaction> {
-        let mut transaction = Transaction::default();
-        let is_over = self.spec.is_none()
-            && self.paused_by_restore.is_none()
-            && self.clusters.iter().all(|cluster| cluster.member.is_none());
-        let stored_members = &self.stored_members.by_cluster;
-        let key = |cluster: &str| format!("{cluster}/{}", self.name);
-        let left = self.clusters.iter().filter(|cluster| cluster.member.is_none());
-        let forgotten: Vec<_> = match is_over {
-            true => stored_members.keys().collect(),
-            false => left
-                .map(|cluster| &cluster.name)
-                .filter(|name| stored_members.contains_key(*name))
-                .collect(),
-        };
-        for cluster in forgotten {
-            transaction.delete(&MEMBERS, &key(cluster)).delete(&RESULTS, &key(cluster));
-        }
-        for Cluster { name, member, .. } in &self.clusters {
-            if let Some(member) =
-                member.as_ref().filter(|member| stored_members.get(name) != Some(member))
-            {
-                transaction.put(&MEMBERS, &key(name), &JsonRecord::of(member));
-            }
-        }
+        let changed = self.changed_members();
+        (self.has_changed() || !changed.is_empty()).then(|| self.writes(&changed, true))
+    }
 
-        let stored = self.stored.as_ref().map(|(_, rollout)| rollout);
-        if is_over {
+    /// The rollout of a deleted object goes with its last member.
+    fn is_over(&self) -> bool {
+        self.spec.is_none()
+            && self.paused_by_restore.is_none()
+            && self.clusters.iter().all(|cluster| cluster.member.is_none())
+    }
+
+    fn has_changed(&self) -> bool {
+        self.is_over() || self.stored.as_ref().is_none_or(|(_, stored)| *stored != self.rollout)
+    }
+
+    fn changed_members(&self) -> Vec<MemberWrite> {
+        let stored = &self.stored_members.by_cluster;
+        if self.is_over() {
+            return stored.keys().map(|cluster| (cluster.clone(), None)).collect();
+        }
+        let changed = self.clusters.iter().filter(|cluster| {
+            cluster.member.as_ref() != stored.get(&cluster.name).map(Arc::as_ref)
+        });
+        changed
+            .map(|cluster| (cluster.name.clone(), cluster.member.clone().map(Arc::new)))
+            .collect()
+    }
+
+    fn writes(&self, members: &[MemberWrite], is_last: bool) -> Transaction {
+        let mut transaction = Transaction::default();
+        for (cluster, member) in members {
+            let key = format!("{cluster}/{}", self.name);
+            match member {
+                Some(member) => transaction.put(&MEMBERS, &key, &JsonRecord::of(member)),
+                None => transaction.delete(&MEMBERS, &key).delete(&RESULTS, &key),
+            };
+        }
+        if is_last && self.is_over() {
             transaction.delete(&ROLLOUTS, &self.name).delete(&AUTHORS, &object_key(&self.name));
             match self.rollout.legacy() {
                 Some(legacy) => transaction.put(&LEGACIES, &self.name, &JsonRecord::of(&legacy)),
                 None => transaction.delete(&LEGACIES, &self.name),
             };
-        } else if !transaction.writes.is_empty() || stored != Some(&self.rollout) {
+        } else {
             transaction.put(&ROLLOUTS, &self.name, &JsonRecord::of(&self.rollout));
         }
         self.guard(&mut transaction);
-        Some(transaction).filter(|transaction| !transaction.writes.is_empty())
+        transaction
     }
 
     /// Has `transaction` fail if the spec, the rollout or any member has changed since it was read.

@@ -24,8 +24,25 @@ pub struct Version {
 /// The members of one rollout by cluster, revoked ones too.
 #[derive(Default)]
 pub struct Members {
-    pub by_cluster: HashMap<String, Member>,
+    pub by_cluster: HashMap<String, Arc<Member>>,
     pub version: Version,
+}
+
+/// A cluster, and its new member or none.
+pub type MemberWrite = (String, Option<Arc<Member>>);
+
+impl Members {
+    /// These once `writes` are committed together with the rollout's record, at `revision`.
+    pub fn with(&self, writes: &[MemberWrite], revision: Revision) -> Self {
+        let mut by_cluster = self.by_cluster.clone();
+        for (cluster, member) in writes.iter().cloned() {
+            match member {
+                Some(member) => by_cluster.insert(cluster, member),
+                None => by_cluster.remove(&cluster),
+            };
+        }
+        Self { by_cluster, version: Version { rollout: Some(revision), ..self.version } }
+    }
 }
 
 #[derive(Default)]
@@ -64,10 +81,9 @@ impl MemberCache {
         &self,
         name: &str,
         commit: impl Future<Output = Result<Members, E>>,
-    ) -> Result<(), E> {
+    ) -> Result<Arc<Members>, E> {
         let _filling = self.filling.lock().await;
-        self.insert(name, commit.await?);
-        Ok(())
+        Ok(self.insert(name, commit.await?))
     }
 
     pub fn retain(&self, exists: impl Fn(&str) -> bool) {
@@ -94,7 +110,7 @@ impl MemberCache {
 async fn scan<'a>(
     store: &Store,
     rollouts: impl Iterator<Item = &'a str>,
-) -> Result<HashMap<&'a str, HashMap<String, Member>>> {
+) -> Result<HashMap<&'a str, HashMap<String, Arc<Member>>>> {
     let mut found: HashMap<_, _> = rollouts.map(|name| (name, HashMap::new())).collect();
     let mut records = store.scan(&MEMBERS, Scan::default());
     while !found.is_empty()
@@ -102,7 +118,7 @@ async fn scan<'a>(
     {
         let (cluster, name) = record.key.split_once('/').unwrap_or_default();
         if let Some(members) = found.get_mut(name) {
-            members.insert(cluster.to_owned(), record.value.parse(Member::from_json)?);
+            members.insert(cluster.to_owned(), record.value.parse(Member::from_json)?.into());
         }
     }
     Ok(found)
