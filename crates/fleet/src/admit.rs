@@ -196,7 +196,7 @@ impl Rollout {
 
     /// An upgrade may land just after its cluster was told otherwise.
     pub(crate) fn send_back_strays(&self, clusters: &mut [Cluster], now: Timestamp) {
-        let Some(latest) = self.latest().filter(|latest| !latest.is_stopped()) else { return };
+        let Some(latest) = self.latest() else { return };
         for Cluster { member, seen, .. } in clusters {
             let is_told = |member: &&mut Member| {
                 member.told_by == latest.number
@@ -207,11 +207,16 @@ impl Rollout {
             else {
                 continue;
             };
-            let mut returns = self.ways_back(member, latest);
+            let mut returns =
+                if latest.is_stopped() { Bundles::new() } else { self.ways_back(member, latest) };
             returns.extend(member.returns.clone());
             // An earlier rollback may have taken it further back. From there it is an upgrade.
             let Assignment { package, target_version, .. } = &member.assignment;
-            if member.installed.version.is_some() && member.installed.version < *target_version {
+            let is_behind =
+                member.installed.version.is_some() && member.installed.version < *target_version;
+            // Until a cluster has taken up a rollback, the upgrade that this undoes may yet land.
+            let is_refused = seen.as_ref().is_some_and(|seen| member.fault(seen).is_some());
+            if is_behind && (is_refused || !latest.is_stopped()) {
                 returns.remove(package);
             }
             if returns != member.returns {

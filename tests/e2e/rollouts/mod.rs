@@ -217,7 +217,7 @@ fn a_fleet_subscription_respects_local_objects_and_data() -> Result {
     fleet.runs(&[&["2.0.0"]])?;
 
     fleet.declare(
-        json!({"adopt": true, "clusterSelector": "name", "deletionPolicy": "Uninstall"}),
+        json!({"version": "2.0.0", "adopt": true, "clusterSelector": "name", "deletionPolicy": "Uninstall"}),
     )?;
     fleet.watch()?.ok()?;
     fleet.run(&["cluster", "label", "solo", "name-", "--allow-uninstall"])?.ok()?;

@@ -19,6 +19,8 @@ use std::{collections::BTreeMap, env, ops::Range};
 use self::{catalog::Library, checker::Verdict, world::World};
 
 const SEEDS: Range<u64> = 0..200;
+/// Later ones that have found a fault.
+const REGRESSIONS: [u64; 2] = [2744, 53684];
 const EVENTS: usize = 24;
 
 /// `MODEL_SEEDS=1000..2000`, if that is set.
@@ -39,7 +41,8 @@ fn play(world: &mut World) -> Verdict {
 #[test]
 fn rollouts_keep_their_promises_and_every_cluster_arrives() {
     let (library, mut reached) = (Library::default(), BTreeMap::<_, u32>::new());
-    for seed in chosen_seeds().unwrap_or(SEEDS) {
+    let usual = || SEEDS.chain(REGRESSIONS).collect();
+    for seed in chosen_seeds().map_or_else(usual, Vec::from_iter) {
         let mut world = World::new(seed, &library);
         if let Err(breach) = play(&mut world) {
             panic!("{}\nMODEL_SEEDS={seed}..{}: {breach}", world.story.join("\n"), seed + 1);

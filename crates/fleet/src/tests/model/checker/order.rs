@@ -106,7 +106,15 @@ impl Checker {
         };
         let mut behind =
             moment.places.iter().filter(|place| place.wave > index).map(|place| place.cluster);
-        let protects = behind.any(|cluster| would_change(cluster) && is_new(cluster))
+        // Neither does calling off an uninstall.
+        let stays = |cluster: usize| {
+            let told = self.records[cluster].told.as_ref();
+            told.is_some_and(|told| {
+                Some(&told.assignment) == latest.assignment(labels(cluster)).as_ref()
+            })
+        };
+        let protects = behind
+            .any(|cluster| would_change(cluster) && is_new(cluster) && !stays(cluster))
             && !self.records.iter().zip(moment.clusters).any(is_forgotten);
         let own: Vec<_> = moment.places.iter().filter(|place| place.wave == index).collect();
         if let Some(wave) = policy.waves.get(index).filter(|_| own.is_empty() && protects) {
