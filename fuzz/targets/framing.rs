@@ -7,7 +7,7 @@ mod blobs;
 mod framing;
 
 use bytes::{Bytes, BytesMut};
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 
 /// In place of the generated code.
 mod v1 {

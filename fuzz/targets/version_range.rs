@@ -1,7 +1,7 @@
 //! A range is read or refused, and `||` means "or".
 #![no_main]
 
-use olmfleet_catalog::{Version, VersionRange};
+use olmfleet_model::{Version, VersionRange};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let versions = text.split(' ').filter_map(|word| Version::parse_tolerant(word).ok());

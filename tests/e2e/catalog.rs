@@ -3,7 +3,7 @@
 use std::fs;
 
 use olmfleet_catalog::fixture::{BundleFixture, bundle, file};
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 fn run(bundles: Vec<BundleFixture>, command: &str, args: &[&str]) -> Result<Ran> {
     let directory = Scratch::new()?;

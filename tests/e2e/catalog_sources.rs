@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::registry::{CONFIGS_LABEL, PASSWORD, Registry};
 
@@ -247,7 +247,7 @@ fn private_images_are_pulled_from_a_mirror_with_a_pull_secret() -> Result {
     push_with_bundle_image(&s, &registry)?;
 
     let untrusting =
-        olmfleet_e2e::olmfleet(&["catalog", "list", &registry.image("copy/catalog:v1")]);
+        olmfleet_testbed::olmfleet(&["catalog", "list", &registry.image("copy/catalog:v1")]);
     assert!(untrusting?.failed()?.contains("invalid peer certificate"));
 
     let spec = merge(polled(&registry.image("original/catalog:v1")), &json!({"secrets": ["pull"]}));

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use olmfleet_e2e::simulated::Fleet;
-use olmfleet_e2e::*;
+use olmfleet_testbed::simulated::Fleet;
+use olmfleet_testbed::*;
 
 /// With and without the characters that make YAML quote a string.
 const HOSTILE: [&str; 2] = ["a\x1b[2J\u{9b}\r\nb\u{7f}", "c\u{202e}d"];

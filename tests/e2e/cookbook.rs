@@ -5,8 +5,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
-use olmfleet_e2e::simulated::Fleet;
-use olmfleet_e2e::*;
+use olmfleet_testbed::simulated::Fleet;
+use olmfleet_testbed::*;
 
 const PAGE: &str = include_str!("../../docs/grpcurl.md");
 

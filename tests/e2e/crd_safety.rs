@@ -1,6 +1,6 @@
 //! CRD upgrades that would harm existing objects, and `olmfleet migrate-storage`.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::plans::{manifest, plan_says};
 

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use olmfleet_e2e::programs::{HELM, KUSTOMIZE};
-use olmfleet_e2e::*;
+use olmfleet_testbed::programs::{HELM, KUSTOMIZE};
+use olmfleet_testbed::*;
 
 use crate::registry::Registry;
 
 pub fn deploy(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy").join(path)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! One resolver and two clusters, each in its own process, as people see them.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 fn grpcurl(resolver: &Resolver, flags: &[&str], words: &[&str]) -> Result<Ran> {
     let mut command = programs::GRPCURL.command()?;

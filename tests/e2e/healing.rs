@@ -1,6 +1,6 @@
 //! Subscriptions recover with nobody deleting or restarting anything, and say what is in the way.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 fn uid(object: &Value) -> Value {
     object["metadata"]["uid"].clone()

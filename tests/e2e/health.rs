@@ -1,6 +1,6 @@
 //! Operators whose pods do not run: what is said of them, and how they recover.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::plans::manifest;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 fn start(name: &str, flags: &[&str]) -> Result<Resolver> {
     let command =

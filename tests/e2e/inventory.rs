@@ -1,6 +1,6 @@
 //! What an installation may change and remove: its own, and only what nobody else uses.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::plans::manifest;
 

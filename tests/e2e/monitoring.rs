@@ -1,7 +1,7 @@
 //! The agent's metrics and health endpoints.
 
 use anyhow::ensure;
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 fn scrape_until(address: &str, present: &[&str], absent: &str) -> Result<String> {
     until("the metrics are as expected", || {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 fn components(operator: &Value) -> &[Value] {
     items(&operator["status"]["components"]["refs"])

@@ -2,7 +2,7 @@
 
 use std::{fs, thread, time::Duration};
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 const NAME: &str = "v1.packages.operators.coreos.com";
 const API: &str = "/apis/packages.operators.coreos.com/v1";

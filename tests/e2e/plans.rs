@@ -1,6 +1,6 @@
 //! Applying InstallPlans: kinds, sizes, rights, interruptions and edited plans.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::registry::{CONFIGS_LABEL, Registry};
 

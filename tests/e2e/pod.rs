@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use olmfleet_e2e::programs::BUBBLEWRAP;
-use olmfleet_e2e::*;
+use olmfleet_testbed::programs::BUBBLEWRAP;
+use olmfleet_testbed::*;
 
 const NAMESPACE: &str = "olmfleet";
 const ACCOUNT_FILES: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::{fs, thread};
 
-use olmfleet_e2e::programs::KUSTOMIZE;
-use olmfleet_e2e::*;
+use olmfleet_testbed::programs::KUSTOMIZE;
+use olmfleet_testbed::*;
 
 use crate::deploy::{apply, deploy, restricted_namespace, unpacked_image};
 use crate::pod::{Pod, terminate};

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
-use olmfleet_e2e::programs::{CRANE, search};
-use olmfleet_e2e::*;
+use olmfleet_testbed::programs::{CRANE, search};
+use olmfleet_testbed::*;
 
 pub const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 pub const PASSWORD: &str = "opensesame";

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use olmfleet_e2e::simulated::{Agent, Fleet};
-use olmfleet_e2e::*;
-use olmfleet_plan::{CatalogSourceView, CsvPhase, ImageCatalog};
+use olmfleet_model::{CatalogSourceView, CsvPhase, ImageCatalog};
+use olmfleet_testbed::simulated::{Agent, Fleet};
+use olmfleet_testbed::*;
 
 use crate::registry::Registry;
 use crate::storage::replica;

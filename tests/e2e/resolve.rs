@@ -3,7 +3,7 @@
 use std::fs;
 
 use olmfleet_catalog::fixture::{bundle, file};
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 struct Workspace(Scratch);
 

@@ -1,6 +1,6 @@
 //! `olmfleet wait` and `uninstall`, on a cluster where another project also defines `subscriptions`.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::plans::manifest;
 

@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use olmfleet_e2e::simulated::{Agent, Fleet};
-use olmfleet_e2e::*;
 use olmfleet_protocol::certificate::{generate_key, request_for};
 use olmfleet_protocol::v1;
+use olmfleet_testbed::simulated::{Agent, Fleet};
+use olmfleet_testbed::*;
 
 fn admin(resolver: &Resolver, args: &[&str]) -> Result<Ran> {
     olmfleet(&[args, &["--context", &resolver.context()]].concat())
@@ -246,7 +246,7 @@ fn the_fleet_and_its_rollout_come_back_when_sled_loses_its_files() -> Result {
 }
 
 fn format_1(file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("formats/1").join(file)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/1").join(file)
 }
 
 /// Checks for the fleet that `formats/README.md` describes, and that it can go on.

@@ -2,7 +2,7 @@
 //!
 //! OLM is played by two Deployments of its names, and by objects relabelled as it leaves them.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 const CONTROLLERS: [&str; 2] = ["catalog-operator", "olm-operator"];
 

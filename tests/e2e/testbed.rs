@@ -1,6 +1,6 @@
 //! The testbed itself, where other tests would pass wrongly if it were at fault.
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 #[test]
 fn the_real_controllers_follow_the_simulated_pods() -> Result {

@@ -9,9 +9,10 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_protocol::certificate::{CertificateInfo, Credential, generate_key, request_for};
-use olmfleet_protocol::v1::{EnrollRequest, RenewRequest, identity_client::IdentityClient};
+use olmfleet_protocol::v1::identity_client::IdentityClient;
+use olmfleet_protocol::v1::{EnrollRequest, RenewRequest};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 

@@ -1,12 +1,10 @@
 //! Where the blobs of a catalog go while it loads.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::Digest;
+use olmfleet_model::Digest;
 
 /// Keeps blobs by digest.
 pub trait BlobSink {

@@ -2,21 +2,22 @@
 
 mod draft;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    io,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::sync::Arc;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use olmfleet_model::{ChannelName, Digest, Gvk, PackageName, Properties, Property, Requirement};
 use serde_json::Value;
 
 use self::draft::{Draft, DraftBundle, DraftChannel};
+use crate::content::is_csv;
+use crate::tree::Tree;
 use crate::{
-    AliasBudget, BlobSink, Bundle, BundleContent, BundleSource, Catalog, ChannelName,
-    DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated, Digest, Effect, Gvk, InvalidBundle,
-    PackageName, Problem, Properties, Property, Requirement, collect_manifests, content::is_csv,
-    documents_within, limits, stored, summary, tree::Tree,
+    AliasBudget, BlobSink, Bundle, BundleContent, BundleSource, Catalog, DeclaredBundle,
+    DeclaredEntry, DeclaredPackage, Deprecated, Effect, InvalidBundle, Problem, collect_manifests,
+    documents_within, limits, stored, summary,
 };
 
 /// Collects packages, channels and bundles in any order. A fault in one package becomes a

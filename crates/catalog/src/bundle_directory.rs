@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use olmfleet_model::{ChannelName, PackageName, Property};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::documents::first_document;
+use crate::file_based::read;
+use crate::tree::TreeBundle;
 use crate::{
-    AliasBudget, BundleContent, CatalogBuilder, ChannelName, DeclaredBundle, Effect, InvalidBundle,
-    LoadError, PackageName, Property, collect_manifests, csv, documents::first_document,
-    documents_within, file_based::read, tree::TreeBundle,
+    AliasBudget, BundleContent, CatalogBuilder, DeclaredBundle, Effect, InvalidBundle, LoadError,
+    collect_manifests, csv, documents_within,
 };
 
 const ANNOTATIONS: &str = "annotations.yaml";

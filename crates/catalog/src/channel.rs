@@ -1,11 +1,11 @@
 //! Channels, and the order of their entries.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use crate::{Bundle, BundleName, ChannelName, Version, VersionRange};
+use olmfleet_model::{BundleName, ChannelName, Version, VersionRange};
+
+use crate::Bundle;
 
 /// A stream of upgrades within a package.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use olmfleet_model::{ChannelName, PackageName, footprint};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    CatalogBuilder, ChannelName, DeclaredPackage, Effect, LoadError, PackageName, csv,
-    documents_within, file_based::read, footprint, limits, summary::items,
-};
+use crate::file_based::read;
+use crate::summary::items;
+use crate::{CatalogBuilder, DeclaredPackage, Effect, LoadError, csv, documents_within, limits};
 
 const CRDS: &str = "customResourceDefinitions";
 const CSVS: &str = "clusterServiceVersions";

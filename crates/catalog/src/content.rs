@@ -1,8 +1,9 @@
 //! The manifests of one bundle.
 
+use olmfleet_model::footprint;
 use serde_json::Value;
 
-use crate::{InvalidBlob, footprint, limits, stored};
+use crate::{InvalidBlob, limits, stored};
 
 /// What installing a bundle applies. Manifests stay JSON, so that no field is lost.
 #[derive(Debug, Clone, PartialEq, Eq)]

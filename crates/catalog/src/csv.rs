@@ -1,10 +1,10 @@
 //! What a ClusterServiceVersion and its manifests say about their bundle.
 
+use olmfleet_model::{BundleName, Gvk, PackageName, Property, Version};
 use serde_json::Value;
 
-use crate::{
-    BundleName, DeclaredBundle, DeclaredEntry, Gvk, PackageName, Property, Version, summary::items,
-};
+use crate::summary::items;
+use crate::{DeclaredBundle, DeclaredEntry};
 
 /// The text of a JSON value; empty if it is anything else.
 pub(crate) fn text(value: &Value) -> &str {

@@ -1,9 +1,10 @@
 //! What a source declares to a [`crate::CatalogBuilder`], before any of it is checked.
 
+use olmfleet_model::{BundleName, ChannelName, PackageName, Property};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{BundleName, ChannelName, Icon, PackageName, Property};
+use crate::Icon;
 
 /// A package.
 #[derive(Debug, Clone, Default, Deserialize)]

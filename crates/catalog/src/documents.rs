@@ -1,12 +1,16 @@
 //! Streams of JSON or YAML documents, as people save them.
 
-use std::{borrow::Cow, cell::Cell, rc::Rc};
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::rc::Rc;
 
+use olmfleet_model::footprint;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::{AliasBudget, footprint, limits, unique_keys::UniqueKeys};
+use crate::unique_keys::UniqueKeys;
+use crate::{AliasBudget, limits};
 
 /// A JSON document of up to this length is within the limits whatever it holds.
 const SMALL_DOCUMENT: usize = 1 << 20;

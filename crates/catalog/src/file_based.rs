@@ -1,11 +1,13 @@
 //! The documents of a file-based catalog.
 
-use serde::{Deserialize, de::DeserializeOwned};
+use olmfleet_model::{BundleName, ChannelName, PackageName, Property};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::builder::also_in;
 use crate::{
-    BundleName, CatalogBuilder, ChannelName, DeclaredBundle, DeclaredEntry, Deprecated, Effect,
-    LoadError, PackageName, Property, builder::also_in, documents_within,
+    CatalogBuilder, DeclaredBundle, DeclaredEntry, Deprecated, Effect, LoadError, documents_within,
 };
 
 #[derive(Deserialize)]

@@ -12,10 +12,12 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use olmfleet_model::{Gvk, Property};
 use serde_json::{Value, json};
 
-use crate::{BlobSink, Catalog, CatalogBuilder, DiscardBlobs, Gvk, Loaded, Property};
+use crate::{BlobSink, Catalog, CatalogBuilder, DiscardBlobs, Loaded};
 
 /// A bundle named `<package>.v<version>`, with its edges.
 #[derive(Debug, Clone)]

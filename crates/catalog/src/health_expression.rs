@@ -49,7 +49,7 @@ pub enum Unhealthy {
 impl HealthExpression {
     /// Refuses what does not parse, is past the limits, or names something unknown.
     pub fn compile(source: &str) -> Result<Self, String> {
-        let mut tree = crate::cel::compile(source)?.expression().clone();
+        let mut tree = olmfleet_model::cel::compile(source)?.expression().clone();
         prepare(&mut tree, &["self"])?;
         Ok(Self(tree))
     }

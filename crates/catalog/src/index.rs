@@ -2,17 +2,13 @@
 
 mod records;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
+use olmfleet_model::{BundleName, ChannelName, Digest, Gvk, PackageName, Properties, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    BundleName, Channel, ChannelName, Digest, Effect, Gvk, PackageName, Problem, Properties,
-    Version,
-};
+use crate::{Channel, Effect, Problem};
 
 /// The packages of a catalog that can be served, and the reasons why others cannot.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

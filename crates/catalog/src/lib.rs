@@ -7,58 +7,42 @@
 //!        └──────────> one BundleContent for each bundle that has no image
 //! ```
 //!
-//! The index names the others by [`Digest`], so its own digest identifies the whole catalog.
+//! The index names the others by digest, so its own digest identifies the whole catalog.
 
 mod aliases;
 mod blobs;
 mod builder;
 mod bundle_directory;
-mod cel;
 mod channel;
 mod config_map;
 mod content;
 pub mod crd;
 mod csv;
 mod declared;
-mod digest;
 mod documents;
 mod file_based;
 pub mod fixture;
-mod footprint;
 mod health_expression;
 mod index;
 pub mod limits;
-mod names;
 mod problem;
-mod properties;
-mod range;
-mod requirement;
 mod stored;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod text;
 mod tree;
 mod unique_keys;
-mod version;
 
 pub use aliases::AliasBudget;
 pub use blobs::{BlobSink, DiscardBlobs, MemoryBlobs};
 pub use builder::{CatalogBuilder, LoadError, Loaded};
 pub use bundle_directory::BundleDirectory;
-pub use cel::CelRule;
 pub use channel::{Channel, Entry};
 pub use content::{BundleContent, InvalidBundle, collect_manifests};
 pub use declared::{DeclaredBundle, DeclaredEntry, DeclaredPackage, Deprecated};
-pub use digest::{Digest, InvalidDigest};
 pub use documents::{InvalidDocument, documents, documents_within, strict_documents};
 pub use health_expression::{HealthExpression, Unhealthy};
 pub use index::{Bundle, BundleSource, Catalog, Package};
-pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use problem::{Effect, Problem};
-pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties, Property};
-pub use range::{InvalidRange, VersionRange};
-pub use requirement::Requirement;
 pub use stored::InvalidBlob;
 pub use summary::{ChannelSummary, EntrySummary, Icon, PackageSummary};
-pub use version::{InvalidVersion, Version};

@@ -30,14 +30,6 @@ pub const CAUSE_BYTES: usize = 4096;
 pub const NESTING: usize = 100;
 /// The manifests of one bundle.
 pub const BUNDLE_BYTES: usize = 48 * MIB;
-/// One `olm.constraint` property, as JSON.
-pub const CONSTRAINT_BYTES: usize = 128 * 1024;
-/// The text of one CEL rule.
-pub const CEL_BYTES: usize = 2048;
-/// Levels in the syntax tree of one CEL rule.
-pub const CEL_NESTING: usize = 20;
-/// Macros such as `exists` inside, or chained to, one another.
-pub const CEL_LOOPS: usize = 2;
 
 /// A limit in bytes, as messages write it.
 pub fn mebibytes(limit: usize) -> String {

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use olmfleet_model::{ChannelName, PackageName};
 use serde::{Deserialize, Serialize};
 
-use crate::{ChannelName, PackageName, limits};
+use crate::limits;
 
 /// A fault in a catalog, where it is, and what it costs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
-use crate::{BundleName, ChannelName, InvalidBlob, PackageName, Version, stored::SUMMARIES};
+use crate::InvalidBlob;
+use crate::stored::SUMMARIES;
 
 /// A package, in the shape of a PackageManifest's status.
 #[derive(Debug, Clone, Serialize, Deserialize)]

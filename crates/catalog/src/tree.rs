@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::{
-    BundleName, CatalogBuilder, ChannelName, DeclaredEntry, DeclaredPackage, Effect, LoadError,
-    PackageName, Version,
-};
+use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
+
+use crate::{CatalogBuilder, DeclaredEntry, DeclaredPackage, Effect, LoadError};
 
 /// What one bundle directory says about its place in the package.
 pub(crate) struct TreeBundle {

@@ -88,7 +88,8 @@ impl Rollout {
             return (has_lost_its_label && !self.paused && !self.is_withheld(cluster))
                 .then_some(baseline);
         };
-        let installed = cluster.seen.as_ref().and_then(|seen| seen.installed.version.as_ref());
+        let installed =
+            cluster.reported.as_ref().and_then(|reported| reported.installed.version.as_ref());
         let is_behind = match member {
             // What has been rejected since is no reason to tell it again.
             Some(member) => {
@@ -111,7 +112,7 @@ impl Rollout {
         if let Some(member) = &mut cluster.member {
             (member.leaving, member.told_by) = (Some(DeletionPolicy::Uninstall), release.number);
             member.rolled_back = false;
-            member.tell(self.epoch, cluster.seen.as_ref(), now);
+            member.tell(self.epoch, cluster.reported.as_ref(), now);
         }
     }
 
@@ -122,12 +123,12 @@ impl Rollout {
         assignment: Assignment,
         now: Timestamp,
     ) {
-        let (seen, labels) = (cluster.seen.as_ref(), &cluster.labels);
+        let (reported, labels) = (cluster.reported.as_ref(), &cluster.labels);
         let mut member = match cluster.member.take() {
             Some(gone) if gone.has_left() => {
                 Member { order: gone.order, epoch: gone.epoch, ..Member::new(assignment, None) }
             }
-            None => Member::new(assignment, seen),
+            None => Member::new(assignment, reported),
             Some(mut member) => {
                 let before = self.releases.iter().find(|before| before.number == member.release);
                 let before = before.and_then(|before| before.variant(labels));
@@ -150,7 +151,7 @@ impl Rollout {
         (member.leaving, member.rolled_back, member.told_by) = (None, false, release.number);
         member.cluster_uid.clone_from(&cluster.uid);
         member.returns = self.ways_back(&member, release);
-        member.tell(self.epoch, seen, now);
+        member.tell(self.epoch, reported, now);
         cluster.member = Some(member);
     }
 
@@ -178,18 +179,18 @@ impl Rollout {
 
     /// A version that was still starting when its fix came gets its chance, and no more than that.
     pub(crate) fn give_up_on_inherited(&self, clusters: &mut [Cluster], now: Timestamp) {
-        for Cluster { member, seen, .. } in clusters {
-            let Some((member, seen)) = member.as_mut().zip(seen.as_ref()) else { continue };
+        for Cluster { member, reported, .. } in clusters {
+            let Some((member, reported)) = member.as_mut().zip(reported.as_ref()) else { continue };
             let unready = member.installed.unready.get(&member.assignment.package);
             if unready.is_some()
                 && unready == member.inherited.as_ref()
                 && member.abandoned.is_none()
                 && member.leaving.is_none()
                 && member.epoch == self.epoch
-                && (seen.is_stuck || member.progress.failure.is_some())
+                && (reported.is_stuck || member.progress.failure.is_some())
             {
                 member.abandoned.clone_from(&member.inherited);
-                member.tell(self.epoch, Some(seen), now);
+                member.tell(self.epoch, Some(reported), now);
             }
         }
     }
@@ -197,7 +198,7 @@ impl Rollout {
     /// An upgrade may land just after its cluster was told otherwise.
     pub(crate) fn send_back_strays(&self, clusters: &mut [Cluster], now: Timestamp) {
         let Some(latest) = self.latest() else { return };
-        for Cluster { member, seen, .. } in clusters {
+        for Cluster { member, reported, .. } in clusters {
             let is_told = |member: &&mut Member| {
                 member.told_by == latest.number
                     && member.epoch == self.epoch
@@ -215,13 +216,14 @@ impl Rollout {
             let is_behind =
                 member.installed.version.is_some() && member.installed.version < *target_version;
             // Until a cluster has taken up a rollback, the upgrade that this undoes may yet land.
-            let is_refused = seen.as_ref().is_some_and(|seen| member.fault(seen).is_some());
+            let is_refused =
+                reported.as_ref().is_some_and(|reported| member.fault(reported).is_some());
             if is_behind && (is_refused || !latest.is_stopped()) {
                 returns.remove(package);
             }
             if returns != member.returns {
                 member.returns = returns;
-                member.tell(self.epoch, seen.as_ref(), now);
+                member.tell(self.epoch, reported.as_ref(), now);
             }
         }
     }

@@ -33,14 +33,14 @@ impl Rollout {
 
     /// A cluster that was built anew under its old name joins like any other.
     fn forget_replaced(&mut self, clusters: &mut [Cluster]) {
-        for Cluster { name, uid, member, seen, .. } in
+        for Cluster { name, uid, member, reported, .. } in
             clusters.iter_mut().filter(|cluster| !cluster.uid.is_empty())
         {
             if member
                 .take_if(|member| ![uid.as_str(), ""].contains(&&*member.cluster_uid))
                 .is_some()
             {
-                *seen = None;
+                *reported = None;
                 self.forget(name);
             }
             member.iter_mut().for_each(|member| member.cluster_uid.clone_from(uid));
@@ -70,12 +70,12 @@ impl Rollout {
             let is_heeded = self.heeds(cluster);
             let Some(member) = &mut cluster.member else { continue };
             member.progress.catch_up_with(now);
-            if let Some((seen, connected)) = cluster.seen.as_ref().zip(cluster.connected)
+            if let Some((reported, connected)) = cluster.reported.as_ref().zip(cluster.connected)
                 && is_heeded
                 && member.epoch == self.epoch
                 && !member.has_left()
             {
-                member.observe(seen, connected, &latest.spec.rollout, now);
+                member.observe(reported, connected, &latest.spec.rollout, now);
             }
         }
     }
@@ -277,7 +277,7 @@ impl Rollout {
             if member.leaving != leaving || (is_withheld && leaving.is_some()) {
                 member.leaving = leaving;
                 if !is_withheld || leaving.is_some() {
-                    member.tell(self.epoch, cluster.seen.as_ref(), now);
+                    member.tell(self.epoch, cluster.reported.as_ref(), now);
                 }
             }
         }

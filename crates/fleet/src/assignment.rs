@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use olmfleet_catalog::{BundleName, ChannelName, Digest, PackageName, Version, VersionRange};
+use olmfleet_model::{BundleName, ChannelName, Digest, PackageName, Version, VersionRange};
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupSpec, HealthCheck, config::Config};
+use crate::config::Config;
+use crate::{GroupSpec, HealthCheck};
 
 /// An operator and its dependencies: one bundle of each package.
 pub type Bundles = BTreeMap<PackageName, BundleName>;

@@ -1,13 +1,11 @@
 //! A FleetSubscription's `config`: checking it, and merging an override into it.
 
 use k8s_openapi::api::core::v1 as core;
+use olmfleet_model::Invalid;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{
-    Invalid,
-    object::{read, require},
-};
+use crate::object::{read, require};
 
 /// A Subscription's `spec.config`.
 pub type Config = Map<String, Value>;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use olmfleet_catalog::{Bundle, Catalog, Digest, Package, Requirement, Version};
+use olmfleet_catalog::{Bundle, Catalog, Package};
+use olmfleet_model::{Digest, Requirement, Version};
 use serde_json::{Value, json};
 
 /// A digest of `package` up to the version `newest`, and of every package that it may need.

@@ -1,12 +1,12 @@
 //! What people may do to a rollout.
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleName, PackageName};
+use olmfleet_model::labels::Selector;
+use olmfleet_model::{BundleName, Invalid, PackageName};
 
-use crate::{
-    Cluster, Invalid, Outcome, Phase, Reason, Release, Rollout, Undone, Wait, advance::failed,
-    labels::Selector, object::require,
-};
+use crate::advance::failed;
+use crate::object::require;
+use crate::{Cluster, Outcome, Phase, Reason, Release, Rollout, Undone, Wait};
 
 /// What a person may do to a rollout.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,9 +1,9 @@
 //! Durations as people write them.
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
-use serde::{Deserialize, Deserializer, de::Error};
-
-use crate::Invalid;
+use olmfleet_model::Invalid;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 /// Reads a duration such as `90s`, `1h30m` or `2d`. A day has 24 hours.
 pub fn parse_duration(text: &str) -> Result<SignedDuration, Invalid> {

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleName, Catalog, Channel, Digest, Entry, Package, VersionRange};
+use olmfleet_catalog::{Catalog, Channel, Entry, Package};
+use olmfleet_model::{BundleName, Digest, VersionRange};
 
+use crate::rejection::run_before;
 use crate::{
-    Cluster, Obstacle, ObstacleReason, Offline, Outcome, Override, Reason, Release, Rollout,
-    SubscriptionSpec, Variant, config, content, rejection::run_before,
+    Blocker, BlockerReason, Cluster, Offline, Outcome, Override, Reason, Release, Rollout,
+    SubscriptionSpec, Variant, config, content,
 };
 
 const RELEASES_KEPT: usize = 10;
@@ -19,7 +21,7 @@ pub struct Declared<'a> {
     /// Who applied that.
     pub author: &'a str,
     /// What its catalog serves.
-    pub catalog: Result<(Digest, &'a Catalog), Obstacle>,
+    pub catalog: Result<(Digest, &'a Catalog), Blocker>,
     /// The latest restore of the store, or zero. Each begins an epoch, and what a cluster was told
     /// in an earlier one may have been overtaken, so it is withheld until its wave comes again.
     pub epoch: u64,
@@ -212,7 +214,7 @@ impl Rollout {
         (digest, catalog): (Digest, &Catalog),
         rejected: &BTreeSet<BundleName>,
         clusters: &[Cluster],
-    ) -> Result<Release, Obstacle> {
+    ) -> Result<Release, Blocker> {
         let package = catalog.package(spec.package.as_str());
         let package = package.ok_or_else(|| lacks(spec, format!("package {}", spec.package)))?;
         let exceptions = [None].into_iter().chain(spec.overrides.iter().map(Some));
@@ -247,7 +249,7 @@ impl Rollout {
         package: &Package,
         rejected: &BTreeSet<BundleName>,
         clusters: &[Cluster],
-    ) -> Result<Variant, Obstacle> {
+    ) -> Result<Variant, Blocker> {
         let channel_name = exception.and_then(|own| own.channel.clone()).or(spec.channel.clone());
         let version = exception.and_then(|own| own.version.clone()).or(spec.version.clone());
         let channel = match &channel_name {
@@ -296,8 +298,8 @@ impl Rollout {
             let inherited = self.run_before_history(clusters);
             earlier().find(|entry| inherited.contains(&entry.bundle.name))
         });
-        let stand_in = stand_in.ok_or_else(|| Obstacle {
-            reason: ObstacleReason::Rejected,
+        let stand_in = stand_in.ok_or_else(|| Blocker {
+            reason: BlockerReason::Rejected,
             message: format!(
                 "{asked_for} is rejected: name another version, or ask for it again with \
                  `rollout retry`"
@@ -324,7 +326,7 @@ fn best_first(channel: &Channel) -> impl Iterator<Item = &Entry> {
     channel.ordered().iter().chain(channel.entries())
 }
 
-fn lacks(spec: &SubscriptionSpec, what: String) -> Obstacle {
+fn lacks(spec: &SubscriptionSpec, what: String) -> Blocker {
     let message = format!("catalog {} has no {what}", spec.catalog);
-    Obstacle { reason: ObstacleReason::NotInCatalog, message }
+    Blocker { reason: BlockerReason::NotInCatalog, message }
 }

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleName, Digest};
+use olmfleet_model::{BundleName, Digest};
 use serde::Deserialize;
 
+use crate::member::Run;
+use crate::progress::Progress;
+use crate::rollout::Cursor;
 use crate::{
     Assignment, Bundles, Cluster, DeletionPolicy, Installed, Member, Outcome, Phase, Reason,
-    Release, Rollout, SubscriptionSpec, Variant, Wait, member::Run, progress::Progress,
-    rollout::Cursor,
+    Release, Rollout, SubscriptionSpec, Variant, Wait,
 };
 
 impl Rollout {

@@ -17,7 +17,6 @@ mod control;
 mod duration;
 mod follow;
 mod format1;
-pub mod labels;
 mod member;
 mod object;
 mod policy;
@@ -43,15 +42,10 @@ pub use object::{
     SubscriptionSpec, check_dependencies,
 };
 pub use policy::{Amount, Approval, Offline, Policy, Wave};
-pub use progress::{Installed, Seen};
+pub use progress::{Installed, ReportedStatus};
 pub use release::{Outcome, Release, Variant};
-pub use report::Report;
+pub use report::SubscriptionReport;
 pub use rollback::Undone;
-pub use rollout::{Obstacle, ObstacleReason, Phase, Reason, Rollout, Wait};
+pub use rollout::{Blocker, BlockerReason, Phase, Reason, Rollout, Wait};
 pub use waves::{Place, Stage};
 pub use window::Window;
-
-/// Why input is refused, for the person who gave it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);

@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleName, Digest};
-use olmfleet_plan::{
-    Hold,
-    annotations::{ALLOW_FIELD_LOSS, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION},
+use olmfleet_model::annotations::{
+    ALLOW_FIELD_LOSS, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION,
 };
+use olmfleet_model::labels::Labels;
+use olmfleet_model::{BundleName, Digest};
+use olmfleet_plan::Hold;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{
-    Assignment, Bundles, DeletionPolicy, Installed, Policy, Seen,
-    labels::Labels,
-    progress::{Evidence, Progress},
-};
+use crate::progress::{Evidence, Progress};
+use crate::{Assignment, Bundles, DeletionPolicy, Installed, Policy, ReportedStatus};
 
 /// How many different states of a cluster a rollback can return to, the current one included.
 const RUNS_KEPT: usize = 5;
@@ -37,7 +35,7 @@ pub struct Cluster {
     /// What it has been told, if anything.
     pub member: Option<Member>,
     /// What it has reported, if that was read.
-    pub seen: Option<Seen>,
+    pub reported: Option<ReportedStatus>,
     /// A FleetSubscription of `dependsOn` that is not done here.
     pub awaited: Option<String>,
 }
@@ -121,8 +119,8 @@ pub(crate) struct Run {
 
 impl Member {
     /// A cluster that is about to be told for the first time. `found` is what runs there.
-    pub(crate) fn new(assignment: Assignment, found: Option<&Seen>) -> Self {
-        let installed = found.map(|seen| seen.installed.clone()).unwrap_or_default();
+    pub(crate) fn new(assignment: Assignment, found: Option<&ReportedStatus>) -> Self {
+        let installed = found.map(|reported| reported.installed.clone()).unwrap_or_default();
         let adopted = installed.bundles.get(&assignment.package).map(|bundle| Run {
             release: 0,
             assignment: Assignment {
@@ -161,12 +159,12 @@ impl Member {
     }
 
     /// Sends what the fields now say. Nothing that was reported before counts for it.
-    pub(crate) fn tell(&mut self, epoch: u64, seen: Option<&Seen>, now: Timestamp) {
+    pub(crate) fn tell(&mut self, epoch: u64, reported: Option<&ReportedStatus>, now: Timestamp) {
         if self.order.series.is_empty() || self.epoch != epoch {
             // The time only makes the series differ from any other.
             self.order = Order { series: format!("{epoch}-{:x}", now.as_nanosecond()), count: 0 };
         }
-        let later_count = seen.map_or(0, |seen| seen.later_count);
+        let later_count = reported.map_or(0, |reported| reported.later_count);
         self.order.count = self.order.count.max(later_count).saturating_add(1);
         let told = json!([self.assignment, self.order]).to_string();
         self.revision = Digest::of(told).hex()[..16].to_owned();
@@ -221,8 +219,8 @@ impl Member {
     }
 
     /// Whether a report shows it running what it should.
-    pub(crate) fn is_well(&self, seen: &Seen) -> bool {
-        let (wanted, installed) = (&self.assignment, &seen.installed);
+    pub(crate) fn is_well(&self, reported: &ReportedStatus) -> bool {
+        let (wanted, installed) = (&self.assignment, &reported.installed);
         let version = installed.version.as_ref();
         // A catalog that has lost its newest version takes nothing back.
         let is_ahead = wanted.is_below(version) && !wanted.leaves_out(version);
@@ -231,48 +229,51 @@ impl Member {
             && (self.returns.iter()).all(|(package, bundle)| {
                 installed.bundles.get(package).is_none_or(|installed| installed == bundle)
             });
-        seen.revision == self.revision
-            && seen.fault.is_none()
-            && (self.leaving.is_some() || (seen.ready && has_arrived))
+        reported.revision == self.revision
+            && reported.fault.is_none()
+            && (self.leaving.is_some() || (reported.ready && has_arrived))
     }
 
     /// What has gone wrong with this assignment, by a report.
-    pub(crate) fn fault<'a>(&self, seen: &'a Seen) -> Option<&'a str> {
-        let stranded = seen.stranded.as_deref().filter(|_| !self.is_well(seen));
-        let fault =
-            seen.fault.as_deref().or(stranded).filter(|_| seen.revision == self.revision)?;
-        let (wanted, version) = (&self.assignment, seen.installed.version.as_ref());
+    pub(crate) fn fault<'a>(&self, reported: &'a ReportedStatus) -> Option<&'a str> {
+        let stranded = reported.stranded.as_deref().filter(|_| !self.is_well(reported));
+        let fault = reported
+            .fault
+            .as_deref()
+            .or(stranded)
+            .filter(|_| reported.revision == self.revision)?;
+        let (wanted, version) = (&self.assignment, reported.installed.version.as_ref());
         let is_ahead = wanted.is_below(version) && wanted.leaves_out(version);
         // The cluster's own advice is to edit an annotation, which the fleet would undo.
         Some(if is_ahead && !self.returns.contains_key(&wanted.package) { AHEAD } else { fault })
     }
 
     /// What a report says that it waits for.
-    pub(crate) fn waits_for(&self, seen: &Seen) -> String {
-        if seen.revision != self.revision {
+    pub(crate) fn waits_for(&self, reported: &ReportedStatus) -> String {
+        if reported.revision != self.revision {
             "it has not taken up the change".to_owned()
-        } else if self.is_well(seen) {
+        } else if self.is_well(reported) {
             "it is ready, and has to stay so".to_owned()
-        } else if let Some(fault) = self.fault(seen) {
+        } else if let Some(fault) = self.fault(reported) {
             fault.to_owned()
-        } else if seen.progress.is_empty() {
+        } else if reported.progress.is_empty() {
             format!("it has not reached {}", self.assignment.target)
         } else {
-            seen.progress.clone()
+            reported.progress.clone()
         }
     }
 
     pub(crate) fn observe(
         &mut self,
-        seen: &Seen,
+        reported: &ReportedStatus,
         connected: Timestamp,
         policy: &Policy,
         now: Timestamp,
     ) {
-        if !seen.installed.bundles.is_empty() {
-            self.installed.clone_from(&seen.installed);
+        if !reported.installed.bundles.is_empty() {
+            self.installed.clone_from(&reported.installed);
         }
-        let is_good = self.is_well(seen);
+        let is_good = self.is_well(reported);
         if self.leaving.is_some() && is_good {
             self.progress =
                 Progress { succeeded: self.progress.succeeded.or(Some(now)), ..<_>::default() };
@@ -280,9 +281,9 @@ impl Member {
         }
         let evidence = Evidence {
             is_good,
-            run: if is_good { &seen.run } else { "" },
-            fault: self.fault(seen),
-            progress: &if is_good { String::new() } else { self.waits_for(seen) },
+            run: if is_good { &reported.run } else { "" },
+            fault: self.fault(reported),
+            progress: &if is_good { String::new() } else { self.waits_for(reported) },
             // A clock that was put back leaves the time of connecting in the future.
             connected_for: now.duration_since(connected).abs(),
         };

@@ -1,23 +1,19 @@
 //! The objects that people apply: `Catalog` and `FleetSubscription`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    path::PathBuf,
-    str::FromStr,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
 
 use jiff::SignedDuration;
-use olmfleet_catalog::{BundleName, ChannelName, PackageName, VersionRange};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use olmfleet_model::labels::{Selector, check_name, check_object_name};
+use olmfleet_model::{BundleName, ChannelName, Invalid, PackageName, VersionRange};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{
-    Invalid, Policy,
-    config::{self, Config},
-    duration,
-    labels::{Selector, check_name, check_object_name},
-};
+use crate::config::{self, Config};
+use crate::{Policy, duration};
 
 /// The `apiVersion` of every fleet object.
 pub const API_VERSION: &str = "olmfleet.io/v1";

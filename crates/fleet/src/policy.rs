@@ -3,10 +3,14 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use olmfleet_model::Invalid;
+use olmfleet_model::labels::Selector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Invalid, Window, duration, labels::Selector, object::require, window::closed_until};
+use crate::object::require;
+use crate::window::closed_until;
+use crate::{Window, duration};
 
 const MAX_WAVES: usize = 32;
 const LONGEST: SignedDuration = SignedDuration::from_hours(365 * 24);

@@ -1,7 +1,7 @@
 //! From what a cluster reports to whether it is done, or has failed.
 
 use jiff::{SignedDuration, Timestamp};
-use olmfleet_catalog::Version;
+use olmfleet_model::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::{Bundles, Policy};
@@ -13,7 +13,7 @@ const GRACE: SignedDuration = SignedDuration::from_mins(2);
 
 /// What a cluster last reported of its Subscription.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seen {
+pub struct ReportedStatus {
     /// The revision of the assignment that this is about.
     pub revision: String,
     /// What is installed.

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, Catalog, PackageName, Version};
+use olmfleet_catalog::Catalog;
+use olmfleet_model::{BundleName, PackageName, Version};
 
 use crate::{Cluster, Member, Reason, Release, Rollout, SubscriptionSpec};
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleName, ChannelName, Digest, Version};
+use olmfleet_model::labels::Labels;
+use olmfleet_model::{BundleName, ChannelName, Digest, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Assignment, SubscriptionSpec, config::Config, labels::Labels};
+use crate::config::Config;
+use crate::{Assignment, SubscriptionSpec};
 
 /// What one rollout spreads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,14 @@
 //! From the status of Subscriptions to what a rollout makes of it.
 
-use olmfleet_catalog::{BundleName, PackageName, Version};
-use olmfleet_plan::{Condition, ConditionKind as Kind, HoldReason, Reason};
+use olmfleet_model::{
+    BundleName, Condition, ConditionKind as Kind, HoldReason, PackageName, Reason, Version,
+};
 
-use crate::{Installed, Seen};
+use crate::{Installed, ReportedStatus};
 
 /// Where one Subscription stands, by the latest decision for its namespace.
 #[derive(Clone, Debug, Default)]
-pub struct Report {
+pub struct SubscriptionReport {
     /// Its package.
     pub package: PackageName,
     /// The revision of the assignment that it was written from, or empty.
@@ -30,31 +31,34 @@ pub struct Report {
     pub findings: Vec<Condition>,
 }
 
-impl Seen {
+impl ReportedStatus {
     /// A fleet's own Subscription, with the generated ones that it needs. They see the same held
     /// content, so they are part of it.
-    pub fn of(own: &Report, dependencies: &[Report]) -> Self {
-        let mut seen = Self { revision: own.revision.clone(), ..own.seen() };
+    pub fn of(own: &SubscriptionReport, dependencies: &[SubscriptionReport]) -> Self {
+        let mut reported = Self { revision: own.revision.clone(), ..own.reported() };
         // An upgrade that needs a later dependency is held while that takes its hops.
-        seen.stranded.take_if(|_| dependencies.iter().any(Report::is_on_its_way));
+        reported.stranded.take_if(|_| dependencies.iter().any(SubscriptionReport::is_on_its_way));
         for dependency in dependencies {
-            let Self { installed, ready, run, fault, progress, .. } = dependency.seen();
+            let Self { installed, ready, run, fault, progress, .. } = dependency.reported();
             let about = |text| format!("its dependency {}: {text}", dependency.package);
-            seen.installed.bundles.extend(installed.bundles);
-            seen.installed.unready.extend(installed.unready);
-            seen.run =
-                if run.is_empty() || seen.run.is_empty() { String::new() } else { seen.run + &run };
+            reported.installed.bundles.extend(installed.bundles);
+            reported.installed.unready.extend(installed.unready);
+            reported.run = if run.is_empty() || reported.run.is_empty() {
+                String::new()
+            } else {
+                reported.run + &run
+            };
             // It has no target of its own, so one that runs and can go no further is well.
-            seen.fault = seen.fault.or(fault.filter(|_| !ready).map(about));
-            if !ready && std::mem::take(&mut seen.ready) {
-                seen.progress = about(progress);
+            reported.fault = reported.fault.or(fault.filter(|_| !ready).map(about));
+            if !ready && std::mem::take(&mut reported.ready) {
+                reported.progress = about(progress);
             }
         }
-        seen
+        reported
     }
 }
 
-impl Report {
+impl SubscriptionReport {
     fn finding(&self, kind: Kind) -> Option<&Condition> {
         self.findings.iter().find(|finding| finding.kind == kind.as_str())
     }
@@ -71,7 +75,7 @@ impl Report {
         self.is_moving() || !self.runs()
     }
 
-    fn seen(&self) -> Seen {
+    fn reported(&self) -> ReportedStatus {
         let (pending, held) =
             (self.finding(Kind::InstallPlanPending), self.finding(Kind::UpgradeHeld));
         // A catalog may reach a cluster a moment after its assignment; the deadline covers the rest.
@@ -90,7 +94,7 @@ impl Report {
         let stranded = held.filter(|held| !self.is_on_its_way() && held.reason != "VersionPinned");
         let bundles = || self.installed.iter().map(|name| (self.package.clone(), name.clone()));
         let message = |finding: &Condition| finding.message.clone();
-        Seen {
+        ReportedStatus {
             installed: Installed {
                 bundles: bundles().collect(),
                 unready: bundles().filter(|_| !self.runs()).collect(),
@@ -103,7 +107,7 @@ impl Report {
                 .contains(&self.pod_cause.as_str()),
             stranded: stranded.map(message),
             progress: pending.or(self.findings.first()).map(message).unwrap_or_default(),
-            ..Seen::default()
+            ..ReportedStatus::default()
         }
     }
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use olmfleet_model::Invalid;
+use olmfleet_model::labels::Selector;
 
-use crate::{
-    Cluster, Invalid, Member, Outcome, Rollout, labels::Selector, member::Run, object::require,
-};
+use crate::member::Run;
+use crate::object::require;
+use crate::{Cluster, Member, Outcome, Rollout};
 
 /// What a rollback does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,7 +91,7 @@ impl Rollout {
                 member.wave = None;
             }
             (member.release, member.told_by) = (latest, latest);
-            member.tell(self.epoch, cluster.seen.as_ref(), now);
+            member.tell(self.epoch, cluster.reported.as_ref(), now);
         }
         match undone.left_out.first() {
             _ if sent_back > 0 => Ok(undone),

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleName, PackageName};
+use olmfleet_model::labels::{Labels, Selector};
+use olmfleet_model::{BundleName, PackageName};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    DeletionPolicy, Outcome, Release, SubscriptionSpec,
-    labels::{Labels, Selector},
-};
+use crate::{DeletionPolicy, Outcome, Release, SubscriptionSpec};
 
 /// The state of one FleetSubscription.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +34,7 @@ pub struct Rollout {
     /// What it waits for.
     pub wait: Option<Wait>,
     /// Why the latest spec has no release yet.
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<Blocker>,
     /// Newer catalog content that has no release yet, for people.
     pub queued: Option<String>,
     /// How the fleet differs from the spec because something was rejected, for people.
@@ -134,16 +132,16 @@ impl std::fmt::Display for Wait {
 
 /// Why a spec has no release.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Obstacle {
+pub struct Blocker {
     /// Its kind.
-    pub reason: ObstacleReason,
+    pub reason: BlockerReason,
     /// For people.
     pub message: String,
 }
 
-/// The kinds of [`Obstacle`].
+/// The kinds of [`Blocker`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ObstacleReason {
+pub enum BlockerReason {
     /// This passes by itself.
     CatalogLoading,
     /// There is no such catalog, or it cannot be loaded.

@@ -190,8 +190,8 @@ impl Rollout {
         let policy = &self.latest()?.spec.rollout;
         let wave = policy.wave_name(place.wave);
         let reported = || {
-            let (member, seen) = cluster.member.as_ref().zip(cluster.seen.as_ref())?;
-            Some(member.waits_for(seen))
+            let (member, reported) = cluster.member.as_ref().zip(cluster.reported.as_ref())?;
+            Some(member.waits_for(reported))
         };
         let (reason, message) = match place.stage {
             Stage::Done | Stage::RolledBack => return None,
@@ -202,7 +202,7 @@ impl Rollout {
             Stage::Updating => (Reason::Updating, reported().unwrap_or_default()),
             Stage::Failed => {
                 let member = cluster.member.as_ref()?;
-                let fault = cluster.seen.as_ref().and_then(|seen| member.fault(seen));
+                let fault = cluster.reported.as_ref().and_then(|reported| member.fault(reported));
                 (Reason::Failed, fault.or(member.progress.failure.as_deref())?.to_owned())
             }
             Stage::Waiting(Reason::Window) => {
@@ -243,7 +243,7 @@ impl Rollout {
 /// What keeps a cluster from changing, whichever release it is to get.
 pub(crate) fn local_obstacle(cluster: &Cluster, installs: bool, is_open: bool) -> Reason {
     let runs = cluster.member.as_ref().is_some_and(|member| !member.has_left())
-        || cluster.seen.as_ref().is_some_and(|seen| !seen.installed.bundles.is_empty());
+        || cluster.reported.as_ref().is_some_and(|reported| !reported.installed.bundles.is_empty());
     if installs && cluster.awaited.is_some() {
         Reason::Dependency
     } else if runs && !is_open {
@@ -257,16 +257,21 @@ pub(crate) fn local_obstacle(cluster: &Cluster, installs: bool, is_open: bool) -
 fn needs_telling_again(member: &Member, cluster: &Cluster) -> bool {
     let has_only_failed = member.progress.failure.is_some() && member.progress.succeeded.is_none();
     has_only_failed
-        || cluster.seen.as_ref().is_some_and(|seen| seen.later_count > member.order.count)
+        || cluster
+            .reported
+            .as_ref()
+            .is_some_and(|reported| reported.later_count > member.order.count)
 }
 
 pub(crate) fn stage(member: &Member, cluster: &Cluster) -> Stage {
     // Once a release is complete, only those who ask look at the clusters that were done.
-    let relapse =
-        cluster.seen.as_ref().filter(|seen| member.leaving.is_none() && !member.is_well(seen));
+    let relapse = cluster
+        .reported
+        .as_ref()
+        .filter(|reported| member.leaving.is_none() && !member.is_well(reported));
     match relapse.filter(|_| cluster.connected.is_some()) {
         _ if member.progress.failure.is_some() => Stage::Failed,
-        Some(seen) if member.is_done() && member.fault(seen).is_some() => Stage::Failed,
+        Some(reported) if member.is_done() && member.fault(reported).is_some() => Stage::Failed,
         Some(_) => Stage::Updating,
         None if member.is_done() && member.rolled_back => Stage::RolledBack,
         None if member.is_done() => Stage::Done,

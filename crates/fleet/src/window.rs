@@ -1,9 +1,11 @@
 //! Maintenance windows.
 
-use jiff::{Timestamp, civil, tz::TimeZone};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+use olmfleet_model::Invalid;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, object::require};
+use crate::object::require;
 
 /// A time of the week. One that ends before it starts runs into the next day.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

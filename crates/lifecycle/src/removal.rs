@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use olm_api::{ApiDescription, ClusterServiceVersion, Subscription};
-use olmfleet_catalog::Properties;
+use olmfleet_model::Properties;
 
-use crate::{
-    labels::{self, TARGET_NAMESPACES, annotation},
-    steps::{GENERATED_BY, PROPERTIES},
-};
+use crate::labels::{self, TARGET_NAMESPACES, annotation};
+use crate::steps::{GENERATED_BY, PROPERTIES};
 
 /// Annotation on a Subscription: `uninstall` removes its operator when it is deleted.
 pub const ON_DELETE: &str = "olmfleet.io/on-delete";

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use olmfleet_model::{
+    CatalogRef, ClusterView, CopyOperation, Decision, GroupView, NamespaceView, ObjectRef,
+    annotations,
+};
 use olmfleet_solve::{Problem, Solution};
 
-use crate::{
-    CatalogRef, ClusterView, CopyOperation, Decision, Grounds, GroupView, KnownCatalog,
-    NamespaceView, ObjectRef, annotations, holds::Holds, neighbours::Neighbours,
-    operators::Operators, picks::Picks, plans::Plans, question, status,
-};
+use crate::holds::Holds;
+use crate::neighbours::Neighbours;
+use crate::operators::Operators;
+use crate::picks::Picks;
+use crate::plans::Plans;
+use crate::{Dependencies, KnownCatalog, question, status};
 
 /// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.
 pub type Solver<'a> = &'a dyn Fn(&Problem) -> Arc<Solution>;
@@ -71,21 +76,21 @@ pub fn decide(
     catalogs: &[KnownCatalog],
     solver: Solver,
 ) -> Decision {
-    decide_with_grounds(namespace, cluster, catalogs, solver).0
+    decide_with_dependencies(namespace, cluster, catalogs, solver).0
 }
 
 /// Like [`decide`], and says what the decision rests on.
-pub fn decide_with_grounds(
+pub fn decide_with_dependencies(
     namespace: &str,
     cluster: &ClusterView,
     catalogs: &[KnownCatalog],
     solver: Solver,
-) -> (Decision, Grounds) {
+) -> (Decision, Dependencies) {
     let Some(view) = cluster.namespaces.get(namespace) else { return Default::default() };
     let copies = copies(view);
     // Plans are owned by Subscriptions, and go with the last of them.
     if view.subscriptions.is_empty() {
-        return (Decision { copies, ..Decision::default() }, Grounds::default());
+        return (Decision { copies, ..Decision::default() }, Dependencies::default());
     }
 
     let group = only_group(view);
@@ -118,8 +123,8 @@ pub fn decide_with_grounds(
         .collect();
     let decision =
         Decision { subscriptions, plans: plans.created, withdrawn_plans, copies, needed_by };
-    let grounds = Grounds::of(&scene, &decision);
-    (decision, grounds)
+    let dependencies = Dependencies::of(&scene, &decision);
+    (decision, dependencies)
 }
 
 fn copies(view: &NamespaceView) -> Vec<CopyOperation> {

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{Bundle, BundleName, Channel, Package};
+use olmfleet_catalog::{Bundle, Channel, Package};
+use olmfleet_model::{BundleName, NamespaceView, SubscriptionView, annotations};
 use olmfleet_solve::{Cause, Fact, Failure, Held, HeldBack, Outcome, Solution};
 
-use crate::{
-    Hold, KnownCatalog, NamespaceView, SubscriptionView, annotations,
-    needs::{Needers, needers},
-    operators::Footing,
-    question,
-};
+use crate::needs::{Needers, needers};
+use crate::operators::Footing;
+use crate::{Hold, KnownCatalog, question};
 
 /// The holds of one namespace. Subscriptions are given by name.
 pub(crate) struct Holds<'a> {

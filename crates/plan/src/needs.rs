@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{Bundle, BundleName, Properties, Requirement};
-
-use crate::{
-    KnownCatalog, NamespaceView, SubscriptionView, annotations,
-    operators::{Csv, describe},
+use olmfleet_catalog::Bundle;
+use olmfleet_model::{
+    BundleName, NamespaceView, Properties, Requirement, SubscriptionView, annotations,
 };
+
+use crate::KnownCatalog;
+use crate::operators::{Csv, describe};
 
 /// For each generated Subscription, the others that need it, directly or not, and are not generated.
 pub(crate) type Needers<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;

@@ -1,15 +1,13 @@
 //! Operators of other namespaces whose reach overlaps this one's. They are known from their
 //! originals, never from copies.
 
-use std::{cell::Cell, collections::BTreeSet};
+use std::cell::Cell;
+use std::collections::BTreeSet;
 
-use olmfleet_catalog::Gvk;
+use olmfleet_model::{ClusterView, GroupView, Gvk, Targets};
 use olmfleet_solve::Installed;
 
-use crate::{
-    ClusterView, GroupView, Targets,
-    operators::{Csv, describe},
-};
+use crate::operators::{Csv, describe};
 
 pub(crate) struct Neighbours<'a> {
     namespace: &'a str,

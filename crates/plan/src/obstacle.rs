@@ -1,12 +1,13 @@
 //! What keeps a Subscription from moving, other than its plan: the cause and the remedy.
 
-use olmfleet_catalog::{BundleName, Gvk};
+use olmfleet_model::{
+    BundleName, Condition, ConditionKind, Gvk, Reason, SubscriptionView, annotations,
+};
 use olmfleet_solve::{Cause, Failure, Outcome};
 
-use crate::{
-    Condition, ConditionKind, Reason, SubscriptionView, annotations, decide::Scene,
-    neighbours::Neighbour, question, rollback,
-};
+use crate::decide::Scene;
+use crate::neighbours::Neighbour;
+use crate::{question, rollback};
 
 /// Upstream's reasons for `ResolutionFailed`, which scripts match.
 const UNSATISFIABLE: &str = "ConstraintsNotSatisfiable";
@@ -75,7 +76,7 @@ impl Obstacle {
         Some(Self::waiting(Reason::CatalogUnhealthy, message))
     }
 
-    fn loading(catalog: &crate::CatalogRef) -> Self {
+    fn loading(catalog: &olmfleet_model::CatalogRef) -> Self {
         Self::waiting(Reason::CatalogLoading, format!("catalogsource {catalog} is being loaded"))
     }
 

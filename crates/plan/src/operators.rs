@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, PackageName, Properties, Property, Version};
+use olmfleet_model::{
+    BundleName, CsvView, NamespaceView, PackageName, Properties, Property, SubscriptionView,
+    Version,
+};
 use olmfleet_solve::Installed;
 
-use crate::{CsvView, NamespaceView, SubscriptionView, holds::Holds};
+use crate::holds::Holds;
 
 /// A CSV with its name.
 #[derive(Clone, Copy)]

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{Bundle, BundleName, BundleSource, Digest};
+use olmfleet_catalog::{Bundle, BundleSource};
+use olmfleet_model::{BundleName, CatalogRef, CsvPhase, Digest, PlannedBundle};
 use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
 
-use crate::{
-    CatalogRef, CsvPhase, KnownCatalog, PlannedBundle, decide::Scene, obstacle::Obstacle, question,
-};
+use crate::decide::Scene;
+use crate::obstacle::Obstacle;
+use crate::{KnownCatalog, question};
 
 /// The longest name of a Kubernetes object.
 const LONGEST_NAME: usize = 253;

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olm_api::InstallPlanPhase as Phase;
-use olmfleet_catalog::{BundleName, Digest};
-
-use crate::{
-    NamespaceView, NewPlan, ObjectRef, PlanView, Reason, SubscriptionStatus, annotations,
-    decide::Scene, obstacle::Obstacle, picks::Picks,
+use olmfleet_model::{
+    BundleName, Digest, NamespaceView, NewPlan, ObjectRef, PlanView, Reason, SubscriptionStatus,
+    annotations,
 };
+
+use crate::decide::Scene;
+use crate::obstacle::Obstacle;
+use crate::picks::Picks;
 
 /// How many plans a namespace keeps, unless more are unfinished or referred to.
 const RETAINED: usize = 5;
@@ -35,25 +36,10 @@ struct Batch<'a> {
     approved: bool,
 }
 
-impl PlanView {
-    fn is_foreign(&self) -> bool {
-        self.bundles.values().all(String::is_empty)
-    }
-
-    /// Our failed plans resume when the cause goes. OLM's are over, and a person's never ran.
-    pub(crate) fn is_open(&self) -> bool {
-        match self.phase {
-            Some(Phase::Complete) => false,
-            Some(Phase::Failed) | None => !self.is_foreign(),
-            Some(_) => true,
-        }
-    }
-
-    /// Whether it holds this bundle with the content that is wanted.
-    fn holds(&self, name: &BundleName, picks: &Picks) -> bool {
-        let both = self.bundles.get(name).zip(picks.wanted.get(name));
-        both.is_some_and(|(source, wanted)| source.is_empty() || *source == wanted.bundle.source())
-    }
+/// Whether it holds this bundle with the content that is wanted.
+fn holds(plan: &PlanView, name: &BundleName, picks: &Picks) -> bool {
+    let both = plan.bundles.get(name).zip(picks.wanted.get(name));
+    both.is_some_and(|(source, wanted)| source.is_empty() || *source == wanted.bundle.source())
 }
 
 impl<'a> Plans<'a> {
@@ -74,7 +60,7 @@ impl<'a> Plans<'a> {
         for batch in plans.batches(scene, picks) {
             let waits_for_it = |(name, plan): &&(&String, &PlanView)| {
                 let same = plan.bundles.len() == batch.names.len()
-                    && batch.names.iter().all(|name| plan.holds(name, picks));
+                    && batch.names.iter().all(|name| holds(plan, name, picks));
                 same && !plan.approved && !batch.approved && plans.unwanted.contains(name.as_str())
             };
             let name = match open.iter().find(waits_for_it) {
@@ -92,7 +78,7 @@ impl<'a> Plans<'a> {
     fn may_go_on(&self, picks: &Picks<'a>, plan: &PlanView, remaining: &Names<'a>) -> bool {
         let is_right = |name: &&BundleName| {
             let needs = picks.wanted.get(name).map_or(&[][..], |wanted| wanted.depends_on);
-            plan.holds(name, picks)
+            holds(plan, name, picks)
                 && !plan.is_foreign()
                 && !self.awaited.contains_key(name)
                 && needs.iter().all(|need| plan.bundles.contains_key(need))
@@ -125,7 +111,7 @@ impl<'a> Plans<'a> {
         let approved_plans = || scene.view.plans.values().filter(|it| it.is_open() && it.approved);
         let is_approved = |name: &&BundleName| {
             picks.wanted.get(name).is_some_and(|wanted| wanted.pre_approved)
-                || approved_plans().any(|plan| plan.holds(name, picks))
+                || approved_plans().any(|plan| holds(plan, name, picks))
         };
         let is_culprit =
             |name: &&BundleName| approved_plans().any(|it| it.blocked_by.contains(*name));

@@ -1,17 +1,15 @@
 //! What each Subscription should do next, as a problem for the solver.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use olm_api::{CsvPhase, CsvReason};
-use olmfleet_catalog::{BundleName, InvalidRange, VersionRange};
+use olmfleet_model::{BundleName, InvalidRange, SubscriptionView, VersionRange, annotations};
 use olmfleet_solve::{CatalogId, Held, Outcome, Problem, Reason, Request, Solution, Source, Want};
 
-use crate::{
-    KnownCatalog, SubscriptionView, annotations,
-    decide::{Scene, Solver},
-    operators::{Csv, Footing},
-    rollback,
-};
+use crate::decide::{Scene, Solver};
+use crate::operators::{Csv, Footing};
+use crate::{KnownCatalog, rollback};
 
 pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
     let sources = scene.all_content().filter_map(|known| {

@@ -3,9 +3,10 @@
 //! A rollback ignores the channel, its edges, a pin and manual approval, so it must really lead
 //! back, and not to a bundle that has never run here.
 
-use olmfleet_catalog::BundleName;
+use olmfleet_model::{BundleName, InstallPlanPhase, PlanView, SubscriptionView};
 
-use crate::{InstallPlanPhase, PlanView, SubscriptionView, decide::Scene, operators::describe};
+use crate::decide::Scene;
+use crate::operators::describe;
 
 /// The bundle that a Subscription asks to return to, if it may not.
 pub(crate) fn refused(

@@ -2,14 +2,17 @@
 //! progressing or degraded is True, and `Ready` says why.
 
 use olm_api::{CsvPhase, CsvReason, InstallPlanPhase as Phase, SubscriptionState};
-use olmfleet_catalog::BundleName;
+use olmfleet_model::{
+    BundleName, CatalogHealth, Condition, ConditionKind as Kind, HoldReason, PlanRef, PlanView,
+    Reason, SubscriptionStatus, SubscriptionView, readiness,
+};
 use olmfleet_solve::{Outcome, Solution};
 
-use crate::{
-    CatalogHealth, Condition, ConditionKind as Kind, CsvView, HoldReason, PlanRef, PlanView,
-    Reason, SubscriptionStatus, SubscriptionView, decide::Scene, obstacle::Obstacle,
-    operators::Footing, picks::Picks, plans::Plans,
-};
+use crate::decide::Scene;
+use crate::obstacle::Obstacle;
+use crate::operators::Footing;
+use crate::picks::Picks;
+use crate::plans::Plans;
 
 pub(crate) fn of_all(
     scene: &Scene,
@@ -22,24 +25,6 @@ pub(crate) fn of_all(
         Report { scene, picks, plans, name, subscription, footing, outcome }.status()
     };
     scene.view.subscriptions.iter().map(report).collect()
-}
-
-/// The `Ready` condition of a Subscription that has installed this CSV.
-pub fn readiness(name: &BundleName, csv: &CsvView) -> Condition {
-    let cause = match (&csv.reason, csv.message.as_str()) {
-        (Some(reason), "") => format!(" ({reason})"),
-        (Some(reason), message) => format!(" ({reason}): {message}"),
-        (None, "") => String::new(),
-        (None, message) => format!(": {message}"),
-    };
-    let (reason, state) = match &csv.phase {
-        _ if csv.deleting => (Reason::OperatorDeleting, "is being deleted".to_owned()),
-        Some(CsvPhase::Succeeded) => (Reason::Succeeded, "is Succeeded".to_owned()),
-        Some(CsvPhase::Failed) => (Reason::OperatorFailed, format!("is Failed{cause}")),
-        Some(phase) => (Reason::OperatorPending, format!("is {phase}{cause}")),
-        None => (Reason::OperatorPending, "is Pending".to_owned()),
-    };
-    Condition::ready(reason, format!("clusterserviceversion {name} {state}"))
 }
 
 struct Report<'a> {

@@ -1,7 +1,7 @@
 //! Content in chunks, so that no message is large and a transfer holds up no decision for long.
 
 use bytes::{Bytes, BytesMut};
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 
 use crate::v1::BlobChunk;
 

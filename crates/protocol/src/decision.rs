@@ -1,15 +1,12 @@
 //! Decisions, to and from the wire.
 
-use olmfleet_plan::{
+use olmfleet_model::{
     CatalogHealth, Condition, CopyOperation, Decision, NewPlan, ObjectRef, PlanRef, PlannedBundle,
     SubscriptionStatus,
 };
 
-use crate::{
-    Malformed,
-    fields::{each, optional_digest, text, try_each, unless_empty},
-    v1,
-};
+use crate::fields::{each, optional_digest, text, try_each, unless_empty};
+use crate::{Malformed, v1};
 
 impl From<&Decision> for v1::NamespaceOrders {
     fn from(decision: &Decision) -> Self {

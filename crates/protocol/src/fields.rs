@@ -1,6 +1,6 @@
 //! Conversions of single fields. On the wire, an empty string stands for an absent value.
 
-use olmfleet_catalog::{Digest, InvalidDigest};
+use olmfleet_model::{Digest, InvalidDigest};
 
 /// A message that has no model value.
 #[derive(Debug, thiserror::Error)]

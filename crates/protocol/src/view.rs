@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, Digest, Gvk};
-use olmfleet_plan::{
-    CatalogFailure, CatalogRef, CatalogSourceView, CatalogState, CsvView, GroupView, ImageCatalog,
-    NamespaceEvent, NamespaceView, ObjectKind, PlanView, SubscriptionView, Targets,
+use olmfleet_model::{
+    BundleName, CatalogFailure, CatalogRef, CatalogSourceView, CatalogState, CsvView, Digest,
+    GroupView, Gvk, ImageCatalog, NamespaceEvent, NamespaceView, ObjectKind, PlanView,
+    SubscriptionView, Targets,
 };
 use prost::Message;
 
-use crate::{
-    Malformed,
-    fields::{each, optional_digest, text, unless_empty},
-    from_timestamp, to_timestamp, v1,
-};
+use crate::fields::{each, optional_digest, text, unless_empty};
+use crate::{Malformed, from_timestamp, to_timestamp, v1};
 
 impl v1::NamespaceEvent {
     /// The event that takes the resolver from `old` to `new`, with the digest of `new`.

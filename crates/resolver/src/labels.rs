@@ -1,12 +1,12 @@
 //! Checks of names and labels, with the resolver's error.
 
-use olmfleet_fleet::labels;
-pub use olmfleet_fleet::labels::{Labels, Selector};
+use olmfleet_model::labels;
+pub use olmfleet_model::labels::{Labels, Selector};
 
 use crate::error::{Error, Result};
 
-impl From<olmfleet_fleet::Invalid> for Error {
-    fn from(invalid: olmfleet_fleet::Invalid) -> Self {
+impl From<olmfleet_model::Invalid> for Error {
+    fn from(invalid: olmfleet_model::Invalid) -> Self {
         Self::Invalid(invalid.0)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Table;
 use prost::Message;

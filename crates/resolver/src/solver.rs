@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_solve::{Problem, Solution};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;

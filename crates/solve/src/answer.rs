@@ -1,14 +1,15 @@
 //! A selection as picks and outcomes.
 
-use olmfleet_catalog::BundleName;
+use olmfleet_model::BundleName;
 
-use crate::explain;
 use crate::goal::{Demand, Goal};
 use crate::graph::{Graph, NodeId};
 use crate::offer::Listed;
 use crate::search::Selection;
 use crate::solver::Verdict;
-use crate::{Cause, Conflict, Failure, Held, HeldBack, Outcome, Pick, Reason, Request, Solution};
+use crate::{
+    Cause, Conflict, Failure, Held, HeldBack, Outcome, Pick, Reason, Request, Solution, explain,
+};
 
 pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], verdict: &Verdict) -> Solution {
     let selection = &verdict.selection;

@@ -1,6 +1,6 @@
 //! A minimal conflict.
 
-use olmfleet_catalog::{BundleName, ChannelName, Gvk, PackageName, Requirement, Version};
+use olmfleet_model::{BundleName, ChannelName, Gvk, PackageName, Requirement, Version};
 
 use crate::CatalogId;
 

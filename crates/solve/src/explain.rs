@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use olmfleet_catalog::{Channel, Package, Requirement, Version};
+use olmfleet_catalog::{Channel, Package};
+use olmfleet_model::{Requirement, Version};
 
 use crate::failure::ascending;
 use crate::goal::{Bar, Demand, Goal};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use olmfleet_catalog::{BundleName, ChannelName, PackageName, Version};
+use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 
 use crate::{CatalogId, Conflict, Request};
 

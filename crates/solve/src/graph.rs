@@ -6,9 +6,8 @@ use std::ops::Index;
 use std::rc::Rc;
 use std::time::Instant;
 
-use olmfleet_catalog::{
-    BundleName, Catalog, Entry, Gvk, Package, PackageName, Properties, Requirement, Version,
-};
+use olmfleet_catalog::{Catalog, Entry, Package};
+use olmfleet_model::{BundleName, Gvk, PackageName, Properties, Requirement, Version};
 
 use crate::offer::Listed;
 use crate::problem::sorted_by;

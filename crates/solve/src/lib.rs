@@ -35,7 +35,6 @@ mod wording;
 pub use conflict::{BundleRef, Conflict, Fact};
 pub use failure::{Cause, Failure, Held, HeldBack};
 pub use offer::upgrade_path;
-pub use pin::PIN_ANNOTATION;
 pub use problem::{CatalogId, Installed, Problem, Request, Source, Want};
 pub use solution::{Outcome, Pick, Reason, Solution};
 pub use solver::{TIME_LIMIT, solve};

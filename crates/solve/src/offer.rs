@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::{ptr, slice};
 
-use olmfleet_catalog::{BundleName, Channel, Entry, Package, Version};
+use olmfleet_catalog::{Channel, Entry, Package};
+use olmfleet_model::{BundleName, Version};
 
 use crate::problem::sorted_by;
 use crate::{

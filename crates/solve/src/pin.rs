@@ -2,14 +2,12 @@
 
 use std::cmp::Reverse;
 
-use olmfleet_catalog::{Channel, VersionRange};
+use olmfleet_catalog::Channel;
+use olmfleet_model::VersionRange;
 
 use crate::failure::ascending;
 use crate::offer::{Listed, Offer, Origin, Shelf, names};
 use crate::{Cause, Held};
-
-/// The annotation of a Subscription that holds its pin: a version or a range.
-pub const PIN_ANNOTATION: &str = "olmfleet.io/version";
 
 /// The entries that match, best first. Skipped ones count only if no other matches.
 pub fn matches<'a>(shelf: &Shelf<'a>, pin: &VersionRange) -> Result<Vec<Listed<'a>>, Cause> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use olmfleet_catalog::{
-    Bundle, BundleName, Catalog, ChannelName, Digest, PackageName, Properties, Version,
-    VersionRange,
+use olmfleet_catalog::{Bundle, Catalog};
+use olmfleet_model::{
+    BundleName, ChannelName, Digest, PackageName, Properties, Version, VersionRange,
 };
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use olmfleet_catalog::{BundleName, ChannelName, PackageName, Version};
+use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 use serde::Serialize;
 
 use crate::{CatalogId, Cause, Failure, HeldBack};

@@ -7,7 +7,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use olmfleet_catalog::{BlobSink, Digest};
+use olmfleet_catalog::BlobSink;
+use olmfleet_model::Digest;
 
 /// A directory of files, each named after the digest of its content. Every method blocks.
 #[derive(Clone, Debug)]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use olmfleet_catalog::{BlobSink, BundleContent, Digest, LoadError, Loaded, documents};
+use olmfleet_catalog::{BlobSink, BundleContent, LoadError, Loaded, documents};
+use olmfleet_model::Digest;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 

@@ -1,8 +1,8 @@
 //! What is remembered of a catalog once its blobs are stored.
 
 use jiff::Timestamp;
-use olmfleet_catalog::{Catalog, Digest, Loaded};
-use olmfleet_plan::{CatalogFailure, CatalogState};
+use olmfleet_catalog::{Catalog, Loaded};
+use olmfleet_model::{CatalogFailure, CatalogState, Digest};
 use serde::{Deserialize, Serialize};
 
 const PROBLEMS_SHOWN: usize = 3;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use tokio::sync::broadcast;
 
 use crate::Result;

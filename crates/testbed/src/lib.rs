@@ -2,20 +2,27 @@
 //!
 //! A [`Cluster`] is a real etcd, kube-apiserver and kube-controller-manager on loopback; only the
 //! kubelet is simulated. Every call blocks, and no [`Process`] outlives the one that started it.
+//!
+//! Most tests play on a [`Stage`]: a namespace of their own, in one shared cluster where
+//! `olmfleet standalone` runs. Logs stay in `target/debug/testbed-logs/`.
 
 mod api;
 mod catalog_server;
 mod cluster;
 mod credentials;
+pub mod faults;
 mod fixture;
 pub mod kinds;
 mod kubelet;
+mod launch;
 mod node;
 mod postgres;
 mod process;
 pub mod programs;
 mod roles;
 mod runtime;
+pub mod simulated;
+mod stage;
 mod wait;
 
 pub use api::{Api, condition, items, merge, text};
@@ -25,10 +32,17 @@ pub use fixture::{
     Bundle, catalog_config_map, crd, deployment, olm_object, operator_group, write_bundles,
     write_catalog,
 };
+pub use kinds::*;
 pub use kubelet::PodState;
+pub use launch::{Ran, Roles, Run, StartResolver, binary, http_get, logs, olmfleet, shared};
 pub use node::Node;
 pub use postgres::Postgres;
 pub use process::{Process, Scratch, free_port};
 pub use roles::{Olmfleet, Resolver};
 pub use runtime::{Task, block_on};
+pub use serde_json::{Value, json};
+pub use stage::{Stage, is_succeeded};
 pub use wait::{stays, until, until_within};
+
+/// What tests and helpers return.
+pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;

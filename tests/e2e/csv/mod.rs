@@ -4,7 +4,7 @@ mod operator;
 mod phases;
 pub mod serving;
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 /// The stage's operator, asking for no rights, so that it needs only its own manifests.
 fn plain(s: &Stage, version: &str, spec: Value) -> Bundle {

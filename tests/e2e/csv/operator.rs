@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::anyhow;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};

@@ -9,8 +9,8 @@ mod storage;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use olmfleet_e2e::faults::{Fault, Rig, Soak};
-use olmfleet_e2e::*;
+use olmfleet_testbed::faults::{Fault, Rig, Soak};
+use olmfleet_testbed::*;
 
 fn cluster() -> Result<MutexGuard<'static, Cluster>> {
     static CLUSTER: LazyLock<Result<Mutex<Cluster>>> =

@@ -5,7 +5,7 @@ mod membership;
 mod rights;
 mod roles;
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 const V1: &str = "1.0.0";
 

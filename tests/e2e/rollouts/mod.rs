@@ -6,7 +6,7 @@ mod gates;
 
 use std::fs;
 
-use olmfleet_e2e::*;
+use olmfleet_testbed::*;
 
 use crate::{
     crd_safety::{store, with_fields},

@@ -7,8 +7,8 @@ mod truth;
 
 use std::fs;
 
-use olmfleet_e2e::simulated::{Agent, Fleet};
-use olmfleet_e2e::*;
+use olmfleet_testbed::simulated::{Agent, Fleet};
+use olmfleet_testbed::*;
 
 use crate::browser::Browser;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use olm_api::{ConditionStatus, Subscription, SubscriptionCondition};
-use olmfleet_plan::{ConditionKind, HoldReason, Reason};
+use olmfleet_model::{ConditionKind, HoldReason, Reason};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, Error, Follower};

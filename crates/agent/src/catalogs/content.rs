@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
-use olmfleet_catalog::{BundleContent, BundleSource, Digest, InvalidBlob};
-use olmfleet_plan::{CatalogRef, PlannedBundle};
+use olmfleet_catalog::{BundleContent, BundleSource, InvalidBlob};
+use olmfleet_model::{CatalogRef, Digest, PlannedBundle};
 use olmfleet_sources::oci::{BadReference, Credentials, Reference};
 use olmfleet_sources::{ImageError, blocking};
 

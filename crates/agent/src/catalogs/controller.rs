@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use olm_api::{CatalogSource, CatalogSourceStatus};
-use olmfleet_plan::{CatalogRef, CatalogState};
+use olmfleet_model::{CatalogRef, CatalogState};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::loader::Loader;
 use super::template::{self, Filled};
-use super::{Entry, Origin, Progress, loader::Loader, status, uid};
+use super::{Entry, Origin, Progress, status, uid};
 use crate::cluster::{ApiError, Key, Optional, Path};
 use crate::context::Context;
 use crate::queue::Queue;

@@ -20,15 +20,17 @@ use bytes::Bytes;
 pub use content::{ContentError, blob, bundle_content, content_at, index_of};
 pub use controller::run;
 use olm_api::CatalogSource;
-use olmfleet_catalog::Digest;
-use olmfleet_plan::CatalogSourceView;
+use olmfleet_model::{CatalogSourceView, Digest};
 use olmfleet_sources::CatalogImages;
 use olmfleet_sources::oci::Registries;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{origin::Origin, spool::Spool, status::Progress, turns::Turns};
+use self::origin::Origin;
+use self::spool::Spool;
+use self::status::Progress;
+use self::turns::Turns;
 use crate::cluster::{Key, Mirror};
 use crate::{Config, Error};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use olm_api::{CatalogSourceSpec, SourceType};
-use olmfleet_plan::ImageCatalog;
+use olmfleet_model::ImageCatalog;
 use olmfleet_sources::oci::{HostPattern, Reference};
 
 const FALLBACK_INTERVAL: Duration = Duration::from_secs(15 * 60);

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use olmfleet_catalog::{BlobSink, Digest};
+use olmfleet_catalog::BlobSink;
+use olmfleet_model::Digest;
 use olmfleet_sources::{BlobDir, Stored};
 use parking_lot::Mutex;
 use tokio::sync::Notify;

@@ -7,8 +7,7 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use olmfleet_catalog::Digest;
-use olmfleet_plan::CatalogState;
+use olmfleet_model::{CatalogState, Digest};
 use olmfleet_sources::{BlobDir, Stored, blocking, record, write_synced};
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use olm_api::{
     CatalogSource, CatalogSourceStatus, Condition, ConfigMapReference, ConnectionState, Time,
 };
-use olmfleet_plan::CatalogState;
+use olmfleet_model::CatalogState;
 use serde_json::json;
 
 use super::origin::{Origin, interval_fault};
@@ -132,8 +132,7 @@ fn whole_seconds(time: Timestamp) -> Time {
 
 #[cfg(test)]
 mod tests {
-    use olmfleet_catalog::Digest;
-    use olmfleet_plan::CatalogFailure;
+    use olmfleet_model::{CatalogFailure, Digest};
 
     use super::*;
 

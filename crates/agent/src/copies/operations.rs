@@ -3,24 +3,21 @@
 //! An operator's rights in its target namespaces hang on its copies. So while the resolver is
 //! away, every original is copied as far as its group reaches.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{copy, labels};
-use olmfleet_plan::{CopyOperation, ObjectRef, Targets};
+use olmfleet_model::{CopyOperation, ObjectRef, Targets};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use crate::{
-    cluster::{ApiError, Filter, Key, Mirror, Mirrored, Path, Source},
-    context::Context,
-    queue::Queue,
-};
+use crate::cluster::{ApiError, Filter, Key, Mirror, Mirrored, Path, Source};
+use crate::context::Context;
+use crate::queue::Queue;
 
 const CONFIG_MAP: &str = "olmfleet-copy-operations";
 const LABEL: &str = "olmfleet.io/copy-operations";

@@ -12,15 +12,14 @@ mod pods;
 mod removal;
 mod triggers;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason};
-use olmfleet_catalog::BundleName;
-use olmfleet_lifecycle::{
-    csv::{Chain, Kind, preflight, trials},
-    labels::{self, annotation},
-    steps::APPLYING,
-};
+use olmfleet_lifecycle::csv::{Chain, Kind, preflight, trials};
+use olmfleet_lifecycle::labels::{self, annotation};
+use olmfleet_lifecycle::steps::APPLYING;
+use olmfleet_model::BundleName;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 

@@ -97,13 +97,11 @@ fn depart(known: Record, told: &Assignment, live: Option<&Subscription>) -> Reco
 
 #[cfg(test)]
 mod tests {
-    use olmfleet_plan::annotations::{FLEET_REVISION, ROLLBACK_TO};
+    use olmfleet_model::annotations::{FLEET_REVISION, ROLLBACK_TO};
     use serde_json::{Value, json};
 
-    use super::{
-        super::record::{MANAGED_FOR, effective},
-        *,
-    };
+    use super::super::record::{MANAGED_FOR, effective};
+    use super::*;
 
     fn spec(mode: &str) -> Value {
         let config = json!({"env": [{"name": "MODE", "value": mode}]});

@@ -1,20 +1,18 @@
 //! The writes that make a Namespace, an OperatorGroup and a Subscription agree with a record.
 
-use k8s_openapi::{
-    Resource, api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use olm_api::{OperatorGroup, OperatorGroupSpec, Subscription};
 use olmfleet_lifecycle::labels::label;
-use olmfleet_plan::annotations::VERSION;
+use olmfleet_model::annotations::VERSION;
 use serde_json::{Value, json};
 
 use super::record::{MANAGED_FOR, Phase, Record};
-use crate::{
-    admin::on_delete,
-    cluster::{ApiError, Key, Optional, Path},
-    context::Context,
-    inventory::Inventories,
-};
+use crate::admin::on_delete;
+use crate::cluster::{ApiError, Key, Optional, Path};
+use crate::context::Context;
+use crate::inventory::Inventories;
 
 /// Brings about what `wanted` says, and stores it.
 pub async fn reach(

@@ -6,22 +6,21 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::{ClusterResourceScope, Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{ClusterResourceScope, Resource};
 use olm_api::{OperatorGroupSpec, StringMap, Subscription, SubscriptionConfig, SubscriptionSpec};
-use olmfleet_lifecycle::{
-    csv::HONOR_SELECTOR,
-    inventory,
-    labels::{self, annotation, label},
-    steps::GENERATED_BY,
-};
-use olmfleet_plan::annotations::FLEET_REVISION;
+use olmfleet_lifecycle::csv::HONOR_SELECTOR;
+use olmfleet_lifecycle::inventory;
+use olmfleet_lifecycle::labels::{self, annotation, label};
+use olmfleet_lifecycle::steps::GENERATED_BY;
+use olmfleet_model::annotations::FLEET_REVISION;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::{
-    Error,
-    cluster::{Api, ApiError, CrdSummary, Key, Mirror, Mirrored, Path, Source, install_crds},
+use crate::Error;
+use crate::cluster::{
+    Api, ApiError, CrdSummary, Key, Mirror, Mirrored, Path, Source, install_crds,
 };
 
 /// Label: the FleetSubscription that an object was made for. On a Subscription it counts only

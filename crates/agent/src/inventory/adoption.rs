@@ -1,30 +1,28 @@
 //! Making the inventory of a CSV that OLM, or an agent without inventories, installed.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use olm_api::CsvPhase;
-use olmfleet_catalog::{BundleSource, Catalog, Digest};
-use olmfleet_lifecycle::{
-    inventory::{Entry, Evidence, InventorySpec, Phase, candidates, listed_in_plans},
-    labels::{annotation, operator_label},
-    removal::package_of,
-    steps::{self, APPLYING, Step, Target},
+use olmfleet_catalog::{BundleSource, Catalog};
+use olmfleet_lifecycle::inventory::{
+    Entry, Evidence, InventorySpec, Phase, candidates, listed_in_plans,
 };
-use olmfleet_plan::CatalogRef;
+use olmfleet_lifecycle::labels::{annotation, operator_label};
+use olmfleet_lifecycle::removal::package_of;
+use olmfleet_lifecycle::steps::{self, APPLYING, Step, Target};
+use olmfleet_model::{CatalogRef, Digest};
 use olmfleet_sources::blocking;
 use serde_json::Value;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use super::{Inventories, manifests::pack, object_path};
-use crate::{
-    catalogs::{self, ContentError},
-    cluster::{ApiError, Key},
-    context::Context,
-};
+use super::manifests::pack;
+use super::{Inventories, object_path};
+use crate::catalogs::{self, ContentError};
+use crate::cluster::{ApiError, Key};
+use crate::context::Context;
 
 /// An upgrade waits for this, and the old bundle's image may be long gone.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20);

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use olmfleet_catalog::Digest;
-use olmfleet_protocol::{
-    blobs::{Assembler, BlobError},
-    v1::BlobChunk,
-};
+use olmfleet_model::Digest;
+use olmfleet_protocol::blobs::{Assembler, BlobError};
+use olmfleet_protocol::v1::BlobChunk;
 use tokio::sync::oneshot;
 
 const LARGEST_BLOB: u64 = 256 << 20;

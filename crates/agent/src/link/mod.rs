@@ -19,14 +19,12 @@ pub(crate) use dial::connect;
 pub use dial::{Config, DialError, Enrolment, JoinToken, Tls, channel};
 use downloads::Downloads;
 pub use downloads::FetchError;
-use olmfleet_catalog::Digest;
-use olmfleet_plan::{CatalogRef, CatalogState, CopyOperation, Decision, NamespaceView};
-use olmfleet_protocol::v1::{self, agent_message::Kind};
+use olmfleet_model::{CatalogRef, CatalogState, CopyOperation, Decision, Digest, NamespaceView};
+use olmfleet_protocol::v1;
+use olmfleet_protocol::v1::agent_message::Kind;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, watch},
-    time::Instant,
-};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tonic::transport::Channel;
 pub(crate) use twin::Twin;
 

@@ -1,15 +1,17 @@
 //! One stream, from Hello until it breaks.
 
-use std::{collections::HashMap, convert::Infallible, error::Error, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
-use olmfleet_catalog::Digest;
-use olmfleet_plan::NamespaceView;
-use olmfleet_protocol::{
-    MAX_MESSAGE_BYTES, Malformed, blobs,
-    v1::{
-        self, agent_client::AgentClient, agent_message::Kind as Up, resolver_message::Kind as Down,
-    },
-};
+use olmfleet_model::{Digest, NamespaceView};
+use olmfleet_protocol::v1;
+use olmfleet_protocol::v1::agent_client::AgentClient;
+use olmfleet_protocol::v1::agent_message::Kind as Up;
+use olmfleet_protocol::v1::resolver_message::Kind as Down;
+use olmfleet_protocol::{MAX_MESSAGE_BYTES, Malformed, blobs};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;

@@ -1,17 +1,16 @@
 //! Metrics that count what has happened.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
 use olm_api::{ClusterServiceVersion, CsvPhase};
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use parking_lot::Mutex;
 
 use super::exposition::{Family, Page};
-use crate::{cluster::Key, context::Context};
+use crate::cluster::Key;
+use crate::context::Context;
 
 /// Quantiles describe this many of the latest resolutions.
 const WINDOW: usize = 500;

@@ -4,17 +4,17 @@ mod counters;
 mod exposition;
 mod gauges;
 
-use std::{
-    fmt,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use olmfleet_plan::{ConditionKind, Decision};
+use olmfleet_model::{ConditionKind, Decision};
 use parking_lot::Mutex;
 
-use self::{counters::Counters, exposition::Page};
-use crate::{ApiError, context::Context};
+use self::counters::Counters;
+use self::exposition::Page;
+use crate::ApiError;
+use crate::context::Context;
 
 /// Long enough for an API server to restart.
 const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(20);

@@ -1,17 +1,23 @@
 //! The package summaries of every catalog, on disk, so that they outlast the resolver's absence
 //! and cost no memory between requests.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf, time::Duration};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
 
 use jiff::Timestamp;
-use olmfleet_catalog::{Digest, PackageSummary};
-use olmfleet_plan::{CatalogRef, CatalogState};
+use olmfleet_catalog::PackageSummary;
+use olmfleet_model::{CatalogRef, CatalogState, Digest};
 use olmfleet_sources::{blocking, write_synced};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::Origin;
-use crate::{catalogs, cluster::Key, context::Context, queue::Queue};
+use crate::catalogs;
+use crate::cluster::Key;
+use crate::context::Context;
+use crate::queue::Queue;
 
 const WORKERS: usize = 4;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);

@@ -7,9 +7,9 @@
 use std::collections::HashMap;
 
 use olm_api::InstallPlan;
-use olmfleet_catalog::Digest;
 use olmfleet_lifecycle::labels::annotation;
-use olmfleet_plan::{PlannedBundle, annotations::BUNDLES};
+use olmfleet_model::annotations::BUNDLES;
+use olmfleet_model::{Digest, PlannedBundle};
 use parking_lot::Mutex;
 
 use crate::cluster::Key;

@@ -4,12 +4,10 @@
 //! forge the fleet's annotation, so the fleet's word is taken from the resolver itself.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use olmfleet_lifecycle::{
-    crd_safety::{Consent, Keeper},
-    group::Targets,
-    labels::annotation,
-};
-use olmfleet_plan::annotations::ALLOW_FIELD_LOSS;
+use olmfleet_lifecycle::crd_safety::{Consent, Keeper};
+use olmfleet_lifecycle::group::Targets;
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_model::annotations::ALLOW_FIELD_LOSS;
 use olmfleet_protocol::v1::Directives;
 
 use crate::context::Context;

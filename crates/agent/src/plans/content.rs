@@ -8,21 +8,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::ConfigMap;
 use olm_api::InstallPlan;
-use olmfleet_catalog::Digest;
 use olmfleet_lifecycle::labels::{self, owner_reference};
-use olmfleet_plan::PlannedBundle;
+use olmfleet_model::{Digest, PlannedBundle};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::obstacle::{Cause, Obstacle};
-use crate::{
-    cluster::{ApiError, Key, Path},
-    context::Context,
-    inventory::{
-        Inventories,
-        manifests::{LARGEST_PACKED, pack, unpack},
-    },
-};
+use crate::cluster::{ApiError, Key, Path};
+use crate::context::Context;
+use crate::inventory::Inventories;
+use crate::inventory::manifests::{LARGEST_PACKED, pack, unpack};
 
 /// A ConfigMap holds 1 MiB.
 const PART_BYTES: usize = 896 << 10;

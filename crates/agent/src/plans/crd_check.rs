@@ -1,21 +1,19 @@
 //! Checking that replacing a CRD harms neither its objects nor the operators that share it.
 
 use olm_api::{ClusterServiceVersion, CsvPhase};
-use olmfleet_lifecycle::{
-    crd_safety::{self, Keeper, Objects, Replacement},
-    json::text,
-    steps::Step,
-};
-use olmfleet_plan::annotations::ALLOW_FIELD_LOSS;
+use olmfleet_lifecycle::crd_safety::{self, Keeper, Objects, Replacement};
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::steps::Step;
+use olmfleet_model::annotations::ALLOW_FIELD_LOSS;
 use serde_json::Value;
 
-use super::{
-    consent,
-    obstacle::{Cause, Obstacle},
-    shared_crds::{self, Others},
-    work::Work,
-};
-use crate::{cluster::Path, context::Context, custom_resources};
+use super::consent;
+use super::obstacle::{Cause, Obstacle};
+use super::shared_crds::{self, Others};
+use super::work::Work;
+use crate::cluster::Path;
+use crate::context::Context;
+use crate::custom_resources;
 
 /// What the check of one step found.
 #[derive(Default)]

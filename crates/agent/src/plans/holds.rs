@@ -1,18 +1,16 @@
 //! An upgrade whose CSV could not start is not begun, and the old version runs on untouched.
 
 use olm_api::{ClusterServiceVersion, CsvReason};
-use olmfleet_lifecycle::{
-    csv::has_installed,
-    group::Verdict,
-    steps::{CRD, CSV},
-};
-use olmfleet_plan::HoldReason;
+use olmfleet_lifecycle::csv::has_installed;
+use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::steps::{CRD, CSV};
+use olmfleet_model::HoldReason;
 
-use super::{
-    obstacle::{Cause, Obstacle},
-    work::Work,
-};
-use crate::{cluster::Key, context::Context, csv, groups};
+use super::obstacle::{Cause, Obstacle};
+use super::work::Work;
+use crate::cluster::Key;
+use crate::context::Context;
+use crate::{csv, groups};
 
 /// The upgrades of a plan that must wait. A first install, or a rollback, has nothing to protect.
 pub async fn check(ctx: &Context, csvs: &csv::Controller, work: &[Work]) -> Vec<Obstacle> {

@@ -4,22 +4,16 @@
 use std::collections::BTreeMap;
 
 use futures::future::{join_all, try_join_all};
-use olmfleet_lifecycle::{
-    inventory::{InventorySpec, Phase},
-    steps::CRD,
-};
-use olmfleet_plan::PlannedBundle;
+use olmfleet_lifecycle::inventory::{InventorySpec, Phase};
+use olmfleet_lifecycle::steps::CRD;
+use olmfleet_model::PlannedBundle;
 
-use super::{
-    content::Kept,
-    obstacle::{Cause, Obstacle},
-    work::Work,
-};
-use crate::{
-    cluster::{ApiError, Key},
-    context::Context,
-    inventory::Inventories,
-};
+use super::content::Kept;
+use super::obstacle::{Cause, Obstacle};
+use super::work::Work;
+use crate::cluster::{ApiError, Key};
+use crate::context::Context;
+use crate::inventory::Inventories;
 
 /// Reads each step's object, and what the inventories say of it.
 pub async fn observe(

@@ -30,18 +30,16 @@ use futures::future::join_all;
 use obstacle::{Cause, Obstacle};
 use olm_api::{InstallPlan, InstallPlanPhase};
 use olmfleet_lifecycle::steps;
-use olmfleet_plan::{HoldReason, PlannedBundle};
+use olmfleet_model::{HoldReason, PlannedBundle};
 use status::{Progress, Report};
 use tokio::task::JoinSet;
 use waiting::Waiting;
 use work::Work;
 
-use crate::{
-    cluster::{Api, ApiError, Key, Path, reference},
-    context::Context,
-    csv,
-    inventory::Inventories,
-};
+use crate::cluster::{Api, ApiError, Key, Path, reference};
+use crate::context::Context;
+use crate::csv;
+use crate::inventory::Inventories;
 
 const WORKERS: usize = 32;
 /// A plan that is ready sooner than this saves the write that says it is being prepared.

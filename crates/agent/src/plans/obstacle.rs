@@ -1,7 +1,7 @@
 //! What keeps a plan from finishing.
 
 use olmfleet_lifecycle::steps::Step;
-use olmfleet_plan::HoldReason;
+use olmfleet_model::HoldReason;
 
 use crate::cluster::{ApiError, Path};
 

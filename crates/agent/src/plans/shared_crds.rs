@@ -3,26 +3,20 @@
 use std::collections::BTreeSet;
 
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason, InstallPlanPhase};
-use olmfleet_catalog::Version;
-use olmfleet_lifecycle::{
-    crd_safety::User,
-    csv::has_installed,
-    group::Verdict,
-    json::text,
-    labels::{self, label, operator_label},
-    steps::{CRD, CSV, Step, alongside},
-};
+use olmfleet_lifecycle::crd_safety::User;
+use olmfleet_lifecycle::csv::has_installed;
+use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::labels::{self, label, operator_label};
+use olmfleet_lifecycle::steps::{CRD, CSV, Step, alongside};
+use olmfleet_model::Version;
 use serde_json::Value;
 
-use super::{
-    obstacle::{Cause, Obstacle},
-    work::Work,
-};
-use crate::{
-    cluster::{Api, Key},
-    context::Context,
-    groups,
-};
+use super::obstacle::{Cause, Obstacle};
+use super::work::Work;
+use crate::cluster::{Api, Key};
+use crate::context::Context;
+use crate::groups;
 
 /// The client that writes a step. The agent lends its own rights for the CRDs of operators, but not
 /// for one that no bundle brought: a tenant could otherwise rewrite the OperatorGroup's schema.

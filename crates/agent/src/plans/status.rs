@@ -6,22 +6,19 @@ use olm_api::{
     Approval, BundleLookup, CatalogSource, InstallPlan, InstallPlanPhase, InstallPlanStatus,
     ObjectReference, StepResource, StepStatus, Time, UpdatedCondition,
 };
-use olmfleet_catalog::Digest;
-use olmfleet_lifecycle::{labels::annotation, steps::SUBSCRIPTION};
-use olmfleet_plan::{HoldReason, PlannedBundle, annotations::BLOCKED_BY};
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_lifecycle::steps::SUBSCRIPTION;
+use olmfleet_model::annotations::BLOCKED_BY;
+use olmfleet_model::{Digest, HoldReason, PlannedBundle};
 use serde_json::{Value, json};
 
-use super::{
-    Prepared,
-    admission::PINNED,
-    check::scoping_group,
-    obstacle::{Cause, Obstacle},
-    work::Work,
-};
-use crate::{
-    cluster::{ApiError, Key, Path, reference},
-    context::Context,
-};
+use super::Prepared;
+use super::admission::PINNED;
+use super::check::scoping_group;
+use super::obstacle::{Cause, Obstacle};
+use super::work::Work;
+use crate::cluster::{ApiError, Key, Path, reference};
+use crate::context::Context;
 
 /// How many obstacles or warnings a message spells out, and how much of each.
 const SPELLED_OUT: usize = 5;

@@ -1,33 +1,27 @@
 //! When an unfinished plan gets another pass.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use olm_api::{ClusterServiceVersion, InstallPlan, OperatorGroup};
 use olmfleet_lifecycle::labels::annotation;
-use olmfleet_plan::annotations::BUNDLES;
+use olmfleet_model::annotations::BUNDLES;
 use olmfleet_protocol::v1::Directives;
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use super::{
-    consent,
-    obstacle::{Cause, Obstacle},
-    shared_crds::is_running,
-};
-use crate::{
-    cluster::{Api, CrdSummary, Key, Meta, Mirror, Mirrored, Path, Source},
-    context::Context,
-    csv,
-    queue::{Queue, backoff},
-};
+use super::consent;
+use super::obstacle::{Cause, Obstacle};
+use super::shared_crds::is_running;
+use crate::cluster::{Api, CrdSummary, Key, Meta, Mirror, Mirrored, Path, Source};
+use crate::context::Context;
+use crate::csv;
+use crate::queue::{Queue, backoff};
 
 /// Gathers a burst of changes into one pass, and lets the API server's authorizer catch up.
 const SETTLE: Duration = Duration::from_millis(200);

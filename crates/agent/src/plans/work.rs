@@ -1,25 +1,20 @@
 //! A step, with what was seen of its object and what became of it.
 
 use olm_api::{ClusterServiceVersion, StepStatus, Subscription, SubscriptionSpec};
-use olmfleet_catalog::{BundleName, PackageName};
-use olmfleet_lifecycle::{
-    csv::FINALIZER,
-    group::Verdict,
-    inventory::{Claims, Entry},
-    json::set,
-    labels,
-    steps::{self, InvalidBundle, Step, Target},
-};
-use olmfleet_plan::PlannedBundle;
+use olmfleet_lifecycle::csv::FINALIZER;
+use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::inventory::{Claims, Entry};
+use olmfleet_lifecycle::json::set;
+use olmfleet_lifecycle::labels;
+use olmfleet_lifecycle::steps::{self, InvalidBundle, Step, Target};
+use olmfleet_model::{BundleName, PackageName, PlannedBundle};
 use serde_json::Value;
 
 use super::obstacle::{Cause, Obstacle};
-use crate::{
-    cluster::{Api, Key, Path},
-    context::Context,
-    groups,
-    inventory::Inventories,
-};
+use crate::cluster::{Api, Key, Path};
+use crate::context::Context;
+use crate::groups;
+use crate::inventory::Inventories;
 
 pub struct Work {
     pub step: Step,

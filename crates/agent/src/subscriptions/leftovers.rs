@@ -3,16 +3,12 @@
 use std::sync::Arc;
 
 use olm_api::{ClusterServiceVersion, InstallPlanPhase, Subscription};
-use olmfleet_lifecycle::{
-    labels::{self, annotation},
-    steps::{APPLYING, GENERATED_BY},
-};
-use olmfleet_plan::Decision;
+use olmfleet_lifecycle::labels::{self, annotation};
+use olmfleet_lifecycle::steps::{APPLYING, GENERATED_BY};
+use olmfleet_model::Decision;
 
-use crate::{
-    cluster::{ApiError, Key, Path},
-    context::Context,
-};
+use crate::cluster::{ApiError, Key, Path};
+use crate::context::Context;
 
 /// Deletes the CSVs that a plan began and none will finish, as they would contest what their fix
 /// needs. They have never run.

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use olm_api::Subscription;
-use olmfleet_plan::NamespaceView;
+use olmfleet_model::NamespaceView;
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, MAX_NAMESPACES, MAX_OBJECTS, MAX_VIEW_BYTES, v1};
 use parking_lot::Mutex;
 use prost::Message;

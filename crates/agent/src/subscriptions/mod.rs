@@ -7,19 +7,18 @@ mod orders;
 mod peer;
 mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use limits::{Reported, TooLarge, check_subscription};
 use olm_api::Subscription;
-use olmfleet_plan::Reason;
+use olmfleet_model::Reason;
 use orders::Orders;
 
-use crate::{
-    cluster::{ApiError, Key, Mirror, Mirrored},
-    context::Context,
-    link::Standing,
-    queue::Queue,
-};
+use crate::cluster::{ApiError, Key, Mirror, Mirrored};
+use crate::context::Context;
+use crate::link::Standing;
+use crate::queue::Queue;
 
 const WORKERS: usize = 8;
 /// How long a Subscription may go without a status before it says that it waits.

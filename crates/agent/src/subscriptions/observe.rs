@@ -7,17 +7,15 @@ use olm_api::{
     ApiDescription, Approval, ClusterServiceVersion, ConditionStatus, CsvPhase, InstallPlan,
     OperatorGroup, StringMap, Subscription, UpgradeStrategy,
 };
-use olmfleet_catalog::{BundleName, Gvk};
-use olmfleet_lifecycle::{
-    csv::{PodCause, subscription_of},
-    labels::{self, annotation},
-};
-use olmfleet_plan::{
-    CatalogRef, CsvView, GroupView, NamespaceView, PlanView, PlannedBundle, SubscriptionView,
-    Targets, annotations,
+use olmfleet_lifecycle::csv::{PodCause, subscription_of};
+use olmfleet_lifecycle::labels::{self, annotation};
+use olmfleet_model::{
+    BundleName, CatalogRef, CsvView, GroupView, Gvk, NamespaceView, PlanView, PlannedBundle,
+    SubscriptionView, Targets, annotations,
 };
 
-use crate::{context::Context, csv::Applied};
+use crate::context::Context;
+use crate::csv::Applied;
 
 pub const OUR_ANNOTATIONS: &str = "olmfleet.io/";
 const PROPERTIES: &str = "operatorframework.io/properties";

@@ -1,20 +1,20 @@
 //! Applying a decision: plans first, so that no status refers to one that does not exist.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use olm_api::{Approval, InstallPlan, InstallPlanSpec, Subscription};
 use olmfleet_lifecycle::labels;
-use olmfleet_plan::{Decision, NewPlan, ObjectRef, annotations};
+use olmfleet_model::{Decision, NewPlan, ObjectRef, annotations};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{leftovers, status};
-use crate::{
-    cluster::{ApiError, Key, Meta, Path},
-    context::Context,
-};
+use crate::cluster::{ApiError, Key, Meta, Path};
+use crate::context::Context;
 
 /// A bundle is planned at most this often in a window, in case something undoes each installation.
 const REPEATS: usize = 6;

@@ -3,14 +3,12 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_protocol::v1::Hello;
 use tonic::transport::Channel;
 
-use crate::{
-    context::Context,
-    link::{self, DialError, Peer},
-};
+use crate::context::Context;
+use crate::link::{self, DialError, Peer};
 
 /// The same for every stream of this process, which so never takes itself for another agent.
 static INSTANCE: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));

@@ -1,26 +1,24 @@
 //! Writing a Subscription's status, and the Events that go with a change.
 
-use k8s_openapi::{
-    Resource, api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use olm_api::{
     CatalogHealth, CatalogSource, ConditionStatus, InstallPlan, InstallPlanReference, Subscription,
     SubscriptionCondition, SubscriptionStatus, Time,
 };
 use olmfleet_lifecycle::labels;
-use olmfleet_plan::{self as plan, Condition, ConditionKind, HoldReason, NamespaceView, Reason};
+use olmfleet_model::{self as model, Condition, ConditionKind, HoldReason, NamespaceView, Reason};
 use serde_json::Value;
 
-use crate::{
-    cluster::{ApiError, Key, Optional, Path, reference},
-    context::Context,
-};
+use crate::cluster::{ApiError, Key, Optional, Path, reference};
+use crate::context::Context;
 
 /// Writes what the resolver decided. `refusal` is why the plan that it names was not created.
 pub async fn write(
     ctx: &Context,
     subscription: &Subscription,
-    wanted: &plan::SubscriptionStatus,
+    wanted: &model::SubscriptionStatus,
     refusal: Option<&ApiError>,
 ) -> Result<(), ApiError> {
     let (old, now) = (&subscription.status, Time(jiff::Timestamp::now()));
@@ -72,7 +70,7 @@ pub async fn write_undecided(
     let old_ready = conditions.iter().find(|it| is_ready(it)).cloned();
     let was_ready = old_ready.as_ref().map(|ready| ready.holds);
     let installed = view.csvs.get_key_value(old.installed_csv.as_str());
-    match installed.map(|(name, csv)| plan::readiness(name, csv)) {
+    match installed.map(|(name, csv)| model::readiness(name, csv)) {
         Some(ready) if is_edited || old_ready.is_none_or(|old| old.reason != ready.reason) => {
             conditions.retain(|condition| !is_ready(condition));
             if is_edited {
@@ -122,7 +120,7 @@ fn waiting(conditions: &mut Vec<Condition>, reason: Reason, message: &str) {
 
 fn health(
     ctx: &Context,
-    wanted: &plan::CatalogHealth,
+    wanted: &model::CatalogHealth,
     old: &SubscriptionStatus,
     now: &Time,
 ) -> CatalogHealth {

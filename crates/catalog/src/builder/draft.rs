@@ -1,12 +1,14 @@
 //! One package while it loads, and the checks that make it a [`Package`].
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use olmfleet_model::{BundleName, ChannelName, PackageName};
 use serde_json::value::RawValue;
 
 use crate::{
-    Bundle, BundleName, Channel, ChannelName, ChannelSummary, DeclaredEntry, DeclaredPackage,
-    Deprecated, Effect, Entry, EntrySummary, Icon, Package, PackageName, PackageSummary, Problem,
+    Bundle, Channel, ChannelSummary, DeclaredEntry, DeclaredPackage, Deprecated, Effect, Entry,
+    EntrySummary, Icon, Package, PackageSummary, Problem,
 };
 
 type File = Arc<str>;

@@ -1,18 +1,16 @@
 //! The index as a blob.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use olmfleet_model::{
+    BundleName, ChannelName, Digest, Gvk, PackageName, Properties, VersionRange, footprint,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Bundle, BundleName, BundleSource, Catalog, Channel, ChannelName, Digest, Entry, Gvk,
-    InvalidBlob, Package, PackageName, Problem, Properties, VersionRange, footprint, limits,
-    stored::INDEX,
-};
+use crate::stored::INDEX;
+use crate::{Bundle, BundleSource, Catalog, Channel, Entry, InvalidBlob, Package, Problem, limits};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -36,8 +36,11 @@ fn a_channel_is_the_walk_from_its_head_and_only_owned_crds_count() {
     let catalog = load(&data).unwrap();
     let channel = catalog.package("a").unwrap().default_channel();
     assert_eq!(versions(channel.ordered()), "2.0.0 1.0.0");
-    assert!(channel.head().upgrades("other", Some(&crate::Version::new(1, 5, 0))));
-    assert_eq!(channel.head().bundle.properties.provides(), [crate::Gvk::new("a.io", "v1", "A")]);
+    assert!(channel.head().upgrades("other", Some(&olmfleet_model::Version::new(1, 5, 0))));
+    assert_eq!(
+        channel.head().bundle.properties.provides(),
+        [olmfleet_model::Gvk::new("a.io", "v1", "A")]
+    );
     assert_eq!(
         problems(&catalog),
         "packages: package b is not served: bundle b.v1: it owns bs.b.io, not in \

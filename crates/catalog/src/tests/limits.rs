@@ -1,11 +1,13 @@
 //! Small inputs that stand for much more.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use olmfleet_model::Property;
 use serde_json::json;
 
 use super::*;
 use crate::fixture::{bundle, file};
-use crate::{BundleDirectory, DeclaredBundle, Property, documents};
+use crate::{BundleDirectory, DeclaredBundle, documents};
 
 const REFUSAL: &str = "aliases expand the input past the limit of 16 MiB";
 

@@ -1,6 +1,7 @@
+use olmfleet_model::{Properties, Property, Requirement, Version, limits};
 use serde_json::{Value, json};
 
-use crate::{Properties, Property, Requirement, Version, fixture::gvk, limits};
+use crate::fixture::gvk;
 
 fn candidate() -> Properties {
     Properties::new([

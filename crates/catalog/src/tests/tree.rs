@@ -1,7 +1,8 @@
+use olmfleet_model::Gvk;
 use serde_json::json;
 
 use super::*;
-use crate::{BundleDirectory, Gvk};
+use crate::BundleDirectory;
 
 /// A bundle of package `a`. `spec` is more lines of its CSV's spec.
 fn directory(version: &str, channels: &str, spec: &str) -> BundleDirectory {

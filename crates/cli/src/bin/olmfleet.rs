@@ -1,4 +1,4 @@
-//! The `olmfleet` binary. Its code is a library, so that the tests and the demo can embed it.
+//! The `olmfleet` binary.
 
 /// A resolver spends nearly a third of its time in glibc's allocator.
 #[global_allocator]

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use olmfleet_catalog::{BundleName, Channel, Entry, Package};
+use olmfleet_catalog::{Channel, Entry, Package};
+use olmfleet_model::BundleName;
 
 use super::{Source, find};
-use crate::{
-    failure::WithHint,
-    output::{print, table},
-};
+use crate::failure::WithHint;
+use crate::output::{print, table};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,8 +1,7 @@
 //! `olmfleet catalog list`.
 
-use olmfleet_catalog::{
-    Bundle, BundleName, BundleSource, ChannelName, Package, PackageName, Version,
-};
+use olmfleet_catalog::{Bundle, BundleSource, Package};
+use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 use serde::Serialize;
 
 use super::{Source, find};

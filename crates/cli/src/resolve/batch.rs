@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Context;
-use olmfleet_catalog::{BundleName, documents};
+use olmfleet_catalog::documents;
+use olmfleet_model::BundleName;
 use olmfleet_solve::solve;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use olmfleet_catalog::BundleName;
+use olmfleet_model::BundleName;
 use olmfleet_solve::{Outcome, Pick, Problem, Reason, Request, Solution, Want, solve};
 use serde::Serialize;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use olm_api::SubscriptionSpec;
-use olmfleet_solve::PIN_ANNOTATION;
+use olmfleet_model::annotations::VERSION as VERSION_ANNOTATION;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,8 +49,8 @@ fn wish(name: &str, object: &Value) -> anyhow::Result<Wish> {
         .context("invalid spec (is a value that looks like a number or boolean left unquoted?)")?;
     ensure!(!spec.name.is_empty(), "spec.name is missing");
     let metadata = &object["metadata"];
-    let pin = Option::deserialize(&metadata["annotations"][PIN_ANNOTATION])
-        .with_context(|| format!("invalid annotation {PIN_ANNOTATION}"))?;
+    let pin = Option::deserialize(&metadata["annotations"][VERSION_ANNOTATION])
+        .with_context(|| format!("invalid annotation {VERSION_ANNOTATION}"))?;
     Ok(Wish {
         namespace: metadata["namespace"].as_str().unwrap_or_default().into(),
         name: name.into(),

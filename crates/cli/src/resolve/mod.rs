@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use olmfleet_catalog::VersionRange;
+use olmfleet_model::VersionRange;
 use olmfleet_solve::{CatalogId, Source};
 
 use self::forecast::Forecast;

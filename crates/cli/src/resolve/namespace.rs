@@ -1,7 +1,8 @@
 //! An imagined namespace: Subscriptions, and the CSVs that they say are installed.
 
 use anyhow::Context;
-use olmfleet_catalog::{Bundle, Properties, Property, Version, VersionRange};
+use olmfleet_catalog::Bundle;
+use olmfleet_model::{Properties, Property, Version, VersionRange};
 use olmfleet_solve::{CatalogId, Installed, Problem, Request, Source, Want};
 use serde::Deserialize;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use olmfleet_catalog::{BundleName, crd::Crd};
-use olmfleet_plan::StoredVersions;
+use olmfleet_catalog::crd::Crd;
+use olmfleet_model::{BundleName, StoredVersions};
 
 /// What may make a cluster refuse a bundle of the path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

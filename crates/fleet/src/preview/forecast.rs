@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleName, BundleSource, PackageName};
-use olmfleet_plan::{
-    CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView, KnownCatalog,
-    NamespaceView, PlannedBundle, Reason, RecordedProperties, Solver, StoredVersions,
-    SubscriptionStatus, SubscriptionView, Targets, annotations::FLEET_REVISION, decide,
+use olmfleet_catalog::BundleSource;
+use olmfleet_model::annotations::FLEET_REVISION;
+use olmfleet_model::{
+    BundleName, CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView,
+    NamespaceView, PackageName, PlannedBundle, Reason, RecordedProperties, StoredVersions,
+    SubscriptionStatus, SubscriptionView, Targets,
 };
+use olmfleet_plan::{KnownCatalog, Solver, decide};
 
-use super::standing::retire_replaced;
+use super::settled::retire_replaced;
 use crate::{Assignment, DeletionPolicy, Member};
 
 /// What would become of one operator. Clusters are grouped by this.
@@ -40,7 +42,7 @@ pub struct Outcome {
     /// Whether it is held up like this today, and so not by the change.
     pub exists_already: bool,
     /// Why it would go no further, unless it is where it should be.
-    pub hindrance: Option<Hindrance>,
+    pub blocker: Option<Blocker>,
 }
 
 /// A bundle on an operator's path.
@@ -54,7 +56,7 @@ pub struct Step {
 
 /// What a Subscription's condition would say.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Hindrance {
+pub struct Blocker {
     /// The Subscription.
     pub subscription: String,
     /// The cause, as one CamelCase word.
@@ -70,7 +72,7 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    /// Starts from the [`standing`](super::standing) of each namespace.
+    /// Starts from the [`settled_view`](super::standing) of each namespace.
     pub fn new(cluster: ClusterView) -> Self {
         Self { cluster, outcomes: BTreeMap::new() }
     }
@@ -146,9 +148,9 @@ impl Forecast {
         reason: &str,
         message: String,
     ) -> &mut Outcome {
-        let hindrance = Hindrance { subscription: name.into(), reason: reason.into(), message };
+        let blocker = Blocker { subscription: name.into(), reason: reason.into(), message };
         let outcome = self.outcome(namespace, package, || None);
-        outcome.hindrance = Some(hindrance);
+        outcome.blocker = Some(blocker);
         outcome
     }
 
@@ -162,7 +164,7 @@ impl Forecast {
             if self.install(&namespace, &decision) {
                 // What runs here now may be what another namespace was lacking.
                 due.extend(std::mem::take(&mut unfinished).into_keys().chain([namespace]));
-            } else if !decision.plans.is_empty() || hindrances(&decision).next().is_some() {
+            } else if !decision.plans.is_empty() || blockers(&decision).next().is_some() {
                 unfinished.insert(namespace, decision);
             }
         }
@@ -171,9 +173,9 @@ impl Forecast {
             {
                 self.step(namespace, decision, bundle).needs_approval = true;
             }
-            for (status, hindrance) in hindrances(decision) {
+            for (status, blocker) in blockers(decision) {
                 let installed = || status.installed_csv.clone();
-                self.outcome(namespace, &status.package, installed).hindrance = Some(hindrance);
+                self.outcome(namespace, &status.package, installed).blocker = Some(blocker);
             }
         }
         let is_global = |namespace: &String| {
@@ -280,7 +282,7 @@ fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
 }
 
 /// What keeps Subscriptions from going on, other than an approval or a pin.
-fn hindrances(decision: &Decision) -> impl Iterator<Item = (&SubscriptionStatus, Hindrance)> {
+fn blockers(decision: &Decision) -> impl Iterator<Item = (&SubscriptionStatus, Blocker)> {
     decision.subscriptions.iter().filter_map(|status| {
         let is_obstacle = |reason: Reason| match reason {
             Reason::RequiresApproval | Reason::OperatorFailed => false,
@@ -293,6 +295,6 @@ fn hindrances(decision: &Decision) -> impl Iterator<Item = (&SubscriptionStatus,
             .filter(|held| held.reason != "VersionPinned");
         let condition = status.condition(ConditionKind::ResolutionFailed).or(unready).or(held)?;
         let (reason, message) = (condition.reason.clone(), condition.message.clone());
-        Some((status, Hindrance { subscription: status.name.clone(), reason, message }))
+        Some((status, Blocker { subscription: status.name.clone(), reason, message }))
     })
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_catalog::{BundleContent, BundleName, crd::Crd};
-use olmfleet_plan::StoredVersions;
+use olmfleet_catalog::BundleContent;
+use olmfleet_catalog::crd::Crd;
+use olmfleet_model::{BundleName, StoredVersions};
 use serde_json::Value;
 
 use super::crds::CrdRisks;

@@ -1,7 +1,7 @@
 //! What a change would do to the fleet, worked out from the state that clusters last reported.
 //!
 //! ```text
-//! standing   a namespace's view, once all that is under way there has ended well
+//! settled    a namespace's view, once all that is under way there has ended well
 //! forecast   the planner's decisions about a cluster, carried out on paper until it rests
 //! impact     what the bundles on the way ask for: rights and images
 //! crds       what they take out of CRDs: stored versions and fields
@@ -10,11 +10,11 @@
 mod crds;
 mod forecast;
 mod impact;
-mod standing;
+mod settled;
 #[cfg(test)]
 mod tests;
 
 pub use crds::{CrdRisks, DroppedFields, DroppedVersion};
-pub use forecast::{Forecast, Hindrance, Outcome, Step};
+pub use forecast::{Blocker, Forecast, Outcome, Step};
 pub use impact::{Impact, Needs};
-pub use standing::standing;
+pub use settled::settled_view;

@@ -1,9 +1,8 @@
 use std::sync::Arc;
 
-use olmfleet_catalog::{
-    BundleContent, DiscardBlobs,
-    fixture::{self, bundle},
-};
+use olmfleet_catalog::fixture::{self, bundle};
+use olmfleet_catalog::{BundleContent, DiscardBlobs};
+use olmfleet_model::*;
 use olmfleet_plan::*;
 use serde_json::{Value, json};
 
@@ -44,7 +43,7 @@ fn outcomes(edit: impl FnOnce(&mut SubscriptionView)) -> Vec<Outcome> {
         groups: [("group".into(), group)].into(),
         ..NamespaceView::default()
     };
-    let namespaces = [("team".into(), standing(&view))].into();
+    let namespaces = [("team".into(), settled_view(&view))].into();
     let cluster = ClusterView { global_namespace: "olm".into(), namespaces };
     Forecast::new(cluster).run(&[catalog()], &|problem| Arc::new(olmfleet_solve::solve(problem)))
 }
@@ -58,8 +57,8 @@ fn follows_every_hop_to_what_cannot_be_resolved() {
     let [app, db] = &outcomes(|_| {})[..] else { panic!("two operators change") };
     assert_eq!(app.installed, Some("app.v1.0.0".into()));
     assert_eq!(path(app), ["app.v2.0.0", "app.v3.0.0"]);
-    assert!(app.hindrance.as_ref().unwrap().message.contains("Nothing"));
-    assert_eq!((path(db), &db.installed, &db.hindrance), (vec!["db.v1.0.0"], &None, &None));
+    assert!(app.blocker.as_ref().unwrap().message.contains("Nothing"));
+    assert_eq!((path(db), &db.installed, &db.blocker), (vec!["db.v1.0.0"], &None, &None));
     assert!(db.required_by.as_ref().unwrap().starts_with("app.v2.0.0 requires"));
 }
 
@@ -72,7 +71,7 @@ fn stops_at_an_approval_and_at_a_pin() {
         outcomes(|it| it.annotations = [(annotations::VERSION.into(), version.into())].into())
     };
     let pinned = pin("2.0.0");
-    assert_eq!((path(&pinned[0]), &pinned[0].hindrance), (vec!["app.v2.0.0"], &None));
+    assert_eq!((path(&pinned[0]), &pinned[0].blocker), (vec!["app.v2.0.0"], &None));
     assert_eq!(pin("1.0.0"), []);
 }
 

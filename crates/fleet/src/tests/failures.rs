@@ -7,7 +7,7 @@ fn a_failure_halts_until_it_has_cleared() {
     fleet.fail("e");
     fleet.is("11112", Phase::Halted);
     assert!(fleet.rollout.wait.as_ref().unwrap().to_string().ends_with("e: it crashes"));
-    fleet.report("e", |seen| seen.ready = false);
+    fleet.report("e", |reported| reported.ready = false);
     fleet.is("11112", Phase::Halted);
     fleet.succeed("e");
     fleet.is("22222", Phase::Progressing);
@@ -18,9 +18,11 @@ fn trouble_that_passes_neither_halts_nor_restarts_a_soak() {
     let mut fleet = Fleet::running(json!({"waves": canary()["waves"], "soak": "5m"}));
     fleet.release("2.0.0");
     fleet.succeed("e");
-    fleet.report("e", |seen| (seen.ready, seen.fault) = (false, Some("for a moment".into())));
+    fleet.report("e", |reported| {
+        (reported.ready, reported.fault) = (false, Some("for a moment".into()))
+    });
     fleet.pass(4);
-    fleet.report("e", |seen| seen.ready = false);
+    fleet.report("e", |reported| reported.ready = false);
     fleet.wait(6);
     fleet.is("11112", Phase::Progressing);
     fleet.succeed("e");
@@ -76,7 +78,7 @@ fn pods_that_keep_restarting_fail_at_the_deadline() {
     fleet.release("2.0.0");
     for minute in 0..=5 {
         fleet.is("11112", Phase::Progressing);
-        fleet.report("e", |seen| seen.run = minute.to_string());
+        fleet.report("e", |reported| reported.run = minute.to_string());
         fleet.wait(1);
     }
     fleet.is("11112", Phase::Halted);
@@ -134,26 +136,31 @@ fn a_fix_rejects_the_version_that_failed() {
 fn a_fix_waits_for_a_version_that_is_starting_but_not_for_one_that_is_stuck() {
     let mut fleet = Fleet::running(canary());
     fleet.release("2.0.0");
-    fleet.report("e", |seen| {
-        (seen.ready, seen.installed.unready) = (false, seen.installed.bundles.clone())
+    fleet.report("e", |reported| {
+        (reported.ready, reported.installed.unready) = (false, reported.installed.bundles.clone())
     });
     fleet.release("3.0.0");
     let passes_over =
         |fleet: &mut Fleet| fleet.member("e").annotations().remove("olmfleet.io/pass-over");
     assert_eq!(passes_over(&mut fleet), None);
-    fleet.cluster("e").seen.as_mut().unwrap().is_stuck = true;
+    fleet.cluster("e").reported.as_mut().unwrap().is_stuck = true;
     fleet.pass(0);
     assert_eq!(passes_over(&mut fleet).as_deref(), Some("app.v2.0.0"));
 }
 
 #[test]
 fn an_upgrade_that_waits_for_its_dependency_is_not_stranded() {
-    use olmfleet_plan::{Condition, ConditionKind::UpgradeHeld, Reason::*};
+    use olmfleet_model::Condition;
+    use olmfleet_model::ConditionKind::UpgradeHeld;
+    use olmfleet_model::Reason::*;
 
     let held = Condition::raised(UpgradeHeld, "ConstraintsNotSatisfiable", "it needs db 3");
-    let own = Report { reason: Some(Succeeded), findings: vec![held], ..<_>::default() };
-    let stranded =
-        |reason| Seen::of(&own, &[Report { reason: Some(reason), ..<_>::default() }]).stranded;
+    let own =
+        SubscriptionReport { reason: Some(Succeeded), findings: vec![held], ..<_>::default() };
+    let stranded = |reason| {
+        ReportedStatus::of(&own, &[SubscriptionReport { reason: Some(reason), ..<_>::default() }])
+            .stranded
+    };
     assert_eq!(stranded(OperatorPending), None);
     assert_eq!(stranded(Succeeded).unwrap(), "it needs db 3");
 }

@@ -10,7 +10,8 @@ mod rollback;
 mod waves;
 
 use jiff::{SignedDuration, Timestamp};
-use olmfleet_catalog::{Catalog, Digest, Version, fixture};
+use olmfleet_catalog::{Catalog, fixture};
+use olmfleet_model::{Digest, Invalid, Version};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -166,7 +167,7 @@ impl Fleet {
     }
 
     /// Reports the target, and then whatever `edit` changes.
-    fn report(&mut self, names: &str, edit: impl Fn(&mut Seen)) {
+    fn report(&mut self, names: &str, edit: impl Fn(&mut ReportedStatus)) {
         for cluster in self.clusters.iter_mut().filter(|cluster| names.contains(&cluster.name)) {
             let member = cluster.member.as_ref().unwrap();
             let Assignment { package, target, .. } = member.assignment.clone();
@@ -175,14 +176,14 @@ impl Fleet {
             let bundles =
                 [(package, target), ("db".into(), db.cloned().unwrap_or("db.v1.0.0".into()))];
             let installed = Installed { bundles: bundles.into(), version, ..<_>::default() };
-            let mut seen = Seen {
+            let mut reported = ReportedStatus {
                 revision: member.revision.clone(),
                 installed,
                 ready: true,
                 ..<_>::default()
             };
-            edit(&mut seen);
-            cluster.seen = Some(seen);
+            edit(&mut reported);
+            cluster.reported = Some(reported);
         }
         self.pass(0);
     }
@@ -193,10 +194,10 @@ impl Fleet {
 
     /// The operator crashes, for long enough to count.
     fn fail(&mut self, names: &str) {
-        self.report(names, |seen| {
-            (seen.ready, seen.fault) = (false, Some("it crashes".into()));
-            seen.installed.unready = seen.installed.bundles.clone();
-            seen.installed.unready.remove("db");
+        self.report(names, |reported| {
+            (reported.ready, reported.fault) = (false, Some("it crashes".into()));
+            reported.installed.unready = reported.installed.bundles.clone();
+            reported.installed.unready.remove("db");
         });
         self.pass(5);
     }

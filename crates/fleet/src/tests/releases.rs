@@ -42,7 +42,7 @@ fn a_catalog_that_goes_back_downgrades_nothing_and_holds_nothing_up() {
     fleet.wait(60);
     let installed = fleet.member("a").installed.clone();
     fleet.publish(1, 1);
-    fleet.report("abcde", |seen| seen.installed = installed.clone());
+    fleet.report("abcde", |reported| reported.installed = installed.clone());
     assert!(fleet.member("a").returns.is_empty() && fleet.member("a").is_done());
     fleet.publish(3, 1);
     assert_eq!((fleet.told().as_str(), fleet.rejected()), ("33333", vec![]));
@@ -124,8 +124,8 @@ fn after_a_restore_what_was_stopped_stays_stopped_and_tells_nobody() {
 fn a_new_release_overtakes_a_count_that_an_agent_has_from_a_lost_store() {
     let mut fleet = Fleet::running(canary());
     fleet.release("2.0.0");
-    fleet.report("e", |seen| {
-        (seen.fault, seen.later_count) = (Some("it has a later one".into()), 9)
+    fleet.report("e", |reported| {
+        (reported.fault, reported.later_count) = (Some("it has a later one".into()), 9)
     });
     fleet.pass(5);
     assert_eq!((fleet.rollout.phase(), fleet.member("e").order.count), (Phase::Halted, 2));

@@ -4,8 +4,8 @@ fn returns(fleet: &mut Fleet, name: &str) -> Vec<String> {
     fleet.member(name).returns.values().map(ToString::to_string).collect()
 }
 
-fn with_db_2(seen: &mut Seen) {
-    seen.installed.bundles.insert("db".into(), "db.v2.0.0".into());
+fn with_db_2(reported: &mut ReportedStatus) {
+    reported.installed.bundles.insert("db".into(), "db.v2.0.0".into());
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_rollback_of_a_dependency_leaves_the_operator_and_other_clusters_alone() {
     fleet.succeed("abcd");
     let production = fleet.member("a").revision.clone();
     fleet.publish(3, 2);
-    fleet.report("e", |seen| (with_db_2(seen), seen.ready = false).0);
+    fleet.report("e", |reported| (with_db_2(reported), reported.ready = false).0);
     fleet.act(roll_back());
     assert_eq!(returns(&mut fleet, "e"), ["app.v2.0.0", "db.v1.0.0"]);
     assert_eq!(
@@ -77,7 +77,7 @@ fn a_rollback_goes_to_a_named_release_and_to_what_was_adopted() {
     let mut fleet = Fleet::new();
     let bundles = [("app".into(), "app.v1.0.0".into())].into();
     let installed = Installed { bundles, version: Some(Version::new(1, 0, 0)), ..<_>::default() };
-    fleet.cluster("a").seen = Some(Seen { installed, ready: true, ..<_>::default() });
+    fleet.cluster("a").reported = Some(ReportedStatus { installed, ready: true, ..<_>::default() });
     fleet.apply(json!({"version": "2.0.0", "adopt": true}));
     fleet.succeed("abcde");
     assert_eq!(fleet.act(roll_back()).left_out.len(), 4);
@@ -153,8 +153,9 @@ fn a_lower_version_that_never_ran_is_no_rollback() {
     fleet.release("1.0.0");
     assert!(returns(&mut fleet, "a").is_empty() && fleet.rejected().is_empty());
     let installed = fleet.member("a").installed.clone();
-    fleet.report("a", |seen| {
-        (seen.installed, seen.fault) = (installed.clone(), Some("edit the annotation".into()))
+    fleet.report("a", |reported| {
+        (reported.installed, reported.fault) =
+            (installed.clone(), Some("edit the annotation".into()))
     });
     fleet.pass(5);
     assert!(fleet.rollout.wait.unwrap().to_string().contains("correct `version`"));
@@ -165,9 +166,9 @@ fn an_upgrade_that_lands_after_it_was_called_off_is_taken_back() {
     let mut fleet = Fleet::running(canary());
     fleet.release("2.0.0");
     fleet.release("1.0.0");
-    fleet.report("e", |seen| {
-        seen.installed.bundles.insert("app".into(), "app.v2.0.0".into());
-        seen.installed.version = Some(Version::new(2, 0, 0));
+    fleet.report("e", |reported| {
+        reported.installed.bundles.insert("app".into(), "app.v2.0.0".into());
+        reported.installed.version = Some(Version::new(2, 0, 0));
     });
     assert_eq!(returns(&mut fleet, "e"), ["app.v1.0.0"]);
 }
@@ -177,7 +178,7 @@ fn the_release_after_an_abort_takes_back_a_dependency_that_has_no_fix() {
     for (db, expected) in [(2, vec!["db.v1.0.0"]), (3, vec![])] {
         let mut fleet = Fleet::running(canary());
         fleet.publish(3, 2);
-        fleet.report("e", |seen| (with_db_2(seen), seen.ready = false).0);
+        fleet.report("e", |reported| (with_db_2(reported), reported.ready = false).0);
         fleet.act(Action::Abort);
         fleet.content = (3, db);
         fleet.release("2.0.0");
@@ -204,8 +205,9 @@ fn accepting_a_failure_does_not_downgrade_to_a_version_that_never_ran() {
     fleet.succeed("abcde");
     fleet.release("2.0.0");
     let installed = fleet.member("a").installed.clone();
-    fleet.report("abcde", |seen| {
-        (seen.installed, seen.fault) = (installed.clone(), Some("a pin never downgrades".into()));
+    fleet.report("abcde", |reported| {
+        (reported.installed, reported.fault) =
+            (installed.clone(), Some("a pin never downgrades".into()));
     });
     fleet.pass(5);
     fleet.act(Action::Resume);
@@ -220,7 +222,7 @@ fn a_cluster_that_is_ahead_of_its_catalog_returns_to_content_that_has_its_bundle
     fleet.succeed("abcde");
     let Member { installed, assignment: ran, .. } = fleet.member("a").clone();
     fleet.publish(2, 1);
-    fleet.report("abcde", |seen| seen.installed = installed.clone());
+    fleet.report("abcde", |reported| reported.installed = installed.clone());
     fleet.apply(json!({"config": {"env": [{"name": "MODE", "value": "new"}]}}));
     fleet.act(roll_back());
     assert_eq!(fleet.member("a").assignment, ran);
@@ -235,7 +237,7 @@ fn a_cluster_that_lands_below_where_it_was_to_return_upgrades_instead() {
     fleet.act(roll_back());
     fleet.release("2.0.0");
     assert_eq!(fleet.member("a").returns["app"], "app.v2.0.0");
-    fleet.report("a", |seen| seen.installed = oldest.clone());
+    fleet.report("a", |reported| reported.installed = oldest.clone());
     assert!(!fleet.member("a").returns.contains_key("app"));
 }
 

@@ -30,7 +30,7 @@ fn a_cluster_is_done_once_the_same_pods_have_been_ready_for_long_enough() {
     let mut fleet = Fleet::running(json!({"waves": canary()["waves"], "stableFor": "30s"}));
     fleet.release("2.0.0");
     for run in ["first", "second"] {
-        fleet.report("e", |seen| seen.run = run.into());
+        fleet.report("e", |reported| reported.run = run.into());
         fleet.pass(29);
         assert_eq!(fleet.told(), "11112");
     }

@@ -6,13 +6,10 @@ use olm_api::{
     ApiDescription, DependentStatus, GroupVersionKind, Permission, PolicyRule,
     RequirementState as State, RequirementStatus,
 };
-use olmfleet_catalog::Version;
+use olmfleet_model::Version;
 
-use super::{
-    Chain, Cluster, Csv, Kind, api_services,
-    cluster::{items, name_of, namespace_of, text},
-    rights,
-};
+use super::cluster::{items, name_of, namespace_of, text};
+use super::{Chain, Cluster, Csv, Kind, api_services, rights};
 use crate::permissions::account as account_of;
 
 /// How many unmet requirements a message names.

@@ -1,9 +1,10 @@
 //! One case for each rule of the planner.
 
 use olmfleet_catalog::fixture::bundle;
+use olmfleet_model::{ConditionKind as Kind, *};
 
 use super::world::{MAIN, World, catalog, reason};
-use crate::{ConditionKind as Kind, *};
+use crate::*;
 
 const NS: &str = "shop";
 const DB: &str = "db-stable-main-olm";

@@ -1,9 +1,10 @@
 //! What rollouts ask of the planner.
 
 use olmfleet_catalog::fixture::{BundleFixture, bundle};
+use olmfleet_model::{ConditionKind as Kind, *};
 
 use super::world::{World, catalog, reason};
-use crate::{ConditionKind as Kind, *};
+use crate::*;
 
 const NS: &str = "shop";
 const DB: &str = "db-stable-main-olm";

@@ -1,7 +1,7 @@
 //! Tests on a model cluster: named cases, and a seeded simulation of everything going wrong.
 
 mod cases;
-mod grounds;
+mod dependencies;
 mod holds;
 mod simulation;
 mod world;

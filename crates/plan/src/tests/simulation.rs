@@ -4,10 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
-use olmfleet_catalog::BundleName;
+use olmfleet_model::{BundleName, *};
 
 use super::world::{MAIN, World, decide_on, reason};
-use crate::*;
 
 const SEEDS: u64 = 1000;
 const STEPS: usize = 150;

@@ -1,14 +1,11 @@
 //! A model of a cluster: the real planner and solver, with an agent reduced to its effects.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, LazyLock},
-};
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
 
-use olmfleet_catalog::{
-    BundleName, DiscardBlobs, Properties,
-    fixture::{self, BundleFixture, bundle},
-};
+use olmfleet_catalog::DiscardBlobs;
+use olmfleet_catalog::fixture::{self, BundleFixture, bundle};
+use olmfleet_model::{BundleName, Properties, *};
 
 use crate::*;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use olmfleet_fleet::{CatalogSpec, Kind, Spec};
-use olmfleet_plan::ImageCatalog;
+use olmfleet_model::ImageCatalog;
 use olmfleet_store::Watch;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use olmfleet_catalog::{BundleContent, Digest};
-use olmfleet_plan::ImageCatalog;
+use olmfleet_catalog::BundleContent;
+use olmfleet_model::{Digest, ImageCatalog};
 use olmfleet_sources::oci::{Credentials, PullError, Reference, Registries, RegistryConfig};
 use olmfleet_sources::{CatalogImages, next_refresh, record};
 use parking_lot::Mutex;

@@ -10,8 +10,9 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use futures::future::OptionFuture;
-use olmfleet_catalog::{Catalog, Digest};
-use olmfleet_plan::{KnownCatalog, Touched};
+use olmfleet_catalog::Catalog;
+use olmfleet_model::Digest;
+use olmfleet_plan::{ChangedPackages, KnownCatalog};
 use olmfleet_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -71,7 +72,7 @@ pub struct Offer {
 #[derive(Default)]
 struct Comparisons {
     /// By the digests of the old and the new index.
-    steps: HashMap<[Digest; 2], Arc<Touched>>,
+    steps: HashMap<[Digest; 2], Arc<ChangedPackages>>,
     bytes: usize,
 }
 
@@ -144,7 +145,7 @@ impl Catalogs {
 
     /// What a catalog's new content touches, worked out once for the fleet. `None` if more than
     /// its content has changed, or if decisions name its digest or the time of its loading.
-    pub fn touched(&self, old: &KnownCatalog, new: &KnownCatalog) -> Option<Arc<Touched>> {
+    pub fn touched(&self, old: &KnownCatalog, new: &KnownCatalog) -> Option<Arc<ChangedPackages>> {
         let is_plain = |it: &KnownCatalog| it.state.failure.is_none() && it.hold.is_none();
         if !is_plain(old) || !is_plain(new) || old.priority != new.priority {
             return None;
@@ -161,7 +162,7 @@ impl Catalogs {
         let names = old.packages().chain(new.packages()).map(|package| &package.name);
         let bytes: usize = names.map(|name| size_of_val(name) + name.as_str().len()).sum();
         known.bytes += bytes.max(LEAST_COMPARISON_BYTES);
-        Some(known.steps.entry(step).or_insert(Touched::between(old, new).into()).clone())
+        Some(known.steps.entry(step).or_insert(ChangedPackages::between(old, new).into()).clone())
     }
 
     /// A stored blob. Those who send it at the same time share one copy.

@@ -1,6 +1,6 @@
 //! A Subscription's health, and as much else of it as counting needs.
 
-use olmfleet_plan::{ConditionKind as Kind, Reason};
+use olmfleet_model::{ConditionKind as Kind, Reason};
 use olmfleet_protocol::v1::{self as pb, OperatorHealth as Health};
 
 #[derive(PartialEq, Eq, Hash)]

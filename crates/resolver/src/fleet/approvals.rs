@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
-use olmfleet_plan::Reason;
+use olmfleet_model::Reason;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Scan, Transaction};
 

@@ -5,7 +5,7 @@
 //! that a config reaches, whatever it says, and this holds for old records and old agents too.
 
 use olmfleet_fleet::{Member, Rollout};
-use olmfleet_plan::{ConditionKind as Kind, HoldReason};
+use olmfleet_model::{ConditionKind as Kind, HoldReason};
 use olmfleet_protocol::v1::{self as pb, Role};
 use serde_json::Value;
 use tonic::Request;

@@ -1,7 +1,7 @@
 //! What has come of a decision. That its agent has applied it says only that its writes were made.
 
 use futures::future::try_join_all;
-use olmfleet_plan::{ConditionKind, HoldReason, Reason};
+use olmfleet_model::{ConditionKind, HoldReason, Reason};
 use olmfleet_protocol::v1::{self as pb, DecisionStatus, OperatorHealth, OutcomeState};
 use olmfleet_store::Store;
 

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use olmfleet_catalog::{Channel, Entry, Package, Version};
+use olmfleet_catalog::{Channel, Entry, Package};
+use olmfleet_model::Version;
 use olmfleet_protocol::v1::{self as pb, GraphEdgeKind, GraphPlace};
 
 use super::overview::newest_first;

@@ -96,7 +96,7 @@ fn deviation(shared: &Shared, course: &Course, spec: &SubscriptionSpec, epoch: u
     rollout.follow(&declared, &course.clusters, Timestamp::now());
     let rejection = rollout
         .obstacle
-        .filter(|obstacle| obstacle.reason == olmfleet_fleet::ObstacleReason::Rejected);
+        .filter(|obstacle| obstacle.reason == olmfleet_fleet::BlockerReason::Rejected);
     rollout.deviation.or(rejection.map(|obstacle| obstacle.message)).unwrap_or_default()
 }
 

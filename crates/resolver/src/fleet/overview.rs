@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::TryStreamExt;
-use olmfleet_catalog::Version;
+use olmfleet_model::Version;
 use olmfleet_protocol::v1::{self as pb, ClusterState, OperatorHealth};
 
 use super::clusters::Presence;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use olmfleet_fleet::{
-    Cluster, ObstacleReason, Outcome, Phase, Place, Reason, Release, Rollout, Stage, Undone,
+    BlockerReason, Cluster, Outcome, Phase, Place, Reason, Release, Rollout, Stage, Undone,
 };
 use olmfleet_protocol::v1 as pb;
 
@@ -104,8 +104,10 @@ pub fn cluster(
     now: Timestamp,
 ) -> pb::RolloutCluster {
     let member = cluster.member.as_ref();
-    let reported =
-        cluster.seen.as_ref().map(|seen| seen.installed.bundles.get(&latest.spec.package));
+    let reported = cluster
+        .reported
+        .as_ref()
+        .map(|reported| reported.installed.bundles.get(&latest.spec.package));
     let installed = reported.unwrap_or_else(|| member?.installed_bundle());
     let target = match member.filter(|_| place.is_admitted || place.stage == Stage::Skipped) {
         Some(member) => Some(&member.assignment.target).filter(|_| member.leaving.is_none()),
@@ -188,11 +190,11 @@ fn reason(reason: Reason) -> pb::RolloutReason {
     }
 }
 
-fn obstacle_reason(reason: ObstacleReason) -> pb::ObstacleReason {
+fn obstacle_reason(reason: BlockerReason) -> pb::ObstacleReason {
     match reason {
-        ObstacleReason::CatalogLoading => pb::ObstacleReason::CatalogLoading,
-        ObstacleReason::CatalogUnavailable => pb::ObstacleReason::CatalogUnavailable,
-        ObstacleReason::NotInCatalog => pb::ObstacleReason::NotInCatalog,
-        ObstacleReason::Rejected => pb::ObstacleReason::Rejected,
+        BlockerReason::CatalogLoading => pb::ObstacleReason::CatalogLoading,
+        BlockerReason::CatalogUnavailable => pb::ObstacleReason::CatalogUnavailable,
+        BlockerReason::NotInCatalog => pb::ObstacleReason::NotInCatalog,
+        BlockerReason::Rejected => pb::ObstacleReason::Rejected,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_protocol::v1::{self as pb, identity_server};
 use rcgen::PublicKeyData;
 use tonic::{Request, Response, Status};

@@ -1,6 +1,6 @@
 //! Join tokens and bearer tokens: `olmfleet_KIND_SECRET_NAME`. Only their hashes are stored.
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 
 use crate::error::{Error, Result};
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use olmfleet_plan::{ClusterView, NamespaceView};
+use olmfleet_model::{ClusterView, NamespaceView};
 use olmfleet_protocol::v1 as pb;
 use parking_lot::Mutex;
 use prost::Message;
@@ -126,7 +126,7 @@ impl RecordReader {
 #[cfg(test)]
 mod tests {
     use olmfleet_catalog::fixture::gvk;
-    use olmfleet_plan::{CsvView, GroupView};
+    use olmfleet_model::{CsvView, GroupView};
 
     use super::*;
 

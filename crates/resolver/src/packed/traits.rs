@@ -6,8 +6,7 @@ use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
-use olmfleet_catalog::Gvk;
-use olmfleet_plan::{CsvView, RecordedProperties, StoredVersions};
+use olmfleet_model::{CsvView, Gvk, RecordedProperties, StoredVersions};
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
 use parking_lot::Mutex;
 use prost::Message;

@@ -13,7 +13,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use olmfleet_catalog::BundleSource;
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{Forecast, Outcome};
-use olmfleet_plan::{ClusterView, KnownCatalog, Reason};
+use olmfleet_model::{ClusterView, Reason};
+use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Scan;
 
@@ -92,7 +93,7 @@ async fn foresee(
     let mut batch: Vec<_> = shared.solver.run(|| papers.into_iter().map(run).collect()).await?;
     for Foreseen { cluster, findings, .. } in &mut batch {
         for Finding { outcome, .. } in findings {
-            let is_under_way = outcome.hindrance.is_none()
+            let is_under_way = outcome.blocker.is_none()
                 && proposal.leaves_alone(&outcome.namespace, outcome.package.as_str());
             outcome.exists_already |=
                 is_under_way || is_reported(&shared, cluster, outcome).await?;
@@ -128,9 +129,9 @@ fn finding(outcome: Outcome, catalogs: &[KnownCatalog]) -> Finding {
 
 /// Whether the Subscription is held up in this way already, and so not by the proposal.
 async fn is_reported(shared: &Shared, cluster: &str, outcome: &Outcome) -> Result<bool> {
-    let (reason, awaited) = match (&outcome.path[..], &outcome.hindrance) {
+    let (reason, awaited) = match (&outcome.path[..], &outcome.blocker) {
         _ if outcome.changes_config || outcome.changes_group => return Ok(false),
-        ([], Some(hindrance)) => (hindrance.reason.as_str(), None),
+        ([], Some(blocker)) => (blocker.reason.as_str(), None),
         ([step], _) if outcome.needs_approval => (Reason::RequiresApproval.as_str(), Some(step)),
         _ => return Ok(false),
     };

@@ -9,7 +9,9 @@ use olmfleet_fleet::preview::Forecast;
 use olmfleet_fleet::{
     CatalogSpec, Cluster, Declared, Kind, Member, Object, Outcome, Rollout, Spec, SubscriptionSpec,
 };
-use olmfleet_plan::{CatalogRef, ClusterView, Hold, KnownCatalog, annotations::FLEET_REVISION};
+use olmfleet_model::annotations::FLEET_REVISION;
+use olmfleet_model::{CatalogRef, ClusterView};
+use olmfleet_plan::{Hold, KnownCatalog};
 use olmfleet_protocol::json::from_struct;
 use olmfleet_protocol::v1 as pb;
 

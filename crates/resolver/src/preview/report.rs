@@ -5,9 +5,10 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use olmfleet_catalog::{BundleContent, BundleName, BundleSource};
+use olmfleet_catalog::{BundleContent, BundleSource};
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{DroppedFields, DroppedVersion, Impact, Needs, Outcome};
+use olmfleet_model::BundleName;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_sources::blocking;
 use tokio::time::{Instant, timeout_at};
@@ -101,7 +102,7 @@ async fn needs(shared: &Shared, source: &BundleSource) -> Result<Needs, String> 
 }
 
 fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::PreviewOutcome {
-    let Outcome { namespace, package, installed, path, hindrance, .. } = outcome;
+    let Outcome { namespace, package, installed, path, blocker, .. } = outcome;
     let mut unchecked = Vec::new();
     let mut needs = |bundle: &BundleName, source: Option<&BundleSource>| {
         let why = match source.and_then(|source| read.get(source)) {
@@ -144,7 +145,7 @@ fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::
         changes_config: outcome.changes_config,
         changes_operator_group: outcome.changes_group,
         exists_already: outcome.exists_already,
-        problem: hindrance.map(|it| pb::PreviewProblem {
+        problem: blocker.map(|it| pb::PreviewProblem {
             subscription: it.subscription,
             reason: it.reason,
             message: it.message,

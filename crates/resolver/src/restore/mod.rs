@@ -10,8 +10,8 @@ mod prepare;
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
-use olmfleet_catalog::Digest;
 use olmfleet_fleet::Kind;
+use olmfleet_model::Digest;
 use olmfleet_store::{Scan, Store, Transaction};
 
 pub use self::confirm::confirm;

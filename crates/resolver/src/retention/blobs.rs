@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_store::{Scan, Store};
 use serde_json::Value;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Record, Revision, Scan, Store, Table, Transaction};
 use prost::Message;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_store::{Scan, Transaction};
 use tokio::time::Instant;
 

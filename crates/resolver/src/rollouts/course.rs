@@ -9,7 +9,7 @@ use olmfleet_fleet::{Assignment, Cluster, Kind, Member, Rollout, Spec, Subscript
 use olmfleet_store::{Revision, Scan, Transaction};
 
 use super::members::{MemberWrite, Members, Version};
-use super::{Roster, seen, stored_specs};
+use super::{Roster, reported, stored_specs};
 use crate::census::Roll;
 use crate::error::Result;
 use crate::fleet::Clearance;
@@ -120,7 +120,7 @@ impl Course {
         let rollout = &self.rollout;
         self.clusters.iter_mut().filter_map(move |cluster| {
             let is_due = (all && cluster.member.is_some()) || rollout.heeds(cluster);
-            if !is_due || cluster.seen.is_some() {
+            if !is_due || cluster.reported.is_some() {
                 return None;
             }
             let told = cluster.member.as_ref().map(|member| member.assignment.clone());
@@ -135,9 +135,9 @@ impl Course {
         let mut unobserved: Vec<_> = self.unobserved(all).collect();
         for chunk in unobserved.chunks_mut(READS_AT_ONCE) {
             let reads = chunk.iter_mut().map(|(cluster, wanted)| {
-                let Cluster { name: cluster, member, seen, .. } = cluster;
-                seen::read(&shared.store, (cluster, name), wanted, member.as_ref())
-                    .map_ok(|report| *seen = report)
+                let Cluster { name: cluster, member, reported, .. } = cluster;
+                reported::read(&shared.store, (cluster, name), wanted, member.as_ref())
+                    .map_ok(|report| *reported = report)
             });
             try_join_all(Vec::from_iter(reads)).await?;
         }
@@ -148,8 +148,8 @@ impl Course {
     pub fn observe_in(&mut self, roll: &Roll, clearance: Clearance) {
         let name = &self.name.clone();
         for (cluster, wanted) in self.unobserved(true) {
-            cluster.seen = roll.clusters.get(&cluster.name).and_then(|reports| {
-                seen::recall(reports, clearance, name, &wanted, cluster.member.as_ref())
+            cluster.reported = roll.clusters.get(&cluster.name).and_then(|reports| {
+                reported::recall(reports, clearance, name, &wanted, cluster.member.as_ref())
             });
         }
     }

@@ -5,8 +5,8 @@
 
 mod course;
 mod members;
+mod reported;
 mod roster;
-mod seen;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 use futures::future::{OptionFuture, select_all};
 use futures::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
-use olmfleet_catalog::{Catalog, Digest};
-use olmfleet_fleet::{Declared, Kind, Obstacle, ObstacleReason, Spec};
+use olmfleet_catalog::Catalog;
+use olmfleet_fleet::{Blocker, BlockerReason, Declared, Kind, Spec};
+use olmfleet_model::Digest;
 use olmfleet_store::{Revision, Scan, Store, Watch};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -203,8 +204,8 @@ pub fn follow(shared: &Shared, restored: &Restored, course: &mut Course, now: Ti
 pub fn content<'a>(
     name: &str,
     served: Option<&'a Served>,
-) -> Result<(Digest, &'a Catalog), Obstacle> {
-    let unavailable = |message| Obstacle { reason: ObstacleReason::CatalogUnavailable, message };
+) -> Result<(Digest, &'a Catalog), Blocker> {
+    let unavailable = |message| Blocker { reason: BlockerReason::CatalogUnavailable, message };
     let missing =
         || unavailable(format!("there is no fleet catalog {name}: apply a Catalog of that name"));
     let Served { state, index } = served.ok_or_else(missing)?;
@@ -213,8 +214,8 @@ pub fn content<'a>(
         (None, Some(failure)) => {
             Err(unavailable(format!("catalog {name} cannot be loaded: {}", failure.message)))
         }
-        (None, None) => Err(Obstacle {
-            reason: ObstacleReason::CatalogLoading,
+        (None, None) => Err(Blocker {
+            reason: BlockerReason::CatalogLoading,
             message: format!("catalog {name} is being loaded"),
         }),
     }

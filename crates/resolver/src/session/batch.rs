@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use olmfleet_catalog::Digest;
-use olmfleet_plan::{ClusterView, Grounds, KnownCatalog, decide_with_grounds};
+use olmfleet_model::{ClusterView, Digest};
+use olmfleet_plan::{Dependencies, KnownCatalog, decide_with_dependencies};
 
 use super::record::{Decided, Orders};
 use crate::error::Result;
@@ -22,7 +22,7 @@ pub struct Batch {
 
 pub struct Verdict {
     pub namespace: String,
-    pub grounds: Grounds,
+    pub dependencies: Dependencies,
     /// `None` if neither the view nor the decision is new.
     pub decided: Option<Decided>,
 }
@@ -32,7 +32,9 @@ impl Batch {
     pub fn decide(self, slice: Duration) -> Result<Vec<Verdict>> {
         let Self { shared, cluster, views, catalogs, namespaces } = self;
         let decide = |namespace: &str, view: &ClusterView| {
-            decide_with_grounds(namespace, view, &catalogs, &|problem| shared.solver.solve(problem))
+            decide_with_dependencies(namespace, view, &catalogs, &|problem| {
+                shared.solver.solve(problem)
+            })
         };
         // Few decisions look at other namespaces, so those stay packed until one does.
         let mut view = views.unpack(namespaces.iter().map(|(namespace, _)| namespace))?;
@@ -40,18 +42,18 @@ impl Batch {
         // Unpacking does not count, or a large cluster would repeat it for each namespace.
         let (mut verdicts, mut started) = (Vec::new(), Instant::now());
         for (namespace, last) in namespaces {
-            let (mut decision, mut grounds) = decide(&namespace, &view);
-            if grounds.has_neighbours && !has_neighbours {
+            let (mut decision, mut dependencies) = decide(&namespace, &view);
+            if dependencies.has_neighbours && !has_neighbours {
                 let unpacking = Instant::now();
                 views.add_neighbours(&mut view)?;
                 started += unpacking.elapsed();
                 has_neighbours = true;
-                (decision, grounds) = decide(&namespace, &view);
+                (decision, dependencies) = decide(&namespace, &view);
             }
             let orders = Some(Orders::new(decision)).filter(|it| Some(it.fingerprint) != last);
             let decided = orders
                 .map(|it| Decided::new(&cluster, namespace.clone(), &view, it, &shared.traits));
-            verdicts.push(Verdict { namespace, grounds, decided });
+            verdicts.push(Verdict { namespace, dependencies, decided });
             if started.elapsed() >= slice {
                 break;
             }

@@ -1,8 +1,9 @@
 //! Sending the blobs that an agent asks for, between the decisions.
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_protocol::blobs::chunks;
-use olmfleet_protocol::v1::{self as pb, resolver_message::Kind};
+use olmfleet_protocol::v1::resolver_message::Kind;
+use olmfleet_protocol::v1::{self as pb};
 use tokio::sync::mpsc;
 
 use super::Outbox;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use olmfleet_catalog::Digest;
-use olmfleet_plan::{
-    CatalogRef, CatalogSourceView, CatalogState, ClusterView, ImageCatalog, KnownCatalog, Touched,
+use olmfleet_model::{
+    CatalogRef, CatalogSourceView, CatalogState, ClusterView, Digest, ImageCatalog,
 };
+use olmfleet_plan::{ChangedPackages, KnownCatalog};
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
 use prost::Message;
 use tokio::sync::watch;
@@ -38,7 +38,7 @@ pub struct Change<'a> {
     /// Where it is seen. That of the global catalogs stands for all.
     pub namespace: &'a str,
     /// Set if nothing but its content has changed.
-    pub touched: Option<Arc<Touched>>,
+    pub touched: Option<Arc<ChangedPackages>>,
 }
 
 fn home(known: &KnownCatalog) -> &str {

@@ -191,9 +191,9 @@ impl<'a> Conversation<'a> {
         for Change { namespace: home, touched } in
             new.changes_since(&self.catalogs, &self.shared.catalogs)
         {
-            self.views.unsettle(|namespace, grounds| {
+            self.views.unsettle(|namespace, dependencies| {
                 (home == namespace || home == global)
-                    && touched.as_ref().is_none_or(|touched| grounds.are_shaken_by(touched))
+                    && touched.as_ref().is_none_or(|touched| dependencies.affected_by(touched))
             });
         }
         self.catalogs = new;
@@ -217,13 +217,13 @@ impl<'a> Conversation<'a> {
         }
         let round = self.shared.solver.round().await;
         let mut answers = Vec::new();
-        for Verdict { namespace, grounds, decided } in self.solve(namespaces).await? {
+        for Verdict { namespace, dependencies, decided } in self.solve(namespaces).await? {
             let Some(decided) = decided else {
-                self.views.answer(&namespace, grounds, false);
+                self.views.answer(&namespace, dependencies, false);
                 continue;
             };
             let (id, changed) = self.ledger.enter(&decided, &self.views, &self.catalogs.known);
-            if let Some(view_digest) = self.views.answer(&namespace, grounds, changed) {
+            if let Some(view_digest) = self.views.answer(&namespace, dependencies, changed) {
                 let orders = Some(decided.orders);
                 let answer = pb::NamespaceDecision { id, namespace, view_digest, orders };
                 answers.push(Kind::Decision(answer));

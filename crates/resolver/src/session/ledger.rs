@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 
 use futures::TryStreamExt;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::v1::{self as pb, OutcomeState};
 use olmfleet_store::{Record, Scan, Transaction};

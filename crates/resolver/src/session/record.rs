@@ -1,10 +1,10 @@
 //! A decision in the forms that it leaves in: orders for the agent, and records for people.
 
-use olmfleet_catalog::Digest;
-use olmfleet_plan::{
-    ClusterView, Condition, ConditionKind, CopyOperation, Decision, KnownCatalog, NamespaceView,
-    NewPlan, PlannedBundle, Reason, SubscriptionStatus, Targets,
+use olmfleet_model::{
+    ClusterView, Condition, ConditionKind, CopyOperation, Decision, Digest, NamespaceView, NewPlan,
+    PlannedBundle, Reason, SubscriptionStatus, Targets,
 };
+use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
 use prost::Message;
 
@@ -207,7 +207,7 @@ fn summary(status: &SubscriptionStatus, view: &NamespaceView) -> pb::Subscriptio
         reason: text(ready.map(|ready| &ready.reason)),
         fleet_revision: text(
             subscription
-                .and_then(|it| it.annotations.get(olmfleet_plan::annotations::FLEET_REVISION)),
+                .and_then(|it| it.annotations.get(olmfleet_model::annotations::FLEET_REVISION)),
         ),
         ..Default::default()
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use futures::TryStreamExt;
-use olmfleet_fleet::preview::standing;
-use olmfleet_plan::NamespaceView;
+use olmfleet_fleet::preview::settled_view;
+use olmfleet_model::NamespaceView;
 use olmfleet_store::{Record, Scan, Store, Transaction};
 
 use crate::error::Result;
@@ -14,7 +14,7 @@ use crate::records::{STANDINGS, StandingRecord, namespace_key};
 
 /// What is stored of a view. Its `view` is empty if there is nothing to store.
 pub fn encode(view: &NamespaceView, traits: &SharedTraits) -> StandingRecord {
-    PackedView::new(standing(view), traits).into_record()
+    PackedView::new(settled_view(view), traits).into_record()
 }
 
 /// The hash of what is stored, by namespace.

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use olmfleet_catalog::Digest;
-use olmfleet_plan::CatalogFailure;
+use olmfleet_model::{CatalogFailure, Digest};
 use olmfleet_protocol::blobs::Assembler;
-use olmfleet_protocol::v1::{self as pb, resolver_message::Kind};
+use olmfleet_protocol::v1::resolver_message::Kind;
+use olmfleet_protocol::v1::{self as pb};
 use tokio::time::Instant;
 
 use super::lease::Fence;

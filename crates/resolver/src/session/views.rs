@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
-use olmfleet_plan::{ClusterView, Grounds, NamespaceEvent, NamespaceView};
+use olmfleet_model::{ClusterView, NamespaceEvent, NamespaceView};
+use olmfleet_plan::Dependencies;
 use olmfleet_protocol::v1 as pb;
 use prost::Message;
 
@@ -44,7 +45,7 @@ struct Burst {
 struct Report {
     view_digest: String,
     /// What its decision rests on, once it has been decided as it is now.
-    grounds: Option<Grounds>,
+    dependencies: Option<Dependencies>,
 }
 
 fn over(limit: String) -> Error {
@@ -73,7 +74,7 @@ impl<'a> Views<'a> {
         check_name(&namespace, "namespace")?;
         // These become keys of approvals, and part of a command that people paste.
         for plan in message.changed.iter().flat_map(|view| view.plans.keys()) {
-            olmfleet_fleet::labels::check_object_name(plan, "InstallPlan name")?;
+            olmfleet_model::labels::check_object_name(plan, "InstallPlan name")?;
         }
         if view_digest.len() > MAX_DIGEST_BYTES {
             return Err(Error::Invalid(format!("the view digest of {namespace} is too long")));
@@ -82,7 +83,7 @@ impl<'a> Views<'a> {
         let event = NamespaceEvent::try_from(message).map_err(malformed)?;
         self.change(&namespace, event)?;
         self.stale.insert(namespace.clone());
-        self.reports.insert(namespace, Report { view_digest, grounds: None });
+        self.reports.insert(namespace, Report { view_digest, dependencies: None });
         if self.reports.len() > MAX_NAMESPACES {
             return Err(over(format!("{MAX_NAMESPACES} namespaces with operator objects")));
         }
@@ -131,7 +132,7 @@ impl<'a> Views<'a> {
             }
         }
         if changes_reach {
-            self.unsettle(|_, grounds| grounds.has_neighbours);
+            self.unsettle(|_, dependencies| dependencies.has_neighbours);
         }
         if self.packed_bytes as u64 > MAX_VIEW_BYTES {
             return Err(over(format!("{} MiB of objects", MAX_VIEW_BYTES / MIB)));
@@ -145,16 +146,16 @@ impl<'a> Views<'a> {
     }
 
     /// Makes stale the decisions that a change outside their namespaces may affect.
-    pub fn unsettle(&mut self, affects: impl Fn(&str, &Grounds) -> bool) {
-        let grounds = |namespace| self.reports.get(namespace)?.grounds.as_ref();
+    pub fn unsettle(&mut self, affects: impl Fn(&str, &Dependencies) -> bool) {
+        let dependencies = |namespace| self.reports.get(namespace)?.dependencies.as_ref();
         let subscribed = self.packed.subscribed_namespaces();
-        let affected = subscribed.filter(|&it| grounds(it).is_some_and(|on| affects(it, on)));
+        let affected = subscribed.filter(|&it| dependencies(it).is_some_and(|on| affects(it, on)));
         self.stale.extend(affected.map(str::to_owned));
     }
 
     /// Whether a namespace has been decided on this stream as it is now.
     pub fn is_answered(&self, namespace: &str) -> bool {
-        self.reports.get(namespace).is_some_and(|report| report.grounds.is_some())
+        self.reports.get(namespace).is_some_and(|report| report.dependencies.is_some())
     }
 
     /// Notes that a namespace is decided. Returns its view's digest if the agent is to be told,
@@ -162,12 +163,12 @@ impl<'a> Views<'a> {
     pub fn answer(
         &mut self,
         namespace: &str,
-        grounds: Grounds,
+        dependencies: Dependencies,
         has_changed: bool,
     ) -> Option<String> {
         self.stale.remove(namespace);
         let report = self.reports.get_mut(namespace)?;
-        let owed = report.grounds.replace(grounds).is_none();
+        let owed = report.dependencies.replace(dependencies).is_none();
         let digest = (owed || has_changed).then(|| report.view_digest.clone());
         if !self.packed.namespaces.contains_key(namespace) {
             self.reports.remove(namespace);

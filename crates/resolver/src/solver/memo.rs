@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::mem;
 use std::sync::Arc;
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_solve::Solution;
 use parking_lot::Mutex;
 use tokio::time::Instant;

@@ -89,8 +89,8 @@ async fn explain_repeats_the_condition_word_for_word() {
     };
     let explanation = explain("promethus").await.unwrap().into_inner().explanation;
     assert!(explanation.contains("ResolutionFailed") && explanation.contains("prometheus"));
-    let status = olmfleet_plan::SubscriptionStatus::from(orders.subscriptions[0].clone());
-    let failed = status.condition(olmfleet_plan::ConditionKind::ResolutionFailed).unwrap();
+    let status = olmfleet_model::SubscriptionStatus::from(orders.subscriptions[0].clone());
+    let failed = status.condition(olmfleet_model::ConditionKind::ResolutionFailed).unwrap();
     assert_eq!(explanation.matches(&failed.message).count(), 1, "{explanation}");
     assert!(explain("other").await.unwrap_err().message().ends_with("it has apps/promethus"));
 }

@@ -1,11 +1,12 @@
 //! What one cluster can cost the store and the rest of the fleet.
 
 use futures::TryStreamExt;
+use olmfleet_catalog::MemoryBlobs;
 use olmfleet_catalog::fixture::{bundle, load};
-use olmfleet_catalog::{Digest, MemoryBlobs};
-use olmfleet_plan::{CatalogSourceView, ImageCatalog, NamespaceView};
+use olmfleet_model::{CatalogSourceView, Digest, ImageCatalog, NamespaceView};
 use olmfleet_protocol::blobs::chunks;
-use olmfleet_protocol::v1::{agent_message::Kind as Up, resolver_message::Kind as Down};
+use olmfleet_protocol::v1::agent_message::Kind as Up;
+use olmfleet_protocol::v1::resolver_message::Kind as Down;
 use olmfleet_store::{Scan, Transaction};
 use prost::Message;
 

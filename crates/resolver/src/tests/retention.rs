@@ -3,8 +3,9 @@
 use std::time::SystemTime;
 
 use futures::StreamExt;
+use olmfleet_catalog::MemoryBlobs;
 use olmfleet_catalog::fixture::{bundle, load};
-use olmfleet_catalog::{Digest, MemoryBlobs};
+use olmfleet_model::Digest;
 use olmfleet_protocol::blobs::chunks;
 use olmfleet_protocol::v1::agent_message::Kind as Up;
 use olmfleet_store::{Table, Transaction};

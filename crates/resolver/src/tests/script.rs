@@ -1,16 +1,15 @@
 //! An agent that says what a test tells it to.
 
 use bytes::Bytes;
-use olmfleet_catalog::Digest;
-use olmfleet_plan::{
-    CatalogRef, CatalogSourceView, CatalogState, GroupView, NamespaceView, SubscriptionView,
-    Targets,
+use olmfleet_model::{
+    CatalogRef, CatalogSourceView, CatalogState, Digest, GroupView, NamespaceView,
+    SubscriptionView, Targets,
 };
 use olmfleet_protocol::certificate::Credential;
 use olmfleet_protocol::v1::agent_client::AgentClient;
-use olmfleet_protocol::v1::{
-    self as pb, agent_message::Kind as Up, resolver_message::Kind as Down,
-};
+use olmfleet_protocol::v1::agent_message::Kind as Up;
+use olmfleet_protocol::v1::resolver_message::Kind as Down;
+use olmfleet_protocol::v1::{self as pb};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};

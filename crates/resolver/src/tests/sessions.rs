@@ -1,8 +1,8 @@
 //! What an agent is told, and what it cannot do to another.
 
+use olmfleet_catalog::MemoryBlobs;
 use olmfleet_catalog::fixture::{bundle, load};
-use olmfleet_catalog::{Digest, MemoryBlobs};
-use olmfleet_plan::NamespaceView;
+use olmfleet_model::{Digest, NamespaceView};
 use olmfleet_protocol::blobs::chunks;
 use olmfleet_protocol::v1::OutcomeState;
 use olmfleet_protocol::v1::agent_message::Kind as Up;

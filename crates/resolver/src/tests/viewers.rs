@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use olmfleet_catalog::fixture::bundle;
-use olmfleet_plan::annotations::FLEET_REVISION;
-use olmfleet_plan::{CsvView, NamespaceView};
+use olmfleet_model::annotations::FLEET_REVISION;
+use olmfleet_model::{CsvView, NamespaceView};
 use olmfleet_protocol::json::{descriptors, from_struct, to_struct};
-use olmfleet_protocol::v1::{agent_message::Kind as Up, resolver_message::Kind as Down};
+use olmfleet_protocol::v1::agent_message::Kind as Up;
+use olmfleet_protocol::v1::resolver_message::Kind as Down;
 use prost::Message;
 use serde_json::{Value, json};
 

@@ -5,7 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use olmfleet_catalog::{BundleName, Entry, PackageName, Properties, Requirement};
+use olmfleet_catalog::Entry;
+use olmfleet_model::{BundleName, PackageName, Properties, Requirement};
 
 use crate::{Problem, Request, Source, Want};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use olmfleet_catalog::{Requirement, Version};
+use olmfleet_model::{Requirement, Version};
 
 use super::RETRY;
 use super::phrases::{bundles, list, requirement, versions};

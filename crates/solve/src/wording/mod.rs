@@ -7,10 +7,11 @@ mod phrases;
 
 use std::fmt;
 
-use olmfleet_catalog::{BundleName, Version};
+use olmfleet_model::annotations::VERSION as VERSION_ANNOTATION;
+use olmfleet_model::{BundleName, Version};
 
 use self::phrases::{list, versions};
-use crate::{Cause, Failure, Held, HeldBack, PIN_ANNOTATION, Request, TIME_LIMIT, Want};
+use crate::{Cause, Failure, Held, HeldBack, Request, TIME_LIMIT, Want};
 
 const UNSATISFIABLE: &str = "constraints not satisfiable";
 const RETRY: &str = "ask for a rejected bundle again with `olmfleet rollout retry`";
@@ -67,10 +68,11 @@ impl fmt::Display for HeldBack {
         let headline =
             format!("{stays} although {} has newer versions: {}", shelf(request), versions(newer));
         let explanation = match by {
-            Held::Pin => {
-                Explanation::new(headline, format!("change or remove {PIN_ANNOTATION} to upgrade"))
-                    .because(format!("it is pinned to {}", pin(request)))
-            }
+            Held::Pin => Explanation::new(
+                headline,
+                format!("change or remove {VERSION_ANNOTATION} to upgrade"),
+            )
+            .because(format!("it is pinned to {}", pin(request))),
             Held::NoEdge => Explanation::new(
                 headline,
                 "set spec.channel or spec.source to one with an upgrade from this version",
@@ -83,7 +85,7 @@ impl fmt::Display for HeldBack {
             }
             Held::Excluded(excluded) => Explanation::new(
                 headline,
-                format!("allow that version in {PIN_ANNOTATION}, or have the catalog skip it"),
+                format!("allow that version in {VERSION_ANNOTATION}, or have the catalog skip it"),
             )
             .because(format!(
                 "every upgrade path leads through a version that its pin {} excludes: {}",
@@ -169,7 +171,10 @@ fn failure(request: &Request, cause: &Cause) -> Explanation {
 fn unmet_pin(request: &Request, obstacle: &str) -> Explanation {
     let why =
         format!("subscription {} is pinned to {}, but {obstacle}", request.name, pin(request));
-    Explanation::unsatisfiable(&why, format!("change or remove the annotation {PIN_ANNOTATION}"))
+    Explanation::unsatisfiable(
+        &why,
+        format!("change or remove the annotation {VERSION_ANNOTATION}"),
+    )
 }
 
 fn unreachable_pin(request: &Request, from: &BundleName, reachable: &[Version]) -> Explanation {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use olmfleet_catalog::{Requirement, Version};
+use olmfleet_model::{Requirement, Version};
 
 use crate::BundleRef;
 use crate::failure::ascending;

@@ -32,7 +32,7 @@ pub enum PullError {
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
     Everywhere(Vec<PullError>),
     #[error("what the registry sent does not match the digest {0}")]
-    Corrupt(olmfleet_catalog::Digest),
+    Corrupt(olmfleet_model::Digest),
     #[error("the path {0:?} leaves the image")]
     PathEscapes(PathBuf),
     #[error("{0}")]

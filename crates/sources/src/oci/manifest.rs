@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use serde::Deserialize;
 
 /// An image manifest or an index of them, in the OCI format or Docker's.

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use reqwest::Method;
 use sha2::{Digest as _, Sha256};
 use tokio::io::AsyncWriteExt;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 
 pub(super) const DOCKER_HUB: &str = "docker.io";
 

@@ -2,12 +2,13 @@
 
 use olmfleet_catalog::{
     AliasBudget, BlobSink, CatalogBuilder, DeclaredBundle, DeclaredEntry, DeclaredPackage,
-    Deprecated, Gvk, LoadError, PackageName, Property, Version, collect_manifests,
-    documents_within,
+    Deprecated, LoadError, collect_manifests, documents_within,
 };
+use olmfleet_model::{Gvk, PackageName, Property, Version};
 use olmfleet_protocol::api;
 use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, mpsc::Receiver};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::Receiver;
 
 use crate::Stored;
 

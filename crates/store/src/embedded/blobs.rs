@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_sources::write_synced;
 use parking_lot::RwLock;
 

@@ -30,7 +30,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use olmfleet_sources::write_synced;
 use tokio::sync::broadcast;
 

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use deadpool_postgres::Object;
 use futures::stream::{self, BoxStream, StreamExt};
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 use tokio::sync::broadcast;
 use tokio_postgres::Row;
 

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use olmfleet_catalog::Digest;
+use olmfleet_model::Digest;
 
 use super::{Database, PUT_BLOB, Postgres, schema};
 use crate::backup::{Contents, Reader};

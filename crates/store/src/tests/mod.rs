@@ -152,7 +152,7 @@ async fn a_blob_expires_unless_it_is_needed(store: Store) {
     while idle(digests[2]).await < Duration::from_millis(50) {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    let absent = olmfleet_catalog::Digest::of("absent");
+    let absent = olmfleet_model::Digest::of("absent");
     backend.keep_blobs(vec![digests[1], absent]).await.unwrap();
     backend.put_blob("put again".into()).await.unwrap();
     let mut listed = backend.blobs().await.unwrap();

@@ -1,10 +1,12 @@
 //! Catalogs of two packages whose versions are `1.0.0`, `2.0.0` and so on: `app`, and `db`, which
 //! it may need.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 
-use olmfleet_catalog::{BundleName, Digest, DiscardBlobs, fixture};
-use olmfleet_plan::{CatalogRef, CatalogState, KnownCatalog};
+use olmfleet_catalog::{DiscardBlobs, fixture};
+use olmfleet_model::{BundleName, CatalogRef, CatalogState, Digest};
+use olmfleet_plan::KnownCatalog;
 
 pub const APP: &str = "app";
 pub const DB: &str = "db";

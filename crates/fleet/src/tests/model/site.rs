@@ -1,23 +1,19 @@
 //! One cluster: the real planner, with an agent, plans, CSVs and pods reduced to their effects.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use olmfleet_catalog::{BundleName, Digest, PackageName};
-use olmfleet_plan::{
-    ClusterView, ConditionKind, CsvPhase, CsvReason, CsvView, Decision, GroupView, Hold,
-    InstallPlanPhase, KnownCatalog, NamespaceView, PlanView, PlannedBundle, Reason,
+use olmfleet_model::annotations::{FLEET_REVISION, VERSION};
+use olmfleet_model::{
+    BundleName, ClusterView, ConditionKind, CsvPhase, CsvReason, CsvView, Decision, Digest,
+    GroupView, InstallPlanPhase, NamespaceView, PackageName, PlanView, PlannedBundle, Reason,
     SubscriptionStatus, SubscriptionView, Targets,
-    annotations::{FLEET_REVISION, VERSION},
 };
+use olmfleet_plan::{Hold, KnownCatalog};
 
-use super::{
-    catalog::{self, APP, Library, major},
-    story::{Hazard, config_of},
-};
-use crate::{DeletionPolicy, Member, Report, Seen};
+use super::catalog::{self, APP, Library, major};
+use super::story::{Hazard, config_of};
+use crate::{DeletionPolicy, Member, ReportedStatus, SubscriptionReport};
 
 const NAMESPACE: &str = "shop";
 
@@ -58,7 +54,7 @@ pub struct Site {
     /// The revision that the agent has acted on.
     pub written: String,
     /// By the latest decision.
-    pub seen: Seen,
+    pub reported: ReportedStatus,
     cluster: ClusterView,
     orders: BTreeMap<String, Order>,
     config: u8,
@@ -160,17 +156,17 @@ impl Site {
     ) {
         let member = member.filter(|member| !member.has_left());
         let held = member.map(|member| (member.hold(APP), member.assignment.catalog_digest));
-        let grounds = Some((latest, held.clone()));
-        if self.decided == grounds {
+        let dependencies = Some((latest, held.clone()));
+        if self.decided == dependencies {
             return;
         }
-        self.decided = grounds;
+        self.decided = dependencies;
         let held =
             held.map(|(hold, digest)| KnownCatalog { hold: Some(hold), ..library.known(digest) });
         let catalogs = Vec::from_iter(held.into_iter().chain([library.known(latest)]));
         let solver = |problem: &_| Arc::new(olmfleet_solve::solve(problem));
         let decision = olmfleet_plan::decide(NAMESPACE, &self.cluster, &catalogs, &solver);
-        self.seen = self.report(&decision);
+        self.reported = self.report(&decision);
         self.obey(decision, self.revision().map(|_| pass));
     }
 
@@ -212,12 +208,12 @@ impl Site {
         }
     }
 
-    fn report(&self, decision: &Decision) -> Seen {
+    fn report(&self, decision: &Decision) -> ReportedStatus {
         let report = |status: &SubscriptionStatus| {
             let csv = status.installed_csv.as_ref().and_then(|name| self.view().csvs.get(name));
             let ready = status.condition(ConditionKind::Ready).unwrap();
             let findings = status.conditions.iter().filter(|one| one.holds != (*one == ready));
-            Report {
+            SubscriptionReport {
                 package: status.package.clone(),
                 revision: self.revision().cloned().unwrap_or_default(),
                 installed: status.installed_csv.clone(),
@@ -235,7 +231,7 @@ impl Site {
         let statuses = || decision.subscriptions.iter();
         let needed = statuses().filter(|status| decision.needed_by.contains_key(&status.name));
         let own = statuses().find(|status| status.name == APP);
-        own.map(|own| Seen::of(&report(own), &Vec::from_iter(needed.map(report))))
+        own.map(|own| ReportedStatus::of(&report(own), &Vec::from_iter(needed.map(report))))
             .unwrap_or_default()
     }
 

@@ -1,11 +1,12 @@
 //! What may happen to a fleet.
 
 use fastrand::Rng;
-use olmfleet_catalog::BundleName;
+use olmfleet_model::BundleName;
+use olmfleet_model::labels::Labels;
 use serde_json::{Value, json};
 
 use super::catalog::{APP, Content, DB, bundle};
-use crate::{Action, Assignment, SubscriptionSpec, labels::Labels};
+use crate::{Action, Assignment, SubscriptionSpec};
 
 const RINGS: [&str; 4] = ["canary", "early", "main", "main"];
 

@@ -13,7 +13,7 @@ use super::{
     story::{self, Event, Hazard, Situation, Wish},
 };
 use crate::{
-    Action, Cluster, Declared, Member, Outcome, Phase, Reason, Rollout, Seen, Stage,
+    Action, Cluster, Declared, Member, Outcome, Phase, Reason, ReportedStatus, Rollout, Stage,
     SubscriptionSpec,
 };
 
@@ -268,7 +268,7 @@ impl<'a> World<'a> {
         true
     }
 
-    fn join(&mut self, labels: &crate::labels::Labels, has_operator: bool) {
+    fn join(&mut self, labels: &olmfleet_model::labels::Labels, has_operator: bool) {
         let (position, connected) = (self.clusters.len(), Some(self.now));
         let name = format!("c{position}");
         self.clusters.push(Cluster { name, labels: labels.clone(), connected, ..<_>::default() });
@@ -292,11 +292,13 @@ impl<'a> World<'a> {
     }
 
     /// What the resolver has of a cluster's reports. Of a departure, only the agent's word counts.
-    fn seen(&self, position: usize) -> Seen {
+    fn reported(&self, position: usize) -> ReportedStatus {
         let site = &self.sites[position];
         match self.clusters[position].member.as_ref().filter(|member| member.leaving.is_some()) {
-            Some(_) => Seen { revision: site.written.clone(), ..Seen::default() },
-            None => site.seen.clone(),
+            Some(_) => {
+                ReportedStatus { revision: site.written.clone(), ..ReportedStatus::default() }
+            }
+            None => site.reported.clone(),
         }
     }
 
@@ -304,16 +306,16 @@ impl<'a> World<'a> {
     fn observe(&mut self, all: bool) {
         for position in 0..self.clusters.len() {
             let cluster = &self.clusters[position];
-            if cluster.seen.is_none()
+            if cluster.reported.is_none()
                 && ((all && cluster.member.is_some()) || self.rollout.heeds(cluster))
             {
-                self.clusters[position].seen = Some(self.seen(position));
+                self.clusters[position].reported = Some(self.reported(position));
             }
         }
     }
 
     fn pass(&mut self, event: Option<&Event>) -> Verdict {
-        self.clusters.iter_mut().for_each(|cluster| cluster.seen = None);
+        self.clusters.iter_mut().for_each(|cluster| cluster.reported = None);
         let digest = self.library.publish(self.content);
         let index = self.library.known(digest).index.unwrap();
         match &self.spec {

@@ -46,7 +46,7 @@ impl Checker {
                 promise!(
                     member.is_done() && is_well,
                     "arrival: c{index} does not get to what it was told: {:?}",
-                    cluster.seen
+                    cluster.reported
                 );
             }
             let stage = moment.place(index).map(|place| place.stage);

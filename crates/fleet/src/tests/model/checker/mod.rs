@@ -10,7 +10,7 @@ mod waits;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use olmfleet_catalog::BundleName;
+use olmfleet_model::BundleName;
 
 pub use self::arrival::Rest;
 use self::{order::Passage, record::Record};

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    super::{catalog::APP, story::Event},
-    Checker, Moment, Verdict, promise,
-    record::{Comparison, Origin, Record, Told},
-    undoing::Return,
-};
+use olmfleet_model::labels::Selector;
+
+use super::super::catalog::APP;
+use super::super::story::Event;
+use super::record::{Comparison, Origin, Record, Told};
+use super::undoing::Return;
+use super::{Checker, Moment, Verdict, promise};
 use crate::{
     Action, Approval, Assignment, DeletionPolicy, Member, Offline, Outcome, Phase, Release, Stage,
-    Wave, labels::Selector,
+    Wave,
 };
 
 /// How far the latest release has come.

@@ -1,18 +1,16 @@
 //! What the checker knows of one cluster, and whether that is really well or really failing.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
-use olmfleet_catalog::BundleName;
-use olmfleet_plan::{Hold, annotations::ROLLBACK_TO};
+use olmfleet_model::BundleName;
+use olmfleet_model::annotations::ROLLBACK_TO;
+use olmfleet_plan::Hold;
 
-use super::{
-    super::{
-        catalog::{APP, Content, DB, bundle, major},
-        site::{Health, Site},
-        story::{Event, config_of},
-    },
-    Moment, Verdict, promise,
-};
+use super::super::catalog::{APP, Content, DB, bundle, major};
+use super::super::site::{Health, Site};
+use super::super::story::{Event, config_of};
+use super::{Moment, Verdict, promise};
 use crate::{Assignment, DeletionPolicy, Member, Order, Release};
 
 /// How long a crash or a dead end must last, in seconds.

@@ -1,15 +1,11 @@
 //! Rollbacks and rejections: promises 5 and 6.
 
-use olmfleet_catalog::BundleName;
+use olmfleet_model::BundleName;
 
-use super::{
-    super::{
-        catalog::{APP, bundle, major},
-        story::{Event, config_of},
-    },
-    Checker, Moment, Verdict, promise,
-    record::{Origin, Record, State},
-};
+use super::super::catalog::{APP, bundle, major};
+use super::super::story::{Event, config_of};
+use super::record::{Origin, Record, State};
+use super::{Checker, Moment, Verdict, promise};
 use crate::{Action, Outcome, Release};
 
 /// How many states a cluster remembers.

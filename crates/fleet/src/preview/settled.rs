@@ -1,0 +1,68 @@
+//! The part of a view that outlasts an installation.
+
+use olmfleet_model::{
+    CatalogSourceView, CatalogState, CsvPhase, CsvReason, CsvView, NamespaceView, SubscriptionView,
+};
+
+/// `view` with no plans, and with each CSV that has not gone wrong taken to have succeeded. It
+/// changes far less often than the view, so it is cheap to keep.
+pub fn settled_view(view: &NamespaceView) -> NamespaceView {
+    let subscription = |it: &SubscriptionView| SubscriptionView {
+        uid: String::new(),
+        current_csv: None,
+        plan: None,
+        plan_generation: 0,
+        ..it.clone()
+    };
+    let source = |it: &CatalogSourceView| {
+        let CatalogState { index, failure, .. } = &it.state;
+        let failure = failure.clone().filter(|_| index.is_none());
+        let state = CatalogState { index: *index, failure, ..CatalogState::default() };
+        CatalogSourceView { state, priority: it.priority, fetch: it.fetch.clone() }
+    };
+    let whole = view.csvs.iter().filter(|(_, csv)| !csv.incomplete && !csv.deleting);
+    let mut settled_view = NamespaceView {
+        terminating: view.terminating,
+        subscriptions: view
+            .subscriptions
+            .iter()
+            .map(|(k, v)| (k.clone(), subscription(v)))
+            .collect(),
+        csvs: whole.map(|(name, csv)| (name.clone(), settled(csv))).collect(),
+        groups: view.groups.clone(),
+        catalog_sources: view.catalog_sources.iter().map(|(k, v)| (k.clone(), source(v))).collect(),
+        plans: <_>::default(),
+    };
+    retire_replaced(&mut settled_view);
+    settled_view
+}
+
+fn settled(csv: &CsvView) -> CsvView {
+    let is_stuck =
+        csv.phase == Some(CsvPhase::Failed) || csv.reason == Some(CsvReason::RequirementsNotMet);
+    let (phase, reason) = match is_stuck {
+        true => (csv.phase.clone(), csv.reason.clone()),
+        false => (Some(CsvPhase::Succeeded), None),
+    };
+    let (uid, message) = (String::new(), String::new());
+    CsvView {
+        uid,
+        phase,
+        reason,
+        message,
+        pod_cause: String::new(),
+        pod_run: String::new(),
+        copy_hash: None,
+        ..csv.clone()
+    }
+}
+
+/// Removes the CSVs that one which has succeeded replaces, directly or not.
+pub(super) fn retire_replaced(view: &mut NamespaceView) {
+    let succeeded = view.csvs.iter().filter(|(_, csv)| csv.phase == Some(CsvPhase::Succeeded));
+    let mut replaced: Vec<_> =
+        succeeded.filter_map(|(name, csv)| csv.replaces.clone().filter(|it| it != name)).collect();
+    while let Some(name) = replaced.pop() {
+        replaced.extend(view.csvs.remove(&name).and_then(|csv| csv.replaces));
+    }
+}

@@ -1,0 +1,183 @@
+//! The conditions of a Subscription. docs/troubleshooting.md gives the remedy for each.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BundleName, CsvPhase, CsvView};
+
+/// One aspect of a Subscription's state. Its kind and reason are text, so that an agent passes on
+/// those that only a newer resolver knows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    /// The condition's type.
+    pub kind: String,
+    /// Whether its status is True.
+    pub holds: bool,
+    /// The cause, as one CamelCase word.
+    pub reason: String,
+    /// The cause and what to do, for people.
+    pub message: String,
+}
+
+impl Condition {
+    /// A condition whose status is True.
+    pub fn raised(kind: ConditionKind, reason: &str, message: impl Into<String>) -> Self {
+        let (kind, reason) = (kind.as_str().to_owned(), reason.to_owned());
+        Self { kind, holds: true, reason, message: message.into() }
+    }
+
+    /// The `Ready` condition, which is True for [`Reason::Succeeded`] alone.
+    pub fn ready(reason: Reason, message: impl Into<String>) -> Self {
+        let holds = reason == Reason::Succeeded;
+        Self { holds, ..Self::raised(ConditionKind::Ready, reason.as_str(), message) }
+    }
+}
+
+macro_rules! spelled_as_named {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$doc])* $variant,)* }
+
+        impl $name {
+            /// Every value.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The value as the API spells it.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($variant),)* }
+            }
+
+            /// The value spelled `text`, if this version knows it.
+            pub fn parse(text: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.as_str() == text)
+            }
+        }
+    };
+}
+
+spelled_as_named! {
+    /// The types of a Subscription's conditions. All but the first two are True or absent.
+    ConditionKind {
+        /// The Subscription's own CSV is Succeeded.
+        Ready,
+        /// Its catalog is missing or cannot be refreshed.
+        CatalogSourcesUnhealthy,
+        /// No bundle can be chosen.
+        ResolutionFailed,
+        /// An installation or upgrade is under way, or waits.
+        InstallPlanPending,
+        /// Its plan was refused.
+        InstallPlanFailed,
+        /// A newer version exists, and is not being installed.
+        UpgradeHeld,
+        /// Its package, channel or bundle is deprecated.
+        Deprecated,
+        /// Its package is deprecated.
+        PackageDeprecated,
+        /// Its channel is deprecated.
+        ChannelDeprecated,
+        /// Its installed bundle is deprecated.
+        BundleDeprecated,
+    }
+}
+
+spelled_as_named! {
+    /// The reasons of the `Ready` condition.
+    Reason {
+        /// The operator runs.
+        Succeeded,
+        /// Its plan is being applied.
+        Installing,
+        /// Its CSV exists and has not succeeded yet.
+        OperatorPending,
+        /// Its CSV is being deleted, and will be installed again.
+        OperatorDeleting,
+        /// Its CSV has failed.
+        OperatorFailed,
+        /// Its plan waits for a person.
+        RequiresApproval,
+        /// Its plan was refused.
+        InstallPlanFailed,
+        /// Its plan lacks a ServiceAccount or a right.
+        InstallCheckFailed,
+        /// Its plan could not be created.
+        InstallPlanNotCreated,
+        /// No bundle can be chosen.
+        ResolutionFailed,
+        /// An operator in another namespace serves the same APIs here.
+        InstalledElsewhere,
+        /// The catalog that it names does not exist, or is not visible from here.
+        CatalogMissing,
+        /// A catalog is being loaded for the first time.
+        CatalogLoading,
+        /// Its catalog has never been loaded, and loading fails.
+        CatalogUnhealthy,
+        /// The namespace has no OperatorGroup.
+        NoOperatorGroup,
+        /// The namespace has several OperatorGroups.
+        TooManyOperatorGroups,
+        /// The namespace is being deleted.
+        NamespaceTerminating,
+        /// The namespace holds more than one message can report.
+        NamespaceTooLarge,
+        /// A field of the Subscription is longer than its limit.
+        SubscriptionTooLarge,
+        /// The agent has yet to write what the fleet has assigned.
+        AssignmentPending,
+        /// The agent cannot reach the resolver.
+        WaitingForResolver,
+    }
+}
+
+spelled_as_named! {
+    /// Why an upgrade is not begun: the reason of its plan's `Installed`, and of `UpgradeHeld`.
+    HoldReason {
+        /// The running version asks not to be replaced now.
+        NotUpgradeable,
+        /// The cluster lacks an API or a version of Kubernetes that the new one needs.
+        RequirementsNotMet,
+        /// The new version does not support the OperatorGroup's targets.
+        UnsupportedOperatorGroup,
+        /// Another operator has an API or a Deployment that the new version claims.
+        OwnerConflict,
+        /// The new version's install strategy or webhooks could run nowhere.
+        InvalidClusterServiceVersion,
+    }
+}
+
+impl Reason {
+    /// Whether waiting is useless until somebody changes something.
+    pub fn needs_a_person(self) -> bool {
+        !matches!(
+            self,
+            Self::Succeeded
+                | Self::Installing
+                | Self::OperatorPending
+                | Self::OperatorDeleting
+                | Self::InstallPlanNotCreated
+                | Self::CatalogLoading
+                | Self::CatalogUnhealthy
+                | Self::AssignmentPending
+                | Self::WaitingForResolver
+        )
+    }
+}
+
+/// The `Ready` condition of a Subscription that has installed this CSV.
+pub fn readiness(name: &BundleName, csv: &CsvView) -> Condition {
+    let cause = match (&csv.reason, csv.message.as_str()) {
+        (Some(reason), "") => format!(" ({reason})"),
+        (Some(reason), message) => format!(" ({reason}): {message}"),
+        (None, "") => String::new(),
+        (None, message) => format!(": {message}"),
+    };
+    let (reason, state) = match &csv.phase {
+        _ if csv.deleting => (Reason::OperatorDeleting, "is being deleted".to_owned()),
+        Some(CsvPhase::Succeeded) => (Reason::Succeeded, "is Succeeded".to_owned()),
+        Some(CsvPhase::Failed) => (Reason::OperatorFailed, format!("is Failed{cause}")),
+        Some(phase) => (Reason::OperatorPending, format!("is {phase}{cause}")),
+        None => (Reason::OperatorPending, "is Pending".to_owned()),
+    };
+    Condition::ready(reason, format!("clusterserviceversion {name} {state}"))
+}

@@ -1,0 +1,46 @@
+//! What the resolver and the agent both speak of: names, digests, views and decisions. No I/O.
+
+pub mod annotations;
+mod catalogs;
+pub mod cel;
+mod cluster;
+mod condition;
+mod decision;
+mod digest;
+pub mod footprint;
+pub mod labels;
+pub mod limits;
+mod names;
+mod properties;
+mod range;
+mod recorded;
+mod requirement;
+mod text;
+mod version;
+mod view;
+
+pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, ImageCatalog};
+pub use cel::CelRule;
+pub use cluster::{ClusterView, NamespaceEvent, ObjectKind};
+pub use condition::{Condition, ConditionKind, HoldReason, Reason, readiness};
+pub use decision::{
+    CatalogHealth, CopyOperation, Decision, NewPlan, ObjectRef, PlanRef, PlannedBundle,
+    SubscriptionStatus,
+};
+pub use digest::{Digest, InvalidDigest};
+pub use names::{BundleName, ChannelName, Gvk, PackageName};
+pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
+pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties, Property};
+pub use range::{InvalidRange, VersionRange};
+pub use recorded::RecordedProperties;
+pub use requirement::Requirement;
+pub use version::{InvalidVersion, Version};
+pub use view::{
+    CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, StoredVersions,
+    SubscriptionView, Targets,
+};
+
+/// Why input is refused, for the person who gave it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);

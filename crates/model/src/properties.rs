@@ -1,0 +1,225 @@
+//! What a bundle is, provides and requires.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize, ser::SerializeSeq};
+use serde_json::{Value, json};
+
+use crate::{Gvk, PackageName, Requirement, Version, footprint};
+
+/// The annotation in which an installed ClusterServiceVersion keeps its bundle's properties.
+pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
+
+/// One property, as catalogs write it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Property {
+    /// Its type, such as `olm.gvk`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Its value, whose shape depends on the type.
+    #[serde(default)]
+    pub value: Value,
+}
+
+impl Property {
+    /// A property of any type.
+    pub fn new(kind: &str, value: Value) -> Self {
+        Self { kind: kind.into(), value }
+    }
+
+    /// `olm.package`: the bundle is this version of this package.
+    pub fn package(name: &str, version: &Version) -> Self {
+        Self::new("olm.package", json!({"packageName": name, "version": version}))
+    }
+
+    /// `olm.gvk`: the bundle provides this API.
+    pub fn gvk(gvk: &Gvk) -> Self {
+        Self::new("olm.gvk", json!(gvk))
+    }
+
+    /// `olm.gvk.required`: the bundle needs this API.
+    pub fn required_gvk(gvk: &Gvk) -> Self {
+        Self::new("olm.gvk.required", json!(gvk))
+    }
+
+    /// `olm.package.required`: the bundle needs this package at a version in `range`.
+    pub fn required_package(name: &str, range: &str) -> Self {
+        Self::new("olm.package.required", json!({"packageName": name, "versionRange": range}))
+    }
+
+    /// The property that an entry of `dependencies.yaml` or of `api.Bundle.dependencies` means.
+    pub fn from_dependency(dependency: Self) -> Self {
+        let Self { kind, value } = dependency;
+        match kind.as_str() {
+            "olm.gvk" | "olm.label" => Self { kind: kind + ".required", value },
+            "olm.package" => Self::new(
+                "olm.package.required",
+                json!({"packageName": value["packageName"], "versionRange": value["version"]}),
+            ),
+            _ => Self { kind, value },
+        }
+    }
+}
+
+/// The properties of a bundle or of an installed operator. Serialized as a list of [`Property`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<Property>")]
+pub struct Properties {
+    identity: Option<Identity>,
+    provides: Vec<Gvk>,
+    /// Everything but `olm.package` and `olm.gvk`, as written.
+    others: Vec<Property>,
+    /// Parsed from `others`.
+    requires: Vec<Requirement>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    package_name: PackageName,
+    version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    release: Option<Box<str>>,
+}
+
+/// Properties that cannot be understood.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("invalid {what}: {cause}")]
+pub struct InvalidProperty {
+    what: String,
+    cause: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Annotation<T> {
+    #[serde(default)]
+    properties: T,
+}
+
+impl Properties {
+    /// Reads a list. A requirement that cannot be understood becomes [`Requirement::Invalid`].
+    pub fn new(list: impl IntoIterator<Item = Property>) -> Result<Self, InvalidProperty> {
+        let mut properties = Self::default();
+        let mut seen = HashSet::new();
+        for property in list {
+            properties.add(&property, &mut seen).map_err(|cause| InvalidProperty {
+                what: format!("{} property", property.kind),
+                cause: cause.to_string(),
+            })?;
+        }
+        properties.provides.sort();
+        properties.provides.dedup();
+        properties.provides.shrink_to_fit();
+        Ok(properties)
+    }
+
+    fn add(&mut self, property: &Property, seen: &mut HashSet<String>) -> serde_json::Result<()> {
+        match property.kind.as_str() {
+            "olm.gvk" => self.provides.push(Gvk::deserialize(&property.value)?),
+            "olm.package" => {
+                let identity = Identity::deserialize(&property.value)?;
+                if *self.identity.get_or_insert_with(|| identity.clone()) != identity {
+                    return Err(serde::de::Error::custom("there are two, and they differ"));
+                }
+            }
+            _ if seen.insert(serde_json::to_string(property)?) => {
+                self.requires.extend(Requirement::stated_by(property));
+                self.others.push(property.clone());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Reads the value of [`PROPERTIES_ANNOTATION`].
+    pub fn from_annotation(text: &str) -> Result<Self, InvalidProperty> {
+        let annotation: Annotation<Option<Vec<Property>>> =
+            serde_json::from_str(text).map_err(|error| InvalidProperty {
+                what: format!("{PROPERTIES_ANNOTATION} annotation"),
+                cause: error.to_string(),
+            })?;
+        Self::new(annotation.properties.unwrap_or_default())
+    }
+
+    /// The value for [`PROPERTIES_ANNOTATION`].
+    pub fn to_annotation(&self) -> String {
+        json!(Annotation { properties: self }).to_string()
+    }
+
+    /// The package, from `olm.package`.
+    pub fn package(&self) -> Option<&PackageName> {
+        self.identity.as_ref().map(|identity| &identity.package_name)
+    }
+
+    /// The version, from `olm.package`.
+    pub fn version(&self) -> Option<&Version> {
+        self.identity.as_ref().map(|identity| &identity.version)
+    }
+
+    /// The provided APIs, sorted and without repeats.
+    pub fn provides(&self) -> &[Gvk] {
+        &self.provides
+    }
+
+    /// The requirements, in the order written and without repeats.
+    pub fn requires(&self) -> &[Requirement] {
+        &self.requires
+    }
+
+    /// About how much memory they take.
+    pub fn footprint(&self) -> usize {
+        let other = |other: &Property| other.kind.len() + footprint::of_value(&other.value);
+        size_of_val(&*self.provides) + self.others.iter().map(other).sum::<usize>()
+    }
+
+    /// The values of `olm.label`.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        let labels = self.others.iter().filter(|property| property.kind == "olm.label");
+        labels.filter_map(|property| property.value["label"].as_str())
+    }
+
+    /// Whether `olm.deprecated` forbids choosing the bundle.
+    pub fn is_deprecated(&self) -> bool {
+        self.others.iter().any(|property| property.kind == "olm.deprecated")
+    }
+
+    /// Shares the text of APIs with other bundles, which mostly provide the same ones.
+    pub fn intern(&mut self, known: &mut HashSet<Gvk>) {
+        for gvk in &mut self.provides {
+            match known.get(gvk) {
+                Some(shared) => *gvk = shared.clone(),
+                None => drop(known.insert(gvk.clone())),
+            }
+        }
+    }
+}
+
+impl TryFrom<Vec<Property>> for Properties {
+    type Error = InvalidProperty;
+
+    fn try_from(list: Vec<Property>) -> Result<Self, Self::Error> {
+        Self::new(list)
+    }
+}
+
+impl Serialize for Properties {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Typed<T> {
+            r#type: &'static str,
+            value: T,
+        }
+        let length = self.provides.len() + self.identity.iter().len() + self.others.len();
+        let mut list = serializer.serialize_seq(Some(length))?;
+        for value in &self.provides {
+            list.serialize_element(&Typed { r#type: "olm.gvk", value })?;
+        }
+        if let Some(value) = &self.identity {
+            list.serialize_element(&Typed { r#type: "olm.package", value })?;
+        }
+        for property in &self.others {
+            list.serialize_element(property)?;
+        }
+        list.end()
+    }
+}
