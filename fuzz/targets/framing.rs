@@ -3,7 +3,7 @@
 
 #[path = "../../crates/protocol/src/blobs.rs"]
 mod blobs;
-#[path = "../../crates/resolver/src/session/framing.rs"]
+#[path = "../../crates/resolver/src/sessions/framing.rs"]
 mod framing;
 
 use bytes::{Bytes, BytesMut};

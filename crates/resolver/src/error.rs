@@ -51,3 +51,9 @@ impl From<Error> for Status {
         Self::new(code, error.to_string())
     }
 }
+
+impl From<olmfleet_model::Invalid> for Error {
+    fn from(invalid: olmfleet_model::Invalid) -> Self {
+        Self::Invalid(invalid.0)
+    }
+}

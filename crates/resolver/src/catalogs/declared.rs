@@ -9,18 +9,17 @@ use olmfleet_model::ImageCatalog;
 use olmfleet_store::Watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Directory, Offer, Served};
+use super::{Catalogs, Directory, Images, Offer, Served};
 use crate::error::Result;
-use crate::records::{OBJECTS, UNAPPLIED};
-use crate::restore::Restored;
-use crate::rollouts::stored_specs;
-use crate::shared::Shared;
+use crate::records::restore::Restored;
+use crate::records::{OBJECTS, UNAPPLIED, stored_specs};
 
 const RETRY: Duration = Duration::from_secs(2);
 const RESTORED: &str = "it was restored from a backup: apply its Catalog again";
 
 pub struct Declared {
-    shared: Arc<Shared>,
+    catalogs: Arc<Catalogs>,
+    images: Arc<Images>,
     changes: Watch,
     lifted: Watch,
     /// Those of the offers that serve nothing, because they came from a backup.
@@ -31,10 +30,10 @@ pub struct Declared {
 
 impl Declared {
     /// Makes the offers, so that no cluster is told that a catalog is missing after a restart.
-    pub async fn open(shared: Arc<Shared>) -> Result<Self> {
-        let (changes, lifted) = (shared.store.watch(&OBJECTS), shared.store.watch(&UNAPPLIED));
+    pub async fn open(catalogs: Arc<Catalogs>, images: Arc<Images>) -> Result<Self> {
+        let (changes, lifted) = (catalogs.store.watch(&OBJECTS), catalogs.store.watch(&UNAPPLIED));
         let (withheld, offered) = Default::default();
-        let mut declared = Self { shared, changes, lifted, withheld, offered };
+        let mut declared = Self { catalogs, images, changes, lifted, withheld, offered };
         declared.refresh().await?;
         Ok(declared)
     }
@@ -53,10 +52,10 @@ impl Declared {
     }
 
     async fn refresh(&mut self) -> Result<()> {
-        let restored = Restored::read(&self.shared.store).await?;
-        let wanted = stored_specs(&self.shared.store, Kind::Catalog).await?;
+        let restored = Restored::read(&self.catalogs.store).await?;
+        let wanted = stored_specs(&self.catalogs.store, Kind::Catalog).await?;
         for (name, _) in self.offered.extract_if(.., |name, _| !wanted.contains_key(name)) {
-            self.shared.catalogs.offer(&name, None);
+            self.catalogs.offer(&name, None);
         }
         for (name, (_, spec)) in wanted {
             let is_withheld = restored.awaits(Kind::Catalog, &name);
@@ -71,7 +70,7 @@ impl Declared {
     }
 
     async fn offer(&mut self, name: String, spec: CatalogSpec, is_withheld: bool) -> Result<()> {
-        let Shared { catalogs, images, .. } = &*self.shared;
+        let (catalogs, images) = (&self.catalogs, &self.images);
         let (content, task) = match &spec.directory {
             Some(path) => {
                 let directory = Directory::open(catalogs, &name, path).await?;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use olmfleet_model::Digest;
+use olmfleet_model::labels::check_name;
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
 use super::feed::StoreSink;
 use super::{Catalogs, Feed, Offer, Served};
-use crate::labels::check_name;
-use crate::replicas::Duty;
+use crate::replicas::SingletonLease;
 use crate::{Error, RunError};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub struct Directory {
     /// The files as they were when they were last loaded, and when that was.
     loaded: Option<(u64, Instant)>,
     /// Held from the first load until [`Directory::follow`] takes it.
-    duty: Option<Duty>,
+    lease: Option<SingletonLease>,
 }
 
 impl Directory {
@@ -38,11 +38,11 @@ impl Directory {
         name: &str,
         path: &Path,
     ) -> Result<Self, RunError> {
-        check_name(name, "catalog name")?;
+        check_name(name, "catalog name").map_err(Error::from)?;
         let mut directory = Self::open(catalogs, name, path).await?;
-        if let Some(duty) = directory.feed.try_turn(catalogs).await? {
-            directory.load(&duty, directory.look().await).await;
-            directory.duty = Some(duty);
+        if let Some(lease) = directory.feed.try_turn(catalogs).await? {
+            directory.load(&lease, directory.look().await).await;
+            directory.lease = Some(lease);
         }
         let state = directory.feed.current().state;
         if let (None, Some(failure)) = (state.index, state.failure) {
@@ -61,7 +61,7 @@ impl Directory {
             path: path.to_owned(),
             feed,
             loaded: None,
-            duty: None,
+            lease: None,
         })
     }
 
@@ -84,20 +84,20 @@ impl Directory {
         })
     }
 
-    /// Keeps it up to date, from this replica's files whenever the duty falls to it.
+    /// Keeps it up to date, from this replica's files whenever the lease falls to it.
     pub async fn follow(mut self) {
         loop {
-            let duty = match self.duty.take() {
-                Some(duty) => duty,
+            let lease = match self.lease.take() {
+                Some(lease) => lease,
                 None => self.feed.turn(&self.catalogs).await,
             };
-            duty.perform(self.poll(&duty)).await;
+            lease.perform(self.poll(&lease)).await;
             self.loaded = None;
         }
     }
 
     /// Loads it again whenever its files have changed and come to rest.
-    async fn poll(&mut self, duty: &Duty) {
+    async fn poll(&mut self, lease: &SingletonLease) {
         let (mut before, mut quickest) = (None, Duration::MAX);
         loop {
             let started = Instant::now();
@@ -108,7 +108,7 @@ impl Directory {
             if !self.is_due(files) {
                 tokio::time::sleep(rest.min(RETRY_INTERVAL)).await;
             } else if before.replace(files) == Some(files) {
-                self.load(duty, files).await;
+                self.load(lease, files).await;
             } else {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
@@ -126,9 +126,9 @@ impl Directory {
         spawn_blocking(move || fingerprint(&path)).await.unwrap_or_default()
     }
 
-    async fn load(&mut self, duty: &Duty, files: u64) {
+    async fn load(&mut self, lease: &SingletonLease, files: u64) {
         let loaded = load_directory(&self.catalogs, &self.path).await;
-        self.feed.publish(&self.catalogs, duty, loaded).await;
+        self.feed.publish(&self.catalogs, lease, loaded).await;
         self.loaded = Some((files, Instant::now()));
     }
 }

@@ -1,6 +1,6 @@
 //! A catalog that the resolver loads itself. Its last good content outlasts failures and restarts.
 //!
-//! The replica that has a feed's duty loads it and publishes; the others serve what it has stored.
+//! The replica that has a feed's lease loads it and publishes; the others serve what it has stored.
 
 use std::io;
 use std::sync::Arc;
@@ -21,13 +21,13 @@ use tokio::time::sleep;
 use super::{Catalogs, Index};
 use crate::clock::now;
 use crate::error::{Error, Result};
-use crate::records::{FEEDS, REFRESHES};
-use crate::replicas::{Duty, changed_elsewhere};
+use crate::records::{FEEDS, REFRESHES, changed_elsewhere};
+use crate::replicas::SingletonLease;
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// The name of the duty to load the feed with this key.
-pub fn feed_duty(key: &str) -> String {
+/// The name of the lease to load the feed with this key.
+pub fn feed_lease(key: &str) -> String {
     format!("catalog/{key}")
 }
 
@@ -86,24 +86,24 @@ impl Feed {
         self.served.lock().clone()
     }
 
-    /// Takes the duty to load it, unless someone has that.
-    pub async fn try_turn(&self, catalogs: &Catalogs) -> Result<Option<Duty>> {
-        catalogs.duties.try_take(&feed_duty(&self.key)).await
+    /// Takes the lease to load it, unless someone has that.
+    pub async fn try_turn(&self, catalogs: &Catalogs) -> Result<Option<SingletonLease>> {
+        catalogs.leases.try_take(&feed_lease(&self.key)).await
     }
 
-    /// Serves what other replicas publish, until the duty to load it falls to this one.
-    pub async fn turn(&self, catalogs: &Catalogs) -> Duty {
-        let name = feed_duty(&self.key);
-        let mut taking = std::pin::pin!(catalogs.duties.take(&name));
+    /// Serves what other replicas publish, until the lease to load it falls to this one.
+    pub async fn turn(&self, catalogs: &Catalogs) -> SingletonLease {
+        let name = feed_lease(&self.key);
+        let mut taking = std::pin::pin!(catalogs.leases.take(&name));
         let mut known = None;
         loop {
             tokio::select! {
-                duty = &mut taking => {
+                lease = &mut taking => {
                     // A failure is published with the last good content, so that must be the last.
                     if catalogs.store.backend().is_shared() {
                         self.catch_up(catalogs).await;
                     }
-                    return duty;
+                    return lease;
                 }
                 caught_up = async {
                     changed_elsewhere(&catalogs.store, &FEEDS, &self.key, known).await;
@@ -137,7 +137,7 @@ impl Feed {
         Ok(Some(stored.revision))
     }
 
-    /// Asks the replica that has the duty to look at the source now.
+    /// Asks the replica that has the lease to look at the source now.
     pub async fn request_refresh(&self, catalogs: &Catalogs) {
         let mut request = Transaction::default();
         request.put(&REFRESHES, &self.key, &now().unwrap_or_default());
@@ -157,16 +157,21 @@ impl Feed {
     }
 
     /// Serves the index with this digest, whose blobs are in the store, or says why loading failed.
-    pub async fn publish(&self, catalogs: &Catalogs, duty: &Duty, loaded: Result<Digest, String>) {
+    pub async fn publish(
+        &self,
+        catalogs: &Catalogs,
+        lease: &SingletonLease,
+        loaded: Result<Digest, String>,
+    ) {
         let old = self.current();
         let switched = match loaded {
             Ok(digest) => self.switch(catalogs, &old, digest).await.map_err(|e| e.to_string()),
             Err(message) => Err(message),
         };
         let new = switched.unwrap_or_else(|message| old.failing(message));
-        match self.remember(catalogs, duty, (&new.state).into()).await {
+        match self.remember(catalogs, lease, (&new.state).into()).await {
             Ok(()) => self.serve(new),
-            // The duty has passed on, and its new holder may have seen newer content.
+            // The lease has passed on, and its new holder may have seen newer content.
             Err(Error::Store(Conflict { .. })) => {}
             Err(error) => self.serve(old.failing(error.to_string())),
         }
@@ -175,13 +180,13 @@ impl Feed {
     async fn remember(
         &self,
         catalogs: &Catalogs,
-        duty: &Duty,
+        lease: &SingletonLease,
         state: pb::CatalogState,
     ) -> Result<()> {
         if catalogs.store.get(&FEEDS, &self.key).await?.is_none_or(|stored| stored.value != state) {
             let mut remember = Transaction::default();
             remember.put(&FEEDS, &self.key, &state);
-            catalogs.store.commit(duty.guard(remember)).await?;
+            catalogs.store.commit(lease.guard(remember)).await?;
         }
         Ok(())
     }
@@ -203,10 +208,10 @@ impl Feed {
 
     /// Lets go of the last good content, which this replica no longer needs, unless another polls it.
     pub async fn forget(&self, catalogs: &Catalogs) {
-        let Ok(Some(duty)) = self.try_turn(catalogs).await else { return };
+        let Ok(Some(lease)) = self.try_turn(catalogs).await else { return };
         let mut forget = Transaction::default();
         forget.delete(&FEEDS, &self.key);
-        if let Err(error) = catalogs.store.commit(duty.guard(forget)).await {
+        if let Err(error) = catalogs.store.commit(lease.guard(forget)).await {
             tracing::warn!(catalog = self.key, %error, "cannot forget a catalog");
         }
     }

@@ -18,7 +18,7 @@ use super::feed::StoreSink;
 use super::{Catalogs, Feed, Served};
 use crate::config::Config;
 use crate::error::Error;
-use crate::replicas::Duty;
+use crate::replicas::SingletonLease;
 
 /// An image that nobody uses is kept this long, so that a cluster that reconnects finds it loaded.
 const LINGER: Duration = Duration::from_secs(600);
@@ -187,12 +187,12 @@ impl Images {
         let poll = Some(Duration::from_secs(image.poll_seconds.into())).filter(|d| !d.is_zero());
         let source = Source { reference, directory: &image.directory, poll, feed, followed };
         loop {
-            let duty = tokio::select! {
+            let lease = tokio::select! {
                 biased;
-                duty = source.feed.turn(&self.catalogs) => duty,
+                lease = source.feed.turn(&self.catalogs) => lease,
                 () = self.pass_on_new_users(&source), if !source.reference.is_pinned() => continue,
             };
-            duty.perform(self.poll(&source, &duty)).await;
+            lease.perform(self.poll(&source, &lease)).await;
         }
     }
 
@@ -205,13 +205,13 @@ impl Images {
         }
     }
 
-    async fn poll(&self, source: &Source<'_>, duty: &Duty) {
+    async fn poll(&self, source: &Source<'_>, lease: &SingletonLease) {
         let Source { reference, directory, poll, feed, followed } = source;
         let (mut follower, mut failures) = (self.loader.follow(reference, directory), 0);
         let mut last_request = None;
         loop {
             let loaded = follower.refresh(&Credentials::default()).await;
-            feed.publish(&self.catalogs, duty, loaded.map(|stored| stored.index)).await;
+            feed.publish(&self.catalogs, lease, loaded.map(|stored| stored.index)).await;
             failures = if feed.current().state.failure.is_some() { failures + 1 } else { 0 };
             let asked = async {
                 sleep(LEAST_PAUSE).await;

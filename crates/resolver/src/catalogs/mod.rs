@@ -16,15 +16,15 @@ use olmfleet_plan::{ChangedPackages, KnownCatalog};
 use olmfleet_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::Instant;
 
 pub use self::declared::Declared;
 pub use self::directory::{Directory, load_directory};
-pub use self::feed::{Feed, Served, feed_duty};
+pub use self::feed::{Feed, Served, feed_lease};
 pub use self::images::{ImageUse, Images};
+use olmfleet_model::labels::{Labels, Selector};
+
 use crate::error::{Error, Result};
-use crate::labels::{Labels, Selector};
-use crate::replicas::Duties;
+use crate::replicas::SingletonLeases;
 
 /// How much is remembered of steps from one index to another, and the least that one counts as.
 const COMPARISON_BYTES: usize = 16 << 20;
@@ -62,6 +62,29 @@ impl Index {
     }
 }
 
+/// What a Subscription resolves against while its assignment is withheld: nothing. The content in
+/// the backup may lead to a version that was rolled back, and the latest would skip the waves.
+pub fn frozen() -> Served {
+    let mut served = Served::refused(
+        "the resolver was restored from a backup, so this Subscription stays as it is until its \
+         FleetSubscription is applied again and the rollout reaches this cluster",
+    );
+    // Held content is told from the catalog's latest by its digest.
+    served.state.index = Some(Digest::of(""));
+    served
+}
+
+/// What a rollout holds on a cluster that has a CatalogSource of its catalog's name, and no offer.
+pub fn not_offered(name: &str) -> Served {
+    let mut served = Served::refused(&format!(
+        "the fleet catalog {name} is not offered to this cluster, and a FleetSubscription does not \
+         follow a local CatalogSource"
+    ));
+    // Held content is told from the catalog's latest by its digest.
+    served.state.index = Some(Digest::of(""));
+    served
+}
+
 /// A catalog that clusters have in their global catalog namespace.
 pub struct Offer {
     pub content: Box<dyn Fn() -> Served + Send>,
@@ -78,21 +101,19 @@ struct Comparisons {
 
 pub struct Catalogs {
     store: Store,
-    duties: Duties,
+    leases: SingletonLeases,
     indexes: InUse<Index>,
     blobs: InUse<Bytes>,
     offers: Mutex<BTreeMap<String, Offer>>,
     touched: Mutex<Comparisons>,
-    /// When superseded uploads were last deleted to make room. Locked while they are.
-    pub last_reclaim: tokio::sync::Mutex<Option<Instant>>,
     changed: watch::Sender<()>,
 }
 
 impl Catalogs {
-    pub fn new(store: Store, duties: Duties) -> Self {
+    pub fn new(store: Store, leases: SingletonLeases) -> Self {
         let (indexes, blobs) = (InUse(Mutex::default()), InUse(Mutex::default()));
-        let (offers, touched, last_reclaim, changed) = Default::default();
-        Self { store, duties, indexes, blobs, offers, touched, last_reclaim, changed }
+        let (offers, touched, changed) = Default::default();
+        Self { store, leases, indexes, blobs, offers, touched, changed }
     }
 
     /// Wakes its holder when an offer or its content changes.

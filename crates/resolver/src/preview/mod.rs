@@ -3,8 +3,8 @@
 //! It reads the store, not the sessions, so it covers offline clusters and those of other replicas.
 //! All that it writes is the blobs of the catalogs that it loads.
 
+mod groups;
 mod proposal;
-mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,38 +13,47 @@ use futures::{StreamExt, TryStreamExt, stream};
 use olmfleet_catalog::BundleSource;
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{Forecast, Outcome};
+use olmfleet_model::labels::Selector;
 use olmfleet_model::{ClusterView, Reason};
 use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::v1 as pb;
-use olmfleet_store::Scan;
+use olmfleet_store::{Scan, Store};
 
+use self::groups::{Finding, OutcomeGroups};
 use self::proposal::Proposal;
-use self::report::{Finding, Report};
+use crate::catalogs::{Catalogs, Images};
+use crate::engine::{Engine, RecordReader};
 use crate::error::{Error, Result};
-use crate::labels::Selector;
-use crate::packed::RecordReader;
-use crate::records::{NAMESPACES, SESSIONS, STANDINGS, namespace_key};
-use crate::rollouts::Roster;
-use crate::shared::Shared;
+use crate::records::{NAMESPACES, SESSIONS, VIEWS, namespace_key};
+use crate::rollouts::{Rollouts, Roster};
 
 /// How many clusters take one turn at the solver, between those of the sessions.
 const BATCH: usize = 16;
 
+pub struct Previewer {
+    pub store: Store,
+    pub catalogs: Arc<Catalogs>,
+    pub images: Arc<Images>,
+    pub engine: Arc<Engine>,
+    pub rollouts: Arc<Rollouts>,
+}
+
 pub async fn preview(
-    shared: &Arc<Shared>,
+    previewer: &Arc<Previewer>,
     request: pb::PreviewRequest,
 ) -> Result<pb::PreviewResponse> {
     let selector: Selector = request.selector.parse()?;
-    let roster = Roster::read(shared).await?;
-    let proposal = Arc::new(Proposal::read(shared, &request, &roster).await?);
+    let roster = Roster::read(&previewer.rollouts).await?;
+    let proposal = Arc::new(Proposal::read(previewer, &request, &roster).await?);
     let mut clusters = roster.clusters;
     clusters.retain(|cluster| selector.matches(&cluster.labels));
 
-    let (mut report, mut unplaced) = (Report::new(&clusters, &request), proposal.unplaced());
+    let (mut groups, mut unplaced) = (OutcomeGroups::new(&clusters, &request), proposal.unplaced());
     let batches: Vec<_> = clusters.chunks(BATCH).map(<[_]>::to_vec).collect();
     let reader = Arc::new(RecordReader::default());
     let start = |batch| {
-        let task = tokio::spawn(foresee(shared.clone(), proposal.clone(), reader.clone(), batch));
+        let task =
+            tokio::spawn(foresee(previewer.clone(), proposal.clone(), reader.clone(), batch));
         tokio_util::task::AbortOnDropHandle::new(task)
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -52,7 +61,7 @@ pub async fn preview(
     while let Some(batch) = batches.next().await {
         for foreseen in batch.map_err(|error| Error::Internal(error.to_string()))?? {
             unplaced.retain(|name| !foreseen.catalogs.contains(name));
-            report.add(&foreseen.cluster, foreseen.findings);
+            groups.add(&foreseen.cluster, foreseen.findings);
         }
     }
     if let Some(name) = unplaced.first() {
@@ -62,7 +71,7 @@ pub async fn preview(
         )));
     }
     let rollouts = proposal.rollouts(request.all_names);
-    Ok(pb::PreviewResponse { rollouts, ..report.finish(shared).await })
+    Ok(pb::PreviewResponse { rollouts, ..groups.finish(previewer).await })
 }
 
 struct Foreseen {
@@ -72,48 +81,49 @@ struct Foreseen {
 }
 
 async fn foresee(
-    shared: Arc<Shared>,
+    previewer: Arc<Previewer>,
     proposal: Arc<Proposal>,
     reader: Arc<RecordReader>,
     clusters: Vec<Cluster>,
 ) -> Result<Vec<Foreseen>> {
     let mut papers = Vec::new();
     for Cluster { name, labels, .. } in clusters {
-        let mut forecast = Forecast::new(last_reported(&shared, &reader, &name).await?);
-        let sight = proposal.apply(&shared, (&name, &labels), &mut forecast).await?;
+        let mut forecast = Forecast::new(last_reported(&previewer, &reader, &name).await?);
+        let sight = proposal.apply(&previewer, (&name, &labels), &mut forecast).await?;
         papers.push((name, forecast, sight));
     }
-    let solving = shared.clone();
+    let solving = previewer.clone();
     let run = move |(cluster, forecast, sight): (String, Forecast, proposal::Sight)| {
-        let outcomes = forecast.run(&sight.known, &|problem| solving.solver.solve(problem));
+        let outcomes = forecast.run(&sight.known, &|problem| solving.engine.solver.solve(problem));
         let findings = outcomes.into_iter().map(|it| finding(it, &sight.known)).collect();
         let catalogs = sight.known.iter().map(|known| known.catalog.name.clone()).collect();
         Foreseen { cluster, catalogs, findings }
     };
-    let mut batch: Vec<_> = shared.solver.run(|| papers.into_iter().map(run).collect()).await?;
+    let mut batch: Vec<_> =
+        previewer.engine.solver.run(|| papers.into_iter().map(run).collect()).await?;
     for Foreseen { cluster, findings, .. } in &mut batch {
         for Finding { outcome, .. } in findings {
             let is_under_way = outcome.blocker.is_none()
                 && proposal.leaves_alone(&outcome.namespace, outcome.package.as_str());
             outcome.exists_already |=
-                is_under_way || is_reported(&shared, cluster, outcome).await?;
+                is_under_way || is_reported(&previewer, cluster, outcome).await?;
         }
     }
     Ok(batch)
 }
 
 async fn last_reported(
-    shared: &Shared,
+    previewer: &Previewer,
     reader: &RecordReader,
     cluster: &str,
 ) -> Result<ClusterView> {
-    let session = shared.store.get(&SESSIONS, cluster).await?;
+    let session = previewer.store.get(&SESSIONS, cluster).await?;
     let global_namespace = session.map(|it| it.value.global_namespace).unwrap_or_default();
     let (prefix, mut namespaces) = (namespace_key(cluster, ""), BTreeMap::new());
-    let mut records = shared.store.scan(&STANDINGS, Scan::prefix(&prefix));
+    let mut records = previewer.store.scan(&VIEWS, Scan::prefix(&prefix));
     while let Some(record) = records.try_next().await? {
         let damaged = |why| olmfleet_store::Error::Damaged(format!("{}: {why}", record.key));
-        let view = reader.read(&record.value, &shared.traits).map_err(damaged)?;
+        let view = reader.read(&record.value, &previewer.engine.apis).map_err(damaged)?;
         namespaces.insert(record.key[prefix.len()..].to_owned(), view);
     }
     Ok(ClusterView { global_namespace, namespaces })
@@ -128,14 +138,15 @@ fn finding(outcome: Outcome, catalogs: &[KnownCatalog]) -> Finding {
 }
 
 /// Whether the Subscription is held up in this way already, and so not by the proposal.
-async fn is_reported(shared: &Shared, cluster: &str, outcome: &Outcome) -> Result<bool> {
+async fn is_reported(previewer: &Previewer, cluster: &str, outcome: &Outcome) -> Result<bool> {
     let (reason, awaited) = match (&outcome.path[..], &outcome.blocker) {
         _ if outcome.changes_config || outcome.changes_group => return Ok(false),
         ([], Some(blocker)) => (blocker.reason.as_str(), None),
         ([step], _) if outcome.needs_approval => (Reason::RequiresApproval.as_str(), Some(step)),
         _ => return Ok(false),
     };
-    let record = shared.store.get(&NAMESPACES, &namespace_key(cluster, &outcome.namespace)).await?;
+    let record =
+        previewer.store.get(&NAMESPACES, &namespace_key(cluster, &outcome.namespace)).await?;
     let mut summaries = record.iter().flat_map(|record| &record.value.subscriptions);
     Ok(summaries.any(|it| {
         outcome.package == it.package.as_str()

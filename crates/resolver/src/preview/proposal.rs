@@ -10,18 +10,18 @@ use olmfleet_fleet::{
     CatalogSpec, Cluster, Declared, Kind, Member, Object, Outcome, Rollout, Spec, SubscriptionSpec,
 };
 use olmfleet_model::annotations::FLEET_REVISION;
+use olmfleet_model::labels::{Labels, Selector};
 use olmfleet_model::{CatalogRef, ClusterView};
 use olmfleet_plan::{Hold, KnownCatalog};
 use olmfleet_protocol::json::from_struct;
 use olmfleet_protocol::v1 as pb;
 
-use crate::catalogs::{Index, Served, load_directory};
+use super::Previewer;
+use crate::catalogs::{Index, Served, load_directory, not_offered};
 use crate::error::{Error, Result};
-use crate::labels::{Labels, Selector};
-use crate::restore::Restored;
-use crate::rollouts::{Course, Roster, content, stored_specs};
-use crate::session::not_offered;
-use crate::shared::Shared;
+use crate::records::restore::Restored;
+use crate::records::stored_specs;
+use crate::rollouts::{LoadedRollout, Roster, content};
 
 const NAMES_SHOWN: usize = 10;
 
@@ -99,20 +99,21 @@ impl Sight {
 
 impl Proposal {
     pub async fn read(
-        shared: &Shared,
+        previewer: &Previewer,
         request: &pb::PreviewRequest,
         roster: &Roster,
     ) -> Result<Self> {
-        let restored = Restored::read(&shared.store).await?;
-        let mut courses = Course::read_without_clusters(shared, |_| true).await?;
-        Course::add_clusters(shared, &mut courses, roster).await?;
-        let spec_of =
-            |course: &Course| Some((course.name.clone(), Spec::Subscription(course.spec.clone()?)));
-        let mut specs: BTreeMap<_, _> = courses.iter().filter_map(spec_of).collect();
-        let mut declared = stored_specs(&shared.store, Kind::Catalog).await?;
+        let restored = Restored::read(&previewer.store).await?;
+        let mut all = LoadedRollout::read_without_clusters(&previewer.rollouts, |_| true).await?;
+        LoadedRollout::add_clusters(&previewer.rollouts, &mut all, roster).await?;
+        let spec_of = |loaded: &LoadedRollout| {
+            Some((loaded.name.clone(), Spec::Subscription(loaded.spec.clone()?)))
+        };
+        let mut specs: BTreeMap<_, _> = all.iter().filter_map(spec_of).collect();
+        let mut declared = stored_specs(&previewer.store, Kind::Catalog).await?;
         declared.retain(|name, _| !restored.awaits(Kind::Catalog, name));
         let mut offers = BTreeMap::new();
-        for (name, selector, priority, served) in shared.catalogs.all_offers() {
+        for (name, selector, priority, served) in previewer.catalogs.all_offers() {
             offers.insert(name, Offered { served, selector, priority });
         }
         for document in &request.objects {
@@ -121,7 +122,7 @@ impl Proposal {
                 Spec::Catalog(_)
                     if declared.get(&object.name).is_some_and(|(_, old)| *old == object.spec) => {}
                 Spec::Catalog(spec) => {
-                    let served = load(shared, &object.name, spec).await?;
+                    let served = load(previewer, &object.name, spec).await?;
                     let (selector, priority) = (spec.cluster_selector.clone(), spec.priority);
                     offers.insert(object.name, Offered { served, selector, priority });
                 }
@@ -135,18 +136,18 @@ impl Proposal {
         for (name, source) in &request.catalogs {
             let directory = source.starts_with('/').then(|| PathBuf::from(source));
             let spec = CatalogSpec { image: Some(source.clone()), directory, ..<_>::default() };
-            let served = load(shared, name, &spec).await?;
+            let served = load(previewer, name, &spec).await?;
             offers.entry(name.clone()).and_modify(|offer| offer.served = served.clone());
             replaced.insert(name.clone(), served);
         }
 
         let mut subscriptions = BTreeMap::new();
-        let mut courses: BTreeMap<_, _> =
-            courses.into_iter().map(|course| (course.name.clone(), course)).collect();
+        let mut all: BTreeMap<_, _> =
+            all.into_iter().map(|loaded| (loaded.name.clone(), loaded)).collect();
         for (name, spec) in specs {
             let Spec::Subscription(spec) = spec else { continue };
-            let (before, clusters) = match courses.remove(&name) {
-                Some(course) => (course.rollout, course.clusters),
+            let (before, clusters) = match all.remove(&name) {
+                Some(loaded) => (loaded.rollout, loaded.clusters),
                 None => (Rollout::default(), roster.clusters.clone()),
             };
             let catalog =
@@ -195,11 +196,11 @@ impl Proposal {
     /// Makes the proposed changes to a cluster on paper, and returns the catalogs it then has.
     pub async fn apply(
         &self,
-        shared: &Shared,
+        previewer: &Previewer,
         (cluster, labels): (&str, &Labels),
         forecast: &mut Forecast,
     ) -> Result<Sight> {
-        let mut sight = self.catalog_sources(shared, forecast.cluster()).await?;
+        let mut sight = self.catalog_sources(previewer, forecast.cluster()).await?;
         let assignments = self.assign(cluster, labels, forecast);
         let namespace = &forecast.cluster().global_namespace;
         let global =
@@ -215,7 +216,7 @@ impl Proposal {
             let name = &told.assignment.catalog;
             let Some(priority) = sight.priority(&global(name)) else { continue };
             let held = match self.offers.get(name).is_some_and(is_offered) {
-                true => shared.catalogs.held(told.assignment.catalog_digest).await?,
+                true => previewer.catalogs.held(told.assignment.catalog_digest).await?,
                 false => not_offered(name),
             };
             let mut hold = told.hold(subscription);
@@ -230,15 +231,15 @@ impl Proposal {
         Ok(sight)
     }
 
-    async fn catalog_sources(&self, shared: &Shared, view: &ClusterView) -> Result<Sight> {
+    async fn catalog_sources(&self, previewer: &Previewer, view: &ClusterView) -> Result<Sight> {
         let mut sight = Sight::default();
         for (namespace, view) in &view.namespaces {
             for (name, source) in &view.catalog_sources {
                 let served = match (self.replaced.get(name), &source.fetch, source.state.index) {
                     (Some(served), ..) => served.clone(),
-                    (_, Some(image), _) => shared.images.last_loaded(image).await,
+                    (_, Some(image), _) => previewer.images.last_loaded(image).await,
                     (_, _, Some(digest)) => {
-                        shared.catalogs.index(digest).await?.map(Served::of).unwrap_or_default()
+                        previewer.catalogs.index(digest).await?.map(Served::of).unwrap_or_default()
                     }
                     _ => Served { state: source.state.clone(), index: None },
                 };
@@ -278,12 +279,12 @@ impl Proposal {
     }
 }
 
-async fn load(shared: &Shared, name: &str, spec: &CatalogSpec) -> Result<Served> {
+async fn load(previewer: &Previewer, name: &str, spec: &CatalogSpec) -> Result<Served> {
     let loaded = match &spec.directory {
-        Some(path) => load_directory(&shared.catalogs, path).await,
-        None => shared.images.load(spec.image.as_deref().unwrap_or_default()).await,
+        Some(path) => load_directory(&previewer.catalogs, path).await,
+        None => previewer.images.load(spec.image.as_deref().unwrap_or_default()).await,
     };
     let digest = loaded.map_err(|why| Error::Invalid(format!("catalog {name}: {why}")))?;
     let lost = || Error::Internal(format!("the index {digest} is not in the store"));
-    Ok(Served::of(shared.catalogs.index(digest).await?.ok_or_else(lost)?))
+    Ok(Served::of(previewer.catalogs.index(digest).await?.ok_or_else(lost)?))
 }

@@ -1,13 +1,14 @@
 //! Several resolvers on one store.
 //!
 //! Each rewrites its record every second. One that falls silent is struck off by the others, who
-//! then end its streams and free its [duties](Duties). That only decides when work moves: what keeps
+//! then end its streams and free its [leases](Duties). That only decides when work moves: what keeps
 //! a replica that returns late from writing is the guard on each of its transactions.
 //!
 //! Silence is counted in the observer's own beats. So no clocks are compared, and an outage of the
 //! store, or an observer's own freeze, strikes nobody off.
 
-mod duties;
+mod connections;
+mod leases;
 mod orphans;
 
 use std::collections::HashMap;
@@ -15,71 +16,83 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use olmfleet_store::Error::Conflict;
-use olmfleet_store::{Changed, Record, Revision, Scan, Store, Table, Transaction};
-use prost::Message;
+use olmfleet_store::{Record, Revision, Scan, Store, Transaction};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-pub use self::duties::{Duties, Duty};
+pub use self::connections::Connections;
+pub use self::leases::{SingletonLease, SingletonLeases};
 pub use self::orphans::succeed;
 use crate::clock::{id_text, now};
 use crate::error::Result;
-use crate::records::REPLICAS;
-use crate::shared::Shared;
+use crate::records::{REPLICAS, commit_unless_changed};
 
 const BEAT: Duration = Duration::from_secs(1);
 const SILENT_BEATS: u32 = 10;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// This process among those that use the store.
+#[derive(Clone)]
+pub struct Replica {
+    pub store: Store,
+    pub connections: Arc<Connections>,
+    pub leases: SingletonLeases,
+}
+
+impl Replica {
+    fn id(&self) -> u64 {
+        self.connections.replica
+    }
+}
+
 /// Makes this replica known. It stays so for as long as the future that is returned runs.
-pub async fn join(shared: Arc<Shared>) -> Result<impl Future<Output = ()>> {
-    beat(&shared).await?;
-    tracing::info!(replica = id_text(shared.replica), "joined the replicas");
+pub async fn join(this: Replica) -> Result<impl Future<Output = ()>> {
+    beat(&this).await?;
+    tracing::info!(replica = id_text(this.id()), "joined the replicas");
     Ok(async move {
         let struck_off = Notify::new();
-        tokio::join!(keep_watch(&shared, &struck_off), clear_up(&shared, &struck_off));
+        tokio::join!(keep_watch(&this, &struck_off), clear_up(&this, &struck_off));
     })
 }
 
 /// Hands its work over now, rather than when its silence is noticed.
-pub async fn leave(shared: &Shared) {
+pub async fn leave(this: &Replica) {
     let mut withdrawal = Transaction::default();
-    withdrawal.delete(&REPLICAS, &id_text(shared.replica));
+    withdrawal.delete(&REPLICAS, &id_text(this.id()));
     let leave = async {
-        shared.store.commit(withdrawal).await?;
-        orphans::clear(shared, |_| None).await.map(drop)
+        this.store.commit(withdrawal).await?;
+        orphans::clear(this, |_| None).await.map(drop)
     };
     if !matches!(timeout(LEAVE_TIMEOUT, leave).await, Ok(Ok(()))) {
         tracing::warn!("cannot tell the other replicas that this one leaves");
     }
 }
 
-async fn beat(shared: &Shared) -> Result<()> {
+async fn beat(this: &Replica) -> Result<()> {
     let mut beat = Transaction::default();
-    beat.put(&REPLICAS, &id_text(shared.replica), &now().unwrap_or_default());
-    Ok(shared.store.commit(beat).await.map(drop)?)
+    beat.put(&REPLICAS, &id_text(this.id()), &now().unwrap_or_default());
+    Ok(this.store.commit(beat).await.map(drop)?)
 }
 
-async fn keep_watch(shared: &Shared, struck_off: &Notify) {
+async fn keep_watch(this: &Replica, struck_off: &Notify) {
     let mut silences = Silences::default();
     loop {
         sleep(BEAT).await;
-        if let Err(error) = look_around(shared, &mut silences, struck_off).await {
+        if let Err(error) = look_around(this, &mut silences, struck_off).await {
             tracing::debug!(%error, "missed a beat");
             silences = Silences::default();
         }
     }
 }
 
-async fn look_around(shared: &Shared, silences: &mut Silences, struck_off: &Notify) -> Result<()> {
-    beat(shared).await?;
-    let beats = shared.store.scan(&REPLICAS, Scan::default());
+async fn look_around(this: &Replica, silences: &mut Silences, struck_off: &Notify) -> Result<()> {
+    beat(this).await?;
+    let beats = this.store.scan(&REPLICAS, Scan::default());
     let beats = beats.map_ok(|Record { key, revision, .. }| (key, revision)).try_collect().await?;
     for (replica, last_beat) in silences.observe(beats) {
         let mut strike = Transaction::default();
         strike.expect(&REPLICAS, &replica, Some(last_beat)).delete(&REPLICAS, &replica);
-        if commit_unless_changed(&shared.store, strike).await? {
+        if commit_unless_changed(&this.store, strike).await? {
             tracing::warn!(replica, "a replica has fallen silent; its work is handed over");
             struck_off.notify_one();
         }
@@ -87,10 +100,10 @@ async fn look_around(shared: &Shared, silences: &mut Silences, struck_off: &Noti
     Ok(())
 }
 
-async fn clear_up(shared: &Shared, struck_off: &Notify) {
+async fn clear_up(this: &Replica, struck_off: &Notify) {
     let mut beats = orphans::Beats::new();
     loop {
-        match orphans::clear(shared, |replica| beats.get(&id_text(replica)).copied()).await {
+        match orphans::clear(this, |replica| beats.get(&id_text(replica)).copied()).await {
             Ok(alive) => beats = alive,
             Err(error) => tracing::debug!(%error, "cannot clear up after other replicas"),
         }
@@ -112,35 +125,6 @@ impl Silences {
         self.0 = beats.into_iter().map(count).collect();
         let silent = self.0.iter().filter(|(_, silence)| **silence >= SILENT_BEATS);
         silent.map(|(beat, _)| beat.clone()).collect()
-    }
-}
-
-/// For work that is moot if someone else has got in between. Says whether it was committed.
-pub async fn commit_unless_changed(store: &Store, transaction: Transaction) -> Result<bool> {
-    match store.commit(transaction).await {
-        Err(Conflict { .. }) => Ok(false),
-        committed => Ok(committed.map(|_| true)?),
-    }
-}
-
-/// Waits until a record is no longer at the revision `known`, through any outage of the store.
-/// It is for records that only other replicas change, so with none it waits for ever.
-pub async fn changed_elsewhere<T: Message + Default>(
-    store: &Store,
-    table: &Table<T>,
-    key: &str,
-    known: Option<Revision>,
-) -> Option<Revision> {
-    if !store.backend().is_shared() {
-        return std::future::pending().await;
-    }
-    let mut changes = store.watch(table);
-    loop {
-        match store.get(table, key).await.map(|record| record.map(|it| it.revision)) {
-            Ok(revision) if revision != known => return revision,
-            Ok(_) => while matches!(changes.next().await, Changed::Key(other) if other != key) {},
-            Err(_) => sleep(BEAT).await,
-        }
     }
 }
 

@@ -1,19 +1,19 @@
-//! Streams and duties that the store shows as held although nobody holds them: their replica is
+//! Streams and leases that the store shows as held although nobody holds them: their replica is
 //! gone, or could not write when it let go.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::stream::{self, StreamExt, TryStreamExt};
 use olmfleet_store::{Record, Scan, Transaction};
 use prost_types::Timestamp;
 
-use super::commit_unless_changed;
+use super::Replica;
 use crate::clock::{id_text, instant, now};
 use crate::error::Result;
-use crate::records::{DUTIES, HEARTBEAT, HEARTBEAT_KEY, REPLICAS, SESSIONS, SessionRecord};
-use crate::shared::Shared;
+use crate::records::{
+    HEARTBEAT, HEARTBEAT_KEY, LEASES, REPLICAS, SESSIONS, SessionRecord, commit_unless_changed,
+};
 
 /// A stream is in the store a moment before this process lists it as its own.
 const SETTLING: Duration = Duration::from_secs(30);
@@ -27,11 +27,11 @@ pub type Beats = HashMap<String, Timestamp>;
 
 /// For a store that is not shared. Ends the streams that a crash has left in it, and for as long as
 /// the future that is returned runs, lets the next process tell when this one's ended.
-pub async fn succeed(shared: Arc<Shared>) -> impl Future<Output = ()> {
+pub async fn succeed(this: Replica) -> impl Future<Output = ()> {
     let take_over = async {
-        let last = shared.store.get(&HEARTBEAT, HEARTBEAT_KEY).await?.map(|record| record.value);
-        clear(&shared, |_| last).await?;
-        note_life(&shared).await
+        let last = this.store.get(&HEARTBEAT, HEARTBEAT_KEY).await?.map(|record| record.value);
+        clear(&this, |_| last).await?;
+        note_life(&this).await
     };
     if let Err(error) = take_over.await {
         tracing::warn!(%error, "cannot note which clusters the last resolver has lost");
@@ -39,8 +39,8 @@ pub async fn succeed(shared: Arc<Shared>) -> impl Future<Output = ()> {
     async move {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            if !shared.sessions.is_empty()
-                && let Err(error) = note_life(&shared).await
+            if !this.connections.is_empty()
+                && let Err(error) = note_life(&this).await
             {
                 tracing::debug!(%error, "missed a beat");
             }
@@ -48,10 +48,10 @@ pub async fn succeed(shared: Arc<Shared>) -> impl Future<Output = ()> {
     }
 }
 
-async fn note_life(shared: &Shared) -> Result<()> {
+async fn note_life(this: &Replica) -> Result<()> {
     let mut beat = Transaction::default();
     beat.put(&HEARTBEAT, HEARTBEAT_KEY, &now().unwrap_or_default());
-    Ok(shared.store.commit(beat).await.map(drop)?)
+    Ok(this.store.commit(beat).await.map(drop)?)
 }
 
 /// By when a stream that began at `since` had ended, if its resolver gave no sign after `last_beat`.
@@ -61,8 +61,8 @@ fn end_time(since: SystemTime, last_beat: Option<SystemTime>, now: SystemTime) -
 }
 
 /// `last_beat` gives what is known of a replica that is gone. Returns the beats of those that live.
-pub async fn clear(shared: &Shared, last_beat: impl Fn(u64) -> Option<Timestamp>) -> Result<Beats> {
-    let store = &shared.store;
+pub async fn clear(this: &Replica, last_beat: impl Fn(u64) -> Option<Timestamp>) -> Result<Beats> {
+    let store = &this.store;
     let alive = store.scan(&REPLICAS, Scan::default()).map_ok(|record| (record.key, record.value));
     let alive: Beats = alive.try_collect().await?;
     let abandoned = |holder: u64, is_let_go_here: bool| {
@@ -72,24 +72,24 @@ pub async fn clear(shared: &Shared, last_beat: impl Fn(u64) -> Option<Timestamp>
             return Some(transaction);
         }
         if alive.contains_key(&name) {
-            return (holder == shared.replica && is_let_go_here).then_some(transaction);
+            return (holder == this.id() && is_let_go_here).then_some(transaction);
         }
         transaction.expect(&REPLICAS, &name, None);
         Some(transaction)
     };
 
     let mut endings = Vec::new();
-    let mut duties = store.scan(&DUTIES, Scan::default());
-    while let Some(Record { key, revision, value }) = duties.try_next().await? {
-        if let Some(mut end) = abandoned(value.replica, !shared.duties.is_held_here(&key)) {
-            end.expect(&DUTIES, &key, Some(revision)).delete(&DUTIES, &key);
+    let mut leases = store.scan(&LEASES, Scan::default());
+    while let Some(Record { key, revision, value }) = leases.try_next().await? {
+        if let Some(mut end) = abandoned(value.replica, !this.leases.is_held_here(&key)) {
+            end.expect(&LEASES, &key, Some(revision)).delete(&LEASES, &key);
             endings.push(end);
         }
     }
     let mut sessions = store.scan(&SESSIONS, Scan::default());
     while let Some(Record { key, revision, value }) = sessions.try_next().await? {
         let is_settled = instant(value.since).elapsed().is_ok_and(|age| age > SETTLING);
-        let is_let_go = is_settled && !shared.sessions.contains(&key);
+        let is_let_go = is_settled && !this.connections.contains(&key);
         if let Some(mut end) = abandoned(value.replica, is_let_go).filter(|_| value.replica != 0) {
             let beat = last_beat(value.replica).map(|beat| instant(Some(beat)));
             let since = end_time(instant(value.since), beat, SystemTime::now());

@@ -9,11 +9,11 @@ use olmfleet_model::Digest;
 use olmfleet_store::{Scan, Store};
 use serde_json::Value;
 
+use super::Retention;
 use crate::catalogs::Index;
 use crate::clock::id_text;
 use crate::error::{Error, Result};
 use crate::records::{DECISIONS, FEEDS, MEMBERS, NAMESPACES, NamespaceRecord, ROLLOUTS};
-use crate::shared::Shared;
 
 pub const GRACE: Duration = Duration::from_hours(24);
 /// The same on a volume that runs short of room.
@@ -26,12 +26,12 @@ fn parts(index: &Index) -> impl Iterator<Item = Digest> {
 }
 
 /// The catalogs that this process has in memory are those of its sessions and its offers.
-fn in_use(shared: &Shared) -> HashSet<Digest> {
-    shared.catalogs.indexes_in_use().iter().flat_map(|index| parts(index)).collect()
+fn in_use(retention: &Retention) -> HashSet<Digest> {
+    retention.catalogs.indexes_in_use().iter().flat_map(|index| parts(index)).collect()
 }
 
-pub async fn keep_those_in_use(shared: &Shared) -> Result<()> {
-    keep(&shared.store, &in_use(shared), GRACE).await.map(drop)
+pub async fn keep_those_in_use(retention: &Retention) -> Result<()> {
+    keep(&retention.store, &in_use(retention), GRACE).await.map(drop)
 }
 
 /// Returns the blobs that are not needed, and have not been for too long.
@@ -49,11 +49,11 @@ async fn keep(store: &Store, needed: &HashSet<Digest>, grace: Duration) -> Resul
 }
 
 /// The blobs that this process uses, or that records name.
-pub async fn needed(shared: &Shared) -> Result<HashSet<Digest>> {
-    let mut needed = in_use(shared);
-    for digest in named_indexes(&shared.store).await? {
+pub async fn needed(retention: &Retention) -> Result<HashSet<Digest>> {
+    let mut needed = in_use(retention);
+    for digest in named_indexes(&retention.store).await? {
         needed.insert(digest);
-        match shared.catalogs.index(digest).await {
+        match retention.catalogs.index(digest).await {
             Ok(index) => needed.extend(index.iter().flat_map(|index| parts(index))),
             Err(Error::Invalid(_)) => {}
             Err(error) => return Err(error),
@@ -63,10 +63,10 @@ pub async fn needed(shared: &Shared) -> Result<HashSet<Digest>> {
 }
 
 /// Returns how many it has deleted.
-pub async fn expire(shared: &Shared, grace: Duration) -> Result<usize> {
+pub async fn expire(retention: &Retention, grace: Duration) -> Result<usize> {
     let mut deleted = 0;
-    for digest in keep(&shared.store, &needed(shared).await?, grace).await? {
-        deleted += usize::from(shared.store.backend().expire_blob(&digest, grace).await?);
+    for digest in keep(&retention.store, &needed(retention).await?, grace).await? {
+        deleted += usize::from(retention.store.backend().expire_blob(&digest, grace).await?);
     }
     Ok(deleted)
 }

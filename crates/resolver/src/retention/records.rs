@@ -11,15 +11,14 @@ use olmfleet_store::{Record, Revision, Scan, Store, Table, Transaction};
 use prost::Message;
 use prost_types::Timestamp;
 
-use crate::catalogs::feed_duty;
+use super::Retention;
+use crate::catalogs::feed_lease;
 use crate::clock::{id_text, instant};
 use crate::error::Result;
 use crate::records::{
-    APPROVALS, AUDIT, CLUSTERS, DECISIONS, DUTIES, FEEDS, MEMBERS, NAMESPACES, NamespaceRecord,
-    REFRESHES, RESULTS, SESSIONS, STANDINGS, UPLOADS, namespace_key,
+    APPROVALS, AUDIT, CLUSTERS, DECISIONS, FEEDS, LEASES, MEMBERS, NAMESPACES, NamespaceRecord,
+    REFRESHES, RESULTS, SESSIONS, UPLOADS, VIEWS, commit_unless_changed, namespace_key,
 };
-use crate::replicas::commit_unless_changed;
-use crate::shared::Shared;
 
 /// How many deletions wait for the disk together.
 pub const AT_ONCE: usize = 128;
@@ -27,7 +26,7 @@ pub const AT_ONCE: usize = 128;
 const UPLOAD_WINDOW: Duration = Duration::from_hours(1);
 
 pub struct Sweeper<'a> {
-    shared: &'a Shared,
+    retention: &'a Retention,
     store: &'a Store,
     now: SystemTime,
     pending: Vec<Transaction>,
@@ -50,8 +49,8 @@ fn deletion_with_history(namespace: &Record<NamespaceRecord>) -> Transaction {
 }
 
 impl<'a> Sweeper<'a> {
-    pub fn new(shared: &'a Shared, now: SystemTime) -> Self {
-        Self { shared, store: &shared.store, now, pending: Vec::new(), deleted: 0 }
+    pub fn new(retention: &'a Retention, now: SystemTime) -> Self {
+        Self { retention, store: &retention.store, now, pending: Vec::new(), deleted: 0 }
     }
 
     fn is_older(&self, time: Option<Timestamp>, period: Duration) -> bool {
@@ -89,7 +88,7 @@ impl<'a> Sweeper<'a> {
                 continue;
             }
             let last_seen = self.store.get(&SESSIONS, &name).await?.and_then(|it| it.value.since);
-            if self.is_older(last_seen, self.shared.config.history_retention) {
+            if self.is_older(last_seen, self.retention.history) {
                 self.cluster(&name, revision).await?;
             }
         }
@@ -110,7 +109,7 @@ impl<'a> Sweeper<'a> {
         let namespaces = self.store.scan(&NAMESPACES, Scan::prefix(&by_namespace));
         let mut all: Vec<_> =
             namespaces.map_ok(|it| deletion_with_history(&it)).try_collect().await?;
-        all.extend(self.all_under(&STANDINGS, &by_namespace).await?);
+        all.extend(self.all_under(&VIEWS, &by_namespace).await?);
         all.extend(self.all_under(&MEMBERS, &by_name).await?);
         all.extend(self.all_under(&RESULTS, &by_name).await?);
         all.extend(self.all_under(&APPROVALS, &by_name).await?);
@@ -138,7 +137,7 @@ impl<'a> Sweeper<'a> {
             let last = id_text(namespace.value.history.last().copied().unwrap_or_default());
             let emptied =
                 self.store.get(&DECISIONS, &last).await?.and_then(|it| it.value.create_time);
-            if self.is_older(emptied, self.shared.config.history_retention) {
+            if self.is_older(emptied, self.retention.history) {
                 self.submit(deletion_with_history(&namespace)).await?;
             }
         }
@@ -158,7 +157,7 @@ impl<'a> Sweeper<'a> {
     pub async fn audit(&mut self) -> Result<()> {
         let mut oldest_first = self.store.scan(&AUDIT, Scan::default());
         while let Some(record) = oldest_first.try_next().await?
-            && self.is_older(record.value.time, self.shared.config.audit_retention)
+            && self.is_older(record.value.time, self.retention.audit)
         {
             self.submit(deletion(&AUDIT, &record)).await?;
         }
@@ -169,11 +168,11 @@ impl<'a> Sweeper<'a> {
     pub async fn feeds(&mut self) -> Result<()> {
         let mut feeds = self.store.scan(&FEEDS, Scan::default());
         while let Some(feed) = feeds.try_next().await? {
-            let (duty, mut deletion) = (feed_duty(&feed.key), deletion(&FEEDS, &feed));
+            let (lease, mut deletion) = (feed_lease(&feed.key), deletion(&FEEDS, &feed));
             if self.store.backend().is_shared() {
-                deletion.expect(&DUTIES, &duty, None);
+                deletion.expect(&LEASES, &lease, None);
             }
-            if !self.shared.duties.is_held_here(&duty) {
+            if !self.retention.leases.is_held_here(&lease) {
                 self.submit(deletion).await?;
             }
         }

@@ -10,13 +10,11 @@ use olmfleet_model::Digest;
 use olmfleet_store::{Scan, Transaction};
 use tokio::time::Instant;
 
-use super::blobs;
+use super::{Retention, blobs};
 use crate::clock::{instant, now};
 use crate::error::Result;
 use crate::limits::MAX_SUPERSEDED_BYTES;
-use crate::records::{UPLOADS, UploadRecord, upload_key};
-use crate::replicas::commit_unless_changed;
-use crate::shared::Shared;
+use crate::records::{UPLOADS, UploadRecord, commit_unless_changed, upload_key};
 
 /// What the smallest upload counts as, so that the limit on their sum also bounds their number.
 const LEAST_COUNTED_BYTES: u64 = 64 << 10;
@@ -26,18 +24,18 @@ const RECLAIM_PAUSE: Duration = Duration::from_secs(10);
 /// Stores a cluster's index with the proof that it has uploaded it, if there is room, and says
 /// whether there was. Its uploads that are no longer `in_use` are superseded.
 pub async fn store_upload(
-    shared: &Shared,
+    retention: &Retention,
     cluster: &str,
     mut writes: Transaction,
     (digest, blob): (Digest, Bytes),
     in_use: impl Fn(&Digest) -> bool,
 ) -> Result<bool> {
-    let (store, size) = (&shared.store, blob.len() as u64);
+    let (store, size) = (&retention.store, blob.len() as u64);
     let has_room = async || -> Result<bool> {
-        Ok(supersede(shared, cluster, writes.clone(), &in_use).await? <= MAX_SUPERSEDED_BYTES
+        Ok(supersede(retention, cluster, writes.clone(), &in_use).await? <= MAX_SUPERSEDED_BYTES
             && store.backend().has_ample_room(size).await?)
     };
-    if !(has_room().await? || (reclaim_if_due(shared).await? && has_room().await?)) {
+    if !(has_room().await? || (reclaim_if_due(retention).await? && has_room().await?)) {
         return Ok(false);
     }
     let proof = UploadRecord { size, time: now(), superseded: None };
@@ -48,12 +46,12 @@ pub async fn store_upload(
 
 /// Marks which of a cluster's uploads it no longer uses, and returns their size.
 async fn supersede(
-    shared: &Shared,
+    retention: &Retention,
     cluster: &str,
     mut writes: Transaction,
     in_use: impl Fn(&Digest) -> bool,
 ) -> Result<u64> {
-    let mut uploads = shared.store.scan(&UPLOADS, Scan::prefix(&format!("{cluster}/")));
+    let mut uploads = retention.store.scan(&UPLOADS, Scan::prefix(&format!("{cluster}/")));
     let mut bytes = 0;
     while let Some(mut upload) = uploads.try_next().await? {
         let is_superseded = !digest_in(&upload.key).is_some_and(|digest| in_use(&digest));
@@ -64,7 +62,7 @@ async fn supersede(
         bytes += if is_superseded { upload.value.size.max(LEAST_COUNTED_BYTES) } else { 0 };
     }
     if !writes.writes.is_empty() {
-        shared.store.commit(writes).await?;
+        retention.store.commit(writes).await?;
     }
     Ok(bytes)
 }
@@ -73,27 +71,27 @@ fn digest_in(key: &str) -> Option<Digest> {
     key.split_once('/')?.1.parse().ok()
 }
 
-async fn reclaim_if_due(shared: &Shared) -> Result<bool> {
-    let Ok(mut last) = shared.catalogs.last_reclaim.try_lock() else { return Ok(false) };
+async fn reclaim_if_due(retention: &Retention) -> Result<bool> {
+    let Ok(mut last) = retention.last_reclaim.try_lock() else { return Ok(false) };
     if last.is_some_and(|last| last.elapsed() < RECLAIM_PAUSE) {
         return Ok(false);
     }
-    let reclaimed = reclaim(shared).await;
+    let reclaimed = reclaim(retention).await;
     *last = Some(Instant::now());
     reclaimed.map(|()| true)
 }
 
 /// Deletes the superseded uploads of every cluster. The same index may be another cluster's, or a
 /// catalog's of the fleet: then only the proof goes.
-pub async fn reclaim(shared: &Shared) -> Result<()> {
-    let store = &shared.store;
+pub async fn reclaim(retention: &Retention) -> Result<()> {
+    let store = &retention.store;
     let all: Vec<_> = store.scan(&UPLOADS, Scan::default()).try_collect().await?;
     let (superseded, current): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|upload| upload.value.superseded.is_some());
     if superseded.is_empty() {
         return Ok(());
     }
-    let mut needed: HashSet<_> = blobs::needed(shared).await?;
+    let mut needed: HashSet<_> = blobs::needed(retention).await?;
     needed.extend(current.iter().filter_map(|upload| digest_in(&upload.key)));
     let forget = async |upload: olmfleet_store::Record<UploadRecord>| -> Result<()> {
         if let Some(digest) = digest_in(&upload.key).filter(|digest| !needed.contains(digest)) {

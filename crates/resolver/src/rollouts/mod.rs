@@ -3,59 +3,55 @@
 //! Only copies of records are kept between passes, so a restart loses nothing. Each write is guarded by the
 //! rollout's revision: two writers cannot both admit clusters against the same count.
 
-mod course;
+mod loaded;
 mod members;
 mod reported;
 mod roster;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::{OptionFuture, select_all};
-use futures::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
 use olmfleet_catalog::Catalog;
-use olmfleet_fleet::{Blocker, BlockerReason, Declared, Kind, Spec};
+use olmfleet_fleet::{Blocker, BlockerReason, Declared};
 use olmfleet_model::Digest;
-use olmfleet_store::{Revision, Scan, Store, Watch};
+use olmfleet_store::{Store, Watch};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub use self::course::{Course, object_key};
+pub use self::loaded::LoadedRollout;
 pub use self::members::MemberCache;
 pub use self::roster::Roster;
-use crate::catalogs::Served;
+use crate::catalogs::{Catalogs, Served};
 use crate::error::Result;
+use crate::records::restore::Restored;
 use crate::records::{
     CLUSTERS, NAMESPACES, OBJECTS, RESTORE, RESULTS, ROLLOUTS, SESSIONS, UNAPPLIED,
 };
-use crate::replicas::Duty;
-use crate::restore::Restored;
-use crate::shared::Shared;
+use crate::replicas::{Connections, SingletonLease, SingletonLeases};
 
 /// A pass over a large fleet is followed by a rest this many times as long.
 const REST_PER_PASS: u32 = 3;
 const LEAST_REST: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
 
-/// The stored objects of one kind, by name.
-pub async fn stored_specs(store: &Store, kind: Kind) -> Result<BTreeMap<String, (Revision, Spec)>> {
-    let prefix = format!("{kind}/");
-    let mut records = store.scan(&OBJECTS, Scan::prefix(&prefix));
-    let mut specs = BTreeMap::new();
-    while let Some(record) = records.try_next().await? {
-        let spec = Spec::parse(kind, &record.value.read()?)?;
-        specs.insert(record.key[prefix.len()..].to_owned(), (record.revision, spec));
-    }
-    Ok(specs)
+/// What reading and driving rollouts takes.
+pub struct Rollouts {
+    pub store: Store,
+    pub catalogs: Arc<Catalogs>,
+    pub connections: Arc<Connections>,
+    pub leases: SingletonLeases,
+    pub members: MemberCache,
 }
 
 /// One replica at a time does, so that the others spend nothing on it.
-pub async fn drive(shared: Arc<Shared>) {
+pub async fn drive(rollouts: Arc<Rollouts>) {
     loop {
-        let duty = shared.duties.take("rollouts").await;
-        duty.perform(drive_alone(&shared, &duty)).await;
+        let lease = rollouts.leases.take("rollouts").await;
+        lease.perform(drive_alone(&rollouts, &lease)).await;
     }
 }
 
@@ -67,8 +63,8 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn watch(shared: &Shared) -> Self {
-        let store = &shared.store;
+    pub fn watch(rollouts: &Rollouts) -> Self {
+        let store = &rollouts.store;
         let tables = vec![
             store.watch(&OBJECTS),
             store.watch(&ROLLOUTS),
@@ -79,7 +75,7 @@ impl Inputs {
             store.watch(&RESTORE),
             store.watch(&UNAPPLIED),
         ];
-        Self { catalogs: shared.catalogs.subscribe(), tables }
+        Self { catalogs: rollouts.catalogs.subscribe(), tables }
     }
 
     pub async fn changed(&mut self) {
@@ -91,10 +87,10 @@ impl Inputs {
     }
 }
 
-async fn drive_alone(shared: &Shared, duty: &Duty) {
+async fn drive_alone(rollouts: &Rollouts, lease: &SingletonLease) {
     loop {
-        let (mut inputs, started) = (Inputs::watch(shared), Instant::now());
-        let ticks = pass(shared, duty).await.unwrap_or_else(|error| {
+        let (mut inputs, started) = (Inputs::watch(rollouts), Instant::now());
+        let ticks = pass(rollouts, lease).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot advance the rollouts; trying again");
             vec![Some(RETRY)]
         });
@@ -112,29 +108,29 @@ async fn drive_alone(shared: &Shared, duty: &Duty) {
 }
 
 /// Returns, for each rollout, how soon the mere passing of time can move it.
-async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
-    let restored = Restored::read(&shared.store).await?;
-    let mut courses = Course::read(shared, |_| true).await?;
-    let specs = courses.iter().filter_map(|course| course.spec.as_ref());
+async fn pass(rollouts: &Rollouts, lease: &SingletonLease) -> Result<Vec<Option<Duration>>> {
+    let restored = Restored::read(&rollouts.store).await?;
+    let mut all = LoadedRollout::read(rollouts, |_| true).await?;
+    let specs = all.iter().filter_map(|loaded| loaded.spec.as_ref());
     let depended_on: BTreeSet<_> = specs.flat_map(|spec| spec.depends_on.clone()).collect();
-    let phases: Vec<_> = courses.iter().map(|course| course.rollout.phase()).collect();
-    for course in &mut courses {
-        follow(shared, &restored, course, Timestamp::now());
-        course.observe(shared, depended_on.contains(&course.name)).await?;
+    let phases: Vec<_> = all.iter().map(|loaded| loaded.rollout.phase()).collect();
+    for loaded in &mut all {
+        follow(rollouts, &restored, loaded, Timestamp::now());
+        loaded.observe(rollouts, depended_on.contains(&loaded.name)).await?;
     }
-    note_dependencies(&mut courses);
+    note_dependencies(&mut all);
 
     let mut ticks = Vec::new();
-    for (mut course, before) in courses.into_iter().zip(phases) {
-        let (now, is_paused) = (Timestamp::now(), course.paused_by_restore.is_some());
+    for (mut loaded, before) in all.into_iter().zip(phases) {
+        let (now, is_paused) = (Timestamp::now(), loaded.paused_by_restore.is_some());
         if !is_paused {
-            course.rollout.advance(&mut course.clusters, now);
+            loaded.rollout.advance(&mut loaded.clusters, now);
         }
-        let tick = course.rollout.next_tick(&course.clusters, now).filter(|_| !is_paused);
+        let tick = loaded.rollout.next_tick(&loaded.clusters, now).filter(|_| !is_paused);
         ticks.push(tick.map(|tick| tick.unsigned_abs()));
-        let (rollout, phase) = (course.name.clone(), course.rollout.phase());
-        let detail = course.rollout.wait.as_ref().map(ToString::to_string);
-        course.commit(shared, duty).await?;
+        let (rollout, phase) = (loaded.name.clone(), loaded.rollout.phase());
+        let detail = loaded.rollout.wait.as_ref().map(ToString::to_string);
+        loaded.commit(rollouts, lease).await?;
         if phase != before {
             tracing::info!(rollout, ?phase, detail, "a rollout changed phase");
         }
@@ -144,31 +140,30 @@ async fn pass(shared: &Shared, duty: &Duty) -> Result<Vec<Option<Duration>>> {
 
 /// The rollout named `only` with those that it depends on, or all if that is empty. They lack
 /// their clusters.
-pub async fn read_with_dependencies(shared: &Shared, only: &str) -> Result<Vec<Course>> {
-    let mut courses = Course::read_without_clusters(shared, |_| true).await?;
-    let spec =
-        courses.iter().find(|course| course.name == only).and_then(|named| named.spec.as_ref());
+pub async fn read_with_dependencies(rollouts: &Rollouts, only: &str) -> Result<Vec<LoadedRollout>> {
+    let mut all = LoadedRollout::read_without_clusters(rollouts, |_| true).await?;
+    let spec = all.iter().find(|loaded| loaded.name == only).and_then(|named| named.spec.as_ref());
     let depends_on = spec.map(|spec| spec.depends_on.clone()).unwrap_or_default();
-    courses
-        .retain(|Course { name, .. }| only.is_empty() || name == only || depends_on.contains(name));
-    Ok(courses)
+    all.retain(|LoadedRollout { name, .. }| {
+        only.is_empty() || name == only || depends_on.contains(name)
+    });
+    Ok(all)
 }
 
 /// Says for each cluster which FleetSubscription of `dependsOn` is not done there.
-pub fn note_dependencies(courses: &mut [Course]) {
-    for index in 0..courses.len() {
-        let names = courses[index].spec.as_ref().map(|spec| spec.depends_on.clone());
+pub fn note_dependencies(all: &mut [LoadedRollout]) {
+    for index in 0..all.len() {
+        let names = all[index].spec.as_ref().map(|spec| spec.depends_on.clone());
         for name in names.unwrap_or_default() {
-            let other = courses
-                .iter()
-                .find(|other| other.name == name && other.paused_by_restore.is_none());
+            let other =
+                all.iter().find(|other| other.name == name && other.paused_by_restore.is_none());
             // All courses have the same clusters in the same order.
             let done: Vec<_> = (other.into_iter())
                 .flat_map(|other| {
                     other.clusters.iter().map(|cluster| other.rollout.is_done_on(cluster))
                 })
                 .collect();
-            for (position, cluster) in courses[index].clusters.iter_mut().enumerate() {
+            for (position, cluster) in all[index].clusters.iter_mut().enumerate() {
                 if done.get(position) != Some(&true) {
                     cluster.awaited.get_or_insert_with(|| name.clone());
                 }
@@ -178,22 +173,27 @@ pub fn note_dependencies(courses: &mut [Course]) {
 }
 
 /// Shows a rollout the latest spec and catalog, unless that spec came from a backup.
-pub fn follow(shared: &Shared, restored: &Restored, course: &mut Course, now: Timestamp) {
-    course.paused_by_restore = restored.pause(&course.name);
-    let (author, epoch) = (course.author.as_str(), restored.epoch);
-    match &course.spec {
-        _ if course.paused_by_restore.is_some() => {}
-        None => course.rollout.remove(author, epoch, now),
+pub fn follow(
+    rollouts: &Rollouts,
+    restored: &Restored,
+    loaded: &mut LoadedRollout,
+    now: Timestamp,
+) {
+    loaded.paused_by_restore = restored.pause(&loaded.name);
+    let (author, epoch) = (loaded.author.as_str(), restored.epoch);
+    match &loaded.spec {
+        _ if loaded.paused_by_restore.is_some() => {}
+        None => loaded.rollout.remove(author, epoch, now),
         Some(spec) => {
-            let served = shared.catalogs.offered(&spec.catalog);
+            let served = rollouts.catalogs.offered(&spec.catalog);
             let catalog = content(&spec.catalog, served.as_ref());
-            course.rollout.follow(
+            loaded.rollout.follow(
                 &Declared { spec, author, catalog, epoch },
-                &course.clusters,
+                &loaded.clusters,
                 now,
             );
-            if !course.rollout.is_in(epoch) {
-                course.paused_by_restore =
+            if !loaded.rollout.is_in(epoch) {
+                loaded.paused_by_restore =
                     Some("restored from a backup, and waits for its catalog");
             }
         }

@@ -5,9 +5,9 @@ use olmfleet_model::{Condition, ConditionKind, Reason, Version};
 use olmfleet_protocol::v1::{self as pb, SubscriptionSummary as Summary};
 use olmfleet_store::Store;
 
-use crate::census::Cluster;
+use crate::auth::Clearance;
 use crate::error::Result;
-use crate::fleet::Clearance;
+use crate::index::Cluster;
 use crate::records::{NAMESPACES, RESULTS, namespace_key};
 
 /// `wanted` is what the cluster was told or, if it is no `member` yet, what it is to be told.
@@ -39,7 +39,7 @@ pub fn recall(
 ) -> Option<ReportedStatus> {
     let reported = cluster.namespaces.get(wanted.namespace.as_str()).map(|namespace| {
         of_namespace(name, wanted, namespace.fleet_summaries(), clearance).unwrap_or_else(|| {
-            let local = (namespace.standings.iter())
+            let local = (namespace.subscriptions.iter())
                 .filter(|local| wanted.package == *local.package && !local.bundle.is_empty());
             let bundles = local.map(|local| (wanted.package.clone(), local.bundle.as_str().into()));
             let installed = Installed { bundles: bundles.collect(), ..Installed::default() };

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use olmfleet_fleet::Cluster;
+use olmfleet_model::labels::Labels;
 use olmfleet_store::{Revision, Scan};
 
-use crate::census::Roll;
+use super::Rollouts;
 use crate::clock::instant;
 use crate::error::Result;
-use crate::labels::Labels;
+use crate::index::FleetSnapshot;
 use crate::records::{CLUSTERS, SESSIONS, SessionRecord};
-use crate::shared::Shared;
 
 /// Every cluster that is not revoked, by name.
 #[derive(Default)]
@@ -24,15 +24,15 @@ pub struct Roster {
 
 impl Roster {
     /// From the store, for whoever acts on it.
-    pub async fn read(shared: &Shared) -> Result<Self> {
-        let sessions = shared.store.scan(&SESSIONS, Scan::default());
+    pub async fn read(rollouts: &Rollouts) -> Result<Self> {
+        let sessions = rollouts.store.scan(&SESSIONS, Scan::default());
         let sessions: HashMap<_, _> =
             sessions.map_ok(|record| (record.key, record.value)).try_collect().await?;
-        let mut records = shared.store.scan(&CLUSTERS, Scan::default());
+        let mut records = rollouts.store.scan(&CLUSTERS, Scan::default());
         let mut roster = Self::default();
         while let Some(record) = records.try_next().await? {
             if !record.value.revoked {
-                roster.add(shared, &record.key, record.value.labels, sessions.get(&record.key));
+                roster.add(rollouts, &record.key, record.value.labels, sessions.get(&record.key));
                 roster.revision = roster.revision.max(Some(record.revision));
             }
         }
@@ -40,10 +40,10 @@ impl Roster {
     }
 
     /// From memory, for whoever only shows it.
-    pub fn of(shared: &Shared, roll: &Roll) -> Self {
+    pub fn of(rollouts: &Rollouts, snapshot: &FleetSnapshot) -> Self {
         let mut roster = Self::default();
-        for (name, cluster) in roll.clusters.iter().filter(|(_, cluster)| !cluster.revoked) {
-            roster.add(shared, name, cluster.labels.clone(), cluster.session.as_ref());
+        for (name, cluster) in snapshot.clusters.iter().filter(|(_, cluster)| !cluster.revoked) {
+            roster.add(rollouts, name, cluster.labels.clone(), cluster.session.as_ref());
             roster.revision = roster.revision.max(cluster.revision);
         }
         roster
@@ -51,12 +51,12 @@ impl Roster {
 
     fn add(
         &mut self,
-        shared: &Shared,
+        rollouts: &Rollouts,
         name: &str,
         labels: Labels,
         session: Option<&SessionRecord>,
     ) {
-        let session = session.filter(|session| shared.is_connected(name, session));
+        let session = session.filter(|session| rollouts.connections.is_connected(name, session));
         let connected =
             session.map(|session| Timestamp::try_from(instant(session.since)).unwrap_or_default());
         let uid = session.map(|session| session.cluster_uid.clone()).unwrap_or_default();

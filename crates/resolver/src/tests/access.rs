@@ -74,7 +74,7 @@ async fn walk_the_page(rig: &Rig, caller: Is, held: Option<&Credential>, token: 
         let response = request.send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     };
-    for (path, ..) in crate::web::ASSETS {
+    for (path, ..) in crate::api::web::ASSETS {
         let expected = if caller == Is::Impostor { 401 } else { 200 };
         assert_eq!(get(path).await.0, expected, "{caller:?} gets {path}");
     }

@@ -14,7 +14,7 @@ use super::script::{subscribed, with_catalog};
 use super::*;
 use crate::limits::{MAX_EMPTIED_NAMESPACES, MAX_GREETING_BYTES};
 use crate::records::{DECISIONS, NAMESPACES, UPLOADS, UploadRecord, upload_key};
-use crate::session::Batch;
+use crate::sessions::Batch;
 
 /// Reports a catalog with this index in the namespace `olm`, and uploads it.
 async fn upload(agent: &mut Agent, blob: Vec<u8>) -> Digest {
@@ -98,7 +98,7 @@ async fn large_decisions_leave_a_shorter_history() {
 async fn a_batch_ends_when_its_time_is_up() {
     let rig = Rig::start().await;
     let batch = || Batch {
-        shared: rig.resolver.0.clone(),
+        sessions: rig.resolver.0.sessions.clone(),
         cluster: "east".into(),
         views: Default::default(),
         catalogs: Default::default(),

@@ -8,7 +8,7 @@ use tonic::Code;
 use super::script::{planned, subscribed};
 use super::*;
 use crate::clock::id_text;
-use crate::records::DUTIES;
+use crate::records::LEASES;
 
 /// Each has its own copy of the catalog `olm/shared`, with this version of `app`.
 async fn replica(database: &Database, version: &str) -> Rig {
@@ -61,17 +61,17 @@ async fn any_replica_answers_for_the_agents_and_catalogs_of_another() {
 async fn a_duty_has_one_holder_and_a_former_one_writes_nothing() {
     let (_server, database) = start_database();
     let rigs = [replica(&database, "1.0.0").await, replica(&database, "1.0.0").await];
-    let [first, second] = rigs.each_ref().map(|rig| &rig.resolver.0);
-    let old = first.duties.take("chores").await;
+    let [first, second] = rigs.each_ref().map(|rig| &rig.resolver.0.replica);
+    let old = first.leases.take("chores").await;
     for replica in [first, second] {
-        assert!(replica.duties.try_take("chores").await.unwrap().is_none());
+        assert!(replica.leases.try_take("chores").await.unwrap().is_none());
     }
     first.store.commit(old.guard(Transaction::default())).await.unwrap();
 
     let mut struck_off = Transaction::default();
-    struck_off.delete(&DUTIES, "chores");
+    struck_off.delete(&LEASES, "chores");
     let (new, (), _) = tokio::join!(
-        second.duties.take("chores"),
+        second.leases.take("chores"),
         old.perform(std::future::pending()),
         second.store.commit(struck_off),
     );
@@ -79,5 +79,5 @@ async fn a_duty_has_one_holder_and_a_former_one_writes_nothing() {
     drop(old);
     second.store.commit(new.guard(Transaction::default())).await.unwrap();
     drop(new);
-    tokio::time::timeout(PATIENCE, first.duties.take("chores")).await.unwrap();
+    tokio::time::timeout(PATIENCE, first.leases.take("chores")).await.unwrap();
 }

@@ -24,7 +24,7 @@ impl Rig {
         for blob in blobs.map(|blob| fs::File::open(blob.unwrap().path()).unwrap()) {
             blob.set_modified(SystemTime::now() - DAY * days).unwrap();
         }
-        sweep(&self.resolver.0, SystemTime::now() + DAY * days).await.unwrap();
+        sweep(&self.resolver.0.fleet.retention, SystemTime::now() + DAY * days).await.unwrap();
     }
 
     /// The keys in a table, of any type.
@@ -39,7 +39,7 @@ impl Rig {
 
     async fn wait_until_offline(&self, cluster: &str) {
         let shared = &self.resolver.0;
-        until("it is offline", async || !shared.sessions.contains(cluster)).await;
+        until("it is offline", async || !shared.replica.connections.contains(cluster)).await;
     }
 }
 

@@ -2,7 +2,8 @@
 
 use olmfleet_catalog::fixture::bundle;
 use olmfleet_protocol::json::to_struct;
-use olmfleet_protocol::v1::{agent_message::Kind as Up, resolver_message::Kind as Down};
+use olmfleet_protocol::v1::agent_message::Kind as Up;
+use olmfleet_protocol::v1::resolver_message::Kind as Down;
 use serde_json::json;
 
 use super::*;

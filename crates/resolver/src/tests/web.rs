@@ -8,7 +8,7 @@ use crate::RunError;
 impl Rig {
     pub(super) fn browser(&self, credential: Option<&Credential>) -> reqwest::Client {
         let mut client = reqwest::Client::builder().no_proxy();
-        if self.resolver.0.tls.is_some() {
+        if self.resolver.0.issuer.tls.is_some() {
             let anchor = reqwest::Certificate::from_pem(self.resolver.trust_anchor().as_bytes());
             client = client.tls_certs_only([anchor.unwrap()]);
         }
@@ -20,7 +20,7 @@ impl Rig {
     }
 
     pub(super) fn page(&self, path: &str) -> String {
-        let scheme = if self.resolver.0.tls.is_some() { "https" } else { "http" };
+        let scheme = if self.resolver.0.issuer.tls.is_some() { "https" } else { "http" };
         format!("{scheme}://{}{path}", self.resolver.web_address().unwrap())
     }
 }

@@ -1,0 +1,289 @@
+//! The `Fleet` service. It answers from the store, so that any replica speaks for the whole fleet.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use olmfleet_protocol::v1::{self as pb, fleet_server};
+use olmfleet_store::Store;
+use tonic::{Request, Response, Status};
+
+use super::{
+    Watches, approvals, backup, clusters, decisions, graph, objects, overview, removal, restore,
+    rollouts, subscriptions, users,
+};
+use crate::auth::{AuditLog, AuthContext, Clearance, Issuer};
+use crate::catalogs::Catalogs;
+use crate::index::FleetIndex;
+use crate::preview::{Previewer, preview};
+use crate::replicas::Connections;
+use crate::retention::Retention;
+use crate::rollouts::Rollouts;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// Hands each call the parts that it needs.
+pub struct FleetService {
+    pub store: Store,
+    pub audit: AuditLog,
+    pub issuer: Arc<Issuer>,
+    pub connections: Arc<Connections>,
+    pub index: FleetIndex,
+    pub catalogs: Arc<Catalogs>,
+    /// The names of those that the resolver was started with.
+    pub flagged_catalogs: BTreeSet<String>,
+    pub rollouts: Arc<Rollouts>,
+    pub previewer: Arc<Previewer>,
+    pub retention: Arc<Retention>,
+    pub watches: Watches,
+}
+
+#[tonic::async_trait]
+impl fleet_server::Fleet for FleetService {
+    async fn get_overview(
+        &self,
+        request: Request<pb::GetOverviewRequest>,
+    ) -> Reply<pb::GetOverviewResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(overview::get(
+            &self.store,
+            &self.connections,
+            &self.index,
+            &self.catalogs,
+            clearance,
+            request,
+        )
+        .await?
+        .into())
+    }
+
+    async fn get_upgrade_graph(
+        &self,
+        request: Request<pb::GetUpgradeGraphRequest>,
+    ) -> Reply<pb::GetUpgradeGraphResponse> {
+        Ok(graph::get(
+            &self.store,
+            &self.connections,
+            &self.index,
+            &self.catalogs,
+            request.into_inner(),
+        )
+        .await?
+        .into())
+    }
+
+    async fn list_clusters(
+        &self,
+        request: Request<pb::ListClustersRequest>,
+    ) -> Reply<pb::ListClustersResponse> {
+        Ok(clusters::list(&self.store, &self.connections, &self.index, request.into_inner())
+            .await?
+            .into())
+    }
+
+    async fn list_subscriptions(
+        &self,
+        request: Request<pb::ListSubscriptionsRequest>,
+    ) -> Reply<pb::ListSubscriptionsResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(subscriptions::list(&self.store, &self.connections, &self.index, clearance, request)
+            .await?
+            .into())
+    }
+
+    async fn list_decisions(
+        &self,
+        request: Request<pb::ListDecisionsRequest>,
+    ) -> Reply<pb::ListDecisionsResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(decisions::list(&self.store, &self.connections, clearance, request).await?.into())
+    }
+
+    async fn get_decision(
+        &self,
+        request: Request<pb::GetDecisionRequest>,
+    ) -> Reply<pb::GetDecisionResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(decisions::get(&self.store, clearance, request).await?.into())
+    }
+
+    type WatchDecisionsStream = BoxStream<'static, Result<pb::WatchDecisionsResponse, Status>>;
+
+    async fn watch_decisions(
+        &self,
+        request: Request<pb::WatchDecisionsRequest>,
+    ) -> Reply<Self::WatchDecisionsStream> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(decisions::watch(&self.store, self.watches.admit()?, auth, request)?.into())
+    }
+
+    async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(subscriptions::explain(&self.store, &self.connections, &self.index, clearance, request)
+            .await?
+            .into())
+    }
+
+    async fn apply_objects(
+        &self,
+        request: Request<pb::ApplyObjectsRequest>,
+    ) -> Reply<pb::ApplyObjectsResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(objects::apply(
+            &self.audit,
+            &self.rollouts,
+            &self.flagged_catalogs,
+            &auth.caller,
+            request,
+        )
+        .await?
+        .into())
+    }
+
+    async fn list_objects(
+        &self,
+        request: Request<pb::ListObjectsRequest>,
+    ) -> Reply<pb::ListObjectsResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(objects::list(&self.store, &self.catalogs, clearance, request).await?.into())
+    }
+
+    async fn delete_objects(
+        &self,
+        request: Request<pb::DeleteObjectsRequest>,
+    ) -> Reply<pb::DeleteObjectsResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(objects::delete(&self.audit, &auth.caller, request).await?.into())
+    }
+
+    async fn preview(&self, request: Request<pb::PreviewRequest>) -> Reply<pb::PreviewResponse> {
+        Ok(preview(&self.previewer, request.into_inner()).await?.into())
+    }
+
+    async fn list_rollouts(
+        &self,
+        request: Request<pb::ListRolloutsRequest>,
+    ) -> Reply<pb::ListRolloutsResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(rollouts::list(&self.rollouts, &self.index, clearance, request).await?.into())
+    }
+
+    type WatchRolloutsStream = BoxStream<'static, Result<pb::WatchRolloutsResponse, Status>>;
+
+    async fn watch_rollouts(
+        &self,
+        request: Request<pb::WatchRolloutsRequest>,
+    ) -> Reply<Self::WatchRolloutsStream> {
+        let (auth, request) = AuthContext::take(request)?;
+        let permit = self.watches.admit()?;
+        Ok(rollouts::watch(self.rollouts.clone(), self.index.clone(), permit, auth, request)
+            .await?
+            .into())
+    }
+
+    async fn list_releases(
+        &self,
+        request: Request<pb::ListReleasesRequest>,
+    ) -> Reply<pb::ListReleasesResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(rollouts::releases(&self.rollouts, &self.index, clearance, request).await?.into())
+    }
+
+    async fn list_rollout_clusters(
+        &self,
+        request: Request<pb::ListRolloutClustersRequest>,
+    ) -> Reply<pb::ListRolloutClustersResponse> {
+        let (clearance, request) = Clearance::take(request)?;
+        Ok(rollouts::clusters(&self.rollouts, &self.index, clearance, request).await?.into())
+    }
+
+    async fn control_rollout(
+        &self,
+        request: Request<pb::ControlRolloutRequest>,
+    ) -> Reply<pb::ControlRolloutResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(rollouts::control(&self.audit, &self.rollouts, &auth.caller, request).await?.into())
+    }
+
+    async fn approve_plans(
+        &self,
+        request: Request<pb::ApprovePlansRequest>,
+    ) -> Reply<pb::ApprovePlansResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(approvals::approve(&self.audit, &self.connections, &auth.caller, request).await?.into())
+    }
+
+    async fn add_cluster(
+        &self,
+        request: Request<pb::AddClusterRequest>,
+    ) -> Reply<pb::AddClusterResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(clusters::add(&self.issuer, &self.connections, &auth.caller, request).await?.into())
+    }
+
+    async fn label_cluster(
+        &self,
+        request: Request<pb::LabelClusterRequest>,
+    ) -> Reply<pb::LabelClusterResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(clusters::label(&self.audit, &self.connections, &auth.caller, request).await?.into())
+    }
+
+    async fn revoke_cluster(
+        &self,
+        request: Request<pb::RevokeClusterRequest>,
+    ) -> Reply<pb::RevokeClusterResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(clusters::revoke(&self.audit, &self.connections, &auth.caller, request).await?.into())
+    }
+
+    async fn remove_cluster(
+        &self,
+        request: Request<pb::RemoveClusterRequest>,
+    ) -> Reply<pb::RemoveClusterResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(removal::remove(&self.audit, &self.retention, &auth.caller, request).await?.into())
+    }
+
+    async fn add_user(&self, request: Request<pb::AddUserRequest>) -> Reply<pb::AddUserResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(users::add(&self.issuer, &auth.caller, request).await?.into())
+    }
+
+    async fn list_users(
+        &self,
+        request: Request<pb::ListUsersRequest>,
+    ) -> Reply<pb::ListUsersResponse> {
+        Ok(users::list(&self.store, request.into_inner()).await?.into())
+    }
+
+    async fn remove_user(
+        &self,
+        request: Request<pb::RemoveUserRequest>,
+    ) -> Reply<pb::RemoveUserResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(users::remove(&self.audit, &auth.caller, request).await?.into())
+    }
+
+    async fn list_audit_records(
+        &self,
+        request: Request<pb::ListAuditRecordsRequest>,
+    ) -> Reply<pb::ListAuditRecordsResponse> {
+        Ok(users::audit(&self.store, request.into_inner()).await?.into())
+    }
+
+    type BackupStream = BoxStream<'static, Result<pb::BackupResponse, Status>>;
+
+    async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
+        let (auth, _) = AuthContext::take(request)?;
+        Ok(backup::start(&self.audit, self.watches.shutdown.clone(), auth).await?.into())
+    }
+
+    async fn confirm_restore(
+        &self,
+        request: Request<pb::ConfirmRestoreRequest>,
+    ) -> Reply<pb::ConfirmRestoreResponse> {
+        let (auth, request) = AuthContext::take(request)?;
+        Ok(restore::confirm(&self.audit, &auth.caller, request).await?.into())
+    }
+}

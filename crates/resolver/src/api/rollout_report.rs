@@ -1,0 +1,204 @@
+//! A rollout as the API shows it.
+
+use jiff::Timestamp;
+use olmfleet_fleet::{
+    BlockerReason, Cluster, Outcome, Phase, Place, Reason, Release, Rollout, Stage, Undone,
+};
+use olmfleet_protocol::v1 as pb;
+
+use crate::rollouts::LoadedRollout;
+
+const NAMES_SHOWN: usize = 10;
+
+fn time(time: Timestamp) -> prost_types::Timestamp {
+    std::time::SystemTime::from(time).into()
+}
+
+pub fn rollout(loaded: &LoadedRollout, now: Timestamp) -> pb::Rollout {
+    let rollout = &loaded.rollout;
+    let (wait, obstacle) = (rollout.wait.as_ref(), rollout.obstacle.as_ref());
+    let mut phase = rollout.phase();
+    let mut message = wait.map(ToString::to_string).unwrap_or_default();
+    let mut why = wait.map(|wait| reason(wait.reason)).unwrap_or_default();
+    if loaded.spec.is_none() {
+        message = ["its FleetSubscription is deleted", &message]
+            .join("; ")
+            .trim_end_matches("; ")
+            .to_owned();
+    }
+    if let Some(pause) = loaded.paused_by_restore {
+        message = format!("{pause} (it was {phase:?})");
+        (phase, why) = (Phase::Paused, pb::RolloutReason::Restored);
+    }
+    let latest = rollout.latest();
+    pb::Rollout {
+        name: loaded.name.clone(),
+        phase: format!("{phase:?}"),
+        typed_phase: typed_phase(phase).into(),
+        message,
+        reason: why.into(),
+        wait_end_time: wait.and_then(|wait| wait.until).map(time),
+        obstacle: obstacle.map(|obstacle| obstacle.message.clone()).unwrap_or_default(),
+        obstacle_reason: obstacle
+            .map(|obstacle| obstacle_reason(obstacle.reason))
+            .unwrap_or_default()
+            .into(),
+        queued: rollout.queued.clone().unwrap_or_default(),
+        deviation: rollout.deviation.clone().unwrap_or_default(),
+        rejected: rollout.rejected().map(ToString::to_string).collect(),
+        deleted: loaded.spec.is_none(),
+        release: latest.map_or(0, |latest| latest.number),
+        catalog_digest: latest.map(|latest| latest.catalog_digest.to_string()).unwrap_or_default(),
+        targets: latest.into_iter().flat_map(Release::targets).map(ToString::to_string).collect(),
+        waves: latest.map(|latest| waves(loaded, latest, now)).unwrap_or_default(),
+    }
+}
+
+fn waves(loaded: &LoadedRollout, latest: &Release, now: Timestamp) -> Vec<pb::RolloutWave> {
+    let (rollout, policy) = (&loaded.rollout, &latest.spec.rollout);
+    let wave = |index| pb::RolloutWave {
+        name: policy.wave_name(index),
+        passed: rollout.has_passed(index) && latest.outcome != Outcome::RolledBack,
+        approval: match (policy.has_gate(index), rollout.is_promoted(index)) {
+            (true, true) => pb::WaveApproval::Given,
+            (true, false) if !rollout.has_passed(index) => pb::WaveApproval::Required,
+            _ => pb::WaveApproval::Unspecified,
+        }
+        .into(),
+        ..pb::RolloutWave::default()
+    };
+    let mut waves: Vec<_> = (0..=policy.waves.len()).map(wave).collect();
+    for place in rollout.places(&loaded.clusters, now) {
+        let wave = &mut waves[place.wave];
+        *match place.stage {
+            Stage::Waiting(_) => &mut wave.waiting,
+            Stage::Offline => &mut wave.offline,
+            Stage::Updating => &mut wave.updating,
+            Stage::Done => &mut wave.done,
+            Stage::Failed => &mut wave.failed,
+            Stage::RolledBack => &mut wave.rolled_back,
+            Stage::Skipped => &mut wave.skipped,
+        } += 1;
+    }
+    waves.pop_if(|rest| *rest == wave(policy.waves.len()) && !policy.waves.is_empty());
+    waves
+}
+
+pub fn stage_name(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Waiting(_) => "Waiting",
+        Stage::Offline => "Offline",
+        Stage::Updating => "Updating",
+        Stage::Done => "Done",
+        Stage::Failed => "Failed",
+        Stage::RolledBack => "RolledBack",
+        Stage::Skipped => "Skipped",
+    }
+}
+
+pub fn cluster(
+    rollout: &Rollout,
+    latest: &Release,
+    place: &Place,
+    cluster: &Cluster,
+    now: Timestamp,
+) -> pb::RolloutCluster {
+    let member = cluster.member.as_ref();
+    let reported = cluster
+        .reported
+        .as_ref()
+        .map(|reported| reported.installed.bundles.get(&latest.spec.package));
+    let installed = reported.unwrap_or_else(|| member?.installed_bundle());
+    let target = match member.filter(|_| place.is_admitted || place.stage == Stage::Skipped) {
+        Some(member) => Some(&member.assignment.target).filter(|_| member.leaving.is_none()),
+        None => place.variant.and_then(|index| latest.targets().nth(index)),
+    };
+    let wait = rollout.explain(place, cluster, now);
+    pb::RolloutCluster {
+        cluster: cluster.name.clone(),
+        offline: cluster.connected.is_none(),
+        wave: latest.spec.rollout.wave_name(place.wave),
+        stage: stage_name(place.stage).to_owned(),
+        installed_csv: installed.map(ToString::to_string).unwrap_or_default(),
+        target: target.map(ToString::to_string).unwrap_or_default(),
+        reason: wait.as_ref().map(|wait| reason(wait.reason)).unwrap_or_default().into(),
+        message: wait.map(|wait| wait.message).unwrap_or_default(),
+    }
+}
+
+pub fn release(release: &Release) -> pb::Release {
+    let outcome = match release.outcome {
+        Outcome::UnderWay => pb::ReleaseOutcome::UnderWay,
+        Outcome::Completed => pb::ReleaseOutcome::Completed,
+        Outcome::Superseded => pb::ReleaseOutcome::Superseded,
+        Outcome::Failed => pb::ReleaseOutcome::Failed,
+        Outcome::Aborted => pb::ReleaseOutcome::Aborted,
+        Outcome::RolledBack => pb::ReleaseOutcome::RolledBack,
+    };
+    pb::Release {
+        number: release.number,
+        create_time: release.created.map(time),
+        author: release.author.clone(),
+        changes: release.changes.clone(),
+        targets: release.targets().map(ToString::to_string).collect(),
+        catalog_digest: release.catalog_digest.to_string(),
+        outcome: outcome.into(),
+        stopped_by: release.stopped_by.clone(),
+    }
+}
+
+pub fn control(
+    loaded: &LoadedRollout,
+    undone: Undone,
+    now: Timestamp,
+) -> pb::ControlRolloutResponse {
+    let group = |(changes, clusters): (Vec<String>, Vec<String>)| pb::RollbackGroup {
+        changes,
+        cluster_count: u32::try_from(clusters.len()).unwrap_or(u32::MAX),
+        clusters: clusters.into_iter().take(NAMES_SHOWN).collect(),
+    };
+    let mut returns: Vec<_> = undone.returns.into_iter().map(group).collect();
+    returns.sort_by_key(|group| std::cmp::Reverse(group.cluster_count));
+    pb::ControlRolloutResponse {
+        rollout: Some(rollout(loaded, now)),
+        left_out: undone.left_out,
+        returns,
+    }
+}
+
+fn typed_phase(phase: Phase) -> pb::RolloutPhase {
+    match phase {
+        Phase::Pending => pb::RolloutPhase::Pending,
+        Phase::Progressing => pb::RolloutPhase::Progressing,
+        Phase::Paused => pb::RolloutPhase::Paused,
+        Phase::Halted => pb::RolloutPhase::Halted,
+        Phase::Aborted => pb::RolloutPhase::Aborted,
+        Phase::RolledBack => pb::RolloutPhase::RolledBack,
+        Phase::Complete => pb::RolloutPhase::Complete,
+    }
+}
+
+fn reason(reason: Reason) -> pb::RolloutReason {
+    match reason {
+        Reason::Failed => pb::RolloutReason::Failed,
+        Reason::Stopped => pb::RolloutReason::Stopped,
+        Reason::Approval => pb::RolloutReason::Approval,
+        Reason::Updating => pb::RolloutReason::Updating,
+        Reason::Window => pb::RolloutReason::Window,
+        Reason::Dependency => pb::RolloutReason::Dependency,
+        Reason::Concurrency => pb::RolloutReason::Concurrency,
+        Reason::EarlierWave => pb::RolloutReason::EarlierWave,
+        Reason::EmptyWave => pb::RolloutReason::EmptyWave,
+        Reason::Offline => pb::RolloutReason::Offline,
+        Reason::Soaking => pb::RolloutReason::Soaking,
+    }
+}
+
+fn obstacle_reason(reason: BlockerReason) -> pb::ObstacleReason {
+    match reason {
+        BlockerReason::CatalogLoading => pb::ObstacleReason::CatalogLoading,
+        BlockerReason::CatalogUnavailable => pb::ObstacleReason::CatalogUnavailable,
+        BlockerReason::NotInCatalog => pb::ObstacleReason::NotInCatalog,
+        BlockerReason::Rejected => pb::ObstacleReason::Rejected,
+    }
+}

@@ -1,0 +1,277 @@
+//! Showing rollouts, and doing what admins ask of them.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use jiff::Timestamp;
+use olmfleet_fleet::{Action, Outcome};
+use olmfleet_protocol::v1::{self as pb, RolloutAction};
+use tonic::Status;
+
+use super::page::Page;
+use super::watches::WatchPermit;
+use super::{admits, rollout_report as report};
+use crate::auth::{AuditEntry, AuditLog, AuthContext, Caller, Clearance};
+use crate::error::{Error, Result};
+use crate::index::FleetIndex;
+use crate::records::restore::Restored;
+use crate::records::retrying;
+use crate::rollouts::{self, Inputs, LoadedRollout, Rollouts, Roster};
+
+/// A watch rests at least this long between two answers, and this many times as long as one took.
+const LEAST_REST: Duration = Duration::from_millis(200);
+const REST_PER_ANSWER: u32 = 5;
+
+/// Rollouts as the next pass will find them: an edit that was just applied never reads as Complete.
+/// What clusters report comes from memory, so that a busy store does not hold up the answer.
+async fn current(
+    rollouts: &Rollouts,
+    index: &FleetIndex,
+    clearance: Clearance,
+    only: &str,
+) -> Result<Vec<LoadedRollout>> {
+    let stored = async {
+        let restored = Restored::read(&rollouts.store).await?;
+        Ok((restored, rollouts::read_with_dependencies(rollouts, only).await?))
+    };
+    let ((restored, mut all), ()) = tokio::try_join!(stored, index.catch_up())?;
+    let roster = Roster::of(rollouts, &*index.read_again().await);
+    LoadedRollout::add_clusters(rollouts, &mut all, &roster).await?;
+    let snapshot = index.read_again().await;
+    for loaded in &mut all {
+        rollouts::follow(rollouts, &restored, loaded, Timestamp::now());
+        loaded.observe_in(&snapshot, clearance);
+    }
+    drop(snapshot);
+    rollouts::note_dependencies(&mut all);
+    all.retain(|loaded| admits(only, &loaded.name));
+    for loaded in &mut all {
+        loaded.rollout = clearance.show(mem::take(&mut loaded.rollout));
+        for cluster in &mut loaded.clusters {
+            cluster.member = cluster.member.take().map(|member| clearance.show(member));
+        }
+    }
+    Ok(all)
+}
+
+/// Like [`current`], all from the store, for a command to act on.
+async fn latest(rollouts: &Rollouts, name: &str) -> Result<LoadedRollout> {
+    let restored = Restored::read(&rollouts.store).await?;
+    let mut all = rollouts::read_with_dependencies(rollouts, name).await?;
+    LoadedRollout::add_clusters(rollouts, &mut all, &Roster::read(rollouts).await?).await?;
+    for loaded in &mut all {
+        rollouts::follow(rollouts, &restored, loaded, Timestamp::now());
+        loaded.observe(rollouts, true).await?;
+    }
+    rollouts::note_dependencies(&mut all);
+    all.into_iter().find(|loaded| loaded.name == name).ok_or_else(|| unknown(name))
+}
+
+fn unknown(name: &str) -> Error {
+    match name {
+        "" => Error::Invalid("name a FleetSubscription".into()),
+        _ => Error::NotFound(format!(
+            "there is no FleetSubscription {name:?}; `olmfleet get` lists those that there are"
+        )),
+    }
+}
+
+async fn named(
+    rollouts: &Rollouts,
+    index: &FleetIndex,
+    clearance: Clearance,
+    name: &str,
+) -> Result<LoadedRollout> {
+    let loaded =
+        current(rollouts, index, clearance, name).await?.pop().filter(|_| !name.is_empty());
+    loaded.ok_or_else(|| unknown(name))
+}
+
+async fn describe(
+    rollouts: &Rollouts,
+    index: &FleetIndex,
+    clearance: Clearance,
+    only: &str,
+) -> Result<Vec<pb::Rollout>> {
+    let all = current(rollouts, index, clearance, only).await?;
+    Ok(all.iter().map(|loaded| report::rollout(loaded, Timestamp::now())).collect())
+}
+
+pub async fn list(
+    rollouts: &Rollouts,
+    index: &FleetIndex,
+    clearance: Clearance,
+    request: pb::ListRolloutsRequest,
+) -> Result<pb::ListRolloutsResponse> {
+    let rollouts = describe(rollouts, index, clearance, &request.name).await?;
+    if rollouts.is_empty() && !request.name.is_empty() {
+        return Err(unknown(&request.name));
+    }
+    Ok(pb::ListRolloutsResponse { rollouts })
+}
+
+pub async fn watch(
+    rollouts: Arc<Rollouts>,
+    index: FleetIndex,
+    permit: WatchPermit,
+    auth: AuthContext,
+    request: pb::WatchRolloutsRequest,
+) -> Result<BoxStream<'static, Result<pb::WatchRolloutsResponse, Status>>> {
+    let (inputs, reports) = (Inputs::watch(&rollouts), index.subscribe());
+    let name = request.name;
+    let named = pb::ListRolloutsRequest { name: name.clone() };
+    let first = list(&rollouts, &index, Clearance::of(&auth.caller), named).await?.rollouts;
+    let shown = first.clone();
+    let watcher = Watcher { rollouts, index, auth, name, inputs, reports, shown, rest: LEAST_REST };
+    let later = stream::try_unfold((watcher, permit), |(mut watcher, permit)| async {
+        let rollouts = permit.next(watcher.next()).await?;
+        Ok(Some((pb::WatchRolloutsResponse { rollouts }, (watcher, permit))))
+    });
+    Ok(stream::iter([Ok(pb::WatchRolloutsResponse { rollouts: first })]).chain(later).boxed())
+}
+
+struct Watcher {
+    rollouts: Arc<Rollouts>,
+    index: FleetIndex,
+    auth: AuthContext,
+    name: String,
+    inputs: Inputs,
+    /// The index may take in a change only after the answer that the change has caused.
+    reports: tokio::sync::watch::Receiver<()>,
+    shown: Vec<pb::Rollout>,
+    rest: Duration,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<Vec<pb::Rollout>> {
+        loop {
+            tokio::time::sleep(self.rest).await;
+            tokio::select! {
+                () = self.inputs.changed() => {}
+                Ok(()) = self.reports.changed() => {}
+            }
+            self.auth.check_again(&self.rollouts.store).await?;
+            self.inputs = Inputs::watch(&self.rollouts);
+            let started = Instant::now();
+            let rollouts =
+                describe(&self.rollouts, &self.index, Clearance::of(&self.auth.caller), &self.name)
+                    .await?;
+            self.rest = LEAST_REST.max(started.elapsed() * REST_PER_ANSWER);
+            if mem::replace(&mut self.shown, rollouts.clone()) != rollouts {
+                return Ok(rollouts);
+            }
+        }
+    }
+}
+
+pub async fn releases(
+    rollouts: &Rollouts,
+    index: &FleetIndex,
+    clearance: Clearance,
+    request: pb::ListReleasesRequest,
+) -> Result<pb::ListReleasesResponse> {
+    let releases = named(rollouts, index, clearance, &request.name).await?.rollout.releases;
+    Ok(pb::ListReleasesResponse { releases: releases.iter().rev().map(report::release).collect() })
+}
+
+pub async fn clusters(
+    rollouts: &Rollouts,
+    index: &FleetIndex,
+    clearance: Clearance,
+    request: pb::ListRolloutClustersRequest,
+) -> Result<pb::ListRolloutClustersResponse> {
+    let LoadedRollout { rollout, clusters, .. } =
+        &named(rollouts, index, clearance, &request.name).await?;
+    let Some(latest) = rollout.latest() else { return Ok(<_>::default()) };
+    let (mut page, now) = (Page::new(request.page_size), Timestamp::now());
+    for place in rollout.places(clusters, now) {
+        let cluster = &clusters[place.cluster];
+        let is_wanted = admits(&request.stage, report::stage_name(place.stage))
+            && admits(&request.wave, &latest.spec.rollout.wave_name(place.wave));
+        if page.is_open() && cluster.name > request.page_token && is_wanted {
+            page.offer(
+                cluster.name.clone(),
+                report::cluster(rollout, latest, &place, cluster, now),
+            );
+        }
+    }
+    Ok(pb::ListRolloutClustersResponse { clusters: page.items, next_page_token: page.next_token })
+}
+
+fn action(request: &pb::ControlRolloutRequest) -> Result<Action> {
+    let pb::ControlRolloutRequest { selector, to_release, wave, bundles, .. } = request;
+    for (is_given, field, owner) in [
+        (!selector.is_empty(), "a selector", RolloutAction::RollBack),
+        (*to_release != 0, "a release", RolloutAction::RollBack),
+        (!wave.is_empty(), "a wave", RolloutAction::Promote),
+        (!bundles.is_empty(), "bundles", RolloutAction::Retry),
+    ] {
+        if is_given && request.action() != owner {
+            return Err(Error::Invalid(format!(
+                "only the action {} takes {field}",
+                owner.as_str_name()
+            )));
+        }
+    }
+    Ok(match request.action() {
+        RolloutAction::Unspecified => return Err(Error::Invalid("name an action".into())),
+        RolloutAction::Pause => Action::Pause,
+        RolloutAction::Resume => Action::Resume,
+        RolloutAction::Abort => Action::Abort,
+        RolloutAction::Promote => {
+            Action::Promote(Some(wave.clone()).filter(|wave| !wave.is_empty()))
+        }
+        RolloutAction::Retry => {
+            Action::Retry(bundles.iter().map(|name| name.as_str().into()).collect())
+        }
+        RolloutAction::RollBack => Action::RollBack {
+            selector: selector.parse()?,
+            to_release: Some(*to_release).filter(|number| *number != 0),
+        },
+    })
+}
+
+pub async fn control(
+    audit: &AuditLog,
+    rollouts: &Rollouts,
+    by: &Caller,
+    request: pb::ControlRolloutRequest,
+) -> Result<pb::ControlRolloutResponse> {
+    let action = &action(&request)?;
+    let pb::ControlRolloutRequest { name, selector, to_release, wave, bundles, dry_run, .. } =
+        &request;
+    let release = if *to_release == 0 { String::new() } else { format!("to release {to_release}") };
+    let verb = format!("{:?}", request.action());
+    let words = [&verb, selector, &release, wave].into_iter().chain(bundles);
+    let detail =
+        Vec::from_iter(words.map(String::as_str).filter(|word| !word.is_empty())).join(" ");
+    let change = &AuditEntry { by, action: "ControlRollout", kind: "rollout", name, detail };
+    retrying(|| async move {
+        let (mut loaded, now) = (latest(rollouts, name).await?, Timestamp::now());
+        match (loaded.paused_by_restore, action) {
+            (None, _) | (_, Action::Pause) => {}
+            // It is about to start over, so it can be stopped like one under way.
+            (Some(_), Action::Abort) => {
+                let latest =
+                    loaded.rollout.releases.last_mut().filter(|latest| !latest.is_stopped());
+                latest.into_iter().for_each(|latest| latest.outcome = Outcome::UnderWay);
+            }
+            (Some(why), _) => {
+                return Err(Error::Invalid(format!("the rollout of {name} was {why}")));
+            }
+        }
+        let undone = loaded.rollout.act(action, &by.to_string(), &mut loaded.clusters, now)?;
+        rollouts::follow(rollouts, &Restored::read(&audit.store).await?, &mut loaded, now);
+        if loaded.paused_by_restore.is_none() {
+            loaded.rollout.advance(&mut loaded.clusters, now);
+        }
+        if !dry_run {
+            change.commit(audit, loaded.changes().unwrap_or_default()).await?;
+        }
+        Ok(report::control(&loaded, undone, now))
+    })
+    .await
+}

@@ -1,0 +1,133 @@
+//! Builds the resolver's parts, and gives each what it needs of the others.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use olmfleet_store::{Order, Scan, Store};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::RunError;
+use crate::api::{FleetService, Watches};
+use crate::auth::{AuditLog, Authority, Issuer, Tls, random_id};
+use crate::catalogs::{Catalogs, Images};
+use crate::clock::Ids;
+use crate::config::Config;
+use crate::engine::{Engine, Solver};
+use crate::error::Result;
+use crate::metrics::Metrics;
+use crate::preview::Previewer;
+use crate::records::DECISIONS;
+use crate::replicas::{Connections, Replica, SingletonLeases};
+use crate::retention::Retention;
+use crate::rollouts::Rollouts;
+use crate::sessions::Sessions;
+
+pub struct Components {
+    pub config: Config,
+    pub store: Store,
+    pub replica: Replica,
+    pub issuer: Arc<Issuer>,
+    pub catalogs: Arc<Catalogs>,
+    pub sessions: Arc<Sessions>,
+    pub fleet: Arc<FleetService>,
+    pub metrics: Metrics,
+    pub readiness: Mutex<Result<(), String>>,
+    pub shutdown: CancellationToken,
+}
+
+impl Components {
+    pub async fn open(config: Config, store: Store) -> Result<Self, RunError> {
+        let metrics = Metrics::new();
+        let shutdown = CancellationToken::new();
+        let id = number(&random_id()?[..16]).max(1);
+        let ids = Arc::new(Ids::new(id, last_decision(&store).await?));
+        let connections = Arc::new(Connections::new(id, &store));
+        let leases = SingletonLeases::new(store.clone(), id);
+        let audit = AuditLog { store: store.clone(), ids: ids.clone() };
+        let issuer = Arc::new(open_issuer(&config, audit.clone()).await?);
+        let catalogs = Arc::new(Catalogs::new(store.clone(), leases.clone()));
+        let images = Arc::new(Images::new(&config, catalogs.clone(), shutdown.clone())?);
+        let engine =
+            Arc::new(Engine { solver: Solver::new(metrics.clone()), apis: <_>::default() });
+        let retention = Arc::new(Retention {
+            store: store.clone(),
+            catalogs: catalogs.clone(),
+            leases: leases.clone(),
+            history: config.history_retention,
+            audit: config.audit_retention,
+            last_reclaim: <_>::default(),
+        });
+        let rollouts = Arc::new(Rollouts {
+            store: store.clone(),
+            catalogs: catalogs.clone(),
+            connections: connections.clone(),
+            leases: leases.clone(),
+            members: <_>::default(),
+        });
+        let previewer = Arc::new(Previewer {
+            store: store.clone(),
+            catalogs: catalogs.clone(),
+            images: images.clone(),
+            engine: engine.clone(),
+            rollouts: rollouts.clone(),
+        });
+        let sessions = Arc::new(Sessions {
+            store: store.clone(),
+            ids,
+            connections: connections.clone(),
+            catalogs: catalogs.clone(),
+            images,
+            allowed_registries: config.allowed_registries.clone(),
+            engine,
+            retention: retention.clone(),
+            directives: <_>::default(),
+            metrics: metrics.clone(),
+            shutdown: shutdown.clone(),
+        });
+        let fleet = Arc::new(FleetService {
+            store: store.clone(),
+            audit,
+            issuer: issuer.clone(),
+            connections: connections.clone(),
+            index: <_>::default(),
+            catalogs: catalogs.clone(),
+            flagged_catalogs: config.catalogs.keys().cloned().collect(),
+            rollouts,
+            previewer,
+            retention,
+            watches: Watches::new(shutdown.clone()),
+        });
+        let replica = Replica { store: store.clone(), connections, leases };
+        let readiness = Mutex::new(Ok(()));
+        Ok(Self {
+            config,
+            store,
+            replica,
+            issuer,
+            catalogs,
+            sessions,
+            fleet,
+            metrics,
+            readiness,
+            shutdown,
+        })
+    }
+}
+
+async fn open_issuer(config: &Config, audit: AuditLog) -> Result<Issuer, RunError> {
+    let authority = Authority::open(&audit.store).await?;
+    let tls = config.tls.clone().map(|tls| Tls::new(tls, &authority, config.listen)).transpose()?;
+    let agent_certificate_lifetime = config.agent_certificate_lifetime;
+    Ok(Issuer { authority, tls: tls.map(Arc::new), audit, agent_certificate_lifetime })
+}
+
+fn number(hex: &str) -> u64 {
+    u64::from_str_radix(hex, 16).unwrap_or_default()
+}
+
+async fn last_decision(store: &Store) -> Result<u64> {
+    let newest_first = Scan { order: Order::Descending, ..Scan::default() };
+    let last = store.scan(&DECISIONS, newest_first).try_next().await?;
+    Ok(last.map_or(0, |record| number(&record.key)))
+}

@@ -1,0 +1,158 @@
+//! What a caller may read of a record. A `config` often holds passwords, so viewers get none.
+//!
+//! A cluster quotes a config whenever it refuses or runs one: whole, escaped, in part, or after it
+//! was edited. No search for the values would find all that. So a viewer gets no text from a place
+//! that a config reaches, whatever it says, and this holds for old records and old agents too.
+
+use olmfleet_fleet::{Member, Rollout};
+use olmfleet_model::{ConditionKind as Kind, HoldReason};
+use olmfleet_protocol::v1::{self as pb, Role};
+use serde_json::Value;
+use tonic::Request;
+
+use crate::auth::{AuthContext, Caller};
+use crate::records::NamespaceRecord;
+
+/// Each field of a config is a list or a map, so an object with this in one cannot be applied.
+const HIDDEN_VALUE: &str = "(hidden from viewers)";
+const HIDDEN_CAUSE: &str = "only admins see the cluster's own message, as it may quote a config";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clearance {
+    Full,
+    WithoutConfig,
+}
+
+impl Clearance {
+    pub fn of(caller: &Caller) -> Self {
+        match caller {
+            Caller::User(_, Role::Admin) | Caller::Unchecked => Self::Full,
+            _ => Self::WithoutConfig,
+        }
+    }
+
+    pub fn take<T>(request: Request<T>) -> crate::error::Result<(Self, T)> {
+        AuthContext::take(request).map(|(auth, message)| (Self::of(&auth.caller), message))
+    }
+
+    /// Call this as a record leaves the store, so that all that is derived from it is covered.
+    pub fn show<T: Redact>(self, mut record: T) -> T {
+        if self == Self::WithoutConfig {
+            record.redact();
+        }
+        record
+    }
+}
+
+/// A record that holds a config, or text that may quote one.
+pub trait Redact {
+    fn redact(&mut self);
+}
+
+/// The `spec` of a fleet object, as it was written.
+pub struct WrittenSpec(pub Value);
+
+impl Redact for WrittenSpec {
+    fn redact(&mut self) {
+        hide_config(&mut self.0);
+        let overrides = self.0.get_mut("overrides").and_then(Value::as_array_mut);
+        overrides.into_iter().flatten().for_each(hide_config);
+    }
+}
+
+fn hide_config(settings: &mut Value) {
+    // serde also reads a struct from a list of its fields.
+    let Value::Object(settings) = settings else { return *settings = HIDDEN_VALUE.into() };
+    let config = settings.get_mut("config").and_then(Value::as_object_mut);
+    for (_, value) in config.into_iter().flatten() {
+        *value = HIDDEN_VALUE.into();
+    }
+}
+
+impl Redact for pb::SubscriptionSummary {
+    fn redact(&mut self) {
+        // A digest over the config would let a guessed password be checked.
+        self.fleet_revision.clear();
+        for finding in self.findings.iter_mut().filter(|finding| may_quote_config(finding)) {
+            let (csv, phase) = (&self.installed_csv, &self.phase);
+            let reason =
+                if self.pod_cause.is_empty() { &self.phase_reason } else { &self.pod_cause };
+            finding.message = match (phase.as_str(), reason.as_str()) {
+                ("", _) => HIDDEN_CAUSE.to_owned(),
+                (_, "") => format!("clusterserviceversion {csv} is {phase}; {HIDDEN_CAUSE}"),
+                _ => format!("clusterserviceversion {csv} is {phase} ({reason}); {HIDDEN_CAUSE}"),
+            };
+        }
+    }
+}
+
+/// A config reaches a CSV's Deployments and the operator itself, but no catalog, solver or plan.
+fn may_quote_config(finding: &pb::Finding) -> bool {
+    match Kind::parse(&finding.r#type) {
+        Some(
+            Kind::CatalogSourcesUnhealthy
+            | Kind::ResolutionFailed
+            | Kind::InstallPlanPending
+            | Kind::InstallPlanFailed
+            | Kind::Deprecated
+            | Kind::PackageDeprecated
+            | Kind::ChannelDeprecated
+            | Kind::BundleDeprecated,
+        ) => false,
+        Some(Kind::UpgradeHeld) => match HoldReason::parse(&finding.reason) {
+            Some(hold) => hold == HoldReason::NotUpgradeable,
+            None => !matches!(
+                finding.reason.as_str(),
+                "VersionPinned"
+                    | "VersionExcluded"
+                    | "BundleRejected"
+                    | "NoUpgradePath"
+                    | "ConstraintsNotSatisfiable"
+                    | "UpgradeFailed"
+            ),
+        },
+        _ => true,
+    }
+}
+
+impl Redact for NamespaceRecord {
+    fn redact(&mut self) {
+        self.subscriptions.iter_mut().for_each(Redact::redact);
+    }
+}
+
+impl Redact for pb::DecisionRecord {
+    fn redact(&mut self) {
+        self.subscriptions.iter_mut().for_each(Redact::redact);
+        if let Some(outcome) = self.outcome.as_mut().filter(|outcome| !outcome.message.is_empty()) {
+            outcome.message = format!("a write was refused; {HIDDEN_CAUSE}");
+        }
+    }
+}
+
+impl Redact for pb::AssignmentResult {
+    fn redact(&mut self) {
+        if !self.error.is_empty() {
+            self.error = format!("its Subscription cannot be written; {HIDDEN_CAUSE}");
+        }
+    }
+}
+
+impl Redact for Rollout {
+    fn redact(&mut self) {
+        if let Some(failure) = self.wait.as_mut().and_then(|wait| wait.failure.as_mut()) {
+            HIDDEN_CAUSE.clone_into(failure);
+        }
+        // Only admins may list users.
+        for release in &mut self.releases {
+            release.author.clear();
+            release.stopped_by.clear();
+        }
+    }
+}
+
+impl Redact for Member {
+    fn redact(&mut self) {
+        self.hide_failure(HIDDEN_CAUSE);
+    }
+}

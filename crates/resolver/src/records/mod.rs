@@ -1,0 +1,270 @@
+//! Every table in the store. Table names and field numbers are the stored format: add, never change.
+
+mod access;
+mod objects;
+pub mod restore;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use olmfleet_model::Digest;
+use olmfleet_protocol::v1 as pb;
+use olmfleet_store::Table;
+use prost::Message;
+use prost_types::Timestamp;
+
+pub use self::access::{changed_elsewhere, commit_unless_changed, get_each, retrying};
+pub use self::objects::{object_key, stored_specs};
+
+/// By cluster name.
+pub const CLUSTERS: Table<ClusterRecord> = Table::new("clusters");
+/// By cluster name. The revision of a record is the epoch of that cluster's stream.
+pub const SESSIONS: Table<SessionRecord> = Table::new("sessions");
+/// By [`namespace_key`].
+pub const NAMESPACES: Table<NamespaceRecord> = Table::new("namespaces");
+/// By [`namespace_key`]: the namespace's view, reduced to what previews need.
+pub const VIEWS: Table<ViewRecord> = Table::new("standings");
+/// By id, and so by time.
+pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
+/// By [`upload_key`]: that cluster has proved that it holds that blob.
+pub const UPLOADS: Table<UploadRecord> = Table::new("uploads");
+/// By where the content comes from: the last good load of a catalog that the resolver loads.
+pub const FEEDS: Table<pb::CatalogState> = Table::new("feeds");
+/// By `KIND/NAME`: the spec of a fleet object as it was written. The revision is its version.
+pub const OBJECTS: Table<JsonRecord> = Table::new("objects");
+/// Keyed as [`OBJECTS`] is: who last applied or deleted a FleetSubscription, while it has a rollout.
+pub const AUTHORS: Table<String> = Table::new("authors");
+/// By the FleetSubscription's name: an [`olmfleet_fleet::Rollout`]. Every change to its members
+/// rewrites it, so a writer that holds its revision has seen them all.
+pub const ROLLOUTS: Table<JsonRecord> = Table::new("rollouts");
+/// Keyed as [`ROLLOUTS`] is: the [`legacy`](olmfleet_fleet::Rollout::legacy) of one that has ended.
+pub const LEGACIES: Table<JsonRecord> = Table::new("legacies");
+/// By `CLUSTER/NAME`: an [`olmfleet_fleet::Member`].
+pub const MEMBERS: Table<JsonRecord> = Table::new("members");
+/// By `CLUSTER/NAME`: what the agent last said of that member's assignment.
+pub const RESULTS: Table<pb::AssignmentResult> = Table::new("results");
+/// By `CLUSTER/NAMESPACE/PLAN`: until when the approval of that plan is passed on.
+pub const APPROVALS: Table<Timestamp> = Table::new("approvals");
+/// By user name.
+pub const USERS: Table<UserRecord> = Table::new("users");
+/// By id, and so by time.
+pub const AUDIT: Table<pb::AuditRecord> = Table::new("audit");
+/// One record, [`AUTHORITY_KEY`].
+pub const AUTHORITY: Table<AuthorityRecord> = Table::new("authority");
+/// By id: when each resolver process that shares the store last gave a sign of life.
+pub const REPLICAS: Table<Timestamp> = Table::new("replicas");
+/// One record, [`HEARTBEAT_KEY`]: the same of the one process that uses a store which is not shared.
+pub const HEARTBEAT: Table<Timestamp> = Table::new("heartbeat");
+/// By name: work that one replica does for all. The revision of a record is its holder's epoch.
+pub const LEASES: Table<LeaseRecord> = Table::new("duties");
+/// Keyed as [`FEEDS`] is: when a replica last asked the one that polls an image to look now.
+pub const REFRESHES: Table<Timestamp> = Table::new("refreshes");
+/// One record, [`RESTORE_KEY`], if the store was made from a backup.
+pub const RESTORE: Table<RestoreRecord> = Table::new("restore");
+/// Keyed as [`OBJECTS`] is: what came from a backup and has not been applied since.
+pub const UNAPPLIED: Table<UnappliedRecord> = Table::new("unapplied");
+
+/// The tables that agents fill again, or that are only history. All others survive the loss of
+/// sled's files, at the price of a second write.
+pub const REBUILDABLE_TABLES: &[&str] = &[
+    SESSIONS.name(),
+    NAMESPACES.name(),
+    VIEWS.name(),
+    DECISIONS.name(),
+    UPLOADS.name(),
+    RESULTS.name(),
+    REPLICAS.name(),
+    HEARTBEAT.name(),
+    LEASES.name(),
+    REFRESHES.name(),
+];
+
+pub const HEARTBEAT_KEY: &str = "last";
+pub const AUTHORITY_KEY: &str = "ca";
+pub const RESTORE_KEY: &str = "latest";
+
+/// The space sorts before every character of a name, so keys sort by cluster first.
+pub fn namespace_key(cluster: &str, namespace: &str) -> String {
+    [cluster, " ", namespace].concat()
+}
+
+pub fn upload_key(cluster: &str, digest: &Digest) -> String {
+    format!("{cluster}/{digest}")
+}
+
+/// The cluster and the namespace of a [`namespace_key`].
+pub fn split_namespace_key(key: &str) -> (&str, &str) {
+    key.split_once(' ').unwrap_or((key, ""))
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ClusterRecord {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(message, optional, tag = "2")]
+    pub created: Option<Timestamp>,
+    #[prost(bool, tag = "3")]
+    pub revoked: bool,
+    /// Only certificates that carry this are the cluster's. Empty if none is.
+    #[prost(string, tag = "4")]
+    pub credential_id: String,
+    #[prost(message, optional, tag = "5")]
+    pub certificate_expires: Option<Timestamp>,
+    #[prost(message, optional, tag = "6")]
+    pub invitation: Option<Invitation>,
+    /// When it has its whole allowance of further certificates again.
+    #[prost(message, optional, tag = "7")]
+    pub allowance_restored: Option<Timestamp>,
+}
+
+impl ClusterRecord {
+    /// Without any credential.
+    pub fn into_revoked(self) -> Self {
+        Self { labels: self.labels, created: self.created, revoked: true, ..Self::default() }
+    }
+}
+
+/// What is kept of a join token.
+#[derive(Clone, PartialEq, Message)]
+pub struct Invitation {
+    #[prost(string, tag = "1")]
+    pub token_hash: String,
+    #[prost(message, optional, tag = "2")]
+    pub expires: Option<Timestamp>,
+    /// The digest of the public key that the token was used for. Empty while it is unused.
+    #[prost(string, tag = "3")]
+    pub used_for: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SessionRecord {
+    /// The resolver process that holds the stream. Zero once the stream has ended.
+    #[prost(fixed64, tag = "1")]
+    pub replica: u64,
+    #[prost(message, optional, tag = "2")]
+    pub since: Option<Timestamp>,
+    #[prost(string, tag = "3")]
+    pub agent_version: String,
+    /// Tells one agent process from another.
+    #[prost(string, tag = "4")]
+    pub instance: String,
+    #[prost(string, tag = "5")]
+    pub kubernetes_version: String,
+    #[prost(string, tag = "6")]
+    pub global_namespace: String,
+    /// Tells two agents of one cluster from two clusters of one name.
+    #[prost(string, tag = "15")]
+    pub cluster_uid: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LeaseRecord {
+    #[prost(fixed64, tag = "1")]
+    pub replica: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NamespaceRecord {
+    /// The digest of what the latest decision says, to tell whether the next one differs.
+    #[prost(bytes = "vec", tag = "1")]
+    pub fingerprint: Vec<u8>,
+    /// The ids of the decisions that are kept, oldest first.
+    #[prost(fixed64, repeated, tag = "2")]
+    pub history: Vec<u64>,
+    /// By name.
+    #[prost(message, repeated, tag = "3")]
+    pub subscriptions: Vec<pb::SubscriptionSummary>,
+    /// The sizes of the last records of `history`.
+    #[prost(uint32, repeated, tag = "4")]
+    pub history_sizes: Vec<u32>,
+}
+
+#[derive(Clone, PartialEq, Hash, Message)]
+pub struct ViewRecord {
+    /// An encoded [`pb::NamespaceView`] whose CSVs lack their properties and APIs.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub view: Bytes,
+    /// Those of each CSV, in the order of their names: a [`pb::CsvView`] as a zstd frame.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub apis: Vec<Bytes>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct UploadRecord {
+    #[prost(uint64, tag = "1")]
+    pub size: u64,
+    #[prost(message, optional, tag = "2")]
+    pub time: Option<Timestamp>,
+    /// When the cluster was found to use it no longer.
+    #[prost(message, optional, tag = "3")]
+    pub superseded: Option<Timestamp>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct UserRecord {
+    #[prost(message, required, tag = "1")]
+    pub user: pb::User,
+    /// Empty if the user has a certificate instead.
+    #[prost(string, tag = "2")]
+    pub token_hash: String,
+    /// Only certificates that carry this are the user's. Empty if none is.
+    #[prost(string, tag = "3")]
+    pub credential_id: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RestoreRecord {
+    /// Until an admin confirms it.
+    #[prost(bool, tag = "1")]
+    pub sealed: bool,
+    #[prost(message, optional, tag = "2")]
+    pub time: Option<Timestamp>,
+    /// Greater than that of any earlier restore. Zero until a resolver has started on the store.
+    #[prost(uint64, tag = "3")]
+    pub epoch: u64,
+    /// Of the credential that the user `admin` got then.
+    #[prost(string, tag = "4")]
+    pub credential_id: String,
+}
+
+/// Where a FleetSubscription installs, and from what. Empty for anything else.
+#[derive(Clone, PartialEq, Message)]
+pub struct UnappliedRecord {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub catalog: String,
+}
+
+/// Both in PEM.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct AuthorityRecord {
+    #[prost(string, tag = "1")]
+    pub certificate: String,
+    #[prost(string, tag = "2")]
+    pub key: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct JsonRecord {
+    #[prost(string, tag = "1")]
+    json: String,
+}
+
+impl JsonRecord {
+    pub fn of(value: &impl serde::Serialize) -> Self {
+        Self { json: serde_json::json!(value).to_string() }
+    }
+
+    pub fn read<T: serde::de::DeserializeOwned>(&self) -> olmfleet_store::Result<T> {
+        self.parse(|json| serde_json::from_str(json))
+    }
+
+    pub fn parse<T>(
+        &self,
+        parse: impl FnOnce(&str) -> serde_json::Result<T>,
+    ) -> olmfleet_store::Result<T> {
+        parse(&self.json).map_err(|why| olmfleet_store::Error::Damaged(why.to_string()))
+    }
+}

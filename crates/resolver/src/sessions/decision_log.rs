@@ -1,0 +1,219 @@
+//! What the store holds for one cluster, and the writes that are about to change it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
+
+use futures::TryStreamExt;
+use olmfleet_model::Digest;
+use olmfleet_plan::KnownCatalog;
+use olmfleet_protocol::v1::{self as pb, OutcomeState};
+use olmfleet_store::{Record, Scan, Transaction};
+use prost::Message;
+use tokio::time::Instant;
+
+use super::history::History;
+use super::lease::Fence;
+use super::record::{Decided, summaries_digest};
+use super::stored_views::StoredViews;
+use super::views::Views;
+use super::{Sessions, brief};
+use crate::clock::{id_text, now};
+use crate::error::Result;
+use crate::limits::{ASSURED_HISTORY_BYTES, MAX_CLUSTER_HISTORY_BYTES, MAX_EMPTIED_NAMESPACES};
+use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, get_each, namespace_key};
+
+/// A namespace's record, without its bulk.
+struct Latest {
+    fingerprint: Vec<u8>,
+    summaries: Digest,
+    history: History,
+    /// Whether the agent has said on this stream that the latest decision is applied.
+    applied: bool,
+}
+
+pub struct DecisionLog<'a> {
+    sessions: &'a Sessions,
+    fence: &'a Fence,
+    latest: HashMap<String, Latest>,
+    /// The namespaces whose latest decision is to do nothing, each after that decision's id.
+    emptied: BTreeSet<(u64, String)>,
+    /// The size of the decisions that are kept, less the latest of each namespace.
+    past_bytes: u64,
+    standings: StoredViews,
+    writes: Transaction,
+    new_decisions: u64,
+    outcomes: BTreeMap<u64, pb::Outcome>,
+}
+
+fn outcome(state: OutcomeState, message: String) -> pb::Outcome {
+    pb::Outcome { state: state.into(), message, report_time: now() }
+}
+
+impl<'a> DecisionLog<'a> {
+    pub async fn open(sessions: &'a Sessions, fence: &'a Fence) -> Result<Self> {
+        let prefix = namespace_key(&fence.cluster, "");
+        let remember = |Record { key, value, .. }: Record<NamespaceRecord>| {
+            let NamespaceRecord { fingerprint, history, subscriptions, history_sizes } = value;
+            let history = History::new(history, &history_sizes);
+            let summaries = summaries_digest(&subscriptions);
+            let namespace = key.strip_prefix(&prefix).unwrap_or_default().to_owned();
+            (namespace, Latest { fingerprint, summaries, history, applied: false })
+        };
+        let records = sessions.store.scan(&NAMESPACES, Scan::prefix(&prefix));
+        let latest: HashMap<_, _> = records.map_ok(remember).try_collect().await?;
+        let nothing = Digest::of(pb::NamespaceOrders::default().encode_to_vec());
+        let emptied = latest.iter().filter(|(_, it)| it.fingerprint == nothing.as_bytes());
+        let emptied =
+            emptied.filter_map(|(name, it)| Some((it.history.latest()?, name.clone()))).collect();
+        let (writes, outcomes) = (fence.transaction(), BTreeMap::new());
+        let standings = StoredViews::open(&sessions.store, &fence.cluster).await?;
+        let past_bytes = latest.values().map(|latest| latest.history.past_bytes()).sum();
+        Ok(Self {
+            sessions,
+            fence,
+            latest,
+            emptied,
+            past_bytes,
+            standings,
+            writes,
+            new_decisions: 0,
+            outcomes,
+        })
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.latest.keys().chain(self.standings.namespaces()).map(String::as_str)
+    }
+
+    /// The fingerprint of a namespace's latest decision.
+    pub fn fingerprint(&self, namespace: &str) -> Option<Digest> {
+        let stored = self.latest.get(namespace)?.fingerprint.as_slice();
+        <[u8; 32]>::try_from(stored).ok().map(Digest::from)
+    }
+
+    /// Whether the agent has reported anything since the last commit.
+    pub fn has_outcomes(&self) -> bool {
+        !self.outcomes.is_empty()
+    }
+
+    /// Enters what differs from the last decision. Returns the decision's id, and whether it is
+    /// new. A namespace that never had anything to decide has no record, and the id 0.
+    pub fn enter(&mut self, new: &Decided, views: &Views, known: &[KnownCatalog]) -> (u64, bool) {
+        let namespace = &new.namespace;
+        self.standings.enter(&self.fence.cluster, namespace, &new.standing, &mut self.writes);
+        if !self.latest.contains_key(namespace) && new.orders == pb::NamespaceOrders::default() {
+            return (0, false);
+        }
+        let latest = self.latest.entry(namespace.clone()).or_insert_with(|| Latest {
+            fingerprint: Vec::new(),
+            summaries: Digest::default(),
+            history: History::default(),
+            applied: false,
+        });
+        let differs = latest.fingerprint != new.fingerprint.as_bytes();
+        if differs {
+            if let Some(last) = latest.history.latest().filter(|_| !latest.applied) {
+                let superseded = || outcome(OutcomeState::Superseded, String::new());
+                self.outcomes.entry(last).or_insert_with(superseded);
+            }
+            let id = self.sessions.ids.next();
+            let record = new.record(id, &self.fence.cluster, views, known);
+            self.writes.put(&DECISIONS, &record.id, &record);
+            self.new_decisions += 1;
+            if let Some(last) = latest.history.latest().filter(|_| !self.emptied.is_empty()) {
+                self.emptied.remove(&(last, namespace.clone()));
+            }
+            if new.orders == pb::NamespaceOrders::default() {
+                self.emptied.insert((id, namespace.clone()));
+            }
+            let elsewhere = self.past_bytes - latest.history.past_bytes();
+            let room =
+                MAX_CLUSTER_HISTORY_BYTES.saturating_sub(elsewhere).max(ASSURED_HISTORY_BYTES);
+            for expired in latest.history.push(id, record.encoded_len(), room) {
+                self.writes.delete(&DECISIONS, &id_text(expired));
+                self.outcomes.remove(&expired);
+            }
+            self.past_bytes = elsewhere + latest.history.past_bytes();
+            (latest.fingerprint, latest.applied) = (new.fingerprint.as_bytes().into(), false);
+        }
+        if mem::replace(&mut latest.summaries, new.summaries_digest) != new.summaries_digest
+            || differs
+        {
+            let record = NamespaceRecord {
+                fingerprint: latest.fingerprint.clone(),
+                history: latest.history.ids.clone(),
+                history_sizes: latest.history.sizes.clone(),
+                subscriptions: new.summaries.clone(),
+            };
+            self.writes.put(&NAMESPACES, &namespace_key(&self.fence.cluster, namespace), &record);
+        }
+        let id = latest.history.latest().unwrap_or_default();
+        if self.emptied.len() > MAX_EMPTIED_NAMESPACES {
+            self.forget_longest_empty();
+        }
+        (id, differs)
+    }
+
+    fn forget_longest_empty(&mut self) {
+        let Some((_, namespace)) = self.emptied.pop_first() else { return };
+        self.writes.delete(&NAMESPACES, &namespace_key(&self.fence.cluster, &namespace));
+        let history =
+            self.latest.remove(&namespace).map(|latest| latest.history).unwrap_or_default();
+        self.past_bytes -= history.past_bytes();
+        for id in history.ids {
+            self.writes.delete(&DECISIONS, &id_text(id));
+            self.outcomes.remove(&id);
+        }
+    }
+
+    /// Enters how a decision went. An id that is not among the cluster's own is ignored.
+    pub fn report(&mut self, result: pb::DecisionResult) {
+        let Some(latest) = self.latest.get_mut(&result.namespace) else { return };
+        let applied = result.error.is_empty();
+        let is_latest = latest.history.latest() == Some(result.id);
+        let known_already = is_latest && mem::replace(&mut latest.applied, applied) && applied;
+        if !known_already && latest.history.ids.contains(&result.id) {
+            let state = if applied { OutcomeState::Applied } else { OutcomeState::Failed };
+            self.outcomes.insert(result.id, outcome(state, brief(&result.error)));
+        }
+    }
+
+    /// Makes durable all that was entered.
+    pub async fn commit(&mut self) -> Result<()> {
+        let (ids, outcomes): (Vec<_>, Vec<_>) = mem::take(&mut self.outcomes).into_iter().unzip();
+        let mut stored =
+            get_each(&self.sessions.store, &DECISIONS, ids.into_iter().map(id_text).collect());
+        for outcome in outcomes {
+            if let Some((_, Some(decision))) = stored.try_next().await? {
+                self.write_outcome(decision, outcome);
+            }
+        }
+        if self.writes.writes.is_empty() {
+            return Ok(());
+        }
+        let (started, metrics) = (Instant::now(), &self.sessions.metrics);
+        self.sessions
+            .store
+            .commit(mem::replace(&mut self.writes, self.fence.transaction()))
+            .await?;
+        metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
+        metrics.decisions_stored.inc_by(mem::take(&mut self.new_decisions));
+        Ok(())
+    }
+
+    fn write_outcome(&mut self, stored: Record<pb::DecisionRecord>, new: pb::Outcome) {
+        let Record { key, value: mut decision, .. } = stored;
+        let old = decision.outcome.take().unwrap_or_default();
+        let is_news = match new.state() {
+            OutcomeState::Superseded => old.state() == OutcomeState::Pending,
+            _ => (old.state, &old.message) != (new.state, &new.message),
+        };
+        if is_news {
+            if new.state() == OutcomeState::Failed {
+                self.sessions.metrics.decisions_failed.inc();
+            }
+            decision.outcome = Some(new);
+            self.writes.put(&DECISIONS, &key, &decision);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The loop of a session: take in what has arrived, decide what it affects, store, answer.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::OptionFuture;
+use olmfleet_model::labels::check_name;
+use olmfleet_protocol::v1::resolver_message::Kind;
+use olmfleet_protocol::v1::{self as pb, agent_message};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::batch::{Batch, Verdict};
+use super::blobs::BlobRequest;
+use super::catalogs::{CatalogChange, ClusterCatalogs, agent_indexes};
+use super::decision_log::DecisionLog;
+use super::directives::Directives;
+use super::lease::Fence;
+use super::uploads::Uploads;
+use super::views::Views;
+use super::{Inbox, Outbox, Sessions};
+use crate::engine::SLICE;
+use crate::error::{Error, Result};
+use crate::limits::{Bucket, MAX_BLOB_REQUESTS, MESSAGE_RATE};
+
+/// The most namespaces that are decided in one turn at the solver and stored in one transaction.
+const BATCH: usize = 32;
+/// How many messages are taken in before deciding gets a turn.
+const BURST: usize = 256;
+
+pub struct AgentSession<'a> {
+    sessions: &'a Arc<Sessions>,
+    fence: &'a Fence,
+    outbox: &'a Outbox,
+    blob_requests: mpsc::Sender<BlobRequest>,
+    views: Views<'a>,
+    uploads: Uploads<'a>,
+    catalogs: ClusterCatalogs,
+    /// What the agent was last told of them.
+    told: Option<pb::CatalogStatuses>,
+    directives: Directives,
+    log: DecisionLog<'a>,
+    /// Nothing is decided on part of a snapshot.
+    snapshot_complete: bool,
+    allowance: Bucket,
+}
+
+impl<'a> AgentSession<'a> {
+    pub async fn open(
+        sessions: &'a Arc<Sessions>,
+        fence: &'a Fence,
+        hello: pb::Hello,
+        outbox: &'a Outbox,
+        blob_requests: mpsc::Sender<BlobRequest>,
+    ) -> Result<Self> {
+        check_name(&hello.global_namespace, "global catalog namespace")?;
+        Ok(Self {
+            sessions,
+            fence,
+            outbox,
+            blob_requests,
+            views: Views::new(hello.global_namespace, &sessions.engine.apis),
+            uploads: Uploads::new(sessions, fence),
+            catalogs: ClusterCatalogs::default(),
+            told: None,
+            directives: Directives::default(),
+            log: DecisionLog::open(sessions, fence).await?,
+            snapshot_complete: false,
+            allowance: Bucket::full(),
+        })
+    }
+
+    /// Ends well when the agent hangs up.
+    pub async fn run(mut self, inbox: &mut Inbox) -> Result<()> {
+        let (mut offers, mut images) =
+            (self.sessions.catalogs.subscribe(), self.catalogs.subscribe());
+        let directives_changed = self.sessions.directives.subscribe(&self.fence.cluster);
+        let directives = self.read_directives().await?;
+        self.welcome().await?;
+        self.pass_on(directives).await?;
+        loop {
+            let upload_deadline = OptionFuture::from(self.uploads.deadline().map(sleep_until));
+            let more_to_decide = self.decidable().next().is_some();
+            tokio::select! {
+                first = inbox.message() => {
+                    if !self.take_in(first, inbox).await? {
+                        return Ok(());
+                    }
+                }
+                Ok(()) = offers.changed() => self.views.catalog_sources_changed = true,
+                Ok(()) = images.changed() => self.views.catalog_sources_changed = true,
+                () = directives_changed.notified() => self.pass_on(self.read_directives().await?).await?,
+                Some(()) = upload_deadline => self.uploads.tick()?,
+                () = async {}, if more_to_decide => {}
+            }
+            self.refresh_catalogs().await?;
+            self.decide().await?;
+        }
+    }
+
+    /// The agent answers this with its snapshot. So it comes once the store has been read, or the
+    /// snapshots of a whole fleet would pile up meanwhile.
+    async fn welcome(&self) -> Result<()> {
+        let resolver_version = env!("CARGO_PKG_VERSION").to_owned();
+        let allowed = self.sessions.allowed_registries.iter().map(ToString::to_string);
+        let welcome = pb::Welcome { resolver_version, allowed_registries: allowed.collect() };
+        self.outbox.send(Kind::Welcome(welcome)).await
+    }
+
+    /// Takes in a message and those right behind it, so that a burst is decided once. Returns
+    /// whether the stream goes on.
+    async fn take_in(
+        &mut self,
+        first: Result<Option<pb::AgentMessage>>,
+        inbox: &mut Inbox,
+    ) -> Result<bool> {
+        let ready = std::iter::from_fn(|| inbox.message().now_or_never());
+        for message in std::iter::once(first).chain(ready).take(BURST) {
+            let Some(message) = message? else { return Ok(false) };
+            while let Err(later) = self.allowance.take(MESSAGE_RATE) {
+                sleep_until(later).await;
+            }
+            OptionFuture::from(message.kind.map(|kind| self.handle(kind))).await.transpose()?;
+        }
+        self.views.pack()?;
+        Ok(true)
+    }
+
+    async fn handle(&mut self, message: agent_message::Kind) -> Result<()> {
+        use agent_message::Kind::*;
+        match message {
+            Hello(_) => return Err(Error::Invalid("a stream has one Hello".into())),
+            Event(event) => {
+                self.sessions.metrics.events.inc();
+                self.views.apply(event)?;
+            }
+            SnapshotEnd(_) => {
+                // What was not reported has gone while the agent was away.
+                self.views.stale.extend(self.log.namespaces().map(str::to_owned));
+                self.snapshot_complete = true;
+            }
+            Result(result) => self.log.report(result),
+            AssignmentResult(result) => {
+                self.directives.record(self.sessions, self.fence, result).await?
+            }
+            BlobRequest(request) => self.queue_blob(&request.digest).await?,
+            BlobChunk(chunk) => self.uploads.receive(&chunk).await?,
+            BlobMissing(missing) => self.uploads.missing(&missing)?,
+        }
+        Ok(())
+    }
+
+    async fn queue_blob(&mut self, digest: &str) -> Result<()> {
+        let digest = digest.parse().map_err(|_| Error::Invalid("a digest is malformed".into()))?;
+        let offered = if self.snapshot_complete {
+            self.refresh_catalogs().await?;
+            self.catalogs.offers(&digest)
+        } else {
+            self.gather_catalogs().offers(&digest)
+        };
+        self.blob_requests.try_send(BlobRequest { digest, offered }).map_err(|_| {
+            Error::OverLimit(format!("an agent may await at most {MAX_BLOB_REQUESTS} blobs"))
+        })
+    }
+
+    fn gather_catalogs(&self) -> ClusterCatalogs {
+        self.catalogs.gather(&self.views.sources, self.sessions, &self.uploads, &self.directives)
+    }
+
+    async fn read_directives(&self) -> Result<Directives> {
+        Directives::read(self.sessions, &self.fence.cluster, &self.views.sources.global_namespace)
+            .await
+    }
+
+    async fn pass_on(&mut self, new: Directives) -> Result<()> {
+        if new.message != self.directives.message {
+            self.outbox.send(Kind::Directives(new.message.clone())).await?;
+        }
+        (self.directives, self.views.catalog_sources_changed) = (new, true);
+        Ok(())
+    }
+
+    async fn refresh_catalogs(&mut self) -> Result<()> {
+        if !self.snapshot_complete || !(self.views.catalog_sources_changed || self.uploads.changed)
+        {
+            return Ok(());
+        }
+        self.uploads.want(agent_indexes(&self.views.sources), self.outbox).await?;
+        (self.views.catalog_sources_changed, self.uploads.changed) = (false, false);
+        let (new, global) = (self.gather_catalogs(), self.views.sources.global_namespace.clone());
+        for CatalogChange { namespace: home, touched } in
+            new.changes_since(&self.catalogs, &self.sessions.catalogs)
+        {
+            self.views.unsettle(|namespace, dependencies| {
+                (home == namespace || home == global)
+                    && touched.as_ref().is_none_or(|touched| dependencies.affected_by(touched))
+            });
+        }
+        self.catalogs = new;
+        let statuses = self.catalogs.statuses();
+        if self.told.as_ref() != Some(&statuses) {
+            self.told = Some(statuses.clone());
+            self.outbox.send(Kind::Catalogs(statuses)).await?;
+        }
+        Ok(())
+    }
+
+    fn decidable(&self) -> impl Iterator<Item = &String> {
+        let stale = self.views.stale.iter().take_while(|_| self.snapshot_complete);
+        stale.filter(|namespace| !self.catalogs.holds_up(namespace, &self.views.sources))
+    }
+
+    async fn decide(&mut self) -> Result<()> {
+        let namespaces: Vec<_> = self.decidable().take(BATCH).cloned().collect();
+        if namespaces.is_empty() && !self.log.has_outcomes() {
+            return Ok(());
+        }
+        let round = self.sessions.engine.solver.round().await;
+        let mut answers = Vec::new();
+        for Verdict { namespace, dependencies, decided } in self.solve(namespaces).await? {
+            let Some(decided) = decided else {
+                self.views.answer(&namespace, dependencies, false);
+                continue;
+            };
+            let (id, changed) = self.log.enter(&decided, &self.views, &self.catalogs.known);
+            if let Some(view_digest) = self.views.answer(&namespace, dependencies, changed) {
+                let orders = Some(decided.orders);
+                let answer = pb::NamespaceDecision { id, namespace, view_digest, orders };
+                answers.push(Kind::Decision(answer));
+            }
+        }
+        self.log.commit().await?;
+        drop(round);
+        self.outbox.send_all(answers).await
+    }
+
+    async fn solve(&self, namespaces: Vec<String>) -> Result<Vec<Verdict>> {
+        if namespaces.is_empty() {
+            return Ok(Vec::new());
+        }
+        let with_last = |namespace: String| {
+            let last = self.log.fingerprint(&namespace);
+            let last = last.filter(|_| self.views.is_answered(&namespace));
+            (namespace, last)
+        };
+        let batch = Batch {
+            sessions: self.sessions.clone(),
+            cluster: self.fence.cluster.clone(),
+            views: self.views.packed.clone(),
+            catalogs: self.catalogs.known.clone(),
+            namespaces: namespaces.into_iter().map(with_last).collect(),
+        };
+        let started = Instant::now();
+        let verdicts =
+            self.sessions.engine.solver.run_for(&self.fence.cluster, || batch.decide(SLICE)).await;
+        self.sessions.metrics.decide_seconds.observe(started.elapsed().as_secs_f64());
+        verdicts?
+    }
+}
