@@ -1,6 +1,8 @@
 //! Content addresses.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
 
 use sha2::{Digest as _, Sha256};
 
@@ -19,6 +21,25 @@ impl Digest {
         Self(Sha256::digest(content).into())
     }
 
+    /// Hashes whatever `value` feeds a hasher. That may differ from one build to the next.
+    pub fn of_value(value: impl Hash) -> Self {
+        struct Content(Vec<u8>);
+
+        impl Hasher for Content {
+            fn write(&mut self, bytes: &[u8]) {
+                self.0.extend_from_slice(bytes);
+            }
+
+            fn finish(&self) -> u64 {
+                self.0.len() as u64
+            }
+        }
+
+        let mut content = Content(Vec::with_capacity(1024));
+        value.hash(&mut content);
+        Self::of(content.0)
+    }
+
     /// The hash itself.
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
@@ -26,7 +47,13 @@ impl Digest {
 
     /// The 64 hex digits, without the algorithm.
     pub fn hex(&self) -> String {
-        hex::encode(self.0)
+        self.with_hex(str::to_owned)
+    }
+
+    fn with_hex<T>(&self, read: impl FnOnce(&str) -> T) -> T {
+        let mut digits = [0; 64];
+        let encoded = hex::encode_to_slice(self.0, &mut digits).ok();
+        read(encoded.and_then(|()| str::from_utf8(&digits).ok()).unwrap_or_default())
     }
 }
 
@@ -38,7 +65,7 @@ impl From<[u8; 32]> for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sha256:{}", self.hex())
+        self.with_hex(|digits| f.write_str("sha256:").and_then(|()| f.write_str(digits)))
     }
 }
 

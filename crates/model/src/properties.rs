@@ -1,11 +1,13 @@
 //! What a bundle is, provides and requires.
 
 use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize, ser::SerializeSeq};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Gvk, PackageName, Requirement, Version, footprint};
+use crate::{Digest, Gvk, PackageName, Requirement, Version, footprint};
 
 /// The annotation in which an installed ClusterServiceVersion keeps its bundle's properties.
 pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
@@ -62,16 +64,30 @@ impl Property {
 }
 
 /// The properties of a bundle or of an installed operator. Serialized as a list of [`Property`].
+/// Clones share them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Vec<Property>")]
-pub struct Properties {
+pub struct Properties(Arc<Parsed>);
+
+#[derive(Debug, Clone, Default)]
+struct Parsed {
     identity: Option<Identity>,
     provides: Vec<Gvk>,
     /// Everything but `olm.package` and `olm.gvk`, as written.
     others: Vec<Property>,
     /// Parsed from `others`.
     requires: Vec<Requirement>,
+    digest: OnceLock<Digest>,
 }
+
+impl PartialEq for Parsed {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.identity, &self.provides, &self.others)
+            == (&other.identity, &other.provides, &other.others)
+    }
+}
+
+impl Eq for Parsed {}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -96,23 +112,7 @@ struct Annotation<T> {
     properties: T,
 }
 
-impl Properties {
-    /// Reads a list. A requirement that cannot be understood becomes [`Requirement::Invalid`].
-    pub fn new(list: impl IntoIterator<Item = Property>) -> Result<Self, InvalidProperty> {
-        let mut properties = Self::default();
-        let mut seen = HashSet::new();
-        for property in list {
-            properties.add(&property, &mut seen).map_err(|cause| InvalidProperty {
-                what: format!("{} property", property.kind),
-                cause: cause.to_string(),
-            })?;
-        }
-        properties.provides.sort();
-        properties.provides.dedup();
-        properties.provides.shrink_to_fit();
-        Ok(properties)
-    }
-
+impl Parsed {
     fn add(&mut self, property: &Property, seen: &mut HashSet<String>) -> serde_json::Result<()> {
         match property.kind.as_str() {
             "olm.gvk" => self.provides.push(Gvk::deserialize(&property.value)?),
@@ -130,6 +130,24 @@ impl Properties {
         }
         Ok(())
     }
+}
+
+impl Properties {
+    /// Reads a list. A requirement that cannot be understood becomes [`Requirement::Invalid`].
+    pub fn new(list: impl IntoIterator<Item = Property>) -> Result<Self, InvalidProperty> {
+        let mut properties = Parsed::default();
+        let mut seen = HashSet::new();
+        for property in list {
+            properties.add(&property, &mut seen).map_err(|cause| InvalidProperty {
+                what: format!("{} property", property.kind),
+                cause: cause.to_string(),
+            })?;
+        }
+        properties.provides.sort();
+        properties.provides.dedup();
+        properties.provides.shrink_to_fit();
+        Ok(Self(properties.into()))
+    }
 
     /// Reads the value of [`PROPERTIES_ANNOTATION`].
     pub fn from_annotation(text: &str) -> Result<Self, InvalidProperty> {
@@ -146,46 +164,51 @@ impl Properties {
         json!(Annotation { properties: self }).to_string()
     }
 
+    /// Equal for equal properties. It is worked out once for all clones.
+    pub fn digest(&self) -> Digest {
+        *self.0.digest.get_or_init(|| Digest::of(self.to_annotation()))
+    }
+
     /// The package, from `olm.package`.
     pub fn package(&self) -> Option<&PackageName> {
-        self.identity.as_ref().map(|identity| &identity.package_name)
+        self.0.identity.as_ref().map(|identity| &identity.package_name)
     }
 
     /// The version, from `olm.package`.
     pub fn version(&self) -> Option<&Version> {
-        self.identity.as_ref().map(|identity| &identity.version)
+        self.0.identity.as_ref().map(|identity| &identity.version)
     }
 
     /// The provided APIs, sorted and without repeats.
     pub fn provides(&self) -> &[Gvk] {
-        &self.provides
+        &self.0.provides
     }
 
     /// The requirements, in the order written and without repeats.
     pub fn requires(&self) -> &[Requirement] {
-        &self.requires
+        &self.0.requires
     }
 
     /// About how much memory they take.
     pub fn footprint(&self) -> usize {
         let other = |other: &Property| other.kind.len() + footprint::of_value(&other.value);
-        size_of_val(&*self.provides) + self.others.iter().map(other).sum::<usize>()
+        size_of_val(&*self.0.provides) + self.0.others.iter().map(other).sum::<usize>()
     }
 
     /// The values of `olm.label`.
     pub fn labels(&self) -> impl Iterator<Item = &str> {
-        let labels = self.others.iter().filter(|property| property.kind == "olm.label");
+        let labels = self.0.others.iter().filter(|property| property.kind == "olm.label");
         labels.filter_map(|property| property.value["label"].as_str())
     }
 
     /// Whether `olm.deprecated` forbids choosing the bundle.
     pub fn is_deprecated(&self) -> bool {
-        self.others.iter().any(|property| property.kind == "olm.deprecated")
+        self.0.others.iter().any(|property| property.kind == "olm.deprecated")
     }
 
     /// Shares the text of APIs with other bundles, which mostly provide the same ones.
     pub fn intern(&mut self, known: &mut HashSet<Gvk>) {
-        for gvk in &mut self.provides {
+        for gvk in &mut Arc::make_mut(&mut self.0).provides {
             match known.get(gvk) {
                 Some(shared) => *gvk = shared.clone(),
                 None => drop(known.insert(gvk.clone())),
@@ -209,15 +232,15 @@ impl Serialize for Properties {
             r#type: &'static str,
             value: T,
         }
-        let length = self.provides.len() + self.identity.iter().len() + self.others.len();
+        let length = self.0.provides.len() + self.0.identity.iter().len() + self.0.others.len();
         let mut list = serializer.serialize_seq(Some(length))?;
-        for value in &self.provides {
+        for value in &self.0.provides {
             list.serialize_element(&Typed { r#type: "olm.gvk", value })?;
         }
-        if let Some(value) = &self.identity {
+        if let Some(value) = &self.0.identity {
             list.serialize_element(&Typed { r#type: "olm.package", value })?;
         }
-        for property in &self.others {
+        for property in &self.0.others {
             list.serialize_element(property)?;
         }
         list.end()

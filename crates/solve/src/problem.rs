@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use olmfleet_catalog::{Bundle, Catalog};
@@ -84,7 +85,7 @@ pub struct Request {
 }
 
 /// What a Subscription asks of this solve.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub enum Want {
     /// Install the best bundle.
     Fresh {
@@ -129,14 +130,27 @@ impl Problem {
         let catalogs: Vec<_> = catalogs
             .map(|s| (&s.id, s.id.namespace == self.namespace, s.priority, s.digest))
             .collect();
-        let canonical = (
-            catalogs,
-            sorted_by(&self.installed, |csv| &csv.name),
-            sorted_by(&self.external, |csv| &csv.name),
-            sorted_by(&self.requests, |request| &request.name),
-        );
-        Digest::of(serde_json::to_vec(&canonical).expect("every map key is a string"))
+        let requests = sorted_by(&self.requests, |request| &request.name).into_iter();
+        let requests: Vec<_> = requests
+            .map(|Request { name, catalog, package, channel, pin, rejected, want }| {
+                (
+                    name,
+                    catalog,
+                    package,
+                    channel,
+                    pin.as_ref().map(VersionRange::as_str),
+                    rejected,
+                    want,
+                )
+            })
+            .collect();
+        Digest::of_value((catalogs, key_of(&self.installed), key_of(&self.external), requests))
     }
+}
+
+fn key_of(csvs: &[Installed]) -> Vec<impl Hash> {
+    let sorted = sorted_by(csvs, |csv| &csv.name).into_iter();
+    sorted.map(|csv| (&csv.name, &csv.version, csv.properties.digest())).collect()
 }
 
 impl CatalogId {
