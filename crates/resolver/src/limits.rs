@@ -33,6 +33,8 @@ pub const MAX_HISTORY: usize = 50;
 pub const MAX_NAMESPACE_HISTORY_BYTES: u64 = MIB;
 pub const MAX_CLUSTER_HISTORY_BYTES: u64 = 64 * MIB;
 pub const ASSURED_HISTORY_BYTES: u64 = 16 << 10;
+/// What one stream may add to the bundles' facts that the store shares among clusters.
+pub const MAX_SHARED_API_BYTES: usize = 1 << 20;
 /// Of how many namespaces with no operators left a cluster's history is kept.
 pub const MAX_EMPTIED_NAMESPACES: usize = 1000;
 /// Beyond this many messages a second, an agent's stream is read more slowly.

@@ -10,6 +10,7 @@
 
 mod backend;
 pub mod backup;
+mod compression;
 mod embedded;
 mod error;
 mod postgres;
@@ -20,6 +21,7 @@ mod tests;
 pub use backend::{
     Backend, BlobInfo, Changes, Entry, MAX_KEY_BYTES, Order, Revision, Span, Transaction,
 };
+pub use compression::Dictionary;
 pub use embedded::{Embedded, FORMAT};
 pub use error::{Error, Result};
 pub use postgres::{Database, Postgres};

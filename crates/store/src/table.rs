@@ -1,6 +1,7 @@
 //! Typed tables of protobuf records over any backend.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -10,18 +11,26 @@ use prost::Message;
 use tokio::sync::broadcast;
 
 use crate::backend::{BATCH, MAX_KEY_BYTES};
-use crate::{Backend, Changes, Entry, Error, Order, Result, Revision, Span, Transaction};
+use crate::{
+    Backend, Changes, Dictionary, Entry, Error, Order, Result, Revision, Span, Transaction,
+};
 
 /// Records of type `T` by key. The name and `T`'s field numbers are part of the stored format.
 pub struct Table<T> {
     name: &'static str,
+    dictionary: Option<&'static Dictionary>,
     record: PhantomData<fn() -> T>,
 }
 
 impl<T> Table<T> {
     /// Declares a table. Its name is made of lower-case letters and hyphens.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, record: PhantomData }
+        Self { name, dictionary: None, record: PhantomData }
+    }
+
+    /// Declares a table whose records are written compressed.
+    pub const fn compressed(name: &'static str, dictionary: &'static Dictionary) -> Self {
+        Self { name, dictionary: Some(dictionary), record: PhantomData }
     }
 
     /// Its name.
@@ -46,9 +55,15 @@ pub struct Record<T> {
 }
 
 impl<T: Message + Default> Record<T> {
-    fn decode(entry: Entry) -> Result<Self> {
-        let value = T::decode(entry.value)
-            .map_err(|error| Error::Damaged(format!("{}: {error}", entry.key)))?;
+    fn decode(entry: Entry, dictionary: Option<&Dictionary>) -> Result<Self> {
+        let damaged = |error: &dyn Display| Error::Damaged(format!("{}: {error}", entry.key));
+        let encoded = match dictionary {
+            Some(dictionary) => {
+                dictionary.decompress(entry.value).map_err(|error| damaged(&error))?
+            }
+            None => entry.value,
+        };
+        let value = T::decode(encoded).map_err(|error| damaged(&error))?;
         let key = entry.key.split_once('/').map_or("", |(_, key)| key).to_owned();
         Ok(Self { key, revision: entry.revision, value })
     }
@@ -63,7 +78,11 @@ impl Transaction {
 
     /// Writes a record.
     pub fn put<T: Message>(&mut self, table: &Table<T>, key: &str, value: &T) -> &mut Self {
-        self.writes.push((table.full_key(key), Some(value.encode_to_vec().into())));
+        let mut stored = value.encode_to_vec();
+        if let Some(dictionary) = table.dictionary {
+            stored = dictionary.compress(stored);
+        }
+        self.writes.push((table.full_key(key), Some(stored.into())));
         self
     }
 
@@ -125,7 +144,8 @@ impl Store {
         table: &Table<T>,
         key: &str,
     ) -> Result<Option<Record<T>>> {
-        self.0.get(&table.full_key(key)).await?.map(Record::decode).transpose()
+        let entry = self.0.get(&table.full_key(key)).await?;
+        entry.map(|entry| Record::decode(entry, table.dictionary)).transpose()
     }
 
     /// Reads records in the order of their keys, a batch at a time as the stream is polled.
@@ -136,7 +156,8 @@ impl Store {
     ) -> BoxStream<'static, Result<Record<T>>> {
         let after = scan.after.map(|key| table.full_key(key));
         let entries = self.entries(table.full_key(scan.prefix), after, scan.order);
-        entries.map(|entry| Record::decode(entry?)).boxed()
+        let dictionary = table.dictionary;
+        entries.map(move |entry| Record::decode(entry?, dictionary)).boxed()
     }
 
     fn entries(

@@ -8,7 +8,7 @@ use olmfleet_store::Store;
 use crate::clock::id_text;
 use crate::error::Result;
 use crate::index::diagnose;
-use crate::records::{DECISIONS, NAMESPACES, namespace_key};
+use crate::records::{DECISIONS, NAMESPACES, namespace_key, with_outcome};
 
 const READS_AT_ONCE: usize = 64;
 
@@ -128,7 +128,7 @@ async fn follow(store: &Store, decision: &pb::DecisionRecord) -> Result<Status> 
             continue;
         }
         let Some(later) = store.get(&DECISIONS, &id).await? else { continue };
-        match Status::of_plans(decision, &later.value) {
+        match Status::of_plans(decision, &with_outcome(store, later.value).await?) {
             Some(done @ Status(DecisionStatus::Applied, _)) => return Ok(done),
             Some(next) => status = next,
             None if status.0 == DecisionStatus::Failed => break,

@@ -17,7 +17,7 @@ use super::{admits, decision_status};
 use crate::auth::{AuthContext, Clearance};
 use crate::clock::id_text;
 use crate::error::{Error, Result};
-use crate::records::{CLUSTERS, DECISIONS, NAMESPACES, namespace_key};
+use crate::records::{CLUSTERS, DECISIONS, NAMESPACES, OUTCOMES, namespace_key, with_outcome};
 use crate::replicas::Connections;
 
 /// A page ends after so many decisions have been looked at, so that a rare match takes no longer
@@ -77,11 +77,11 @@ pub async fn list(
     while page.is_open()
         && let Some(Record { key, value, .. }) = decisions.try_next().await?
     {
-        if clusters.contains(&value.cluster)
-            && matches(&filter, &value)
-            && (!request.without_repeats || lines.add(&value))
-        {
-            page.offer(key.clone(), clearance.show(value));
+        if clusters.contains(&value.cluster) && matches(&filter, &value) {
+            let decision = with_outcome(store, value).await?;
+            if !request.without_repeats || lines.add(&decision) {
+                page.offer(key.clone(), clearance.show(decision));
+            }
         }
         searched += 1;
         if searched == MOST_SEARCHED && page.is_open() {
@@ -112,14 +112,15 @@ pub async fn get(
     clearance: Clearance,
     request: pb::GetDecisionRequest,
 ) -> Result<pb::GetDecisionResponse> {
-    let mut record = store.get(&DECISIONS, &request.id).await?.ok_or_else(|| {
+    let record = store.get(&DECISIONS, &request.id).await?.ok_or_else(|| {
         Error::NotFound(format!(
             "no decision {:?} is kept; `olmfleet history` lists them",
             request.id
         ))
     })?;
-    decision_status::set(store, slice::from_mut(&mut record.value)).await?;
-    Ok(pb::GetDecisionResponse { decision: Some(clearance.show(record.value)) })
+    let mut decision = with_outcome(store, record.value).await?;
+    decision_status::set(store, slice::from_mut(&mut decision)).await?;
+    Ok(pb::GetDecisionResponse { decision: Some(clearance.show(decision)) })
 }
 
 pub fn watch(
@@ -130,7 +131,8 @@ pub fn watch(
 ) -> Result<BoxStream<'static, Result<pb::WatchDecisionsResponse, Status>>> {
     let watcher = Watcher {
         selector: filter.selector.parse()?,
-        changes: store.watch(&DECISIONS),
+        decisions: store.watch(&DECISIONS),
+        outcomes: store.watch(&OUTCOMES),
         store: store.clone(),
         auth,
         filter,
@@ -147,20 +149,27 @@ struct Watcher {
     auth: AuthContext,
     filter: pb::WatchDecisionsRequest,
     selector: Selector,
-    changes: Watch,
+    decisions: Watch,
+    outcomes: Watch,
 }
 
 impl Watcher {
     async fn next(&mut self) -> Result<pb::DecisionRecord> {
         loop {
-            let Changed::Key(id) = self.changes.next().await else {
+            let changed = tokio::select! {
+                biased;
+                changed = self.decisions.next() => changed,
+                changed = self.outcomes.next() => changed,
+            };
+            let Changed::Key(id) = changed else {
                 return Err(Error::Aborted("this watch fell behind; watch and list again".into()));
             };
-            if let Some(Record { mut value, .. }) = self.store.get(&DECISIONS, &id).await?
+            if let Some(Record { value, .. }) = self.store.get(&DECISIONS, &id).await?
                 && matches(&self.filter, &value)
                 && self.selects(&value.cluster).await?
             {
                 self.auth.check_again(&self.store).await?;
+                let mut value = with_outcome(&self.store, value).await?;
                 decision_status::set(&self.store, slice::from_mut(&mut value)).await?;
                 return Ok(Clearance::of(&self.auth.caller).show(value));
             }

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::index::{FleetIndex, IndexedSubscription, diagnose};
 use crate::records::{
     DECISIONS, NAMESPACES, NamespaceRecord, get_each, namespace_key, split_namespace_key,
+    with_outcome,
 };
 use crate::replicas::Connections;
 
@@ -157,8 +158,9 @@ pub async fn explain(
     let mut last_plan = None;
     for id in record.history.iter().rev() {
         let decision = store.get(&DECISIONS, &id_text(*id)).await?.map(|r| r.value);
-        last_plan = decision.filter(|decision| chosen(decision, &subscription.package).is_some());
-        if last_plan.is_some() {
+        if let Some(planned) = decision.filter(|made| chosen(made, &subscription.package).is_some())
+        {
+            last_plan = Some(with_outcome(store, planned).await?);
             break;
         }
     }

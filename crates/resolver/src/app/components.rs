@@ -15,6 +15,7 @@ use crate::clock::Ids;
 use crate::config::Config;
 use crate::engine::{Engine, Solver};
 use crate::error::Result;
+use crate::index::FleetIndex;
 use crate::metrics::Metrics;
 use crate::preview::Previewer;
 use crate::records::DECISIONS;
@@ -65,7 +66,9 @@ impl Components {
             leases: leases.clone(),
             members: <_>::default(),
         });
+        let index = FleetIndex::default();
         let previewer = Arc::new(Previewer {
+            index: index.clone(),
             store: store.clone(),
             catalogs: catalogs.clone(),
             images: images.clone(),
@@ -90,7 +93,7 @@ impl Components {
             audit,
             issuer: issuer.clone(),
             connections: connections.clone(),
-            index: <_>::default(),
+            index,
             catalogs: catalogs.clone(),
             flagged_catalogs: config.catalogs.keys().cloned().collect(),
             rollouts,

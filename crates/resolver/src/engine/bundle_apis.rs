@@ -4,12 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use olmfleet_model::{CsvView, Gvk, RecordedProperties, StoredVersions};
+use olmfleet_model::{CsvView, Digest, Gvk, RecordedProperties, StoredVersions};
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
 use parking_lot::Mutex;
 use prost::Message;
+
+use crate::records::BundleApisRecord;
 
 pub type Unreadable = Box<dyn std::error::Error>;
 
@@ -27,12 +30,14 @@ pub struct BundleApis {
     fields: Fields,
     /// Its size on the wire.
     pub size: usize,
-    compressed: OnceLock<Bytes>,
+    frame: OnceLock<(Digest, Bytes)>,
+    /// When this process last wrote its record.
+    stored: Mutex<Option<SystemTime>>,
 }
 
 impl BundleApis {
     fn new(fields: Fields) -> Self {
-        let mut apis = Self { fields, size: 0, compressed: OnceLock::new() };
+        let mut apis = Self { fields, size: 0, frame: OnceLock::new(), stored: Mutex::default() };
         apis.size = apis.message().encoded_len();
         apis
     }
@@ -50,12 +55,23 @@ impl BundleApis {
             (properties.clone(), provided.clone(), required.clone());
     }
 
-    pub fn compressed(&self) -> Bytes {
-        let compress = || {
+    /// As the store holds it, with the digest of that.
+    pub fn frame(&self) -> &(Digest, Bytes) {
+        self.frame.get_or_init(|| {
             let frame = zstd::bulk::compress(&self.message().encode_to_vec(), 1);
-            frame.expect("the buffer has room for any outcome").into_boxed_slice().into()
-        };
-        self.compressed.get_or_init(compress).clone()
+            let frame = frame.expect("the buffer has room for any outcome").into_boxed_slice();
+            (Digest::of(&frame), frame.into())
+        })
+    }
+
+    /// Whether a view can name it by its digest alone.
+    pub fn is_stored(&self) -> bool {
+        let age = self.stored.lock().and_then(|time| time.elapsed().ok());
+        age.is_some_and(|age| age < BundleApisRecord::RELIED_ON)
+    }
+
+    pub fn note_stored(&self) {
+        *self.stored.lock() = Some(SystemTime::now());
     }
 }
 
@@ -96,7 +112,7 @@ impl BundleApisCache {
         apis
     }
 
-    /// The reverse of [`BundleApis::compressed`].
+    /// The reverse of [`BundleApis::frame`].
     pub fn decompress(&self, frame: &[u8]) -> Result<Arc<BundleApis>, Unreadable> {
         let encoded = zstd::bulk::decompress(frame, MAX_MESSAGE_BYTES)?;
         Ok(self.take_from(&mut pb::CsvView::decode(&*encoded)?.into()))

@@ -5,8 +5,8 @@ mod memo;
 mod packed;
 mod solver;
 
-pub use self::bundle_apis::BundleApisCache;
-pub use self::packed::{PackedCluster, PackedView, RecordReader};
+pub use self::bundle_apis::{BundleApis, BundleApisCache};
+pub use self::packed::{PackedCluster, PackedView, ViewReader, unpack_record};
 pub use self::solver::{SLICE, Solver};
 
 pub struct Engine {

@@ -5,15 +5,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use olmfleet_model::{ClusterView, NamespaceView};
+use olmfleet_model::{ClusterView, Digest, NamespaceView};
 use olmfleet_protocol::v1 as pb;
+use olmfleet_store::{Record, Store};
 use parking_lot::Mutex;
 use prost::Message;
 
 use super::bundle_apis::{BundleApis, BundleApisCache, Unreadable};
 use crate::error::{Error, Result};
-use crate::records::ViewRecord;
+use crate::records::{BUNDLE_APIS, ViewRecord};
 
 pub struct PackedView {
     /// Two `NamespaceView` messages, which read as one. The first has the CSVs and nothing else.
@@ -31,8 +31,8 @@ fn decode(encoded: &[u8], apis: &[Arc<BundleApis>]) -> Result<NamespaceView, Unr
 }
 
 impl PackedView {
-    pub fn new(mut view: NamespaceView, shared: &BundleApisCache) -> Self {
-        let apis = view.csvs.values_mut().map(|csv| shared.take_from(csv)).collect();
+    pub fn new(mut view: NamespaceView, cache: &BundleApisCache) -> Self {
+        let apis = view.csvs.values_mut().map(|csv| cache.take_from(csv)).collect();
         let mut rest = pb::NamespaceView::from(&view);
         let csvs = pb::NamespaceView { csvs: std::mem::take(&mut rest.csvs), ..<_>::default() };
         let (csvs, rest) = (csvs.encode_to_vec(), rest.encode_to_vec());
@@ -54,9 +54,13 @@ impl PackedView {
         self.encoded.len() + self.apis.iter().map(|apis| apis.size).sum::<usize>()
     }
 
-    pub fn into_record(self) -> ViewRecord {
-        let apis = self.apis.iter().map(|apis| apis.compressed()).collect();
-        ViewRecord { view: self.encoded.into(), apis }
+    /// Without the APIs of its CSVs.
+    pub fn encoded(&self) -> &[u8] {
+        &self.encoded
+    }
+
+    pub fn apis(&self) -> &[Arc<BundleApis>] {
+        &self.apis
     }
 }
 
@@ -94,28 +98,58 @@ impl PackedCluster {
     }
 }
 
-/// Reads many stored views, and decompresses what they have in common once.
-#[derive(Default)]
-pub struct RecordReader(Mutex<HashMap<Bytes, Arc<BundleApis>>>);
+/// Reads many stored views, and what they have in common once.
+pub struct ViewReader {
+    store: Store,
+    known: Mutex<HashMap<Digest, Arc<BundleApis>>>,
+}
 
-impl RecordReader {
-    pub fn read(
-        &self,
-        record: &ViewRecord,
-        shared: &BundleApisCache,
-    ) -> Result<NamespaceView, Unreadable> {
-        let mut apis = Vec::new();
-        for frame in &record.apis {
-            let known = self.0.lock().get(frame).cloned();
-            let is_new = known.is_none();
-            let found = known.map_or_else(|| shared.decompress(frame), Ok)?;
-            if is_new {
-                self.0.lock().insert(Bytes::copy_from_slice(frame), found.clone());
-            }
-            apis.push(found);
-        }
-        decode(&record.view, &apis)
+impl ViewReader {
+    pub fn new(store: Store) -> Self {
+        Self { store, known: Mutex::default() }
     }
+
+    /// The APIs of each CSV of a record.
+    pub async fn apis(
+        &self,
+        record: &Record<ViewRecord>,
+        cache: &BundleApisCache,
+    ) -> Result<Vec<Arc<BundleApis>>> {
+        let mut all = Vec::new();
+        for (digest, frame) in Vec::from_iter(record.value.frames()) {
+            let known = self.known.lock().get(&digest).cloned();
+            if let Some(known) = known {
+                all.push(known);
+                continue;
+            }
+            let frame = match frame {
+                Some(frame) => Some(frame.clone()),
+                None => self
+                    .store
+                    .get(&BUNDLE_APIS, &digest.hex())
+                    .await?
+                    .map(|found| found.value.frame),
+            };
+            let frame =
+                frame.ok_or_else(|| damaged(record, format!("{digest} is missing").into()))?;
+            let apis = cache.decompress(&frame).map_err(|why| damaged(record, why))?;
+            self.known.lock().insert(digest, apis.clone());
+            all.push(apis);
+        }
+        Ok(all)
+    }
+}
+
+/// A stored view, given the APIs of its CSVs.
+pub fn unpack_record(
+    record: &Record<ViewRecord>,
+    apis: &[Arc<BundleApis>],
+) -> Result<NamespaceView> {
+    decode(&record.value.view, apis).map_err(|why| damaged(record, why))
+}
+
+fn damaged(record: &Record<ViewRecord>, why: Unreadable) -> Error {
+    olmfleet_store::Error::Damaged(format!("{}: {why}", record.key)).into()
 }
 
 #[cfg(test)]
@@ -143,19 +177,17 @@ mod tests {
 
     #[test]
     fn a_view_comes_back_whole_from_memory_and_from_the_store() {
-        let shared = BundleApisCache::default();
-        let packed = PackedView::new(view("1"), &shared);
+        let cache = BundleApisCache::default();
+        let packed = PackedView::new(view("1"), &cache);
         assert_eq!(packed.unpack().unwrap(), view("1"));
-        let (record, reader) = (packed.into_record(), RecordReader::default());
-        for _ in 0..2 {
-            assert_eq!(reader.read(&record, &shared).unwrap(), view("1"));
-        }
+        let (_, frame) = packed.apis[0].frame();
+        assert!(Arc::ptr_eq(&cache.decompress(frame).unwrap(), &packed.apis[0]));
     }
 
     #[test]
-    fn clusters_share_traits_for_as_long_as_one_has_them() {
-        let shared = BundleApisCache::default();
-        let [east, west] = ["1", "2"].map(|uid| PackedView::new(view(uid), &shared));
+    fn clusters_share_apis_for_as_long_as_one_has_them() {
+        let cache = BundleApisCache::default();
+        let [east, west] = ["1", "2"].map(|uid| PackedView::new(view(uid), &cache));
         assert!(Arc::ptr_eq(&east.apis[0], &west.apis[0]));
         let apis = Arc::downgrade(&east.apis[0]);
         drop((east, west));
@@ -164,8 +196,8 @@ mod tests {
 
     #[test]
     fn of_other_namespaces_only_csvs_are_unpacked() {
-        let shared = BundleApisCache::default();
-        let pack = |name: &str| (name.to_owned(), PackedView::new(view(name), &shared).into());
+        let cache = BundleApisCache::default();
+        let pack = |name: &str| (name.to_owned(), PackedView::new(view(name), &cache).into());
         let cluster = PackedCluster { namespaces: ["x", "y"].map(pack).into(), ..<_>::default() };
         let mut unpacked = cluster.unpack([&"x".to_owned()]).unwrap();
         assert_eq!(unpacked.namespaces.len(), 1);

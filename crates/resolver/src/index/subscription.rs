@@ -16,6 +16,10 @@ pub struct IndexedSubscription {
     pub health: Health,
     pub cause: String,
     pub has_findings: bool,
+    /// The bundle that it is moving to, or rests on.
+    pub current_bundle: String,
+    /// Those of its `Ready` condition and of its findings.
+    pub reasons: Box<[String]>,
 }
 
 impl IndexedSubscription {
@@ -30,6 +34,10 @@ impl IndexedSubscription {
             health,
             cause: cause.to_owned(),
             has_findings: !subscription.findings.is_empty(),
+            current_bundle: subscription.current_csv.clone(),
+            reasons: (subscription.findings.iter().map(|finding| finding.reason.clone()))
+                .chain([subscription.reason.clone()])
+                .collect(),
         }
     }
 

@@ -22,9 +22,10 @@ use olmfleet_store::{Scan, Store};
 use self::groups::{Finding, OutcomeGroups};
 use self::proposal::Proposal;
 use crate::catalogs::{Catalogs, Images};
-use crate::engine::{Engine, RecordReader};
+use crate::engine::{Engine, ViewReader, unpack_record};
 use crate::error::{Error, Result};
-use crate::records::{NAMESPACES, SESSIONS, VIEWS, namespace_key};
+use crate::index::{FleetIndex, FleetSnapshot};
+use crate::records::{SESSIONS, VIEWS, namespace_key};
 use crate::rollouts::{Rollouts, Roster};
 
 /// How many clusters take one turn at the solver, between those of the sessions.
@@ -35,6 +36,7 @@ pub struct Previewer {
     pub catalogs: Arc<Catalogs>,
     pub images: Arc<Images>,
     pub engine: Arc<Engine>,
+    pub index: FleetIndex,
     pub rollouts: Arc<Rollouts>,
 }
 
@@ -43,6 +45,7 @@ pub async fn preview(
     request: pb::PreviewRequest,
 ) -> Result<pb::PreviewResponse> {
     let selector: Selector = request.selector.parse()?;
+    previewer.index.catch_up().await?;
     let roster = Roster::read(&previewer.rollouts).await?;
     let proposal = Arc::new(Proposal::read(previewer, &request, &roster).await?);
     let mut clusters = roster.clusters;
@@ -50,7 +53,7 @@ pub async fn preview(
 
     let (mut groups, mut unplaced) = (OutcomeGroups::new(&clusters, &request), proposal.unplaced());
     let batches: Vec<_> = clusters.chunks(BATCH).map(<[_]>::to_vec).collect();
-    let reader = Arc::new(RecordReader::default());
+    let reader = Arc::new(ViewReader::new(previewer.store.clone()));
     let start = |batch| {
         let task =
             tokio::spawn(foresee(previewer.clone(), proposal.clone(), reader.clone(), batch));
@@ -83,7 +86,7 @@ struct Foreseen {
 async fn foresee(
     previewer: Arc<Previewer>,
     proposal: Arc<Proposal>,
-    reader: Arc<RecordReader>,
+    reader: Arc<ViewReader>,
     clusters: Vec<Cluster>,
 ) -> Result<Vec<Foreseen>> {
     let mut papers = Vec::new();
@@ -101,12 +104,12 @@ async fn foresee(
     };
     let mut batch: Vec<_> =
         previewer.engine.solver.run(|| papers.into_iter().map(run).collect()).await?;
+    let snapshot = previewer.index.read_again().await;
     for Foreseen { cluster, findings, .. } in &mut batch {
         for Finding { outcome, .. } in findings {
             let is_under_way = outcome.blocker.is_none()
                 && proposal.leaves_alone(&outcome.namespace, outcome.package.as_str());
-            outcome.exists_already |=
-                is_under_way || is_reported(&previewer, cluster, outcome).await?;
+            outcome.exists_already |= is_under_way || is_reported(&snapshot, cluster, outcome);
         }
     }
     Ok(batch)
@@ -114,7 +117,7 @@ async fn foresee(
 
 async fn last_reported(
     previewer: &Previewer,
-    reader: &RecordReader,
+    reader: &ViewReader,
     cluster: &str,
 ) -> Result<ClusterView> {
     let session = previewer.store.get(&SESSIONS, cluster).await?;
@@ -122,8 +125,7 @@ async fn last_reported(
     let (prefix, mut namespaces) = (namespace_key(cluster, ""), BTreeMap::new());
     let mut records = previewer.store.scan(&VIEWS, Scan::prefix(&prefix));
     while let Some(record) = records.try_next().await? {
-        let damaged = |why| olmfleet_store::Error::Damaged(format!("{}: {why}", record.key));
-        let view = reader.read(&record.value, &previewer.engine.apis).map_err(damaged)?;
+        let view = unpack_record(&record, &reader.apis(&record, &previewer.engine.apis).await?)?;
         namespaces.insert(record.key[prefix.len()..].to_owned(), view);
     }
     Ok(ClusterView { global_namespace, namespaces })
@@ -138,19 +140,18 @@ fn finding(outcome: Outcome, catalogs: &[KnownCatalog]) -> Finding {
 }
 
 /// Whether the Subscription is held up in this way already, and so not by the proposal.
-async fn is_reported(previewer: &Previewer, cluster: &str, outcome: &Outcome) -> Result<bool> {
+fn is_reported(snapshot: &FleetSnapshot, cluster: &str, outcome: &Outcome) -> bool {
     let (reason, awaited) = match (&outcome.path[..], &outcome.blocker) {
-        _ if outcome.changes_config || outcome.changes_group => return Ok(false),
+        _ if outcome.changes_config || outcome.changes_group => return false,
         ([], Some(blocker)) => (blocker.reason.as_str(), None),
         ([step], _) if outcome.needs_approval => (Reason::RequiresApproval.as_str(), Some(step)),
-        _ => return Ok(false),
+        _ => return false,
     };
-    let record =
-        previewer.store.get(&NAMESPACES, &namespace_key(cluster, &outcome.namespace)).await?;
-    let mut summaries = record.iter().flat_map(|record| &record.value.subscriptions);
-    Ok(summaries.any(|it| {
-        outcome.package == it.package.as_str()
-            && awaited.is_none_or(|step| step.bundle == it.current_csv.as_str())
-            && (it.reason == reason || it.findings.iter().any(|finding| finding.reason == reason))
-    }))
+    let cluster = snapshot.clusters.get(cluster);
+    let namespace = cluster.and_then(|cluster| cluster.namespaces.get(outcome.namespace.as_str()));
+    namespace.into_iter().flat_map(|namespace| &namespace.subscriptions).any(|subscription| {
+        outcome.package == subscription.package.as_str()
+            && awaited.is_none_or(|step| step.bundle == subscription.current_bundle.as_str())
+            && subscription.reasons.iter().any(|known| known == reason)
+    })
 }

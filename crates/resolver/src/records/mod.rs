@@ -1,10 +1,13 @@
 //! Every table in the store. Table names and field numbers are the stored format: add, never change.
 
 mod access;
+mod decisions;
+mod dictionary;
 mod objects;
 pub mod restore;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use olmfleet_model::Digest;
@@ -14,6 +17,8 @@ use prost::Message;
 use prost_types::Timestamp;
 
 pub use self::access::{changed_elsewhere, commit_unless_changed, get_each, retrying};
+pub use self::decisions::{delete_decision, replaces, with_outcome};
+use self::dictionary::DICTIONARY;
 pub use self::objects::{object_key, stored_specs};
 
 /// By cluster name.
@@ -21,11 +26,15 @@ pub const CLUSTERS: Table<ClusterRecord> = Table::new("clusters");
 /// By cluster name. The revision of a record is the epoch of that cluster's stream.
 pub const SESSIONS: Table<SessionRecord> = Table::new("sessions");
 /// By [`namespace_key`].
-pub const NAMESPACES: Table<NamespaceRecord> = Table::new("namespaces");
+pub const NAMESPACES: Table<NamespaceRecord> = Table::compressed("namespaces", &DICTIONARY);
 /// By [`namespace_key`]: the namespace's view, reduced to what previews need.
-pub const VIEWS: Table<ViewRecord> = Table::new("standings");
-/// By id, and so by time.
-pub const DECISIONS: Table<pb::DecisionRecord> = Table::new("decisions");
+pub const VIEWS: Table<ViewRecord> = Table::compressed("standings", &DICTIONARY);
+/// By digest: what [`VIEWS`] would otherwise repeat for each cluster that runs a bundle.
+pub const BUNDLE_APIS: Table<BundleApisRecord> = Table::new("bundle-apis");
+/// Keyed as [`DECISIONS`] is: how applying it went. See [`with_outcome`].
+pub const OUTCOMES: Table<pb::Outcome> = Table::new("outcomes");
+/// By id, and so by time. Each is written once.
+pub const DECISIONS: Table<pb::DecisionRecord> = Table::compressed("decisions", &DICTIONARY);
 /// By [`upload_key`]: that cluster has proved that it holds that blob.
 pub const UPLOADS: Table<UploadRecord> = Table::new("uploads");
 /// By where the content comes from: the last good load of a catalog that the resolver loads.
@@ -70,7 +79,9 @@ pub const REBUILDABLE_TABLES: &[&str] = &[
     SESSIONS.name(),
     NAMESPACES.name(),
     VIEWS.name(),
+    BUNDLE_APIS.name(),
     DECISIONS.name(),
+    OUTCOMES.name(),
     UPLOADS.name(),
     RESULTS.name(),
     REPLICAS.name(),
@@ -179,14 +190,43 @@ pub struct NamespaceRecord {
     pub history_sizes: Vec<u32>,
 }
 
-#[derive(Clone, PartialEq, Hash, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct ViewRecord {
     /// An encoded [`pb::NamespaceView`] whose CSVs lack their properties and APIs.
     #[prost(bytes = "bytes", tag = "1")]
     pub view: Bytes,
-    /// Those of each CSV, in the order of their names: a [`pb::CsvView`] as a zstd frame.
+    /// Those of each CSV, in the order of their names: a [`pb::CsvView`] as a zstd frame. Empty
+    /// where `api_digests` names it instead.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub apis: Vec<Bytes>,
+    /// For each empty frame in turn, the key of its record in [`BUNDLE_APIS`].
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub api_digests: Vec<Bytes>,
+}
+
+impl ViewRecord {
+    /// For each CSV, the digest of its frame, and the frame if that is in this record.
+    pub fn frames(&self) -> impl Iterator<Item = (Digest, Option<&Bytes>)> {
+        let mut digests = self.api_digests.iter().map(|digest| <[u8; 32]>::try_from(&digest[..]));
+        self.apis.iter().map(move |frame| match frame.is_empty() {
+            true => (digests.next().and_then(Result::ok).unwrap_or_default().into(), None),
+            false => (Digest::of(frame), Some(frame)),
+        })
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct BundleApisRecord {
+    /// As in [`ViewRecord::apis`].
+    #[prost(bytes = "bytes", tag = "1")]
+    pub frame: Bytes,
+    /// A view is written with its digest only for [`BundleApisRecord::RELIED_ON`] after this.
+    #[prost(message, optional, tag = "2")]
+    pub time: Option<Timestamp>,
+}
+
+impl BundleApisRecord {
+    pub const RELIED_ON: Duration = Duration::from_hours(1);
 }
 
 #[derive(Clone, PartialEq, Message)]

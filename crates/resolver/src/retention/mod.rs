@@ -98,6 +98,7 @@ pub async fn sweep(retention: &Retention, now: SystemTime) -> Result<()> {
     let mut sweeper = records::Sweeper::new(retention, now);
     sweeper.revoked_clusters().await?;
     sweeper.emptied_namespaces().await?;
+    sweeper.bundle_apis().await?;
     sweeper.approvals().await?;
     sweeper.audit().await?;
     sweeper.feeds().await?;

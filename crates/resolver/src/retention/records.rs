@@ -16,8 +16,9 @@ use crate::catalogs::feed_lease;
 use crate::clock::{id_text, instant};
 use crate::error::Result;
 use crate::records::{
-    APPROVALS, AUDIT, CLUSTERS, DECISIONS, FEEDS, LEASES, MEMBERS, NAMESPACES, NamespaceRecord,
-    REFRESHES, RESULTS, SESSIONS, UPLOADS, VIEWS, commit_unless_changed, namespace_key,
+    APPROVALS, AUDIT, BUNDLE_APIS, BundleApisRecord, CLUSTERS, DECISIONS, FEEDS, LEASES, MEMBERS,
+    NAMESPACES, NamespaceRecord, REFRESHES, RESULTS, SESSIONS, UPLOADS, VIEWS,
+    commit_unless_changed, delete_decision, namespace_key,
 };
 
 /// How many deletions wait for the disk together.
@@ -43,7 +44,7 @@ fn deletion<T>(table: &Table<T>, record: &Record<T>) -> Transaction {
 fn deletion_with_history(namespace: &Record<NamespaceRecord>) -> Transaction {
     let mut deletion = deletion(&NAMESPACES, namespace);
     for id in &namespace.value.history {
-        deletion.delete(&DECISIONS, &id_text(*id));
+        delete_decision(&mut deletion, *id);
     }
     deletion
 }
@@ -139,6 +140,24 @@ impl<'a> Sweeper<'a> {
                 self.store.get(&DECISIONS, &last).await?.and_then(|it| it.value.create_time);
             if self.is_older(emptied, self.retention.history) {
                 self.submit(deletion_with_history(&namespace)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that no view names, and that no session may be about to name.
+    pub async fn bundle_apis(&mut self) -> Result<()> {
+        let mut named = HashSet::new();
+        let mut views = self.store.scan(&VIEWS, Scan::default());
+        while let Some(view) = views.try_next().await? {
+            named.extend(view.value.frames().map(|(digest, _)| digest));
+        }
+        let mut records = self.store.scan(&BUNDLE_APIS, Scan::default());
+        while let Some(record) = records.try_next().await? {
+            if self.is_older(record.value.time, 24 * BundleApisRecord::RELIED_ON)
+                && !named.contains(&Digest::of(&record.value.frame))
+            {
+                self.submit(deletion(&BUNDLE_APIS, &record)).await?;
             }
         }
         Ok(())

@@ -20,7 +20,10 @@ use super::{Sessions, brief};
 use crate::clock::{id_text, now};
 use crate::error::Result;
 use crate::limits::{ASSURED_HISTORY_BYTES, MAX_CLUSTER_HISTORY_BYTES, MAX_EMPTIED_NAMESPACES};
-use crate::records::{DECISIONS, NAMESPACES, NamespaceRecord, get_each, namespace_key};
+use crate::records::{
+    DECISIONS, NAMESPACES, NamespaceRecord, OUTCOMES, delete_decision, get_each, namespace_key,
+    replaces,
+};
 
 /// A namespace's record, without its bulk.
 struct Latest {
@@ -39,7 +42,7 @@ pub struct DecisionLog<'a> {
     emptied: BTreeSet<(u64, String)>,
     /// The size of the decisions that are kept, less the latest of each namespace.
     past_bytes: u64,
-    standings: StoredViews,
+    stored_views: StoredViews,
     writes: Transaction,
     new_decisions: u64,
     outcomes: BTreeMap<u64, pb::Outcome>,
@@ -66,7 +69,7 @@ impl<'a> DecisionLog<'a> {
         let emptied =
             emptied.filter_map(|(name, it)| Some((it.history.latest()?, name.clone()))).collect();
         let (writes, outcomes) = (fence.transaction(), BTreeMap::new());
-        let standings = StoredViews::open(&sessions.store, &fence.cluster).await?;
+        let stored_views = StoredViews::open(&sessions.store, &fence.cluster).await?;
         let past_bytes = latest.values().map(|latest| latest.history.past_bytes()).sum();
         Ok(Self {
             sessions,
@@ -74,7 +77,7 @@ impl<'a> DecisionLog<'a> {
             latest,
             emptied,
             past_bytes,
-            standings,
+            stored_views,
             writes,
             new_decisions: 0,
             outcomes,
@@ -82,7 +85,7 @@ impl<'a> DecisionLog<'a> {
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
-        self.latest.keys().chain(self.standings.namespaces()).map(String::as_str)
+        self.latest.keys().chain(self.stored_views.namespaces()).map(String::as_str)
     }
 
     /// The fingerprint of a namespace's latest decision.
@@ -100,7 +103,7 @@ impl<'a> DecisionLog<'a> {
     /// new. A namespace that never had anything to decide has no record, and the id 0.
     pub fn enter(&mut self, new: &Decided, views: &Views, known: &[KnownCatalog]) -> (u64, bool) {
         let namespace = &new.namespace;
-        self.standings.enter(&self.fence.cluster, namespace, &new.standing, &mut self.writes);
+        self.stored_views.enter(&self.fence.cluster, namespace, &new.settled, &mut self.writes);
         if !self.latest.contains_key(namespace) && new.orders == pb::NamespaceOrders::default() {
             return (0, false);
         }
@@ -130,7 +133,7 @@ impl<'a> DecisionLog<'a> {
             let room =
                 MAX_CLUSTER_HISTORY_BYTES.saturating_sub(elsewhere).max(ASSURED_HISTORY_BYTES);
             for expired in latest.history.push(id, record.encoded_len(), room) {
-                self.writes.delete(&DECISIONS, &id_text(expired));
+                delete_decision(&mut self.writes, expired);
                 self.outcomes.remove(&expired);
             }
             self.past_bytes = elsewhere + latest.history.past_bytes();
@@ -161,7 +164,7 @@ impl<'a> DecisionLog<'a> {
             self.latest.remove(&namespace).map(|latest| latest.history).unwrap_or_default();
         self.past_bytes -= history.past_bytes();
         for id in history.ids {
-            self.writes.delete(&DECISIONS, &id_text(id));
+            delete_decision(&mut self.writes, id);
             self.outcomes.remove(&id);
         }
     }
@@ -181,11 +184,15 @@ impl<'a> DecisionLog<'a> {
     /// Makes durable all that was entered.
     pub async fn commit(&mut self) -> Result<()> {
         let (ids, outcomes): (Vec<_>, Vec<_>) = mem::take(&mut self.outcomes).into_iter().unzip();
-        let mut stored =
-            get_each(&self.sessions.store, &DECISIONS, ids.into_iter().map(id_text).collect());
-        for outcome in outcomes {
-            if let Some((_, Some(decision))) = stored.try_next().await? {
-                self.write_outcome(decision, outcome);
+        let keys = ids.into_iter().map(id_text).collect();
+        let mut stored = get_each(&self.sessions.store, &OUTCOMES, keys);
+        for new in outcomes {
+            if let Some((key, old)) = stored.try_next().await?
+                && old.is_none_or(|old| replaces(&new, &old.value))
+            {
+                let has_failed = new.state() == OutcomeState::Failed;
+                self.sessions.metrics.decisions_failed.inc_by(has_failed.into());
+                self.writes.put(&OUTCOMES, &key, &new);
             }
         }
         if self.writes.writes.is_empty() {
@@ -196,24 +203,9 @@ impl<'a> DecisionLog<'a> {
             .store
             .commit(mem::replace(&mut self.writes, self.fence.transaction()))
             .await?;
+        self.stored_views.committed();
         metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
         metrics.decisions_stored.inc_by(mem::take(&mut self.new_decisions));
         Ok(())
-    }
-
-    fn write_outcome(&mut self, stored: Record<pb::DecisionRecord>, new: pb::Outcome) {
-        let Record { key, value: mut decision, .. } = stored;
-        let old = decision.outcome.take().unwrap_or_default();
-        let is_news = match new.state() {
-            OutcomeState::Superseded => old.state() == OutcomeState::Pending,
-            _ => (old.state, &old.message) != (new.state, &new.message),
-        };
-        if is_news {
-            if new.state() == OutcomeState::Failed {
-                self.sessions.metrics.decisions_failed.inc();
-            }
-            decision.outcome = Some(new);
-            self.writes.put(&DECISIONS, &key, &decision);
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! A decision in the forms that it leaves in: orders for the agent, and records for people.
 
+use olmfleet_fleet::preview::settled_view;
 use olmfleet_model::{
     ClusterView, Condition, ConditionKind, CopyOperation, Decision, Digest, NamespaceView, NewPlan,
     PlannedBundle, Reason, SubscriptionStatus, Targets,
@@ -10,9 +11,8 @@ use prost::Message;
 
 use super::views::Views;
 use crate::clock::{id_text, now};
-use crate::engine::BundleApisCache;
+use crate::engine::{BundleApisCache, PackedView};
 use crate::limits::{MAX_FINDING_BYTES, MAX_NAME_BYTES};
-use crate::records::ViewRecord;
 
 /// Leaves room in a message for the namespace, the id and the view's digest.
 const MAX_ORDERS_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
@@ -26,7 +26,8 @@ pub struct Decided {
     pub fingerprint: Digest,
     pub summaries: Vec<pb::SubscriptionSummary>,
     pub summaries_digest: Digest,
-    pub standing: ViewRecord,
+    /// The part of its view that previews start from.
+    pub settled: PackedView,
     decision: Decision,
 }
 
@@ -91,8 +92,8 @@ impl Decided {
         let mut summaries: Vec<_> = decision.subscriptions.iter().map(summarise).collect();
         summaries.sort_by(|a, b| a.name.cmp(&b.name));
         let summaries_digest = summaries_digest(&summaries);
-        let standing = super::stored_views::encode(view, apis);
-        Self { namespace, orders, fingerprint, summaries, summaries_digest, standing, decision }
+        let settled = PackedView::new(settled_view(view), apis);
+        Self { namespace, orders, fingerprint, summaries, summaries_digest, settled, decision }
     }
 
     pub fn record(
@@ -115,7 +116,6 @@ impl Decided {
         let mut catalogs: Vec<_> = visible.map(used).collect();
         catalogs.sort_by(|a, b| a.name.cmp(&b.name));
         catalogs.dedup();
-        let pending = pb::OutcomeState::Pending.into();
         let Decision { plans, withdrawn_plans, copies, .. } = &self.decision;
         pb::DecisionRecord {
             id: id_text(id),
@@ -129,7 +129,6 @@ impl Decided {
             plans: plans.iter().map(plan).collect(),
             withdrawn_plans: withdrawn_plans.iter().map(|plan| plan.name.clone()).collect(),
             copies: copies.iter().map(copy).collect(),
-            outcome: Some(pb::Outcome { state: pending, ..Default::default() }),
             ..Default::default()
         }
     }

@@ -1,7 +1,8 @@
 //! Finding damage before sled does.
 //!
 //! sled takes damage for the end of its log: it erases all that follows and opens without a word.
-//! So the last revision is also noted outside it, and each start is tried on a copy first.
+//! So the last revision is also noted outside it, and with no journal to fall back on, a start is
+//! tried on a copy first.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -37,14 +38,19 @@ impl Mark {
     }
 }
 
+/// sled panics on some damage.
+pub fn catching_panics<T: Send>(read: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let outcome = thread::scope(|scope| scope.spawn(read).join());
+    outcome.unwrap_or_else(|_| Err(Error::Damaged("sled cannot read it".into())))
+}
+
 /// Runs `check` on a copy of `directory`, and fails if that is damaged. Says whether it could.
-pub fn rehearse(directory: &Path, check: impl FnOnce(&Path) -> Result<()> + Send) -> Result<bool> {
+pub fn check_a_copy(directory: &Path, check: impl FnOnce(&Path) -> Result<()>) -> Result<bool> {
     let trial = directory.with_extension("trial");
     let _ = fs::remove_dir_all(&trial);
-    let attempt = || copy(directory, &trial).map_err(Error::from).and_then(|()| check(&trial));
-    let outcome = thread::scope(|scope| scope.spawn(attempt).join());
+    let outcome = copy(directory, &trial).map_err(Error::from).and_then(|()| check(&trial));
     let _ = fs::remove_dir_all(&trial);
-    match outcome.unwrap_or_else(|_| Err(Error::Damaged("sled cannot read it".into()))) {
+    match outcome {
         Err(damage @ Error::Damaged(_)) => Err(damage),
         // A disk with no room for the copy is no reason to stay down.
         Err(error) => {

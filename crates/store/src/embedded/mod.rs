@@ -127,6 +127,11 @@ impl Backend for Embedded {
     }
 
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
+        // Handing one read to another thread costs ten times as much as making it.
+        tokio::task::coop::consume_budget().await;
+        if let Some(found) = self.records.get_unless_busy(key) {
+            return found;
+        }
         let key = key.to_owned();
         self.readers.read(move |records| records.get(&key)).await
     }

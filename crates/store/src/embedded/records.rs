@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use super::integrity::{Mark, drop_unfinished_snapshots, rehearse};
+use super::integrity::{Mark, catching_panics, check_a_copy, drop_unfinished_snapshots};
 use super::snapshot::Snapshot;
 use crate::backend::BATCH;
 use crate::{Entry, Error, Order, Result, Revision, Span};
@@ -75,20 +75,26 @@ fn unreadable(error: sled::Error) -> Error {
 }
 
 impl Records {
-    /// Fails with [`Error::Damaged`], and leaves the files as they are, unless they pass `verify`.
+    /// Fails with [`Error::Damaged`] unless the files pass `verify`. sled may have changed them by
+    /// then, unless they are the `only_copy` of anything: those are tried on a copy first.
     pub fn open(
         directory: &Path,
         existed: bool,
+        only_copy: bool,
         verify: impl Fn(&Self) -> Result<()> + Sync,
     ) -> Result<Self> {
         let open = |directory: &Path| {
-            let records = Self::recover(directory, existed)?;
-            verify(&records).map(|()| records)
+            catching_panics(|| {
+                let records = Self::recover(directory, existed)?;
+                verify(&records)?;
+                records.read_through().map(|()| records)
+            })
         };
-        let is_rehearsed = existed
+        let is_checked = only_copy
+            && existed
             && directory.exists()
-            && rehearse(directory, |copy| open(copy)?.read_through())?;
-        if is_rehearsed { Self::recover(directory, existed) } else { open(directory) }
+            && check_a_copy(directory, |copy| open(copy).map(drop))?;
+        if is_checked { Self::recover(directory, existed) } else { open(directory) }
     }
 
     fn recover(directory: &Path, existed: bool) -> Result<Self> {
@@ -142,6 +148,15 @@ impl Records {
 
     pub fn get(&self, key: &str) -> Result<Option<Entry>> {
         let _whole = self.parts.read();
+        self.get_locked(key)
+    }
+
+    /// Like [`Records::get`], unless that would wait for the writer.
+    pub fn get_unless_busy(&self, key: &str) -> Option<Result<Option<Entry>>> {
+        self.parts.try_read().map(|_whole| self.get_locked(key))
+    }
+
+    fn get_locked(&self, key: &str) -> Result<Option<Entry>> {
         self.db.get(key)?.map(|stored| self.assemble(key.to_owned(), &stored)).transpose()
     }
 

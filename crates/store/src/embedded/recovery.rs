@@ -12,7 +12,9 @@ use crate::{Error, Result};
 pub fn open(directory: &Path, existed: bool, scope: Scope) -> Result<(Records, Journal)> {
     let (sled, found) = (directory.join("records"), journal::inspect(directory)?);
     let existed = existed || !matches!(found, Found::Absent);
-    let records = match (Records::open(&sled, existed, |records| verify(records, &found)), &found) {
+    let only_copy = !matches!(found, Found::Whole(_));
+    let opened = Records::open(&sled, existed, only_copy, |records| verify(records, &found));
+    let records = match (opened, &found) {
         (Err(Error::Damaged(cause)), Found::Whole(summary)) => {
             let aside = set_aside(directory, &sled)?;
             tracing::error!(
@@ -84,7 +86,7 @@ fn compare(records: &Records, summary: &Summary) -> Result<()> {
 fn rebuild(directory: &Path, sled: &Path, summary: &Summary) -> Result<Records> {
     let fill = |records| journal::replay(directory, summary, &records).map(|()| records);
     // Or a full disk would have one more attempt set aside at each start.
-    Records::open(sled, false, |_| Ok(())).and_then(fill).inspect_err(|_| {
+    Records::open(sled, false, false, |_| Ok(())).and_then(fill).inspect_err(|_| {
         let _ = fs::remove_dir_all(sled);
     })
 }

@@ -31,7 +31,7 @@ impl Embedded {
         let scratch = tempfile::Builder::new().prefix(".restoring-").tempdir_in(parent)?;
         let built = scratch.path().join("store");
         create_private(&built)?;
-        let records = Records::open(&built.join("records"), false, |_| Ok(()))?;
+        let records = Records::open(&built.join("records"), false, false, |_| Ok(()))?;
         let blobs = Blobs::open(built.join("blobs"), Volume::open(&built)?)?;
         let mut last = Revision(0);
         while let Some(batch) = backup.batch()? {
