@@ -42,6 +42,8 @@ enum Command {
     Crds(crds::Args),
     FleetBench(fleet_bench::Args),
     FleetPlot(fleet_bench::plot::Args),
+    #[command(hide = true)]
+    Greeter(fleet_bench::floor::Args),
     Soak(soak::Args),
     #[command(subcommand)]
     Node(node::Command),
@@ -72,6 +74,7 @@ fn run(cli: Cli) -> Result {
         Command::Crds(args) => args.run(),
         Command::FleetBench(args) => args.run(),
         Command::FleetPlot(args) => args.run(),
+        Command::Greeter(args) => args.run(),
         Command::Soak(args) => args.run(),
         Command::Node(command) => command.run(),
         Command::Programs => programs(),

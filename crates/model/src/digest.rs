@@ -1,8 +1,8 @@
 //! Content addresses.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+use std::{fmt, io};
 
 use sha2::{Digest as _, Sha256};
 
@@ -19,6 +19,13 @@ impl Digest {
     /// Hashes `content`.
     pub fn of(content: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(content).into())
+    }
+
+    /// Hashes all that `reader` gives.
+    pub fn of_reader(mut reader: impl io::Read) -> io::Result<Self> {
+        let mut hasher = Sha256::new();
+        io::copy(&mut reader, &mut hasher)?;
+        Ok(Self(hasher.finalize().into()))
     }
 
     /// Hashes whatever `value` feeds a hasher. That may differ from one build to the next.

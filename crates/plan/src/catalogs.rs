@@ -23,7 +23,7 @@ pub struct KnownCatalog {
 }
 
 /// The Subscription that sees held content. The generated ones that it needs do too.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hold {
     /// Its namespace.
     pub namespace: String,

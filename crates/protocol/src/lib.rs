@@ -30,6 +30,9 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// The largest message that either end of an agent's stream accepts, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
+/// The most resume tokens that fit into an agent's first message.
+pub const MAX_RESUME_TOKENS: usize = 768;
+
 /// The most namespaces with operator objects that a cluster may report.
 pub const MAX_NAMESPACES: usize = 10_000;
 /// The most objects that a cluster may report.

@@ -15,6 +15,12 @@ use crate::{Malformed, from_timestamp, to_timestamp, v1};
 impl v1::NamespaceEvent {
     /// The event that takes the resolver from `old` to `new`, with the digest of `new`.
     pub fn between(namespace: &str, old: &NamespaceView, new: &NamespaceView) -> Self {
+        let whole = v1::NamespaceView::from(new);
+        let view_digest = Digest::of(whole.encode_to_vec()).to_string();
+        let namespace = namespace.to_owned();
+        if old.is_empty() {
+            return Self { namespace, view_digest, changed: Some(whole), ..Self::default() };
+        }
         let NamespaceEvent { changed, removed } = NamespaceEvent::between(old, new);
         let removed = removed.into_iter().map(|(kind, name)| {
             let kind = match kind {
@@ -27,10 +33,11 @@ impl v1::NamespaceEvent {
             v1::RemovedObject { kind: kind.into(), name }
         });
         Self {
-            namespace: namespace.to_owned(),
-            view_digest: Digest::of(v1::NamespaceView::from(new).encode_to_vec()).to_string(),
+            namespace,
+            view_digest,
             changed: Some((&changed).into()),
             removed: removed.collect(),
+            answered: false,
         }
     }
 }

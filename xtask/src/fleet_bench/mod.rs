@@ -2,14 +2,16 @@
 
 mod catalog;
 mod check;
+pub mod floor;
 pub mod plot;
 mod queries;
+mod replicas;
 mod rollout;
 mod usage;
 mod workload;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -20,6 +22,7 @@ use olmfleet_testbed::*;
 
 use self::catalog::Edition;
 use self::check::Tally;
+use self::replicas::Replicas;
 
 /// The longest that a phase may take.
 const TIME_LIMIT: Duration = Duration::from_mins(10);
@@ -44,6 +47,9 @@ pub struct Args {
     /// What the catalog, the clusters and the events are drawn with
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
+    /// Run so many replicas on PostgreSQL, in place of one resolver on sled
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=10))]
+    postgres_replicas: Option<u8>,
     /// Further flags for `olmfleet resolver`
     #[arg(last = true, value_name = "FLAG")]
     resolver_flags: Vec<String>,
@@ -52,8 +58,7 @@ pub struct Args {
 struct Bench {
     agents: Vec<Agent>,
     fleet: Fleet,
-    resolver: Resolver,
-    metrics_address: String,
+    replicas: Replicas,
     tally: Tally,
     figures: Value,
 }
@@ -83,6 +88,7 @@ impl Args {
 
         let clusters = workload::clusters(&bench.fleet, self.clusters.get(), &catalog, self.seed);
         bench.agents = block_on(clusters)?;
+        bench.floor()?;
         bench.connect(&first)?;
         bench.update_catalog(&first, &second)?;
         bench.send_events(&second, Duration::from_secs(self.seconds), self.seed)?;
@@ -116,21 +122,26 @@ fn within_limit<T>(what: &str, work: impl Future<Output = T>) -> Result<T> {
 
 impl Bench {
     fn start(args: &Args, edition: &Edition) -> Result<Self> {
-        let metrics_address = format!("127.0.0.1:{}", free_port()?);
-        let mut command = binary()?.command(&["resolver", "--metrics-listen", &metrics_address]);
-        command.arg(format!("--catalog={}={}", catalog::NAME, edition.directory.display()));
+        let catalog = format!("--catalog={}={}", catalog::NAME, edition.directory.display());
         // One admin adds and enrols the whole fleet.
-        command.arg("--request-rate=1000000").args(&args.resolver_flags);
-        let resolver = Resolver::launch(command, &logs("fleet-bench")?.join("resolver.log"))?;
-        eprintln!("the resolver is process {}; enrolling", resolver.process.id());
-        Ok(Self {
-            agents: Vec::new(),
-            fleet: Fleet::of(&resolver)?,
-            resolver,
-            metrics_address,
-            tally: Tally::default(),
-            figures: json!({"clusters": args.clusters}),
-        })
+        let flags = [catalog, "--request-rate=1000000".into()];
+        let replicas =
+            Replicas::start(args.postgres_replicas, &[&flags[..], &args.resolver_flags].concat())?;
+        let fleet = Fleet::of(replicas.first())?;
+        fleet.spread_over(replicas.urls());
+        let figures = json!({"clusters": args.clusters});
+        Ok(Self { agents: Vec::new(), fleet, replicas, tally: Tally::default(), figures })
+    }
+
+    fn floor(&mut self) -> Result {
+        let ca = Path::new(&self.replicas.first().context()).join("ca.crt");
+        // With --insecure there are no TLS streams to compare with.
+        if self.replicas.first().url().starts_with("https:") {
+            let seconds = rounded(floor::measure(&self.agents, &ca)?.as_secs_f64());
+            eprintln!("floor: {seconds} s");
+            self.figures["floor_seconds"] = seconds;
+        }
+        Ok(())
     }
 
     fn connect(&mut self, edition: &Edition) -> Result {
@@ -181,7 +192,7 @@ impl Bench {
             self.figures[format!("event_p{percent}_ms")] = milliseconds(latency);
         }
         self.come_to_rest()?;
-        let [solved, shared] = self.counters(["solves", "solves_shared"])?;
+        let [solved, shared] = self.replicas.counters(["solves", "solves_shared"])?;
         self.figures["cache_share"] = rounded(shared / (solved + shared));
         self.tally.sample(&self.fleet, &self.agents, &edition.known)
     }
@@ -215,20 +226,20 @@ impl Bench {
     }
 
     fn restart(&mut self, edition: &Edition) -> Result {
-        self.figures["decisions_stored"] = (self.counters(["decisions_stored"])?[0] as u64).into();
-        self.figures["store_bytes"] = usage::disk_bytes(self.resolver.data_dir()).into();
+        self.figures["decisions_stored"] =
+            (self.replicas.counters(["decisions_stored"])?[0] as u64).into();
+        self.figures["store_bytes"] = self.replicas.store_bytes()?.into();
         let before: Vec<_> = self.agents.iter().map(check::ids).collect();
         let start = Mark { resolver_cpu: 0.0, ..self.mark()? };
-        self.resolver.restart()?;
+        self.replicas.restart()?;
         self.figures["reopen_seconds"] = rounded(start.time.elapsed().as_secs_f64());
-        eprintln!("the resolver is process {}", self.resolver.process.id());
         self.each("is in step again", |_, state| {
             state.is_settled() && state.answers.values().all(|it| it.at > start.time)
         })?;
         self.record("restart", &start)?;
         self.come_to_rest()?;
         self.agents.iter().zip(before).for_each(|(agent, ids)| self.tally.unchanged(agent, &ids));
-        self.fleet = Fleet::of(&self.resolver)?;
+        self.fleet = Fleet::of(self.replicas.first())?;
         self.tally.sample(&self.fleet, &self.agents, &edition.known)?;
         self.mark().map(drop)
     }
@@ -247,30 +258,17 @@ impl Bench {
         let mut before = None;
         until_within(TIME_LIMIT, "the fleet comes to rest", || {
             self.each("settles", |_, state| state.is_settled())?;
-            let now = self.counters(["events", "commit_seconds_count"])?;
+            let now = self.replicas.counters(["events", "commit_seconds_count"])?;
             Ok((before.replace(now) == Some(now)).then_some(()))
         })
     }
 
-    fn counters<const N: usize>(&self, names: [&str; N]) -> Result<[f64; N]> {
-        let (_, page) = http_get(&self.metrics_address, "/metrics")?;
-        let mut values = [0.0; N];
-        for (name, value) in names.into_iter().zip(&mut values) {
-            let found = page.lines().find_map(|line| {
-                let (series, value) = line.strip_prefix("olmfleet_resolver_")?.split_once(' ')?;
-                (series.trim_end_matches("_total") == name).then_some(value)
-            });
-            *value = found.with_context(|| format!("there is no metric {name}"))?.parse()?;
-        }
-        Ok(values)
-    }
-
     /// Also notes the resolver's memory, which a restart would forget.
     fn mark(&mut self) -> Result<Mark> {
-        let (resolver, peak) = (self.resolver.process.id(), &mut self.figures["resolver_peak_mib"]);
-        *peak = usage::peak_mib(resolver)?.round().max(peak.as_f64().unwrap_or_default()).into();
-        let (resolver_cpu, agents_cpu) =
-            (usage::cpu_seconds(resolver)?, usage::cpu_seconds(process::id())?);
+        let peak = &mut self.figures["resolver_peak_mib"];
+        *peak = self.replicas.peak_mib()?.round().max(peak.as_f64().unwrap_or_default()).into();
+        let resolver_cpu = self.replicas.cpu_seconds()?;
+        let agents_cpu = usage::cpu_seconds(process::id())?;
         Ok(Mark { time: Instant::now(), resolver_cpu, agents_cpu })
     }
 
@@ -279,7 +277,7 @@ impl Bench {
         let seconds = rounded((end.time - start.time).as_secs_f64());
         let resolver = rounded(end.resolver_cpu - start.resolver_cpu);
         let agents = rounded(end.agents_cpu - start.agents_cpu);
-        let peak = usage::peak_mib(self.resolver.process.id())?;
+        let peak = self.replicas.peak_mib()?;
         eprintln!("{phase}: {seconds} s; CPU: resolver {resolver}, agents {agents}; {peak:.0} MiB");
         self.figures[format!("{phase}_seconds")] = seconds;
         self.figures["resolver_cpu_seconds"][phase] = resolver;

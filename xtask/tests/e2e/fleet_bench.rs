@@ -20,6 +20,7 @@ fn a_small_fleet_gets_no_wrong_decision() -> Result {
     assert_eq!(figures["checked_decisions"], 10 * 11 * 5);
     for key in [
         "connect_seconds",
+        "restart_seconds",
         "catalog_update_seconds",
         "event_p99_ms",
         "preview_seconds",
@@ -28,6 +29,8 @@ fn a_small_fleet_gets_no_wrong_decision() -> Result {
     ] {
         assert!(figures[key].as_f64() > Some(0.0), "{key} in {figures}");
     }
+
+    assert!(figures["floor_seconds"].is_f64(), "{figures}");
 
     let files = Scratch::new()?;
     let results = files.path().join("results.jsonl");
@@ -64,5 +67,17 @@ fn a_simulated_agent_follows_the_fleet_through_an_upgrade() -> Result {
     write_catalog(&catalog, &[bundle("1.0.0"), bundle("1.1.0").replaces("1.0.0")])?;
     runs("shop.v1.1.0")?;
     assert_eq!(east.state().plans_created, 2);
+    Ok(())
+}
+
+#[test]
+fn replicas_on_postgres_give_no_wrong_decision() -> Result {
+    let args =
+        ["fleet-bench", "--clusters=6", "--packages=30", "--seconds=1", "--postgres-replicas=3"];
+    let figures = testbed(&args)?.json()?;
+    assert_eq!(
+        (&figures["wrong_decisions"], &figures["checked_decisions"]),
+        (&json!(0), &json!(6 * 11 * 5))
+    );
     Ok(())
 }

@@ -2,9 +2,12 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use olmfleet_model::Digest;
 use olmfleet_protocol::certificate::{CertificateInfo, Credential};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -36,6 +39,16 @@ pub struct Tls {
     pub(crate) enrolment: Enrolment,
     /// `None` until it is known whether there is one; then it, or why there is none.
     credential: watch::Sender<Option<Result<Credential, String>>>,
+    last: Arc<Mutex<Option<Prepared>>>,
+}
+
+/// Setting up TLS costs more than a dial that is refused, so it is kept for the next.
+#[derive(Debug)]
+struct Prepared {
+    /// The digest of all that went into it.
+    inputs: Digest,
+    expires: Option<SystemTime>,
+    endpoint: Endpoint,
 }
 
 /// Where the agent's certificate comes from.
@@ -67,7 +80,13 @@ impl Tls {
             Enrolment::Given(credential) => Some(Ok(credential.clone())),
             Enrolment::Secret { .. } => None,
         };
-        Self { ca, server_name: None, enrolment, credential: watch::Sender::new(given) }
+        Self {
+            ca,
+            server_name: None,
+            enrolment,
+            credential: watch::Sender::new(given),
+            last: <_>::default(),
+        }
     }
 
     pub(crate) fn present(&self, credential: Credential) {
@@ -86,24 +105,52 @@ impl Tls {
         Ok(known.ok_or("the agent is not enrolled")??)
     }
 
-    async fn settings(&self, credential: Option<Credential>) -> Result<ClientTlsConfig, DialError> {
+    async fn endpoint(
+        &self,
+        url: &str,
+        credential: Option<Credential>,
+    ) -> Result<Endpoint, DialError> {
         let ca = tokio::fs::read(&self.ca).await;
         let ca = ca.map_err(|error| format!("cannot read {}: {error}", self.ca.display()))?;
+        let certificate = credential.as_ref().map(|credential| &credential.certificate);
+        let inputs = Digest::of_value((url, &ca, &self.server_name, certificate));
+        let is_current = |last: &&Prepared| {
+            last.inputs == inputs && last.expires.is_none_or(|end| SystemTime::now() < end)
+        };
+        if let Some(last) = self.last.lock().as_ref().filter(is_current) {
+            return Ok(last.endpoint.clone());
+        }
         let ca = Certificate::from_pem(ca.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&ca));
         let mut settings = ClientTlsConfig::new().ca_certificate(ca).timeout(HANDSHAKE_TIMEOUT);
         if let Some(name) = &self.server_name {
             settings = settings.domain_name(name);
         }
-        let Some(Credential { certificate, key }) = credential else { return Ok(settings) };
-        let held = CertificateInfo::from_pem(&certificate)?;
-        if held.not_after <= SystemTime::now() {
-            let rejoin = format!("`olmfleet cluster add {} --rejoin`", held.name);
-            return Err(
-                format!("the agent's certificate has expired; {rejoin} lets it back in").into()
-            );
+        let mut expires = None;
+        if let Some(Credential { certificate, key }) = credential {
+            expires = Some(unexpired(&certificate)?);
+            settings = settings.identity(Identity::from_pem(certificate, key));
         }
-        Ok(settings.identity(Identity::from_pem(certificate, key)))
+        let endpoint = plain_endpoint(url)?.tls_config(settings)?;
+        *self.last.lock() = Some(Prepared { inputs, expires, endpoint: endpoint.clone() });
+        Ok(endpoint)
     }
+}
+
+/// When a certificate expires, unless it has.
+fn unexpired(certificate: &str) -> Result<SystemTime, DialError> {
+    let held = CertificateInfo::from_pem(certificate)?;
+    if held.not_after <= SystemTime::now() {
+        let rejoin = format!("`olmfleet cluster add {} --rejoin`", held.name);
+        return Err(format!("the agent's certificate has expired; {rejoin} lets it back in").into());
+    }
+    Ok(held.not_after)
+}
+
+fn plain_endpoint(url: &str) -> Result<Endpoint, DialError> {
+    Ok(Endpoint::from_shared(url.to_owned())?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT))
 }
 
 /// Why no connection was made.
@@ -122,12 +169,9 @@ pub(crate) async fn connect(
     config: &Config,
     credential: Option<Credential>,
 ) -> Result<Channel, DialError> {
-    let mut endpoint = Endpoint::from_shared(config.url.clone())?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT);
-    if let Some(tls) = &config.tls {
-        endpoint = endpoint.tls_config(tls.settings(credential).await?)?;
-    }
+    let endpoint = match &config.tls {
+        Some(tls) => tls.endpoint(&config.url, credential).await?,
+        None => plain_endpoint(&config.url)?,
+    };
     Ok(crate::proxy::connect(&endpoint).await?)
 }

@@ -1,18 +1,16 @@
 //! The stream to the resolver. It knows nothing of Kubernetes: views go in, decisions come out.
 //!
-//! Only the latest view of each namespace is kept, so an outage queues nothing, and every new
-//! stream starts from a snapshot.
+//! Only the latest view of each namespace is kept, so an outage queues nothing. A new stream
+//! starts from a snapshot, less the namespaces whose decisions the resolver lets carry over.
 
 mod dial;
 mod downloads;
 mod session;
 mod twin;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use dial::connect;
@@ -27,6 +25,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tonic::transport::Channel;
 pub(crate) use twin::Twin;
+
+use olmfleet_protocol::MAX_RESUME_TOKENS;
 
 use self::session::Broken;
 use crate::Monitor;
@@ -69,6 +69,8 @@ struct Namespace {
     standing: Standing,
     /// The last result sent on this stream.
     acknowledged: Option<(u64, String)>,
+    /// That of the answer, unless the resolver has said anything else of the namespace since.
+    resume_token: Option<Bytes>,
 }
 
 #[derive(Default)]
@@ -79,8 +81,19 @@ struct State {
     /// Results and requests that wait for the stream.
     outbox: Vec<Kind>,
     downloads: Downloads,
+    /// What all the answers rest on, if the resolver has said so since the last of them.
+    basis: Option<Bytes>,
     connected: bool,
     last_failure: Option<String>,
+}
+
+impl State {
+    /// Adds to a greeting what the last streams have answered.
+    fn offer(&self, hello: v1::Hello) -> v1::Hello {
+        let Some(basis) = self.basis.clone() else { return hello };
+        let tokens = self.namespaces.values().filter_map(|known| known.resume_token.clone());
+        v1::Hello { basis, resume_tokens: tokens.take(MAX_RESUME_TOKENS).collect(), ..hello }
+    }
 }
 
 type Listener = Box<dyn Fn(&str) + Send + Sync>;
@@ -171,7 +184,12 @@ impl Link {
             }
             known => (Standing::Asked(Instant::now()), known.and_then(|ns| ns.acknowledged.take())),
         };
-        let latest = Namespace { view: Arc::new(view), standing: standing.clone(), acknowledged };
+        let latest = Namespace {
+            view: Arc::new(view),
+            standing: standing.clone(),
+            acknowledged,
+            resume_token: None,
+        };
         state.namespaces.insert(namespace.to_owned(), latest);
         state.unsent.insert(namespace.to_owned());
         self.has_news.notify_one();
@@ -266,7 +284,7 @@ impl Link {
     }
 
     /// Takes an answer to `view`, unless the namespace has changed since.
-    fn answered(&self, name: &str, view: &Arc<NamespaceView>, answer: Answer) {
+    fn answered(&self, name: &str, view: &Arc<NamespaceView>, answer: Answer, resume_token: Bytes) {
         let mut state = self.state.lock();
         let Some(known) = state.namespaces.get_mut(name) else { return };
         if !Arc::ptr_eq(&known.view, view) {
@@ -275,15 +293,32 @@ impl Link {
         if let Standing::Asked(since) = known.standing {
             self.monitor.resolved(&answer.decision, since.elapsed());
         }
-        let copies = answer.decision.copies.clone();
+        let copies = (!view.is_empty()).then(|| answer.decision.copies.clone());
         known.standing = Standing::Answered(Arc::new(answer));
+        known.resume_token = Some(resume_token).filter(|token| !token.is_empty());
         if view.is_empty() {
             state.namespaces.remove(name);
         }
         drop(state);
-        self.copies.send_if_modified(|all| match view.is_empty() {
-            true => all.remove(name).is_some(),
-            false => all.insert(name.to_owned(), copies.clone()) != Some(copies),
+        self.announce(name, copies);
+    }
+
+    /// Takes the answer from an earlier stream as this one's, unless the namespace has changed.
+    fn resumed(&self, name: &str) {
+        if let Some(Standing::Answered(answer)) = self.standing(name) {
+            self.announce(name, Some(answer.decision.copies.clone()));
+        }
+    }
+
+    /// `copies` is `None` for a namespace that holds nothing any more.
+    fn announce(&self, name: &str, copies: Option<Vec<CopyOperation>>) {
+        self.copies.send_if_modified(|all| match copies {
+            None => all.remove(name).is_some(),
+            Some(copies) if all.get(name) == Some(&copies) => false,
+            Some(copies) => {
+                all.insert(name.to_owned(), copies);
+                true
+            }
         });
         if let Some(listener) = self.on_answer.get() {
             listener(name);

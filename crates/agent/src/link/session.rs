@@ -1,23 +1,22 @@
 //! One stream, from Hello until it breaks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use olmfleet_model::{Digest, NamespaceView};
-use olmfleet_protocol::v1;
 use olmfleet_protocol::v1::agent_client::AgentClient;
 use olmfleet_protocol::v1::agent_message::Kind as Up;
 use olmfleet_protocol::v1::resolver_message::Kind as Down;
-use olmfleet_protocol::{MAX_MESSAGE_BYTES, Malformed, blobs};
+use olmfleet_protocol::{MAX_MESSAGE_BYTES, Malformed, blobs, v1};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::{Answer, DialError, FetchError, Link, Peer};
+use super::{Answer, DialError, FetchError, Link, Namespace, Peer};
 
 const MESSAGES_IN_FLIGHT: usize = 8;
 /// The resolver asks for one at a time, and asks again for one that does not come.
@@ -55,17 +54,28 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
 struct Session<'a> {
     link: &'a Link,
     up: mpsc::Sender<v1::AgentMessage>,
-    is_welcome: Notify,
+    /// Notified by the welcome, and whenever the resolver asks for the views that were left out.
+    wants_snapshot: Notify,
+    /// The namespaces that were left out, until the resolver confirms their answers.
+    resumed: Mutex<BTreeSet<String>>,
     /// What the resolver holds of each namespace, and its digest.
     sent: Mutex<HashMap<String, (Arc<NamespaceView>, String)>>,
 }
 
 pub(super) async fn run(link: &Link, peer: &impl Peer) -> Broken {
     let (up, outgoing) = mpsc::channel(MESSAGES_IN_FLIGHT);
-    let session = Session { link, up, is_welcome: Notify::new(), sent: Mutex::default() };
+    let session = Session {
+        link,
+        up,
+        wants_snapshot: Notify::new(),
+        resumed: Mutex::default(),
+        sent: Mutex::default(),
+    };
     let open = async {
-        session.send(Up::Hello(peer.hello())).await;
         let channel = peer.dial().await.map_err(Broken::Dial)?;
+        let hello = peer.hello();
+        let hello = link.state.lock().offer(hello);
+        session.send(Up::Hello(hello)).await;
         let mut client = AgentClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(client.sync(ReceiverStream::new(outgoing)).await?.into_inner())
     };
@@ -91,32 +101,46 @@ impl Session<'_> {
 
     async fn write(&self) -> Infallible {
         // A resolver that a whole fleet has dialled at once says when it is ready for the snapshot.
-        self.is_welcome.notified().await;
-        {
-            let state = &mut *self.link.state.lock();
-            state.unsent = state.namespaces.keys().cloned().collect();
-            state.namespaces.values_mut().for_each(|namespace| namespace.acknowledged = None);
-        }
-        self.send_views().await;
-        self.send(Up::SnapshotEnd(v1::SnapshotEnd {})).await;
+        self.wants_snapshot.notified().await;
+        self.link.state.lock().namespaces.values_mut().for_each(|known| known.acknowledged = None);
+        self.send_snapshot().await;
         loop {
             let outbox = std::mem::take(&mut self.link.state.lock().outbox);
             for message in outbox {
                 self.send(message).await;
             }
             self.send_views().await;
-            self.link.has_news.notified().await;
+            tokio::select! {
+                () = self.link.has_news.notified() => {}
+                () = self.wants_snapshot.notified() => self.send_snapshot().await,
+            }
         }
+    }
+
+    async fn send_snapshot(&self) {
+        {
+            let (sent, resumed) = (self.sent.lock(), self.resumed.lock());
+            let state = &mut *self.link.state.lock();
+            let names = state.namespaces.keys();
+            let unknown =
+                names.filter(|name| !sent.contains_key(*name) && !resumed.contains(*name));
+            state.unsent.extend(unknown.cloned());
+        }
+        self.send_views().await;
+        self.send(Up::SnapshotEnd(v1::SnapshotEnd {})).await;
     }
 
     /// One pass, so that a namespace that never stops changing holds up no other.
     async fn send_views(&self) {
         let unsent = std::mem::take(&mut self.link.state.lock().unsent);
         for name in unsent {
-            let latest = self.link.state.lock().namespaces.get(&name).map(|ns| ns.view.clone());
-            let Some(view) = latest else { continue };
+            let latest = |known: &Namespace| (known.view.clone(), known.resume_token.is_some());
+            let latest = self.link.state.lock().namespaces.get(&name).map(latest);
+            let Some((view, answered)) = latest else { continue };
+            self.resumed.lock().remove(&name);
             let before = self.sent.lock().get(&name).map(|(view, _)| view.clone());
             let event = v1::NamespaceEvent::between(&name, &before.unwrap_or_default(), &view);
+            let event = v1::NamespaceEvent { answered, ..event };
             self.sent.lock().insert(name, (view, event.view_digest.clone()));
             self.send(Up::Event(event)).await;
         }
@@ -146,6 +170,11 @@ impl Session<'_> {
             match down.message().await?.ok_or(Broken::Closed)?.kind {
                 Some(Down::Welcome(welcome)) => self.welcomed(welcome),
                 Some(Down::Decision(decision)) => self.decided(decision)?,
+                Some(Down::Settled(settled)) => self.settled(settled),
+                Some(Down::SnapshotRequest(_)) => {
+                    self.resumed.lock().clear();
+                    self.wants_snapshot.notify_one();
+                }
                 Some(Down::Catalogs(statuses)) => self.catalogs_changed(statuses)?,
                 Some(Down::Directives(all)) => drop(self.link.directives.send_replace(all)),
                 Some(Down::BlobRequest(request)) => drop(wanted.try_send(digest(&request.digest)?)),
@@ -165,13 +194,36 @@ impl Session<'_> {
         tracing::info!(version = welcome.resolver_version, "connected to the resolver");
         let mut state = self.link.state.lock();
         (state.connected, state.last_failure) = (true, None);
+        // The resolver cannot serve a cluster's catalogs from a token.
+        let can_resume = |name: &String| {
+            let known = state.namespaces.get(name);
+            known.is_some_and(|known| {
+                known.resume_token.is_some() && known.view.catalog_sources.is_empty()
+            })
+        };
+        let resumed = welcome.resumed_namespaces.into_iter().filter(can_resume).collect();
         drop(state);
-        self.is_welcome.notify_one();
+        *self.resumed.lock() = resumed;
+        self.wants_snapshot.notify_one();
         publish(&self.link.allowed_registries, Some(welcome.allowed_registries));
     }
 
+    fn settled(&self, settled: v1::Settled) {
+        self.link.state.lock().basis = Some(settled.basis);
+        let resumed = std::mem::take(&mut *self.resumed.lock());
+        resumed.iter().for_each(|name| self.link.resumed(name));
+    }
+
     fn decided(&self, message: v1::NamespaceDecision) -> Result<(), Malformed> {
-        let v1::NamespaceDecision { id, namespace, view_digest, orders } = message;
+        let v1::NamespaceDecision { id, namespace, view_digest, orders, resume_token } = message;
+        let mut state = self.link.state.lock();
+        state.basis = None;
+        state
+            .namespaces
+            .get_mut(&namespace)
+            .into_iter()
+            .for_each(|known| known.resume_token = None);
+        drop(state);
         let mut sent = self.sent.lock();
         let Some((view, _)) = sent.get(&namespace).filter(|(_, digest)| *digest == view_digest)
         else {
@@ -183,7 +235,7 @@ impl Session<'_> {
         }
         drop(sent);
         let decision = orders.unwrap_or_default().try_into()?;
-        self.link.answered(&namespace, &view, Answer { id, decision });
+        self.link.answered(&namespace, &view, Answer { id, decision }, resume_token);
         Ok(())
     }
 

@@ -31,6 +31,7 @@ impl<'a> Agent<'a> {
             global_namespace: ctx.config.global_catalog_namespace.clone(),
             cluster_uid: system.and_then(|ns| ns.metadata.uid.clone()).unwrap_or_default(),
             instance: format!("{:016x}", *INSTANCE),
+            ..Hello::default()
         };
         Self { ctx, hello }
     }

@@ -64,6 +64,8 @@ pub struct Resolver {
 impl Resolver {
     /// Takes the address and loads the catalogs. Callers wait until [`Resolver::serve`].
     pub async fn start(config: Config, store: Store) -> Result<Self, RunError> {
+        // Reading the program takes a moment, which no session should have to wait for.
+        tokio::task::spawn_blocking(|| *sessions::BUILD);
         let (listener, listen) = bind(&config, config.listen)?;
         let web = config.web_listen.map(|wanted| bind(&config, wanted));
         let (web_listener, web_listen) = web.transpose()?.unzip();

@@ -5,6 +5,10 @@ mod memo;
 mod packed;
 mod solver;
 
+use olmfleet_fleet::preview::{Forecast, Outcome};
+use olmfleet_model::{ClusterView, Decision};
+use olmfleet_plan::{Dependencies, KnownCatalog, decide_with_dependencies};
+
 pub use self::bundle_apis::{BundleApis, BundleApisCache};
 pub use self::packed::{PackedCluster, PackedView, ViewReader, unpack_record};
 pub use self::solver::{SLICE, Solver};
@@ -12,4 +16,23 @@ pub use self::solver::{SLICE, Solver};
 pub struct Engine {
     pub solver: Solver,
     pub apis: BundleApisCache,
+}
+
+/// These block, so call them within [`Solver::run`].
+impl Engine {
+    pub fn decide(
+        &self,
+        namespace: &str,
+        cluster: &ClusterView,
+        catalogs: &[KnownCatalog],
+    ) -> (Decision, Dependencies) {
+        decide_with_dependencies(namespace, cluster, catalogs, &|problem| {
+            self.solver.solve(problem)
+        })
+    }
+
+    /// Decides again and again, for a cluster on which every plan succeeds.
+    pub fn forecast(&self, forecast: Forecast, catalogs: &[KnownCatalog]) -> Vec<Outcome> {
+        forecast.run(catalogs, &|problem| self.solver.solve(problem))
+    }
 }

@@ -97,7 +97,7 @@ async fn foresee(
     }
     let solving = previewer.clone();
     let run = move |(cluster, forecast, sight): (String, Forecast, proposal::Sight)| {
-        let outcomes = forecast.run(&sight.known, &|problem| solving.engine.solver.solve(problem));
+        let outcomes = solving.engine.forecast(forecast, &sight.known);
         let findings = outcomes.into_iter().map(|it| finding(it, &sight.known)).collect();
         let catalogs = sight.known.iter().map(|known| known.catalog.name.clone()).collect();
         Foreseen { cluster, catalogs, findings }

@@ -3,24 +3,25 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use olmfleet_model::{ClusterView, Digest};
-use olmfleet_plan::{Dependencies, KnownCatalog, decide_with_dependencies};
+use olmfleet_model::Digest;
+use olmfleet_plan::{Dependencies, KnownCatalog};
 
-use super::Sessions;
 use super::record::{Decided, Orders};
-use crate::engine::PackedCluster;
+use crate::engine::{Engine, PackedCluster};
 use crate::error::Result;
 
 pub struct Batch {
-    pub sessions: Arc<Sessions>,
+    pub engine: Arc<Engine>,
     pub cluster: String,
     pub views: Arc<PackedCluster>,
+    /// Whether the views of some other namespaces are missing.
+    pub is_partial: bool,
     pub catalogs: Arc<[KnownCatalog]>,
     /// Each with the fingerprint of its decision, if its view is the same as it was for that.
     pub namespaces: Vec<(String, Option<Digest>)>,
 }
 
-pub struct Verdict {
+pub struct Resolved {
     pub namespace: String,
     pub dependencies: Dependencies,
     /// `None` if neither the view nor the decision is new.
@@ -28,37 +29,35 @@ pub struct Verdict {
 }
 
 impl Batch {
-    /// Decides the first namespace, and those that it can start on within `slice`.
-    pub fn decide(self, slice: Duration) -> Result<Vec<Verdict>> {
-        let Self { sessions, cluster, views, catalogs, namespaces } = self;
-        let decide = |namespace: &str, view: &ClusterView| {
-            decide_with_dependencies(namespace, view, &catalogs, &|problem| {
-                sessions.engine.solver.solve(problem)
-            })
-        };
-        // Few decisions look at other namespaces, so those stay packed until one does.
+    /// Decides the first namespace, and those that it can start on within `slice`. `None` if that
+    /// takes the views which are missing.
+    pub fn decide(self, slice: Duration) -> Result<Option<Vec<Resolved>>> {
+        let Self { engine, cluster, views, is_partial, catalogs, namespaces } = self;
         let mut view = views.unpack(namespaces.iter().map(|(namespace, _)| namespace))?;
         let mut has_neighbours = views.namespaces.len() == view.namespaces.len();
         // Unpacking does not count, or a large cluster would repeat it for each namespace.
-        let (mut verdicts, mut started) = (Vec::new(), Instant::now());
+        let (mut batch, mut started) = (Vec::new(), Instant::now());
         for (namespace, last) in namespaces {
-            let (mut decision, mut dependencies) = decide(&namespace, &view);
+            let (mut decision, mut dependencies) = engine.decide(&namespace, &view, &catalogs);
+            if dependencies.has_neighbours && is_partial {
+                return Ok(None);
+            }
+            // Other namespaces stay packed until a decision looks at them.
             if dependencies.has_neighbours && !has_neighbours {
                 let unpacking = Instant::now();
                 views.add_neighbours(&mut view)?;
                 started += unpacking.elapsed();
                 has_neighbours = true;
-                (decision, dependencies) = decide(&namespace, &view);
+                (decision, dependencies) = engine.decide(&namespace, &view, &catalogs);
             }
-            let orders = Some(Orders::new(decision)).filter(|it| Some(it.fingerprint) != last);
-            let decided = orders.map(|it| {
-                Decided::new(&cluster, namespace.clone(), &view, it, &sessions.engine.apis)
-            });
-            verdicts.push(Verdict { namespace, dependencies, decided });
+            let orders = Some(Orders::new(decision)).filter(|new| Some(new.fingerprint) != last);
+            let decided = orders
+                .map(|new| Decided::new(&cluster, namespace.clone(), &view, new, &engine.apis));
+            batch.push(Resolved { namespace, dependencies, decided });
             if started.elapsed() >= slice {
                 break;
             }
         }
-        Ok(verdicts)
+        Ok(Some(batch))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use olmfleet_model::Digest;
 use olmfleet_plan::KnownCatalog;
@@ -16,7 +17,7 @@ use super::lease::Fence;
 use super::record::{Decided, summaries_digest};
 use super::stored_views::StoredViews;
 use super::views::Views;
-use super::{Sessions, brief};
+use super::{Sessions, brief, resume};
 use crate::clock::{id_text, now};
 use crate::error::Result;
 use crate::limits::{ASSURED_HISTORY_BYTES, MAX_CLUSTER_HISTORY_BYTES, MAX_EMPTIED_NAMESPACES};
@@ -86,6 +87,12 @@ impl<'a> DecisionLog<'a> {
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
         self.latest.keys().chain(self.stored_views.namespaces()).map(String::as_str)
+    }
+
+    pub fn resume_token(&self, namespace: &str) -> Bytes {
+        let latest = self.latest.get(namespace);
+        let decision = latest.and_then(|latest| Some((latest.history.latest()?, latest.summaries)));
+        resume::token(namespace, decision, self.stored_views.hash(namespace))
     }
 
     /// The fingerprint of a namespace's latest decision.

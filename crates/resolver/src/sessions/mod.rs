@@ -14,6 +14,7 @@ mod framing;
 mod history;
 mod lease;
 mod record;
+mod resume;
 mod session;
 mod stored_views;
 mod uploads;
@@ -42,6 +43,7 @@ use olmfleet_store::Store;
 use tokio_util::sync::CancellationToken;
 
 use self::lease::Lease;
+pub use self::resume::BUILD;
 use self::wire::{Inbox, Outbox};
 use crate::auth::AuthContext;
 use crate::catalogs::{Catalogs, Images};

@@ -1,21 +1,24 @@
 //! The loop of a session: take in what has arrived, decide what it affects, store, answer.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
+use olmfleet_model::Digest;
 use olmfleet_model::labels::check_name;
 use olmfleet_protocol::v1::resolver_message::Kind;
 use olmfleet_protocol::v1::{self as pb, agent_message};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::{Batch, Verdict};
+use super::batch::{Batch, Resolved};
 use super::blobs::BlobRequest;
 use super::catalogs::{CatalogChange, ClusterCatalogs, agent_indexes};
 use super::decision_log::DecisionLog;
 use super::directives::Directives;
 use super::lease::Fence;
+use super::resume::{self, Basis};
 use super::uploads::Uploads;
 use super::views::Views;
 use super::{Inbox, Outbox, Sessions};
@@ -42,6 +45,12 @@ pub struct AgentSession<'a> {
     log: DecisionLog<'a>,
     /// Nothing is decided on part of a snapshot.
     snapshot_complete: bool,
+    /// What the agent's decisions rested on when this stream began.
+    resumed_on: Option<Basis>,
+    /// The [`resume::inputs`] of `catalogs`.
+    inputs: Digest,
+    /// What the agent was told that its decisions rest on, unless it has had another since.
+    settled_on: Option<Basis>,
     allowance: Bucket,
 }
 
@@ -54,17 +63,28 @@ impl<'a> AgentSession<'a> {
         blob_requests: mpsc::Sender<BlobRequest>,
     ) -> Result<Self> {
         check_name(&hello.global_namespace, "global catalog namespace")?;
+        let log = DecisionLog::open(sessions, fence).await?;
+        let mut views = Views::new(hello.global_namespace, &sessions.engine.apis);
+        let resumed_on = Basis::from_bytes(&hello.basis);
+        if resumed_on.is_some() {
+            let held: HashSet<_> = hello.resume_tokens.into_iter().collect();
+            let resumed = log.namespaces().filter(|name| held.contains(&log.resume_token(name)));
+            views.resumed = resumed.map(str::to_owned).collect();
+        }
         Ok(Self {
             sessions,
             fence,
             outbox,
             blob_requests,
-            views: Views::new(hello.global_namespace, &sessions.engine.apis),
+            views,
             uploads: Uploads::new(sessions, fence),
             catalogs: ClusterCatalogs::default(),
             told: None,
             directives: Directives::default(),
-            log: DecisionLog::open(sessions, fence).await?,
+            log,
+            resumed_on,
+            inputs: Digest::default(),
+            settled_on: None,
             snapshot_complete: false,
             allowance: Bucket::full(),
         })
@@ -94,7 +114,12 @@ impl<'a> AgentSession<'a> {
                 () = async {}, if more_to_decide => {}
             }
             self.refresh_catalogs().await?;
-            self.decide().await?;
+            if self.has_outgrown_resumed() {
+                self.request_snapshot().await?;
+            }
+            let mut answers = self.decide().await?;
+            answers.extend(self.settle());
+            self.outbox.send_all(answers).await?;
         }
     }
 
@@ -103,7 +128,11 @@ impl<'a> AgentSession<'a> {
     async fn welcome(&self) -> Result<()> {
         let resolver_version = env!("CARGO_PKG_VERSION").to_owned();
         let allowed = self.sessions.allowed_registries.iter().map(ToString::to_string);
-        let welcome = pb::Welcome { resolver_version, allowed_registries: allowed.collect() };
+        let welcome = pb::Welcome {
+            resolver_version,
+            allowed_registries: allowed.collect(),
+            resumed_namespaces: self.views.resumed.iter().cloned().collect(),
+        };
         self.outbox.send(Kind::Welcome(welcome)).await
     }
 
@@ -136,7 +165,9 @@ impl<'a> AgentSession<'a> {
             }
             SnapshotEnd(_) => {
                 // What was not reported has gone while the agent was away.
-                self.views.stale.extend(self.log.namespaces().map(str::to_owned));
+                let Views { stale, resumed, .. } = &mut self.views;
+                let known = self.log.namespaces().filter(|name| !resumed.contains(*name));
+                stale.extend(known.map(str::to_owned));
                 self.snapshot_complete = true;
             }
             Result(result) => self.log.report(result),
@@ -196,6 +227,7 @@ impl<'a> AgentSession<'a> {
                     && touched.as_ref().is_none_or(|touched| dependencies.affected_by(touched))
             });
         }
+        self.inputs = resume::inputs(&global, &new.known);
         self.catalogs = new;
         let statuses = self.catalogs.statuses();
         if self.told.as_ref() != Some(&statuses) {
@@ -210,50 +242,89 @@ impl<'a> AgentSession<'a> {
         stale.filter(|namespace| !self.catalogs.holds_up(namespace, &self.views.sources))
     }
 
-    async fn decide(&mut self) -> Result<()> {
+    /// Whether something has changed that the decisions of resumed namespaces may rest on.
+    fn has_outgrown_resumed(&self) -> bool {
+        let still_holds = |basis: Basis| {
+            basis.inputs == self.inputs && !(basis.has_neighbours && self.views.has_changed_reach)
+        };
+        self.snapshot_complete
+            && !self.views.resumed.is_empty()
+            && !self.resumed_on.is_some_and(still_holds)
+    }
+
+    async fn request_snapshot(&mut self) -> Result<()> {
+        self.views.resumed.clear();
+        self.snapshot_complete = false;
+        self.outbox.send(Kind::SnapshotRequest(pb::SnapshotRequest {})).await
+    }
+
+    /// Tells the agent what its decisions rest on, once all of them are made.
+    fn settle(&mut self) -> Option<Kind> {
+        if !self.snapshot_complete || !self.views.stale.is_empty() {
+            return None;
+        }
+        let resumed_on = self.resumed_on.filter(|_| !self.views.resumed.is_empty());
+        let has_neighbours =
+            resumed_on.is_some_and(|basis| basis.has_neighbours) || self.views.has_neighbours();
+        let basis = Basis { inputs: self.inputs, has_neighbours };
+        let is_news = self.settled_on.replace(basis) != Some(basis);
+        is_news.then(|| Kind::Settled(pb::Settled { basis: basis.to_bytes() }))
+    }
+
+    /// Decides and stores a batch, and returns what the agent is to be told of it.
+    async fn decide(&mut self) -> Result<Vec<Kind>> {
         let namespaces: Vec<_> = self.decidable().take(BATCH).cloned().collect();
+        let mut answers = Vec::new();
         if namespaces.is_empty() && !self.log.has_outcomes() {
-            return Ok(());
+            return Ok(answers);
         }
         let round = self.sessions.engine.solver.round().await;
-        let mut answers = Vec::new();
-        for Verdict { namespace, dependencies, decided } in self.solve(namespaces).await? {
+        let batch = self.solve(namespaces).await?;
+        let lacks_views = batch.is_none();
+        for Resolved { namespace, dependencies, decided } in batch.unwrap_or_default() {
             let Some(decided) = decided else {
                 self.views.answer(&namespace, dependencies, false);
                 continue;
             };
             let (id, changed) = self.log.enter(&decided, &self.views, &self.catalogs.known);
             if let Some(view_digest) = self.views.answer(&namespace, dependencies, changed) {
-                let orders = Some(decided.orders);
-                let answer = pb::NamespaceDecision { id, namespace, view_digest, orders };
+                let (orders, resume_token) =
+                    (Some(decided.orders), self.log.resume_token(&namespace));
+                let answer =
+                    pb::NamespaceDecision { id, namespace, view_digest, orders, resume_token };
                 answers.push(Kind::Decision(answer));
+                self.settled_on = None;
             }
         }
         self.log.commit().await?;
         drop(round);
-        self.outbox.send_all(answers).await
+        if lacks_views {
+            self.request_snapshot().await?;
+        }
+        Ok(answers)
     }
 
-    async fn solve(&self, namespaces: Vec<String>) -> Result<Vec<Verdict>> {
+    async fn solve(&self, namespaces: Vec<String>) -> Result<Option<Vec<Resolved>>> {
         if namespaces.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Some(Vec::new()));
         }
         let with_last = |namespace: String| {
             let last = self.log.fingerprint(&namespace);
             let last = last.filter(|_| self.views.is_answered(&namespace));
             (namespace, last)
         };
+        let Sessions { engine, metrics, .. } = &**self.sessions;
         let batch = Batch {
-            sessions: self.sessions.clone(),
+            engine: engine.clone(),
             cluster: self.fence.cluster.clone(),
             views: self.views.packed.clone(),
+            is_partial: !self.views.resumed.is_empty(),
             catalogs: self.catalogs.known.clone(),
             namespaces: namespaces.into_iter().map(with_last).collect(),
         };
         let started = Instant::now();
-        let verdicts =
-            self.sessions.engine.solver.run_for(&self.fence.cluster, || batch.decide(SLICE)).await;
-        self.sessions.metrics.decide_seconds.observe(started.elapsed().as_secs_f64());
-        verdicts?
+        let batch = engine.solver.run_for(&self.fence.cluster, || batch.decide(SLICE)).await;
+        metrics.decide_seconds.observe(started.elapsed().as_secs_f64());
+        batch?
     }
 }

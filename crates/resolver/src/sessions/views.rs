@@ -24,11 +24,15 @@ pub struct Views<'a> {
     pub sources: ClusterView,
     /// The namespaces that are to be decided again.
     pub stale: BTreeSet<String>,
+    /// The namespaces whose decisions carry over from an earlier stream, and whose views are not here.
+    pub resumed: BTreeSet<String>,
+    /// Whether an operator may serve other APIs or namespaces than on that stream.
+    pub has_changed_reach: bool,
     /// Whether a CatalogSource has changed since this was last cleared.
     pub catalog_sources_changed: bool,
     apis: &'a BundleApisCache,
     burst: Burst,
-    reports: HashMap<String, Report>,
+    reports: HashMap<String, Reported>,
     objects: usize,
     packed_bytes: usize,
 }
@@ -42,7 +46,7 @@ struct Burst {
     bytes: u64,
 }
 
-struct Report {
+struct Reported {
     view_digest: String,
     /// What its decision rests on, once it has been decided as it is now.
     dependencies: Option<Dependencies>,
@@ -58,6 +62,8 @@ impl<'a> Views<'a> {
             sources: ClusterView { global_namespace: global_namespace.clone(), ..<_>::default() },
             packed: Arc::new(PackedCluster { global_namespace, ..<_>::default() }),
             stale: BTreeSet::new(),
+            resumed: BTreeSet::new(),
+            has_changed_reach: false,
             catalog_sources_changed: true,
             apis,
             burst: Burst::default(),
@@ -80,10 +86,16 @@ impl<'a> Views<'a> {
             return Err(Error::Invalid(format!("the view digest of {namespace} is too long")));
         }
         let malformed = |error| Error::Invalid(format!("an event of {namespace}: {error}"));
+        let is_answered = message.answered;
         let event = NamespaceEvent::try_from(message).map_err(malformed)?;
-        self.change(&namespace, event)?;
+        let changes_reach = self.change(&namespace, event)?;
+        self.burst.changes_reach |= changes_reach;
+        // A first event is a whole view, and what was there before is not known.
+        let is_first = !self.reports.contains_key(&namespace);
+        self.has_changed_reach |= if is_first { !is_answered } else { changes_reach };
+        self.resumed.remove(&namespace);
         self.stale.insert(namespace.clone());
-        self.reports.insert(namespace, Report { view_digest, dependencies: None });
+        self.reports.insert(namespace, Reported { view_digest, dependencies: None });
         if self.reports.len() > MAX_NAMESPACES {
             return Err(over(format!("{MAX_NAMESPACES} namespaces with operator objects")));
         }
@@ -94,7 +106,8 @@ impl<'a> Views<'a> {
         if self.burst.bytes > MAX_VIEW_BYTES / 8 { self.pack() } else { Ok(()) }
     }
 
-    fn change(&mut self, namespace: &str, event: NamespaceEvent) -> Result<()> {
+    /// Returns whether an operator serves other APIs or namespaces now.
+    fn change(&mut self, namespace: &str, event: NamespaceEvent) -> Result<bool> {
         let view = match self.burst.views.entry(namespace.to_owned()) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => {
@@ -103,7 +116,7 @@ impl<'a> Views<'a> {
             }
         };
         let changes_catalogs = event.changes_catalogs();
-        self.burst.changes_reach |= event.changes_reach(view);
+        let changes_reach = event.changes_reach(view);
         self.objects -= view.object_count();
         event.apply_to(view);
         self.objects += view.object_count();
@@ -116,7 +129,7 @@ impl<'a> Views<'a> {
                 self.sources.namespaces.insert(namespace.to_owned(), sources);
             }
         }
-        Ok(())
+        Ok(changes_reach)
     }
 
     /// Ends a burst of events.
@@ -151,6 +164,12 @@ impl<'a> Views<'a> {
         let subscribed = self.packed.subscribed_namespaces();
         let affected = subscribed.filter(|&it| dependencies(it).is_some_and(|on| affects(it, on)));
         self.stale.extend(affected.map(str::to_owned));
+    }
+
+    /// Whether any decision that was made on this stream has read the CSVs of other namespaces.
+    pub fn has_neighbours(&self) -> bool {
+        let mut decided = self.reports.values().filter_map(|report| report.dependencies.as_ref());
+        decided.any(|dependencies| dependencies.has_neighbours)
     }
 
     /// Whether a namespace has been decided on this stream as it is now.

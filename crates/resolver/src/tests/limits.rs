@@ -98,13 +98,15 @@ async fn large_decisions_leave_a_shorter_history() {
 async fn a_batch_ends_when_its_time_is_up() {
     let rig = Rig::start().await;
     let batch = || Batch {
-        sessions: rig.resolver.0.sessions.clone(),
+        engine: rig.resolver.0.sessions.engine.clone(),
+        is_partial: false,
         cluster: "east".into(),
         views: Default::default(),
         catalogs: Default::default(),
         namespaces: vec![("a".into(), None), ("b".into(), None)],
     };
-    let decided = [Duration::ZERO, PATIENCE].map(|slice| batch().decide(slice).unwrap().len());
+    let decided =
+        [Duration::ZERO, PATIENCE].map(|slice| batch().decide(slice).unwrap().unwrap().len());
     assert_eq!(decided, [1, 2]);
 }
 

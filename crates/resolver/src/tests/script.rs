@@ -89,7 +89,7 @@ impl Agent {
             namespace: namespace.into(),
             view_digest: format!("view {}", self.events),
             changed: Some(changed.into()),
-            removed: Vec::new(),
+            ..Default::default()
         }));
     }
 

@@ -1,6 +1,7 @@
 //! One simulated agent, around the real link.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
@@ -77,6 +78,13 @@ impl Agent {
         let weak = Arc::downgrade(&inner);
         inner.link.on_answer(move |name| weak.upgrade().iter().for_each(|it| it.answered(name)));
         Self { inner, stream: None }
+    }
+
+    /// An agent with the same credential and no objects, for the server at `url` that `ca` vouches for.
+    pub fn emptied(&self, url: &str, ca: &Path) -> Self {
+        let mut config = self.inner.config.clone();
+        config.tls.iter_mut().for_each(|tls| tls.ca = ca.to_owned());
+        Self::new(config, Arc::new(vec![url.to_owned()].into()))
     }
 
     /// The cluster's name.
@@ -205,6 +213,7 @@ impl Peer for Inner {
             global_namespace: GLOBAL_NAMESPACE.into(),
             cluster_uid: name.clone(),
             instance: name.clone(),
+            ..v1::Hello::default()
         }
     }
 
