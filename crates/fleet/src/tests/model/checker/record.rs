@@ -121,9 +121,11 @@ impl<'a> Comparison<'a> {
         self.hold.returns.get(DB).map(major).or(newest).unwrap_or(0)
     }
 
+    /// A `db` that it is told to take back is this telling's doing, even if `app` needs none.
     fn pods(&self) -> impl Iterator<Item = &super::super::site::Pod> {
-        let needs_db = self.state.is_some_and(|state| state.db.is_some());
-        self.site.pods.iter().filter(move |(name, _)| needs_db || **name == APP).map(|(_, pod)| pod)
+        let has_db = self.state.is_some_and(|state| state.db.is_some())
+            || self.hold.returns.contains_key(DB);
+        self.site.pods.iter().filter(move |(name, _)| has_db || **name == APP).map(|(_, pod)| pod)
     }
 
     /// Nothing takes a cluster back that is ahead, unless it is told to return.

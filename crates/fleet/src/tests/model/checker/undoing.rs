@@ -88,8 +88,14 @@ impl Checker {
     }
 
     fn newly_stopped(&self, moment: &Moment) -> Option<u64> {
-        let is_new = |release: &&Release| {
+        let has_stopped = |release: &Release| {
             release.is_stopped() && self.outcomes.get(&release.number) != Some(&release.outcome)
+        };
+        // One that was rolled back on some clusters may be undone again, on the others.
+        let latest = moment.rollout.latest().filter(|latest| has_stopped(latest));
+        let is_new = |release: &&Release| {
+            has_stopped(release)
+                || latest.is_some_and(|latest| release.undone_with == latest.number)
         };
         moment.rollout.releases.iter().find(is_new).map(|release| release.number)
     }
@@ -138,6 +144,15 @@ impl Checker {
             }
             (None, first) => first,
         };
+        // Passing over all that the history lists, it may go on to a release that is listed no more.
+        let is_listed = |number| moment.rollout.releases.iter().any(|old| old.number == number);
+        let is_certain = |first: &u64| {
+            to_release.is_some()
+                || was != Some(Outcome::Completed)
+                || *first == 1
+                || is_listed(first - 1)
+        };
+        let (first_at_most, first) = (first, first.filter(is_certain));
         let mut returns = Vec::new();
         for (cluster, record) in self.records.iter_mut().enumerate() {
             let Some((told, member)) =
@@ -161,7 +176,7 @@ impl Checker {
             };
 
             if let Some((first, changed)) =
-                first.zip(changed_by(record)).filter(|_| to_release.is_none())
+                first_at_most.zip(changed_by(record)).filter(|_| to_release.is_none())
             {
                 promise!(
                     changed <= first,
