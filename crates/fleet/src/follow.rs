@@ -103,9 +103,10 @@ impl Rollout {
 
     /// Starts the release that lets go of every cluster, because the FleetSubscription is gone.
     pub fn remove(&mut self, author: &str, epoch: u64, now: Timestamp) {
-        let Some(old) = self.latest().filter(|old| !old.removes || self.epoch != epoch) else {
-            return;
-        };
+        // A spec calls a removal off even if it never gets a release.
+        let has_begun =
+            |old: &Release| old.removes && self.declared.is_none() && self.epoch == epoch;
+        let Some(old) = self.latest().filter(|old| !has_begun(old)) else { return };
         let new = Release {
             removes: true,
             created: Some(now),

@@ -154,7 +154,9 @@ impl Rollout {
         let (latest, member) = (self.latest()?, cluster.member.as_ref()?);
         let is_declared =
             self.declared.as_ref().is_some_and(|selector| selector.matches(&cluster.labels));
-        let is_selected = is_declared || latest.select(&cluster.labels).is_some();
+        // What a spec leaves out goes with its own release, not with a removal that it called off.
+        let is_spared = latest.removes && self.declared.is_some() && member.leaving.is_none();
+        let is_selected = is_declared || is_spared || latest.select(&cluster.labels).is_some();
         if is_selected && latest.is_about(&member.assignment) {
             return None;
         }

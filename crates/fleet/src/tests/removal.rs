@@ -78,6 +78,41 @@ fn applying_a_deleted_object_again_calls_its_removal_off() {
     assert!(!fleet.member("e").is_done() && fleet.member("a").is_done());
 }
 
+/// Its removal waited at a gate, and was called off by a spec that the catalog has no version for.
+fn applied_again_with_no_release() -> Fleet {
+    let gate = json!({"waves": [{"clusterSelector": "ring=canary", "approval": "Manual"}]});
+    let mut fleet = Fleet::running(gate);
+    fleet.apply(json!({"version": "1.0.0", "deletionPolicy": "Uninstall"}));
+    fleet.delete();
+    fleet.waits("11111", Reason::Approval);
+    fleet.apply(json!({"version": "4.0.0", "deletionPolicy": "Uninstall"}));
+    assert!(fleet.rollout.obstacle.is_some());
+    fleet
+}
+
+#[test]
+fn a_removal_that_was_called_off_uninstalls_nothing_for_a_later_edit() {
+    let mut fleet = applied_again_with_no_release();
+    consent(&mut fleet, "abcde");
+    fleet.apply(
+        json!({"version": "4.0.0", "clusterSelector": "typo", "deletionPolicy": "Uninstall"}),
+    );
+    assert_eq!(fleet.told(), "11111");
+    fleet.publish(4, 1);
+    fleet.waits("11111", Reason::Approval);
+    fleet.act(Action::Promote(None));
+    assert_eq!(fleet.told(), "1111x");
+}
+
+#[test]
+fn a_removal_that_was_called_off_starts_over_with_the_next_deletion() {
+    let mut fleet = applied_again_with_no_release();
+    fleet.delete();
+    fleet.waits("11111", Reason::Approval);
+    fleet.act(Action::Promote(None));
+    assert_eq!((fleet.told().as_str(), &fleet.rollout.obstacle), ("1111x", &None));
+}
+
 #[test]
 fn a_successor_of_a_deleted_object_starts_at_the_first_wave() {
     let mut fleet = Fleet::running(canary());

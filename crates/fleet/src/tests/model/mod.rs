@@ -20,7 +20,7 @@ use self::{catalog::Library, checker::Verdict, world::World};
 
 const SEEDS: Range<u64> = 0..200;
 /// Later ones that have found a fault.
-const REGRESSIONS: [u64; 2] = [2744, 53684];
+const REGRESSIONS: [u64; 8] = [2744, 22400, 30598, 36843, 53684, 55839, 57961, 68926];
 const EVENTS: usize = 24;
 
 /// `MODEL_SEEDS=1000..2000`, if that is set.
