@@ -151,8 +151,8 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          command: [/usr/bin/olmfleet-agent]
           args:
-            - agent
             - --leader-elect
             - --data-dir=/var/cache/olmfleet
             - --metrics-listen=0.0.0.0:9090

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes the Dockerfile's image with no container engine, as an OCI layout for crane or skopeo.
 # Run it on the architecture that the image is for. Equal input gives an equal digest.
-# Usage: assemble.sh BINARY DIRECTORY
+# Usage: assemble.sh BINARY DIRECTORY, where BINARY is olmfleet, with olmfleet-agent beside it
 set -eu
 binary=${1:?usage: assemble.sh BINARY DIRECTORY}
 layout=${2:?usage: assemble.sh BINARY DIRECTORY}

@@ -174,15 +174,22 @@ fn the_assembled_image_runs_on_its_own_libraries() -> Result {
         |path: &&&Path| path.file_name().is_some_and(|n| n.as_encoded_bytes().starts_with(b"ld-"));
     let loader = libraries.iter().find(is_loader).expect("a dynamic loader");
     let directories = std::env::join_paths(libraries.iter().filter_map(|path| path.parent()))?;
-    let program = root.path().join(text(&entrypoint[0]).trim_start_matches('/'));
-    let run = |before: &[&str], after: &[&str]| {
-        let mut command = Command::new(loader);
-        command.arg("--library-path").arg(&directories).args(before).arg(&program).args(after);
-        command.run()?.ok()
-    };
-    for (_, source) in run(&["--list"], &[])?.lines().filter_map(|line| line.split_once("=> ")) {
-        assert!(source.starts_with(&root.path().display().to_string()), "{source}");
+    let agent = "/usr/bin/olmfleet-agent";
+    let manifest = fs::read_to_string(deploy("agent/agent.yaml"))?;
+    assert!(manifest.contains(&format!("command: [{agent}]")));
+    for (path, name) in [(text(&entrypoint[0]), "olmfleet"), (agent, "olmfleet-agent")] {
+        let program = root.path().join(path.trim_start_matches('/'));
+        let run = |before: &[&str], after: &[&str]| {
+            let mut command = Command::new(loader);
+            command.arg("--library-path").arg(&directories).args(before).arg(&program).args(after);
+            command.run()?.ok()
+        };
+        for (_, source) in run(&["--list"], &[])?.lines().filter_map(|line| line.split_once("=> "))
+        {
+            assert!(source.starts_with(&root.path().display().to_string()), "{source}");
+        }
+        let version = run(&[], &["--version"])?;
+        assert_eq!(version.trim(), format!("{name} {}", env!("CARGO_PKG_VERSION")));
     }
-    assert_eq!(run(&[], &["--version"])?.trim(), concat!("olmfleet ", env!("CARGO_PKG_VERSION")));
     Ok(())
 }

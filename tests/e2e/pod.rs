@@ -62,10 +62,11 @@ impl Pod {
         self.sandbox.extend(["--setenv", variable, value].map(Into::into));
     }
 
-    /// As `kubectl exec` would run it.
+    /// Runs the container's program with other arguments, as `kubectl exec` would.
     pub fn exec(&self, args: &[&str]) -> Result<Command> {
         let mut command = BUBBLEWRAP.command()?;
-        command.args(&self.sandbox).arg(&self.entrypoint).args(args);
+        let program = self.container["command"][0].as_str().unwrap_or(&self.entrypoint);
+        command.args(&self.sandbox).arg(program).args(args);
         Ok(command)
     }
 

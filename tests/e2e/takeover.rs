@@ -40,6 +40,7 @@ fn an_agent_writes_nothing_beside_a_running_olm() -> Result {
     assert!(cluster.olmfleet(&["adopt"])?.failed()?.contains("found no Deployment olm-operator"));
     run_olm(&cluster.api, "olm")?;
     let (address, url) = (format!("127.0.0.1:{}", free_port()?), resolver.url());
+    // As manifests from before `olmfleet-agent` start it.
     let args = ["agent", "--resolver", &url, "--cluster", "beside", "--metrics-listen", &address];
     let command = binary()?.command_on(&cluster, &args);
     let agent = Process::start(command, &cluster.logs().join("agent.log"))?;

@@ -19,6 +19,7 @@ mod storage;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 /// Installs and upgrades Kubernetes operators across a fleet of clusters.
 #[derive(Parser)]
@@ -26,6 +27,16 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+/// Keeps one cluster's operators as the resolver decides.
+#[derive(Parser)]
+#[command(name = "olmfleet-agent", version)]
+struct AgentCli {
+    #[command(flatten)]
+    agent: roles::agent::Args,
     #[command(flatten)]
     logging: logging::Args,
 }
@@ -113,27 +124,44 @@ impl Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    cli.logging.init();
-    // This fails only if a provider is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match run(cli.command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => failure::report(&error),
-    }
+    run(cli.logging, &mut Builder::new_multi_thread(), cli.command.run())
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(command.run());
-    // Dropping the runtime would wait for blocking work whose result nobody wants any more.
-    runtime.shutdown_background();
-    result
+/// Runs the agent. Code is most of its resident memory, so this must not reach [`Command`]: the
+/// linker then leaves out the resolver, the store and every other command.
+pub fn agent_main() -> ExitCode {
+    let cli = AgentCli::parse();
+    // Each thread costs a stack and a malloc arena. With one, a long reconcile would delay the
+    // probes and the renewal of the Lease.
+    run(cli.logging, Builder::new_multi_thread().worker_threads(2), cli.agent.run())
+}
+
+fn run(
+    logging: logging::Args,
+    runtime: &mut Builder,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
+    logging.init();
+    // This fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(work);
+        // Dropping the runtime would wait for blocking work whose result nobody wants any more.
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
     #[test]
     fn no_two_flags_or_groups_collide() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        Cli::command().debug_assert();
+        AgentCli::command().debug_assert();
     }
 }

@@ -71,7 +71,7 @@ pub trait Roles: Sized {
     fn start(name: &str) -> Result<Self>;
     /// `olmfleet standalone` with further flags.
     fn standalone(&self, flags: &[&str]) -> Result<Resolver>;
-    /// `olmfleet agent --cluster NAME` with further flags.
+    /// `olmfleet-agent --cluster NAME` with further flags.
     fn agent(&self, name: &str, resolver: &Resolver, flags: &[&str]) -> Result<Process>;
     /// Runs an olmfleet command with this cluster's kubeconfig.
     fn olmfleet(&self, args: &[&str]) -> Result<Ran>;

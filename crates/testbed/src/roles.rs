@@ -1,4 +1,4 @@
-//! Running the `olmfleet` binary in its roles.
+//! Running the shipped binaries in their roles.
 
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::kinds::*;
 use crate::{Cluster, Process, Scratch, free_port};
 
-/// The path of an `olmfleet` binary.
+/// The path of an `olmfleet` binary, which has `olmfleet-agent` beside it.
 #[derive(Clone, Debug)]
 pub struct Olmfleet(pub PathBuf);
 
@@ -68,9 +68,17 @@ impl Resolver {
 impl Olmfleet {
     /// A command that can reach no cluster until it is given a `KUBECONFIG`.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.0);
-        command.args(args).env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
-        command
+        without_cluster(&self.0, args)
+    }
+
+    /// The path of `olmfleet-agent`.
+    pub fn agent_path(&self) -> PathBuf {
+        self.0.with_file_name("olmfleet-agent")
+    }
+
+    /// [`Self::command`] for `olmfleet-agent`.
+    pub fn agent_command(&self, args: &[&str]) -> Command {
+        without_cluster(&self.agent_path(), args)
     }
 
     /// A command that works on `cluster`, where its requests are recorded.
@@ -93,9 +101,10 @@ impl Olmfleet {
         url: &str,
         flags: &[&str],
     ) -> Result<Process> {
-        let args = [&["agent", "--resolver", url, "--cluster", name], flags].concat();
+        let mut command = self.agent_command(&["--resolver", url, "--cluster", name]);
+        command.args(flags).env("KUBECONFIG", cluster.agent_kubeconfig());
         let log = cluster.logs().join("agent.log");
-        let mut agent = Process::start(self.command_on(cluster, &args), &log)?;
+        let mut agent = Process::start(command, &log)?;
         wait_until_ready(cluster, &mut agent)?;
         Ok(agent)
     }
@@ -107,6 +116,12 @@ impl Olmfleet {
         wait_until_ready(cluster, &mut both.process)?;
         Ok(both)
     }
+}
+
+fn without_cluster(program: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(args).env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+    command
 }
 
 fn wait_until_ready(cluster: &Cluster, agent: &mut Process) -> Result<()> {

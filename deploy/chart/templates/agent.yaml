@@ -37,8 +37,8 @@ spec:
             matchLabels: {{- include "olmfleet.labels" "agent" | nindent 14 }}
       containers:
         - {{ include "olmfleet.container" $role | indent 10 | trim }}
+          command: [/usr/bin/olmfleet-agent]
           args:
-            - agent
             - --leader-elect
             - --data-dir=/var/cache/olmfleet
             - --metrics-listen={{ $.Values.listenAddress }}:9090

@@ -28,7 +28,7 @@ fn a_standby_is_ready_only_if_it_can_take_over_as_from_a_frozen_leader() -> Resu
     let kubeconfig = cluster.dir().join("standby.kubeconfig");
     fs::write(&kubeconfig, config.to_string())?;
     let address = format!("127.0.0.1:{}", free_port()?);
-    let mut command = binary()?.command(&["agent", "--cluster=east", "--leader-elect"]);
+    let mut command = binary()?.agent_command(&["--cluster=east", "--leader-elect"]);
     command.args(["--resolver", &resolver.url(), "--metrics-listen", &address]);
     command.env("KUBECONFIG", kubeconfig);
     let standby = Process::start(command, &cluster.logs().join("standby.log"))?;

@@ -23,13 +23,15 @@ fn deploy(path: &str) -> PathBuf {
 /// Pushes olmfleet's image, and the operator's, which adds this program to it.
 pub fn push_images() -> Result {
     let scratch = Scratch::new()?;
-    let [small, layout, root] = ["olmfleet", "layout", "root"].map(|it| scratch.path().join(it));
-    let (olmfleet, testbed) = (binary()?.0.canonicalize()?, env::current_exe()?);
-    strip(&olmfleet, &small)?;
+    let [small, layout, root] =
+        ["olmfleet", "layout", "root"].map(|name| scratch.path().join(name));
+    let olmfleet = binary()?;
+    strip(&olmfleet.0, &small)?;
+    strip(&olmfleet.agent_path(), &small.with_file_name("olmfleet-agent"))?;
     Command::new("sh").arg(deploy("image/assemble.sh")).arg(small).arg(&layout).run()?.ok()?;
     CRANE.command()?.arg("push").arg(layout).arg(image("olmfleet:test")).run()?.ok()?;
     fs::create_dir_all(root.join("bin"))?;
-    strip(&testbed, &root.join("bin/testbed"))?;
+    strip(&env::current_exe()?, &root.join("bin/testbed"))?;
     push_layer(&root, "bin", "operator:test", &["--base", &image("olmfleet:test")])
 }
 

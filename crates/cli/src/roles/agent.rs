@@ -1,4 +1,4 @@
-//! `olmfleet agent`.
+//! `olmfleet-agent`, and `olmfleet agent`.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;

@@ -54,7 +54,7 @@ impl Rig {
 
     /// Starts another agent, which finds the first one's credential in the cluster.
     pub fn second_agent(&self, cluster: &Cluster) -> Result<Process> {
-        let mut command = binary()?.command(&["agent", "--resolver", &self.resolver.url()]);
+        let mut command = binary()?.agent_command(&["--resolver", &self.resolver.url()]);
         command.args(&self.agent_flags);
         Process::start(command, &cluster.logs().join("second-agent.log"))
     }
