@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::failure::WithHint;
 use crate::output::{Output, harmless, print, table};
+use crate::progress::Progress;
 
 #[derive(clap::Args)]
 struct Connection {
@@ -105,11 +106,16 @@ impl Uninstall {
             cluster.uninstall(target.namespace(&cluster), &target.name, delete_crds).await?;
         if !dry_run {
             let mut awaited = "the cluster".to_owned();
+            let progress = Progress::start("waiting for the cluster");
+            let mut wait_for = |what: String| {
+                progress.set(&format!("waiting for {what}"));
+                awaited = what;
+            };
             let removing = async {
                 uninstall
-                    .run(|item| awaited = format!("{} {} to go", item.kind, item.name))
+                    .run(|item| wait_for(format!("{} {} to go", item.kind, item.name)))
                     .await?;
-                awaited = "the copied ClusterServiceVersions to go".to_owned();
+                wait_for("the copied ClusterServiceVersions to go".to_owned());
                 uninstall.copies_gone().await;
                 anyhow::Ok(())
             };

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::failure::{Exit, WithHint};
 use crate::output::{Output, table};
+use crate::progress::during;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -71,14 +72,16 @@ impl Args {
     }
 
     async fn take_over(&self, takeover: &Takeover) -> anyhow::Result<Report> {
-        let (controllers, changes) = (takeover.to_stop(), takeover.rehearse().await?);
+        let controllers = takeover.to_stop();
+        let changes = during("checking what would change", takeover.rehearse()).await?;
         let report = Report { outcome: Outcome::Checked, controllers, changes };
         if self.check {
             return Ok(report);
         } else if report.disruptions() > 0 && !self.force {
             return Ok(Report { outcome: Outcome::Refused, ..report });
         }
-        (timeout(STOP_TIMEOUT, takeover.adopt()).await)
+        during("waiting for OLM's controllers to stop", timeout(STOP_TIMEOUT, takeover.adopt()))
+            .await
             .map_err(|_| anyhow!("OLM's controllers were scaled down, but still run"))
             .hint(
                 "something, such as a GitOps tool or OpenShift, may be scaling them up again",

@@ -11,6 +11,7 @@ mod fleet;
 mod logging;
 mod monitoring;
 mod output;
+mod progress;
 mod registries;
 mod resolve;
 mod roles;

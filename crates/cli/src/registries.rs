@@ -11,6 +11,8 @@ use olmfleet_sources::oci::{
     Credentials, HostPattern, Mirror, Reference, Registries, RegistryConfig,
 };
 
+use crate::progress::Progress;
+
 const HEADING: &str = "Image registries";
 
 #[derive(Clone, clap::Args)]
@@ -44,6 +46,7 @@ impl Args {
 
     /// Loads the catalog in a directory or an image.
     pub async fn open_catalog(&self, location: &str) -> anyhow::Result<Loaded> {
+        let _progress = Progress::start(&format!("loading {location}"));
         let loaded = match names_image(location) {
             true => self.pull_catalog(&location.parse()?).await,
             false => directory::load(Path::new(location), &DiscardBlobs).map_err(Into::into),

@@ -15,6 +15,7 @@ use crate::client::{Connection, answer, refusal};
 use crate::failure::WithHint;
 use crate::fleet::restore::Confirm;
 use crate::output::print;
+use crate::progress::Progress;
 
 /// The flags that choose PostgreSQL over the data directory.
 #[derive(clap::Args)]
@@ -82,8 +83,10 @@ impl Backup {
         let mut file =
             NamedTempFile::new_in(directory).with_context(|| format!("cannot create {name}"))?;
         self.download(&mut file).await?;
+        let progress = Progress::start("checking the backup");
         file.as_file().sync_all()?;
         let contents = Reader::new(BufReader::new(file.reopen()?))?.verify()?;
+        drop(progress);
         file.persist_noclobber(&path).with_context(|| format!("cannot create {name}"))?;
         File::open(directory)?.sync_all()?;
         Ok(print(&format!("Saved {} in {name}. Keep it secret.", in_words(contents)))?)
@@ -92,9 +95,13 @@ impl Backup {
     async fn download(&self, to: &mut impl Write) -> anyhow::Result<()> {
         // As text, because a broken pipe that is recognised counts as success.
         let unwritten = |error: io::Error| anyhow!("cannot write the backup: {error}");
+        let progress = Progress::start("waiting for the resolver");
+        let mut received = 0;
         let mut chunks = answer(self.connection.fleet().await?.backup(pb::BackupRequest {}).await)?;
         while let Some(chunk) = chunks.message().await.or_else(refusal)? {
             to.write_all(&chunk.data).map_err(unwritten)?;
+            received += chunk.data.len();
+            progress.set(&format!("received {} MiB", received >> 20));
         }
         to.flush().map_err(unwritten)
     }
@@ -133,6 +140,7 @@ impl Restore {
             let file = File::open(&path);
             Box::new(file.with_context(|| format!("cannot read {}", path.display()))?)
         };
+        let progress = Progress::start("restoring the backup");
         let backup = Reader::new(BufReader::new(source))?.amended(seal());
         let (place, restored) = match (self.location.database()?, self.data_dir) {
             (Some(database), _) => {
@@ -143,6 +151,7 @@ impl Restore {
                 (directory.display().to_string(), restore_embedded(&directory, backup))
             }
         };
+        drop(progress);
         let contents = restored.with_context(|| format!("cannot restore into {place}"))?;
         print(&format!("Restored {} into {place}.", in_words(contents)))?;
         Ok(print(

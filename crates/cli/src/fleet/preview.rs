@@ -11,6 +11,7 @@ use super::{objects::Files, some_names};
 use crate::client::{Connection, answer};
 use crate::failure::Exit;
 use crate::output::{self, Output};
+use crate::progress::during;
 
 /// Apart from 1 for an error and 2 for wrong usage.
 const FOUND: Exit = Exit(3);
@@ -72,7 +73,7 @@ impl Args {
         let is_empty = request.objects.is_empty() && request.catalogs.is_empty();
         ensure!(!is_empty, "there is nothing to preview; pass -f FILE or --catalog NAME=IMAGE");
         let mut fleet = self.connection.fleet().await?.max_decoding_message_size(LARGEST_ANSWER);
-        let preview = answer(fleet.preview(request).await)?;
+        let preview = answer(during("previewing each cluster", fleet.preview(request)).await)?;
         if self.images {
             print_images(&preview)?;
         } else {
