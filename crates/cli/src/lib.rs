@@ -12,6 +12,8 @@ mod logging;
 mod monitoring;
 mod output;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod registries;
 mod resolve;
 mod roles;
