@@ -1,4 +1,4 @@
-//! End-to-end tests on real control planes. The harness is this package's library.
+//! End-to-end tests on real control planes. The harness is `olmfleet-testbed`.
 
 mod browser;
 mod catalog;
@@ -15,6 +15,7 @@ mod healing;
 mod health;
 mod identity;
 mod inventory;
+mod manual;
 mod monitoring;
 mod operator_object;
 mod packages;

@@ -35,7 +35,8 @@ pub fn until_within<T>(
     }
 }
 
-/// Checks that something remains true for two seconds.
+/// Checks that something remains true for two seconds. That proves nothing about an event that
+/// olmfleet has yet to see, so first wait for a sign that it has.
 pub fn stays(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(2) {
