@@ -50,7 +50,8 @@ impl AliasBudget {
 
     /// The most that the next document, of this length, may come to.
     pub(crate) fn allowance(&self, length: usize) -> Extent {
-        let (own, left) = (Extent::without_aliases(length), self.0.load(Relaxed));
+        let own = Extent::without_aliases(length);
+        let left = self.0.load(Relaxed);
         Extent { nodes: own.nodes + left / NODE_BYTES, text: own.text + left }
     }
 

@@ -107,7 +107,8 @@ impl<'a> CatalogBuilder<'a> {
         channel: &ChannelName,
         entries: impl IntoIterator<Item = DeclaredEntry>,
     ) {
-        let (file, entries) = (self.file.clone(), Vec::from_iter(entries));
+        let file = self.file.clone();
+        let entries = Vec::from_iter(entries);
         self.memory += entries.iter().map(DeclaredEntry::footprint).sum::<usize>();
         let channel = self.draft(package).channels.entry(channel.clone());
         channel.or_insert(DraftChannel { file, entries: Vec::new() }).entries.extend(entries);
@@ -159,7 +160,8 @@ impl<'a> CatalogBuilder<'a> {
     /// Checks every package, and writes the summaries and the index.
     pub fn finish(mut self) -> Result<Loaded, LoadError> {
         self.declare_tree()?;
-        let (mut packages, mut summaries) = (Vec::new(), Vec::new());
+        let mut packages = Vec::new();
+        let mut summaries = Vec::new();
         for (name, draft) in std::mem::take(&mut self.drafts) {
             self.memory += draft.summary_footprint();
             self.check_limits()?;
@@ -198,7 +200,8 @@ impl<'a> CatalogBuilder<'a> {
             return Err(LoadError::TooLarge(limits::mebibytes(limits::CATALOG_BYTES)));
         }
         if self.problems.len() > limits::PROBLEMS {
-            let (limit, first) = (limits::PROBLEMS, &self.problems[0]);
+            let limit = limits::PROBLEMS;
+            let first = &self.problems[0];
             return Err(LoadError::TooLarge(format!("{limit} problems; the first is {first}")));
         }
         Ok(())
@@ -239,7 +242,8 @@ impl<'a> CatalogBuilder<'a> {
             return Err("its name has a comma, which no ClusterServiceVersion can".into());
         }
         let metadata = take(&mut properties, "olm.csv.metadata").pop();
-        let (objects, mut fault) = (take(&mut properties, "olm.bundle.object"), Ok(()));
+        let objects = take(&mut properties, "olm.bundle.object");
+        let mut fault = Ok(());
         let inline = objects.iter().map_while(|object| {
             inline_manifest(object, self.aliases()).map_err(|cause| fault = Err(cause)).ok()
         });

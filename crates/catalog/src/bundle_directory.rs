@@ -76,7 +76,8 @@ impl BundleDirectory {
         // Other readers would take such a manifest, so the bundle is not whole without it.
         let mut refusal = None;
         let manifests = self.manifests.iter().filter_map(|(file, bytes)| {
-            let (mut documents, mut first) = (documents_within(bytes, aliases.clone()), None);
+            let mut documents = documents_within(bytes, aliases.clone());
+            let mut first = None;
             match documents.next()? {
                 Ok(manifest) if manifest["kind"].is_string() => first = Some(manifest),
                 Ok(_) => ignored.push(format!("{file} is ignored: it has no kind")),
@@ -108,7 +109,7 @@ impl BundleDirectory {
         for (file, bytes) in &self.metadata {
             let document =
                 documents_within(bytes, aliases.clone()).next().unwrap_or(Ok(Value::Null));
-            match document.map_err(|it| it.to_string()).and_then(read::<Option<Lists>>) {
+            match document.map_err(|error| error.to_string()).and_then(read::<Option<Lists>>) {
                 Ok(lists) => properties.extend(lists.unwrap_or_default().into_properties()),
                 Err(cause) if file.starts_with("dependenc") || file.starts_with("properties") => {
                     ignored.push(format!("metadata/{file} is ignored: {cause}"));

@@ -38,7 +38,8 @@ impl CatalogBuilder<'_> {
     /// Adds the `data` of a ConfigMap catalog. Problems name the key in place of a file.
     pub fn add_config_map(&mut self, data: &BTreeMap<String, String>) -> Result<(), LoadError> {
         self.memory_limit = limits::CONFIG_MAP_MEMORY;
-        let by_name = |list: Vec<Value>| list.into_iter().map(|it| (csv::name(&it).into(), it));
+        let by_name =
+            |list: Vec<Value>| list.into_iter().map(|item| (csv::name(&item).into(), item));
         let manifests = Manifests {
             crds: by_name(self.list(data, CRDS)?).collect(),
             csvs: by_name(self.list(data, CSVS)?).collect(),

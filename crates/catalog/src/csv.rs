@@ -17,7 +17,9 @@ pub(crate) fn name(manifest: &Value) -> &str {
 
 pub(crate) fn version(csv: &Value) -> Result<Version, String> {
     match &csv["spec"]["version"] {
-        Value::String(version) => Version::parse_tolerant(version).map_err(|it| it.to_string()),
+        Value::String(version) => {
+            Version::parse_tolerant(version).map_err(|error| error.to_string())
+        }
         Value::Null => Err("its ClusterServiceVersion has no spec.version".into()),
         other => Err(format!("spec.version is {other}, not text; put the value in quotes")),
     }
@@ -41,7 +43,8 @@ pub(crate) fn bundle(
     let csv = manifests.first().unwrap_or(&Value::Null);
     let (crds, services) =
         (&csv["spec"]["customresourcedefinitions"], &csv["spec"]["apiservicedefinitions"]);
-    let shipped = manifests.iter().filter(|it| it["kind"] == "CustomResourceDefinition");
+    let shipped =
+        manifests.iter().filter(|manifest| manifest["kind"] == "CustomResourceDefinition");
     let provided = shipped.flat_map(crd_apis).chain(items(&services["owned"]).iter().map(api));
     let required = items(&crds["required"]).iter().chain(items(&services["required"])).map(api);
 
@@ -64,7 +67,8 @@ fn annotated_properties(csv: &Value) -> Result<Vec<Property>, String> {
 /// Every version of a CRD, including the lone `spec.version` of `v1beta1` ones.
 fn crd_apis(crd: &Value) -> impl Iterator<Item = Gvk> {
     let spec = &crd["spec"];
-    let versions = items(&spec["versions"]).iter().map(|it| &it["name"]).chain([&spec["version"]]);
+    let versions =
+        items(&spec["versions"]).iter().map(|version| &version["name"]).chain([&spec["version"]]);
     let gvk = |version| Gvk::new(text(&spec["group"]), version, text(&spec["names"]["kind"]));
     versions.filter_map(Value::as_str).map(gvk)
 }

@@ -235,7 +235,8 @@ fn yaml<T: DeserializeOwned>(
     if text.len() > limits::DOCUMENT_BYTES {
         return Err(InvalidDocument::too_large());
     }
-    let (length, allowed) = (text.len(), aliases.allowance(text.len()));
+    let length = text.len();
+    let allowed = aliases.allowance(text.len());
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: limits::NESTING,
@@ -277,7 +278,7 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InvalidDocument> {
         [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
         [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
         _ => Cow::Borrowed(str::from_utf8(bytes).map_err(|error| {
-            not_text(bytes[..error.valid_up_to()].split(|&it| it == b'\n').count())
+            not_text(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count())
         })?),
     };
     if text.contains('\r') {

@@ -176,7 +176,10 @@ fn tidy(value: &mut Value) {
     static SPELLINGS: std::sync::LazyLock<Vec<&str>> =
         std::sync::LazyLock::new(|| KEYS.split_whitespace().collect());
     let usual = |key: &str| {
-        SPELLINGS.iter().find(|known| known.eq_ignore_ascii_case(key)).filter(|it| **it != key)
+        SPELLINGS
+            .iter()
+            .find(|known| known.eq_ignore_ascii_case(key))
+            .filter(|known| **known != key)
     };
     match value {
         Value::Array(items) => items.iter_mut().for_each(tidy),

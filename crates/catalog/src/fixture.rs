@@ -130,7 +130,12 @@ pub fn file(bundles: impl IntoIterator<Item = BundleFixture>) -> String {
     let channels = channels.into_iter().map(|((package, name), entries)| {
         json!({"schema": "olm.channel", "package": package, "name": name, "entries": entries})
     });
-    packages.into_values().chain(channels).chain(documents).map(|it| format!("{it}\n")).collect()
+    packages
+        .into_values()
+        .chain(channels)
+        .chain(documents)
+        .map(|document| format!("{document}\n"))
+        .collect()
 }
 
 /// Loads the bundles, with their blobs going to `sink`.

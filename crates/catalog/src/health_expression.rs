@@ -58,7 +58,8 @@ impl HealthExpression {
     pub fn test(&self, object: &Json) -> Result<(), Unhealthy> {
         let mut context = Context::default();
         context.add_variable_from_value("self", to_cel(object));
-        let (steps, start) = (Arc::new(AtomicUsize::new(0)), Instant::now());
+        let steps = Arc::new(AtomicUsize::new(0));
+        let start = Instant::now();
         let counter = steps.clone();
         context.add_function(STEP, move |goes_on: bool| {
             if counter.fetch_add(1, Relaxed) >= FREE_STEPS && start.elapsed() > LONGEST_RUN {

@@ -121,7 +121,7 @@ pub(crate) fn items(list: &Value) -> &[Value] {
 fn images_of(csv: &Value) -> impl Iterator<Item = &str> {
     let deployments = items(&csv["spec"]["install"]["spec"]["deployments"]).iter();
     let containers = deployments.flat_map(|d| items(&d["spec"]["template"]["spec"]["containers"]));
-    containers.chain(items(&csv["spec"]["relatedImages"])).filter_map(|it| it["image"].as_str())
+    containers.chain(items(&csv["spec"]["relatedImages"])).filter_map(|user| user["image"].as_str())
 }
 
 /// Form descriptors are most of a CSV's size, and of use only once it is installed.

@@ -21,7 +21,8 @@ impl CatalogBuilder<'_> {
     pub(crate) fn declare_tree(&mut self) -> Result<(), LoadError> {
         for (name, mut bundles) in std::mem::take(&mut self.tree) {
             bundles.sort_by(|a, b| (&a.version, &a.entry.name).cmp(&(&b.version, &b.entry.name)));
-            let channels: BTreeSet<_> = bundles.iter().flat_map(|it| &it.channels).collect();
+            let channels: BTreeSet<_> =
+                bundles.iter().flat_map(|bundle| &bundle.channels).collect();
             let newest = bundles.last().map_or("", |newest| &newest.path);
             self.enter_file(newest.rsplit_once('/').map_or(newest, |(parent, _)| parent), 0)?;
             for &channel in &channels {
@@ -36,8 +37,8 @@ impl CatalogBuilder<'_> {
                     self.report(Effect::Ignored, Some(&name), cause);
                 }
             }
-            let stated = bundles.iter().rev().filter_map(|it| it.default_channel.as_ref());
-            let implied = bundles.iter().rev().flat_map(|it| &it.channels);
+            let stated = bundles.iter().rev().filter_map(|bundle| bundle.default_channel.as_ref());
+            let implied = bundles.iter().rev().flat_map(|bundle| &bundle.channels);
             let default = stated.chain(implied).find(|channel| channels.contains(channel));
             let default_channel = default.cloned().unwrap_or_default();
             self.add_package(DeclaredPackage { name, default_channel, icon: None });
@@ -48,7 +49,8 @@ impl CatalogBuilder<'_> {
 
 /// The bundles that name the channel, and all that those replace, oldest first.
 fn members(bundles: &[TreeBundle], channel: &ChannelName) -> Vec<DeclaredEntry> {
-    let by_name: HashMap<_, _> = bundles.iter().map(|it| (&it.entry.name, &it.entry)).collect();
+    let by_name: HashMap<_, _> =
+        bundles.iter().map(|bundle| (&bundle.entry.name, &bundle.entry)).collect();
     let mut inside = HashSet::new();
     for bundle in bundles.iter().filter(|bundle| bundle.channels.contains(channel)) {
         let mut next = Some(&bundle.entry);
@@ -56,11 +58,16 @@ fn members(bundles: &[TreeBundle], channel: &ChannelName) -> Vec<DeclaredEntry> 
             next = by_name.get(&entry.replaces).copied();
         }
     }
-    bundles.iter().map(|it| &it.entry).filter(|it| inside.contains(&it.name)).cloned().collect()
+    bundles
+        .iter()
+        .map(|bundle| &bundle.entry)
+        .filter(|entry| inside.contains(&entry.name))
+        .cloned()
+        .collect()
 }
 
 fn superseded(entries: &[DeclaredEntry]) -> HashSet<BundleName> {
-    entries.iter().flat_map(|it| it.skips.iter().chain([&it.replaces])).cloned().collect()
+    entries.iter().flat_map(|entry| entry.skips.iter().chain([&entry.replaces])).cloned().collect()
 }
 
 /// Makes each entry without a `replaces` replace the newest older one that nothing upgrades yet.
@@ -88,7 +95,8 @@ fn connected(entries: Vec<DeclaredEntry>) -> (Vec<DeclaredEntry>, Vec<DeclaredEn
         return (entries, Vec::new());
     };
     let by_name: HashMap<_, _> = entries.iter().map(|entry| (&entry.name, entry)).collect();
-    let (mut reached, mut pending) = (HashSet::new(), vec![head]);
+    let mut reached = HashSet::new();
+    let mut pending = vec![head];
     while let Some(entry) = pending.pop() {
         if reached.insert(entry.name.clone()) {
             let older = entry.skips.iter().chain([&entry.replaces]);

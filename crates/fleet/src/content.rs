@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 /// A digest of `package` up to the version `newest`, and of every package that it may need.
 pub(crate) fn relevant(catalog: &Catalog, package: &Package, newest: &Version) -> Digest {
     let is_relevant = |bundle: &Bundle| bundle.package != package.name || bundle.version <= *newest;
-    let (mut found, mut unread) = (BTreeSet::from([&package.name]), vec![package]);
+    let mut found = BTreeSet::from([&package.name]);
+    let mut unread = vec![package];
     let mut tested = std::collections::HashSet::new();
     while let Some(needing) = unread.pop() {
         let bundles = needing.bundles().filter(|bundle| is_relevant(bundle));

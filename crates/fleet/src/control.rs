@@ -49,7 +49,8 @@ impl Rollout {
                 return Err(Invalid(format!("its FleetSubscription is deleted: {way}")));
             }
             (Action::Pause, Progressing | Complete | Halted | Paused) => {
-                (self.paused, self.wait) = (true, Some(Self::pause()));
+                self.paused = true;
+                self.wait = Some(Self::pause());
             }
             (Action::Resume, Paused) => (self.paused, self.wait) = (false, None),
             (Action::Resume, Halted) => {
@@ -85,7 +86,8 @@ impl Rollout {
         self.reject_since(first, clusters);
         let latest = self.latest().map_or(0, |latest| latest.number);
         for release in self.releases.iter_mut().filter(|release| release.number >= first) {
-            (release.outcome, release.stopped_by) = (outcome, by.to_owned());
+            release.outcome = outcome;
+            release.stopped_by = by.to_owned();
             release.undone_with = latest;
             release.reverts.clear();
         }
@@ -94,7 +96,8 @@ impl Rollout {
         let after = if failure.is_some() { " after a failure" } else { "" };
         self.wait =
             Some(Wait { failure, ..Wait::new(Reason::Stopped, format!("{how} by hand{after}")) });
-        (self.paused, self.retried_by) = (false, None);
+        self.paused = false;
+        self.retried_by = None;
     }
 
     fn promote(
@@ -150,7 +153,8 @@ impl Rollout {
         let message =
             format!("nothing to retry; name a rejected bundle, of which there are: {list}");
         require(is_stuck || rest != self.rejected, &message)?;
-        (self.rejected, self.retried_by) = (rest, Some(by.to_owned()));
+        self.rejected = rest;
+        self.retried_by = Some(by.to_owned());
         Ok(())
     }
 }

@@ -168,7 +168,8 @@ impl Member {
         self.order.count = self.order.count.max(later_count).saturating_add(1);
         let told = json!([self.assignment, self.order]).to_string();
         self.revision = Digest::of(told).hex()[..16].to_owned();
-        (self.epoch, self.progress) = (epoch, Progress::begun(now));
+        self.epoch = epoch;
+        self.progress = Progress::begun(now);
     }
 
     /// The annotations of its Subscription.
@@ -220,7 +221,8 @@ impl Member {
 
     /// Whether a report shows it running what it should.
     pub(crate) fn is_well(&self, reported: &ReportedStatus) -> bool {
-        let (wanted, installed) = (&self.assignment, &reported.installed);
+        let wanted = &self.assignment;
+        let installed = &reported.installed;
         let version = installed.version.as_ref();
         // A catalog that has lost its newest version takes nothing back.
         let is_ahead = wanted.is_below(version) && !wanted.leaves_out(version);
@@ -242,7 +244,8 @@ impl Member {
             .as_deref()
             .or(stranded)
             .filter(|_| reported.revision == self.revision)?;
-        let (wanted, version) = (&self.assignment, reported.installed.version.as_ref());
+        let wanted = &self.assignment;
+        let version = reported.installed.version.as_ref();
         let is_ahead = wanted.is_below(version) && wanted.leaves_out(version);
         // The cluster's own advice is to edit an annotation, which the fleet would undo.
         Some(if is_ahead && !self.returns.contains_key(&wanted.package) { AHEAD } else { fault })

@@ -76,8 +76,8 @@ impl SubscriptionReport {
     }
 
     fn reported(&self) -> ReportedStatus {
-        let (pending, held) =
-            (self.finding(Kind::InstallPlanPending), self.finding(Kind::UpgradeHeld));
+        let pending = self.finding(Kind::InstallPlanPending);
+        let held = self.finding(Kind::UpgradeHeld);
         // A catalog may reach a cluster a moment after its assignment; the deadline covers the rest.
         let unresolved = (self.finding(Kind::ResolutionFailed))
             .filter(|_| self.reason != Some(Reason::CatalogMissing));

@@ -53,8 +53,9 @@ impl Window {
 
     fn contains(&self, now: Timestamp) -> bool {
         let Some(local) = self.zone().map(|zone| zone.to_datetime(now)) else { return false };
-        let (day, has_started, has_ended) =
-            (local.weekday(), local.time() >= self.start, local.time() >= self.end);
+        let day = local.weekday();
+        let has_started = local.time() >= self.start;
+        let has_ended = local.time() >= self.end;
         if self.start < self.end {
             self.starts_on(day) && has_started && !has_ended
         } else {

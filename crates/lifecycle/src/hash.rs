@@ -13,7 +13,8 @@ pub fn h62(bytes: impl AsRef<[u8]>) -> String {
         let mut remainder = 0;
         for byte in &mut number {
             let dividend = remainder * 256 + usize::from(*byte);
-            (*byte, remainder) = ((dividend / 62) as u8, dividend % 62);
+            *byte = (dividend / 62) as u8;
+            remainder = dividend % 62;
         }
         digits.push(char::from(DIGITS[remainder]));
     }

@@ -45,7 +45,8 @@ impl<'a> Removal<'a> {
     /// The leaving operators in the order to delete them, a cycle all at once. A dependency that
     /// went before its dependent would be installed again.
     pub fn stages(&self) -> Vec<Vec<&Operator<'a>>> {
-        let (mut stages, mut rest) = (Vec::new(), Vec::from_iter(&self.leaving));
+        let mut stages = Vec::new();
+        let mut rest = Vec::from_iter(&self.leaving);
         while !rest.is_empty() {
             let is_needed = |one: &&Operator| {
                 rest.iter().any(|other| other.package != one.package && other.needs(one))
@@ -216,7 +217,8 @@ mod tests {
     /// Each operator is its name and what it needs. `+name` has a generated Subscription, `-name`
     /// is being pruned, and `other/name` is in another namespace.
     fn remove(package: &str, installed: &[(&str, &[&str])]) -> String {
-        let (mut subscriptions, mut csvs) = (Vec::<Subscription>::new(), Vec::new());
+        let mut subscriptions = Vec::<Subscription>::new();
+        let mut csvs = Vec::new();
         for (entry, needs) in installed {
             let plain = entry.trim_start_matches(['+', '-']);
             let (namespace, name) = plain.split_once('/').unwrap_or(("shop", plain));

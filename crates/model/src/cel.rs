@@ -92,7 +92,8 @@ pub fn compile(rule: &str) -> Result<Program, String> {
     // The library's parser recurses with large frames, and panics on some input.
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(PARSER_STACK);
-        let parser = parser.spawn_scoped(scope, || parse(rule)).map_err(|it| it.to_string())?;
+        let parser =
+            parser.spawn_scoped(scope, || parse(rule)).map_err(|error| error.to_string())?;
         parser.join().map_err(|_| "the CEL rule does not parse".to_owned())?
     })
 }

@@ -21,7 +21,8 @@ pub struct Condition {
 impl Condition {
     /// A condition whose status is True.
     pub fn raised(kind: ConditionKind, reason: &str, message: impl Into<String>) -> Self {
-        let (kind, reason) = (kind.as_str().to_owned(), reason.to_owned());
+        let kind = kind.as_str().to_owned();
+        let reason = reason.to_owned();
         Self { kind, holds: true, reason, message: message.into() }
     }
 

@@ -21,7 +21,9 @@ pub fn of_value(value: &Value) -> usize {
 pub fn of_each_in(json: &[u8]) -> impl Iterator<Item = usize> {
     let mut bytes = json.iter();
     std::iter::from_fn(move || {
-        let (mut size, mut depth, mut in_string) = (0, 0, false);
+        let mut size = 0;
+        let mut depth = 0;
+        let mut in_string = false;
         while let Some(byte) = bytes.next() {
             match (in_string, byte) {
                 (_, b'"') => in_string = !in_string,

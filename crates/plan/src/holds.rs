@@ -77,7 +77,8 @@ impl<'a> Holds<'a> {
             .collect();
         let destination = |name: &str| applied.get(name)?.destination(view);
         let in_the_end = (!applied.is_empty()).then(|| needers(view, catalogs, destination));
-        let (mut needers, mut unneeded) = (needers(view, catalogs, |_| None), BTreeSet::new());
+        let mut needers = needers(view, catalogs, |_| None);
+        let mut unneeded = BTreeSet::new();
         for (&name, needers) in &mut needers {
             let SubscriptionView { package, catalog, .. } = &view.subscriptions[name];
             // The version that a rollback returns to may need what the installed one does not.

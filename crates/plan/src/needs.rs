@@ -35,7 +35,8 @@ pub(crate) fn needers<'a>(
         .collect();
     let own: Vec<_> = operators.iter().filter(|own| !needers.contains_key(own.name)).collect();
     for root in own {
-        let (mut unread, mut others) = (vec![root], Vec::from_iter(&operators));
+        let mut unread = vec![root];
+        let mut others = Vec::from_iter(&operators);
         while let Some(needing) = unread.pop() {
             for needed in others.extract_if(.., |other| needing.needs(other)) {
                 needers.entry(needed.name).and_modify(|names| names.extend([root.name]));

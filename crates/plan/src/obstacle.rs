@@ -36,7 +36,8 @@ impl Obstacle {
 
     /// What keeps anything from being installed in the namespace.
     pub fn in_namespace(scene: &Scene) -> Option<Self> {
-        let (namespace, groups) = (scene.namespace, &scene.view.groups);
+        let namespace = scene.namespace;
+        let groups = &scene.view.groups;
         let (reason, message) = match groups.len() {
             _ if scene.view.terminating => {
                 (Reason::NamespaceTerminating, format!("namespace {namespace} is being deleted"))
@@ -68,7 +69,8 @@ impl Obstacle {
     }
 
     pub fn catalog_lost(known: &crate::KnownCatalog) -> Option<Self> {
-        let (catalog, cause) = (&known.catalog, &known.state.failure.as_ref()?.message);
+        let catalog = &known.catalog;
+        let cause = &known.state.failure.as_ref()?.message;
         let message = format!(
             "a dependency might come from catalogsource {catalog}, which cannot be read: {cause}. \
              Mend or delete that catalog"

@@ -51,7 +51,8 @@ impl<'a> Operators<'a> {
     pub fn of(view: &'a NamespaceView, holds: &Holds) -> Self {
         let returned_to =
             view.subscriptions.keys().filter_map(|name| holds.rollback_to(name)).collect();
-        let (abandoned, footings) = (BTreeSet::new(), BTreeMap::new());
+        let abandoned = BTreeSet::new();
+        let footings = BTreeMap::new();
         let mut operators = Self { view, abandoned, returned_to, footings };
         operators.abandoned = operators
             .all()
@@ -104,7 +105,7 @@ impl<'a> Operators<'a> {
             !self.returned_to.contains(csv.name)
                 && self.view.subscriptions.keys().any(|name| holds.passes_over(name, csv.name))
         };
-        let leads_to = |from: Csv, to| self.lineage(to).any(|it| it.name == from.name);
+        let leads_to = |from: Csv, to| self.lineage(to).any(|older| older.name == from.name);
         let mut versions = self.whole().filter(|other| {
             other.name != csv.name && csv.package().is_some() && other.package() == csv.package()
         });
@@ -148,11 +149,12 @@ impl<'a> Operators<'a> {
         let chain = std::iter::successors(first, |csv| self.successor(csv.name));
         let installed = chain.take(self.view.csvs.len()).last();
         let replaced =
-            installed.and_then(|csv| csv.view.replaces.as_ref().filter(|it| *it != csv.name));
+            installed.and_then(|csv| csv.view.replaces.as_ref().filter(|older| *older != csv.name));
         let is_gone = |name: &&BundleName| installed.is_none() && !self.has(name);
         // One that was abandoned for another version must not be resumed: that could downgrade.
-        let leads_on =
-            |csv: &Csv| installed.is_none_or(|it| csv.view.replaces.as_ref() == Some(it.name));
+        let leads_on = |csv: &Csv| {
+            installed.is_none_or(|installed| csv.view.replaces.as_ref() == Some(installed.name))
+        };
         Footing {
             installed,
             predecessor: replaced.and_then(|name| self.get(name)),

@@ -130,8 +130,9 @@ fn lost_rival<'a>(
     let chosen = scene.all_content().find(|known| known.id() == pick.catalog)?;
     let outranks =
         |lost: &KnownCatalog| Some(lost.id()) == home || lost.priority >= chosen.priority;
-    let mut lost =
-        scene.all_content().filter(|it| it.index.is_none() && it.state.loaded_at.is_some());
+    let mut lost = scene
+        .all_content()
+        .filter(|known| known.index.is_none() && known.state.loaded_at.is_some());
     lost.find(|lost| home.as_ref() != Some(&pick.catalog) && outranks(lost))
 }
 
@@ -179,7 +180,8 @@ fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Opti
         removes,
         why: why(scene, pick),
     };
-    let (subscribers, depends_on) = (subscribers(scene, solution, pick), &pick.depends_on);
+    let subscribers = subscribers(scene, solution, pick);
+    let depends_on = &pick.depends_on;
     Some(Wanted {
         bundle,
         depends_on,

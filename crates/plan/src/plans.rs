@@ -108,21 +108,26 @@ impl<'a> Plans<'a> {
     fn batches(&self, scene: &Scene, picks: &Picks<'a>) -> Vec<Batch<'a>> {
         let separate =
             scene.group().is_some_and(|group| group.has_flag(annotations::SEPARATE_PLANS));
-        let approved_plans = || scene.view.plans.values().filter(|it| it.is_open() && it.approved);
+        let approved_plans =
+            || scene.view.plans.values().filter(|plan| plan.is_open() && plan.approved);
         let is_approved = |name: &&BundleName| {
             picks.wanted.get(name).is_some_and(|wanted| wanted.pre_approved)
                 || approved_plans().any(|plan| holds(plan, name, picks))
         };
         let is_culprit =
-            |name: &&BundleName| approved_plans().any(|it| it.blocked_by.contains(*name));
+            |name: &&BundleName| approved_plans().any(|plan| plan.blocked_by.contains(*name));
 
-        let (mut apart, mut shared) = (Vec::new(), BTreeMap::<bool, Batch>::new());
+        let mut apart = Vec::new();
+        let mut shared = BTreeMap::<bool, Batch>::new();
         for names in picks.components(&self.unplanned(picks)) {
             let wanted = || names.iter().filter_map(|name| picks.wanted.get(name));
             let has_a_say =
-                |name: &str| !separate || wanted().any(|it| it.subscribers.contains(&name));
-            let manual =
-                scene.view.subscriptions.iter().any(|(name, it)| it.manual && has_a_say(name));
+                |name: &str| !separate || wanted().any(|wanted| wanted.subscribers.contains(&name));
+            let manual = scene
+                .view
+                .subscriptions
+                .iter()
+                .any(|(name, subscription)| subscription.manual && has_a_say(name));
             let approved = !manual || names.iter().all(is_approved);
             if separate || (approved && names.iter().any(is_culprit)) {
                 apart.push(Batch { names, manual, approved });
@@ -151,12 +156,16 @@ impl<'a> Plans<'a> {
         let wanted = batch.names.iter().filter_map(|name| picks.wanted.get(name));
         let bundles: Vec<_> = wanted.map(|wanted| wanted.bundle.clone()).collect();
         let owners: Vec<_> = (subscriptions.iter())
-            .map(|(name, it)| ObjectRef { name: name.clone(), uid: it.uid.clone() })
+            .map(|(name, subscription)| ObjectRef {
+                name: name.clone(),
+                uid: subscription.uid.clone(),
+            })
             .collect();
 
-        let content = (bundles.iter().flat_map(|it| [it.name.to_string(), it.source()]))
-            .chain(owners.iter().map(|owner| owner.uid.clone()))
-            .chain([generation.to_string()]);
+        let content =
+            (bundles.iter().flat_map(|bundle| [bundle.name.to_string(), bundle.source()]))
+                .chain(owners.iter().map(|owner| owner.uid.clone()))
+                .chain([generation.to_string()]);
         let digest = Digest::of(content.collect::<Vec<_>>().join("\n")).hex();
         let name = format!("install-{}", &digest[..10]);
         let Batch { manual, approved, .. } = *batch;
@@ -181,7 +190,9 @@ impl<'a> Plans<'a> {
             view.plans.iter().partition(|(name, _)| self.unwanted.contains(name.as_str()));
         let excess = (spare.len() + self.created.len()).saturating_sub(RETAINED);
         let referred = || statuses.iter().filter_map(|status| status.plan.as_ref());
-        spare.retain(|(name, plan)| !plan.is_open() && !referred().any(|it| it.name == **name));
+        spare.retain(|(name, plan)| {
+            !plan.is_open() && !referred().any(|referred| referred.name == **name)
+        });
         spare.sort_by_key(|(_, plan)| plan.generation);
         doomed.extend(spare.into_iter().take(excess));
         let refer = |(name, plan): (&String, &PlanView)| ObjectRef {
@@ -203,7 +214,11 @@ fn is_in_doubt(scene: &Scene, picks: &Picks, name: &str, plan: &PlanView) -> boo
     let has_unseen_owner = scene.view.subscriptions.iter().any(|(owner, subscription)| {
         let is_in_plan = subscription.plan.as_deref() == Some(name)
             || subscription.current_csv.as_ref().is_some_and(|csv| plan.bundles.contains_key(csv));
-        is_in_plan && picks.obstacles.get(owner.as_str()).is_some_and(|it| is_unseen(it.reason))
+        is_in_plan
+            && picks
+                .obstacles
+                .get(owner.as_str())
+                .is_some_and(|obstacle| is_unseen(obstacle.reason))
     });
     let is_rejected = |bundle| scene.holds.any_rejects(bundle) && !scene.operators.has(bundle);
     (has_unseen_owner || Obstacle::in_namespace(scene).is_some())

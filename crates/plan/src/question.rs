@@ -58,7 +58,8 @@ pub(crate) fn pin(subscription: &SubscriptionView) -> Result<Option<VersionRange
 }
 
 fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Request {
-    let (pin, source) = (pin(subscription), &subscription.catalog);
+    let pin = pin(subscription);
+    let source = &subscription.catalog;
     let footing = scene.operators.footing(name);
     let rejected = scene.holds.rejected(name);
     let want = match (footing.incomplete, footing.installed, footing.lost) {

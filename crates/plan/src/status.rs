@@ -21,7 +21,8 @@ pub(crate) fn of_all(
     plans: &Plans,
 ) -> Vec<SubscriptionStatus> {
     let report = |(name, subscription): (&String, _)| {
-        let (footing, outcome) = (scene.operators.footing(name), solution.outcomes.get(name));
+        let footing = scene.operators.footing(name);
+        let outcome = solution.outcomes.get(name);
         Report { scene, picks, plans, name, subscription, footing, outcome }.status()
     };
     scene.view.subscriptions.iter().map(report).collect()
@@ -43,7 +44,7 @@ impl<'a> Report<'a> {
         let awaited = next.or_else(|| self.missing_dependency());
         let awaited = awaited.and_then(|bundle| self.plans.awaited.get(bundle));
         let hindrance = self.hindrance(awaited.map(String::as_str));
-        let reason = hindrance.as_ref().map(|it| it.reason);
+        let reason = hindrance.as_ref().map(|obstacle| obstacle.reason);
 
         let installed = self.footing.installed.map(|csv| csv.name);
         // OLM may have left the name of a copy there.
@@ -58,11 +59,11 @@ impl<'a> Report<'a> {
             catalog: known.catalog.clone(),
             healthy: known.state.failure.is_none(),
         });
-        let is_held = |it: &Obstacle| it.condition.kind == Kind::UpgradeHeld.as_str();
+        let is_held = |obstacle: &Obstacle| obstacle.condition.kind == Kind::UpgradeHeld.as_str();
         let held = self.upgrade_held().filter(|_| !hindrance.as_ref().is_some_and(is_held));
         let conditions = [self.ready(hindrance.as_ref()), self.catalog_condition()]
             .into_iter()
-            .chain(hindrance.map(|it| it.condition).or_else(|| self.handover()))
+            .chain(hindrance.map(|obstacle| obstacle.condition).or_else(|| self.handover()))
             .chain(held)
             .chain(self.deprecations(installed.or(next)));
         SubscriptionStatus {
@@ -101,7 +102,7 @@ impl<'a> Report<'a> {
         let is_passing =
             |reason| matches!(reason, Reason::CatalogLoading | Reason::AssignmentPending);
         let is_under_way = awaited.is_some() || self.footing.installed.is_some();
-        let obstacle = obstacle.filter(|it| !is_passing(it.reason) || !is_under_way);
+        let obstacle = obstacle.filter(|obstacle| !is_passing(obstacle.reason) || !is_under_way);
         let progress =
             |plan| Obstacle::in_namespace(self.scene).unwrap_or_else(|| self.plan_progress(plan));
         obstacle.cloned().or_else(|| awaited.map(progress))
@@ -111,8 +112,9 @@ impl<'a> Report<'a> {
         let existing = self.scene.view.plans.get(name);
         let created = self.plans.created.iter().find(|plan| plan.name == name);
         let approved =
-            created.is_some_and(|it| it.approved) || existing.is_some_and(|it| it.approved);
-        let trouble = existing.map(|plan| plan.message.as_str()).filter(|it| !it.is_empty());
+            created.is_some_and(|plan| plan.approved) || existing.is_some_and(|plan| plan.approved);
+        let trouble =
+            existing.map(|plan| plan.message.as_str()).filter(|message| !message.is_empty());
         let pending = |reason: Reason, message| Obstacle {
             reason,
             condition: Condition::raised(Kind::InstallPlanPending, reason.as_str(), message),
@@ -136,7 +138,8 @@ impl<'a> Report<'a> {
                 Obstacle { reason: Reason::InstallPlanFailed, condition }
             }
             _ if !approved => {
-                let warning = trouble.map(|it| format!(". As things stand it would not run: {it}"));
+                let warning =
+                    trouble.map(|trouble| format!(". As things stand it would not run: {trouble}"));
                 let message = format!(
                     "installplan {name} waits for approval: kubectl -n {} patch \
                      installplans.operators.coreos.com {name} --type merge -p \
@@ -147,7 +150,7 @@ impl<'a> Report<'a> {
                 pending(Reason::RequiresApproval, message)
             }
             _ => {
-                let trouble = trouble.map(|it| format!(": {it}")).unwrap_or_default();
+                let trouble = trouble.map(|trouble| format!(": {trouble}")).unwrap_or_default();
                 let check = Reason::InstallCheckFailed;
                 let lacks_rights = existing.is_some_and(|plan| plan.reason == check.as_str());
                 let reason = if lacks_rights { check } else { Reason::Installing };
@@ -159,7 +162,9 @@ impl<'a> Report<'a> {
     fn ready(&self, hindrance: Option<&Obstacle>) -> Condition {
         match (self.footing.installed, hindrance) {
             (Some(csv), _) => readiness(csv.name, csv.view),
-            (None, Some(it)) => Condition::ready(it.reason, &it.condition.message),
+            (None, Some(obstacle)) => {
+                Condition::ready(obstacle.reason, &obstacle.condition.message)
+            }
             (None, None) => Condition::ready(Reason::ResolutionFailed, "no bundle was chosen"),
         }
     }
@@ -188,8 +193,9 @@ impl<'a> Report<'a> {
         };
         let serving = known.state.loaded_at.filter(|_| known.index.is_some());
         let serving = serving.map(|time| format!(". Its content of {time:.0} still serves"));
-        let (since, cause, serving) =
-            (failure.since, &failure.message, serving.unwrap_or_default());
+        let since = failure.since;
+        let cause = &failure.message;
+        let serving = serving.unwrap_or_default();
         let message =
             format!("targeted catalogsource {name} unhealthy since {since:.0}: {cause}{serving}");
         raised("UnhealthyCatalogSourceFound", message)
@@ -231,7 +237,7 @@ impl<'a> Report<'a> {
     fn deprecations(&self, bundle: Option<&BundleName>) -> Vec<Condition> {
         let SubscriptionView { catalog, package, channel, .. } = self.subscription;
         let index = self.scene.catalog(catalog).and_then(|known| known.index.as_ref());
-        let Some(package) = index.and_then(|it| it.package(package.as_str())) else {
+        let Some(package) = index.and_then(|index| index.package(package.as_str())) else {
             return Vec::new();
         };
         let channel = channel.as_ref().and_then(|name| package.channel(name.as_str()));
@@ -241,16 +247,22 @@ impl<'a> Report<'a> {
         };
         let notices = [
             notice(Kind::PackageDeprecated, "package", package.name.as_str(), &package.deprecation),
-            channel.and_then(|it| {
-                notice(Kind::ChannelDeprecated, "channel", it.name.as_str(), &it.deprecation)
+            channel.and_then(|channel| {
+                notice(
+                    Kind::ChannelDeprecated,
+                    "channel",
+                    channel.name.as_str(),
+                    &channel.deprecation,
+                )
             }),
-            bundle.and_then(|it| {
-                notice(Kind::BundleDeprecated, "bundle", it.name.as_str(), &it.deprecation)
+            bundle.and_then(|bundle| {
+                notice(Kind::BundleDeprecated, "bundle", bundle.name.as_str(), &bundle.deprecation)
             }),
         ];
         let mut conditions: Vec<_> = notices.into_iter().flatten().collect();
         if !conditions.is_empty() {
-            let all: Vec<_> = conditions.iter().map(|it| it.message.as_str()).collect();
+            let all: Vec<_> =
+                conditions.iter().map(|condition| condition.message.as_str()).collect();
             conditions.push(Condition::raised(Kind::Deprecated, "", all.join("; ")));
         }
         conditions

@@ -46,7 +46,8 @@ impl<'a> Goal<'a> {
         let mut goals: Vec<_> = requests.into_iter().map(|r| Self::of(r, graph)).collect();
         for csv in graph.installed() {
             if goals.iter().all(|goal| goal.installed != Some(csv)) {
-                let (options, standstill) = (Vec::new(), Outcome::UpToDate);
+                let options = Vec::new();
+                let standstill = Outcome::UpToDate;
                 goals.push(Self { request: None, installed: Some(csv), options, standstill });
             }
         }

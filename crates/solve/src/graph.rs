@@ -119,7 +119,8 @@ impl<'a> Graph<'a> {
 
     /// A node's requirements, without those that are met from outside the namespace.
     pub fn needs(&mut self, id: NodeId) -> Vec<NeedId> {
-        let (node, external) = (&self[id], &self.problem.external);
+        let node = &self[id];
+        let external = &self.problem.external;
         let home = node.listed.map(|l| &l.source.id).or(node.subscription.map(|r| &r.catalog));
         let open = |r: &&Requirement| !external.iter().any(|csv| r.matches(&csv.properties));
         node.requirements().filter(open).map(|requirement| self.need(requirement, home)).collect()

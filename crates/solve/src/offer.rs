@@ -154,7 +154,8 @@ impl<'a> Shelf<'a> {
         'a: 'o,
     {
         let mut rejected: Vec<_> = self.entries().filter(|listed| self.rejects(listed)).collect();
-        let (mut origins, mut next) = (vec![from], 0);
+        let mut origins = vec![from];
+        let mut next = 0;
         while let Some(&at) = origins.get(next) {
             next += 1;
             origins.extend(rejected.extract_if(.., |to| leads(at, to)).map(|to| to.origin()));

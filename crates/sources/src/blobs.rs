@@ -130,7 +130,8 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let blobs = BlobDir::open(directory.path()).unwrap();
         let (used, unused) = (blobs.put(b"used").unwrap(), blobs.put(b"unused").unwrap());
-        let (keep, minute) = (HashSet::from([used]), Duration::from_secs(60));
+        let keep = HashSet::from([used]);
+        let minute = Duration::from_secs(60);
         File::open(blobs.path(&unused)).unwrap().set_modified(SystemTime::now() - minute).unwrap();
         let newer = blobs.put(b"newer").unwrap();
         let left = |as_of, grace, spare| {

@@ -30,7 +30,7 @@ pub enum Error {
     #[error(transparent)]
     Catalog(#[from] LoadError),
     /// The manifests do not make a bundle.
-    #[error("{cause}{}", ignored.iter().map(|it| format!("; {it}")).collect::<String>())]
+    #[error("{cause}{}", ignored.iter().map(|problem| format!("; {problem}")).collect::<String>())]
     Bundle {
         /// What is wrong with them.
         cause: InvalidBundle,
@@ -176,7 +176,8 @@ impl Root {
         let at = |place: &str, error: io::Error| io::Error::other(format!("{place}: {error}"));
         let directory = bundle.join(name);
         let entries = self.check(&directory).and_then(|()| fs::read_dir(&directory));
-        let (mut files, mut size) = (BTreeMap::new(), 0);
+        let mut files = BTreeMap::new();
+        let mut size = 0;
         for entry in entries.map_err(|error| at(name, error))? {
             let entry = entry?;
             let file = entry.file_name().to_string_lossy().into_owned();

@@ -132,7 +132,8 @@ impl Check<'_> {
 
     /// Withholds the package. If its file is damaged, that is the likely reason for the fault.
     fn withhold<T>(&mut self, file: &str, mut cause: String) -> Option<T> {
-        let damage = self.problems.iter().find(|it| it.package.is_none() && it.file == file);
+        let damage =
+            self.problems.iter().find(|problem| problem.package.is_none() && problem.file == file);
         if let Some(damage) = damage {
             cause = format!("{cause}, and the file is damaged: {}", damage.cause);
         }

@@ -44,7 +44,8 @@ fn compare(old: Value, new: Value, spec: Value) -> [String; 2] {
 
 #[test]
 fn fields_are_lost_at_any_depth() {
-    let (wide, narrow) = (|| strings(&["a", "b", "c"]), || strings(&["a"]));
+    let wide = || strings(&["a", "b", "c"]);
+    let narrow = || strings(&["a"]);
     let set = || json!({"a": "1", "b": "2"});
     assert_eq!(compare(wide(), narrow(), set()), [".spec.b", ".spec.b .spec.c"]);
     assert_eq!(compare(narrow(), wide(), json!({"a": "1"})), ["", ""]);
@@ -110,7 +111,8 @@ fn dropped(old: &Value, new: &Value) -> String {
 #[test]
 fn without_conversion_every_version_that_objects_come_to_meet_counts() {
     let old = manifest(&[("v1", &["a", "b"])]);
-    let (v1, v2) = (("v1", &["a", "b"][..]), ("v2", &["a"][..]));
+    let v1 = ("v1", &["a", "b"][..]);
+    let v2 = ("v2", &["a"][..]);
     assert_eq!(dropped(&old, &manifest(&[v2, v1])), ".spec.b");
     assert_eq!(dropped(&old, &manifest(&[v1, v2])), ".spec.b");
     assert_eq!(dropped(&old, &manifest(&[v1, ("-v2", &["a"])])), "");

@@ -70,8 +70,10 @@ impl Catalog {
 
     /// Reads a blob, which need not be trusted: channels are ordered and checked again.
     pub fn from_bytes(blob: &[u8]) -> Result<Self, InvalidBlob> {
-        let (mut packages, mut problems) = (Vec::new(), Vec::new());
-        let (mut apis, mut bundles) = (HashSet::new(), 0);
+        let mut packages = Vec::new();
+        let mut problems = Vec::new();
+        let mut apis = HashSet::new();
+        let mut bundles = 0;
         let too_large = || INDEX.invalid("once parsed, it is larger than the limit");
         if footprint::of_each_in(blob).any(|record| record > limits::PARSED_BYTES) {
             return Err(too_large());

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::{documents, limits};
 
 fn read(bytes: impl AsRef<[u8]>) -> Vec<Result<Value, String>> {
-    documents(bytes.as_ref()).map(|document| document.map_err(|it| it.to_string())).collect()
+    documents(bytes.as_ref()).map(|document| document.map_err(|error| error.to_string())).collect()
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn scalars_mean_what_they_mean_to_kubectl() {
 fn a_bad_document_names_its_line_and_spares_the_others() {
     let read = read("a: 1\n---\n# note\nb: 1\nc: d: e\n---\n{\"f\": 1}\n{\"g\": }\n---\nh: 1");
     let outcomes: Vec<_> =
-        read.iter().map(|it| it.as_ref().map_or_else(|e| &e[..7], |_| "ok")).collect();
+        read.iter().map(|document| document.as_ref().map_or_else(|e| &e[..7], |_| "ok")).collect();
     assert_eq!(outcomes, ["ok", "line 5:", "ok", "line 8:", "ok"], "{read:?}");
     assert_eq!(self::read(b"a: 1\nb: caf\xe9"), [Err("line 2: the file is not UTF-8 text".into())]);
 }

@@ -44,7 +44,8 @@ fn order_follows_replaces_through_skipped_entries_and_never_versions() {
 
 #[test]
 fn a_broken_package_is_reported_with_file_and_cause_and_the_rest_serves() {
-    let (one, two) = (|| bundle("a", "1.0.0"), || bundle("a", "2.0.0"));
+    let one = || bundle("a", "1.0.0");
+    let two = || bundle("a", "2.0.0");
     let edited = |from, to| file([one()]).replace(from, to);
     let looped = [one().replaces("2.0.0"), two().replaces("1.0.0")];
     let behind_a_head = looped.iter().cloned().chain([bundle("a", "3.0.0").replaces("2.0.0")]);
@@ -127,7 +128,10 @@ fn the_index_survives_storage_and_refuses_damage() {
     let catalog = catalog(varied());
     let blob = catalog.to_bytes();
     assert_eq!(Catalog::from_bytes(&blob).unwrap(), catalog);
-    assert_eq!(catalog.providers(&gvk("A")).map(|it| it.name.as_str()).collect::<Vec<_>>(), ["a"]);
+    assert_eq!(
+        catalog.providers(&gvk("A")).map(|provider| provider.name.as_str()).collect::<Vec<_>>(),
+        ["a"]
+    );
     assert!((0..blob.len() - 1).all(|length| Catalog::from_bytes(&blob[..length]).is_err()));
     let text = String::from_utf8(blob).unwrap();
     for (from, to) in [("index.v1", "index.v2"), ("\"replaces\":\"a.v1", "\"replaces\":\"a.v7")] {
@@ -184,7 +188,7 @@ fn inline_manifests_and_summaries_are_blobs_of_their_own() {
 
     let blob = blobs.get(&catalog.summaries()).unwrap();
     let summaries = PackageSummary::read_all(&blob).unwrap();
-    let channels: Vec<_> = summaries.map(|it| json!(it.unwrap().channels[0])).collect();
+    let channels: Vec<_> = summaries.map(|summary| json!(summary.unwrap().channels[0])).collect();
     let brief = json!({"owned": [{"name": "as.example.com"}]});
     assert_eq!(channels[0]["description"]["customresourcedefinitions"], brief);
     assert_eq!(channels[0]["entries"].as_array().unwrap().len(), 1);

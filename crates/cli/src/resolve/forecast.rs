@@ -81,7 +81,8 @@ fn row(step: usize, pick: &Pick) -> [String; 6] {
         Reason::Dependency { of, requirement } => format!("{of} requires {requirement}"),
     };
     let upgrades = pick.replaces.as_ref().map_or("-", BundleName::as_str).to_owned();
-    let (bundle, channel) = (pick.bundle.to_string(), pick.channel.to_string());
+    let bundle = pick.bundle.to_string();
+    let channel = pick.channel.to_string();
     [step.to_string(), bundle, upgrades, channel, pick.catalog.name.clone(), why]
 }
 
@@ -120,7 +121,8 @@ fn generated_subscription(pick: &Pick) -> Request {
 
 impl Ending {
     fn of(request: &Request, solution: &Solution) -> Self {
-        let (name, installed_csv) = (request.name.clone(), request.want.installed().cloned());
+        let name = request.name.clone();
+        let installed_csv = request.want.installed().cloned();
         let at = installed_csv.clone().unwrap_or_default();
         let (state, message) = match solution.outcomes.get(&name) {
             Some(Outcome::Failed(failure)) => (State::Failed, failure.to_string()),

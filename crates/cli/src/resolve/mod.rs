@@ -102,7 +102,8 @@ impl Args {
             let is_new = catalogs.0.iter().all(|other| other.id != id);
             ensure!(is_new, "two catalogs are called {name}; name them, as in --catalog NAME=DIR");
             let loaded = self.registries.open_catalog(location).await?;
-            let (digest, catalog) = (loaded.digest, Arc::new(loaded.catalog));
+            let digest = loaded.digest;
+            let catalog = Arc::new(loaded.catalog);
             catalogs.0.push(Source { id, priority, digest, catalog });
         }
         Ok(catalogs)

@@ -72,7 +72,8 @@ impl CrdRisks {
             let dropped = old.into_iter().flat_map(|old| old.dropped_fields(new));
             let fields: Vec<_> = dropped.map(|field| field.to_string()).collect();
             if !fields.is_empty() {
-                let (crd, bundle) = (new.name.clone(), bundle.clone());
+                let crd = new.name.clone();
+                let bundle = bundle.clone();
                 risks.fields.push(DroppedFields { crd, fields, bundle });
             }
         }

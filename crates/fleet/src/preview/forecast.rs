@@ -121,7 +121,8 @@ impl Forecast {
         view.subscriptions.insert(name.to_owned(), subscription);
         if changes_config || changes_group {
             let outcome = self.outcome(namespace, package, || installed_csv);
-            (outcome.changes_config, outcome.changes_group) = (changes_config, changes_group);
+            outcome.changes_config = changes_config;
+            outcome.changes_group = changes_group;
         }
     }
 
@@ -131,7 +132,7 @@ impl Forecast {
         if !view.subscriptions.get(name).is_some_and(is_managed) {
             return;
         }
-        let installed = view.subscriptions.remove(name).and_then(|it| it.installed_csv);
+        let installed = view.subscriptions.remove(name).and_then(|old| old.installed_csv);
         if let (DeletionPolicy::Uninstall, Some(csv)) = (policy, installed) {
             view.csvs.remove(&csv);
             self.outcome(&assignment.namespace, &assignment.package, || Some(csv)).uninstalls =
@@ -169,7 +170,8 @@ impl Forecast {
             }
         }
         for (namespace, decision) in &unfinished {
-            for bundle in decision.plans.iter().filter(|it| !it.approved).flat_map(|it| &it.bundles)
+            for bundle in
+                decision.plans.iter().filter(|plan| !plan.approved).flat_map(|plan| &plan.bundles)
             {
                 self.step(namespace, decision, bundle).needs_approval = true;
             }
@@ -182,17 +184,19 @@ impl Forecast {
             let groups = self.cluster.namespaces.get(namespace).map(|view| view.groups.values());
             groups.into_iter().flatten().any(|group| group.targets == Some(Targets::All))
         };
-        let finish = |it: Outcome| Outcome { is_global: is_global(&it.namespace), ..it };
+        let finish =
+            |outcome: Outcome| Outcome { is_global: is_global(&outcome.namespace), ..outcome };
         self.outcomes.into_values().map(finish).collect()
     }
 
     /// Carries out the approved plans, and returns whether there were any.
     fn install(&mut self, namespace: &str, decision: &Decision) -> bool {
-        let approved = decision.plans.iter().filter(|it| it.approved).flat_map(|it| &it.bundles);
+        let approved =
+            decision.plans.iter().filter(|plan| plan.approved).flat_map(|plan| &plan.bundles);
         // Channels that disagree about the order of two bundles lead round in a circle.
         let is_new = |bundle: &&PlannedBundle| {
             let outcome = self.outcomes.get(&(namespace.to_owned(), bundle.package.clone()));
-            outcome.is_none_or(|it| it.path.iter().all(|step| step.bundle != bundle.name))
+            outcome.is_none_or(|outcome| outcome.path.iter().all(|step| step.bundle != bundle.name))
         };
         let bundles: Vec<_> = approved.filter(is_new).collect();
         for bundle in &bundles {
@@ -208,7 +212,8 @@ impl Forecast {
         decision: &Decision,
         bundle: &PlannedBundle,
     ) -> &mut Outcome {
-        let mut own = decision.subscriptions.iter().filter(|it| it.package == bundle.package);
+        let mut own =
+            decision.subscriptions.iter().filter(|status| status.package == bundle.package);
         let installed = own.find_map(|status| status.installed_csv.clone());
         let csv = || self.cluster.namespaces.get(namespace)?.csvs.get(installed.as_ref()?);
         let stored_versions = csv().map(|csv| csv.stored_versions.clone()).unwrap_or_default();
@@ -249,8 +254,9 @@ fn in_the_way(view: &NamespaceView, name: &str, assignment: &Assignment) -> Opti
     if view.subscriptions.get(name).is_some_and(is_managed) {
         return None;
     }
-    let collides = |(other, it): &(&String, &SubscriptionView)| {
-        let (same_name, same_package) = (*other == name, it.package == assignment.package);
+    let collides = |(other, subscription): &(&String, &SubscriptionView)| {
+        let (same_name, same_package) =
+            (*other == name, subscription.package == assignment.package);
         (same_name || same_package) && !(same_name && same_package && assignment.adopt)
     };
     view.subscriptions.iter().find(collides).map(|(name, _)| name.clone())
@@ -263,7 +269,12 @@ fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
         version: bundle.version.clone(),
         replaces: bundle.replaces.clone(),
         phase: Some(CsvPhase::Succeeded),
-        provided: properties.parsed().iter().flat_map(|it| it.provides()).cloned().collect(),
+        provided: properties
+            .parsed()
+            .iter()
+            .flat_map(|parsed| parsed.provides())
+            .cloned()
+            .collect(),
         properties,
         targets: view.groups.values().next().and_then(|group| group.targets.clone()),
         ..CsvView::default()

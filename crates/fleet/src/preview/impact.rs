@@ -53,7 +53,8 @@ fn text(value: &Value) -> &str {
 impl Needs {
     /// Reads them from the manifests.
     pub fn of(content: &BundleContent) -> Self {
-        let of_kind = |kind| content.manifests().iter().filter(move |it| it["kind"] == kind);
+        let of_kind =
+            |kind| content.manifests().iter().filter(move |manifest| manifest["kind"] == kind);
         let csv = &content.csv()["spec"];
         let strategy = &csv["install"]["spec"];
         let mut needs = Self::default();
@@ -74,21 +75,26 @@ impl Needs {
             crd.converts_by_webhook |= converted.iter().any(|name| text(name) == crd.name);
             needs.crds.push(crd);
         }
-        let pods = items(&strategy["deployments"]).iter().map(|it| &it["spec"]["template"]["spec"]);
+        let pods = items(&strategy["deployments"])
+            .iter()
+            .map(|deployment| &deployment["spec"]["template"]["spec"]);
         let containers = pods.flat_map(|pod| [&pod["initContainers"], &pod["containers"]]);
         let users = containers.chain([&csv["relatedImages"]]).flat_map(items);
-        needs.images = users.filter_map(|it| it["image"].as_str()).map(str::to_owned).collect();
+        needs.images = users.filter_map(|user| user["image"].as_str()).map(str::to_owned).collect();
         needs
     }
 
     fn bind(&mut self, role: &Value, content: &BundleContent, is_cluster_wide: bool) {
-        let is_it =
-            |it: &&Value| it["kind"] == role["kind"] && it["metadata"]["name"] == role["name"];
+        let is_it = |other: &&Value| {
+            other["kind"] == role["kind"] && other["metadata"]["name"] == role["name"]
+        };
         if let Some(shipped) = content.manifests().iter().find(is_it) {
             return self.grant(&shipped["rules"], is_cluster_wide);
         }
         let resource = format!("{} {}", text(&role["kind"]), text(&role["name"]));
-        let (group, name, verb) = (String::new(), "*".into(), "all of".into());
+        let group = String::new();
+        let name = "*".into();
+        let verb = "all of".into();
         self.rights.insert(Right { is_cluster_wide, group, resource, name, verb });
     }
 
@@ -151,7 +157,9 @@ impl Impact {
         let crds = path.iter().map(|(bundle, needs)| (*bundle, &needs.crds[..]));
         impact.crds = CrdRisks::of(installed.map_or(&[], |needs| &needs.crds), stored, crds);
         for (_, needs) in path {
-            for right in needs.rights.iter().filter(|it| installed.is_none_or(|old| !old.has(it))) {
+            for right in
+                needs.rights.iter().filter(|right| installed.is_none_or(|old| !old.has(right)))
+            {
                 gained.entry(right.object(is_global)).or_default().insert(&right.verb);
             }
             impact.images.extend(needs.images.iter().cloned());

@@ -7,18 +7,18 @@ use olmfleet_model::{
 /// `view` with no plans, and with each CSV that has not gone wrong taken to have succeeded. It
 /// changes far less often than the view, so it is cheap to keep.
 pub fn settled_view(view: &NamespaceView) -> NamespaceView {
-    let subscription = |it: &SubscriptionView| SubscriptionView {
+    let subscription = |subscription: &SubscriptionView| SubscriptionView {
         uid: String::new(),
         current_csv: None,
         plan: None,
         plan_generation: 0,
-        ..it.clone()
+        ..subscription.clone()
     };
-    let source = |it: &CatalogSourceView| {
-        let CatalogState { index, failure, .. } = &it.state;
+    let source = |source: &CatalogSourceView| {
+        let CatalogState { index, failure, .. } = &source.state;
         let failure = failure.clone().filter(|_| index.is_none());
         let state = CatalogState { index: *index, failure, ..CatalogState::default() };
-        CatalogSourceView { state, priority: it.priority, fetch: it.fetch.clone() }
+        CatalogSourceView { state, priority: source.priority, fetch: source.fetch.clone() }
     };
     let whole = view.csvs.iter().filter(|(_, csv)| !csv.incomplete && !csv.deleting);
     let mut settled_view = NamespaceView {
@@ -44,7 +44,8 @@ fn settled(csv: &CsvView) -> CsvView {
         true => (csv.phase.clone(), csv.reason.clone()),
         false => (Some(CsvPhase::Succeeded), None),
     };
-    let (uid, message) = (String::new(), String::new());
+    let uid = String::new();
+    let message = String::new();
     CsvView {
         uid,
         phase,
@@ -60,8 +61,9 @@ fn settled(csv: &CsvView) -> CsvView {
 /// Removes the CSVs that one which has succeeded replaces, directly or not.
 pub(super) fn retire_replaced(view: &mut NamespaceView) {
     let succeeded = view.csvs.iter().filter(|(_, csv)| csv.phase == Some(CsvPhase::Succeeded));
-    let mut replaced: Vec<_> =
-        succeeded.filter_map(|(name, csv)| csv.replaces.clone().filter(|it| it != name)).collect();
+    let mut replaced: Vec<_> = succeeded
+        .filter_map(|(name, csv)| csv.replaces.clone().filter(|older| older != name))
+        .collect();
     while let Some(name) = replaced.pop() {
         replaced.extend(view.csvs.remove(&name).and_then(|csv| csv.replaces));
     }

@@ -64,11 +64,13 @@ fn follows_every_hop_to_what_cannot_be_resolved() {
 
 #[test]
 fn stops_at_an_approval_and_at_a_pin() {
-    let waiting = outcomes(|it| it.manual = true);
+    let waiting = outcomes(|subscription| subscription.manual = true);
     assert_eq!((path(&waiting[0]), waiting[0].needs_approval), (vec!["app.v2.0.0"], true));
 
     let pin = |version: &str| {
-        outcomes(|it| it.annotations = [(annotations::VERSION.into(), version.into())].into())
+        outcomes(|subscription| {
+            subscription.annotations = [(annotations::VERSION.into(), version.into())].into()
+        })
     };
     let pinned = pin("2.0.0");
     assert_eq!((path(&pinned[0]), &pinned[0].blocker), (vec!["app.v2.0.0"], &None));
@@ -105,7 +107,8 @@ fn a_version_that_was_stored_on_the_way_is_at_risk() {
     let dropped = |installed, reported: &[&str]| -> Vec<String> {
         let versions = reported.iter().map(|version| version.to_string()).collect();
         let stored = (!reported.is_empty()).then(|| ("apps.example.com".to_owned(), versions));
-        let (b, c) = ("b".into(), "c".into());
+        let b = "b".into();
+        let c = "c".into();
         let path = [(&b, &middle), (&c, &new)];
         let risks = Impact::of(false, installed, &stored.into_iter().collect(), path).crds;
         let line = |at: &DroppedVersion| format!("{} {} {}", at.version, at.bundle, at.was_stored);

@@ -38,7 +38,8 @@ fn stored(phase: &str) -> Fleet {
         "wave": 0, "soakUntil": null, "forgiven": [], "retired": 0});
     fleet.rollout = Rollout::from_json(&rollout.to_string()).unwrap();
     for cluster in &mut fleet.clusters {
-        let (name, since) = (cluster.name.as_str(), fleet.now);
+        let name = cluster.name.as_str();
+        let since = fleet.now;
         let mut member = json!({"assignment": old_assignment(name, 1, false), "release": 1, "change": 1, "wave": 1,
             "since": since, "reached": "app.v1.0.0", "lastGood": null, "abandoned": null, "leaving": null});
         if name == "e" {

@@ -88,7 +88,8 @@ impl Fleet {
     }
 
     fn join(&mut self, name: &str, ring: &str) {
-        let (name, labels) = (name.into(), [("ring".into(), ring.into())].into());
+        let name = name.into();
+        let labels = [("ring".into(), ring.into())].into();
         let connected = Some(Timestamp::UNIX_EPOCH);
         self.clusters.push(Cluster { name, labels, connected, ..Cluster::default() });
         self.pass(0);
@@ -140,8 +141,8 @@ impl Fleet {
 
     fn pass(&mut self, seconds: i64) {
         self.now += SignedDuration::from_secs(seconds);
-        let (digest, catalog) =
-            (Digest::of(format!("{:?}", self.content)), catalog(self.content.0, self.content.1));
+        let digest = Digest::of(format!("{:?}", self.content));
+        let catalog = catalog(self.content.0, self.content.1);
         match &self.spec {
             Some(spec) => {
                 let declared = Declared {
@@ -195,7 +196,8 @@ impl Fleet {
     /// The operator crashes, for long enough to count.
     fn fail(&mut self, names: &str) {
         self.report(names, |reported| {
-            (reported.ready, reported.fault) = (false, Some("it crashes".into()));
+            reported.ready = false;
+            reported.fault = Some("it crashes".into());
             reported.installed.unready = reported.installed.bundles.clone();
             reported.installed.unready.remove("db");
         });
@@ -203,9 +205,11 @@ impl Fleet {
     }
 
     fn try_to(&mut self, action: Action) -> Result<Undone, Invalid> {
-        let (mut rollout, mut clusters) = (self.rollout.clone(), self.clusters.clone());
+        let mut rollout = self.rollout.clone();
+        let mut clusters = self.clusters.clone();
         let undone = rollout.act(&action, "bob", &mut clusters, self.now)?;
-        (self.rollout, self.clusters) = (rollout, clusters);
+        self.rollout = rollout;
+        self.clusters = clusters;
         self.pass(0);
         Ok(undone)
     }

@@ -206,8 +206,8 @@ fn accepting_a_failure_does_not_downgrade_to_a_version_that_never_ran() {
     fleet.release("2.0.0");
     let installed = fleet.member("a").installed.clone();
     fleet.report("abcde", |reported| {
-        (reported.installed, reported.fault) =
-            (installed.clone(), Some("a pin never downgrades".into()));
+        reported.installed = installed.clone();
+        reported.fault = Some("a pin never downgrades".into());
     });
     fleet.pass(5);
     fleet.act(Action::Resume);

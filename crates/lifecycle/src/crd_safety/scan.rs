@@ -84,7 +84,9 @@ pub struct Rejection {
 
 impl Validation {
     pub fn new(version: &str, old: Value, new: Value, blocks: bool) -> Self {
-        let (old, new, rejected) = (Schema::new(old), Schema::new(new), Objects::default());
+        let old = Schema::new(old);
+        let new = Schema::new(new);
+        let rejected = Objects::default();
         Self { version: version.to_owned(), old, new, blocks, rejected, unchecked: false }
     }
 
@@ -148,7 +150,8 @@ impl Scan {
     /// Words what was found.
     pub fn finish(self) -> Report {
         let Self { crd, validations, lost, given_up, lost_status, .. } = self;
-        let (mut warnings, mut rejection) = (Vec::new(), None);
+        let mut warnings = Vec::new();
+        let mut rejection = None;
         if !given_up.is_empty() {
             warnings.push(format!("by consent, objects of {crd} lose fields: {given_up}"));
         }

@@ -98,7 +98,8 @@ fn a_rejected_object_is_named_without_its_values() {
 
 #[test]
 fn no_kind_of_rule_shows_the_value_that_breaks_it() {
-    let (secret, string) = (json!("hunter2"), json!({"type": "string"}));
+    let secret = json!("hunter2");
+    let string = json!({"type": "string"});
     let cel = json!([{"rule": "self == 'a'", "messageExpression": "'not ' + self"}]);
     let set = json!({"type": "array", "items": string, "x-kubernetes-list-type": "set"});
     let cases = [
@@ -213,7 +214,8 @@ fn objects_that_would_lose_fields_are_named_but_status_only_warns() {
 fn objects_that_an_added_version_rejects_are_named_and_stop_nothing() {
     let mut strict = open();
     strict["required"] = json!(["colour"]);
-    let (live, new) = (crd(&["v1"], &["v1"], &open()), two_versions(&open(), &strict));
+    let live = crd(&["v1"], &["v1"], &open());
+    let new = two_versions(&open(), &strict);
     let report = run(review(&live, &new).scans.pop().unwrap(), &[json!({})]);
     assert_eq!(report.rejection, None);
     assert!(report.warnings[0].contains("not valid as widgets.example.com v2: shop/w0"));

@@ -18,7 +18,9 @@ fn live(csv: &Csv, cluster: &dyn Cluster) -> Option<Value> {
 
 /// The writes that a CSV's OperatorCondition needs, or once it exists, its Role and RoleBinding.
 pub fn condition_changes(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
-    let (namespace, name, strategy) = (namespace_of(csv), name_of(csv), &csv.spec.install.spec);
+    let namespace = namespace_of(csv);
+    let name = name_of(csv);
+    let strategy = &csv.spec.install.spec;
     let mut accounts = Vec::new();
     for permission in strategy.cluster_permissions.iter().chain(&strategy.permissions) {
         let account = crate::permissions::account(permission);

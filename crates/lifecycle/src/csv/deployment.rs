@@ -125,7 +125,8 @@ impl Wanted {
 
     fn roll_out(mut self, live: &Value, mut next: Value) -> Option<Change> {
         let wanted_hash = self.object["metadata"]["labels"][WANTED_HASH].clone();
-        let (there, selector) = (&live["spec"]["selector"], &self.enforced["selector"]);
+        let there = &live["spec"]["selector"];
+        let selector = &self.enforced["selector"];
         if !(drift::covers("", there, selector) && drift::covers("", selector, there)) {
             self.object["metadata"]["labels"][SPEC_HASH] = wanted_hash;
             return Some(Change::recreate(Kind::Deployment, live, self.object));

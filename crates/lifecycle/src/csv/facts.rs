@@ -125,7 +125,8 @@ pub(super) fn invalid(csv: &Csv) -> Option<(CsvReason, String)> {
 }
 
 fn strategy_fault(csv: &Csv) -> Option<String> {
-    let (strategy, spec) = (&csv.spec.install.strategy, &csv.spec.install.spec);
+    let strategy = &csv.spec.install.strategy;
+    let spec = &csv.spec.install.spec;
     if strategy != "deployment" {
         return Some(format!("unrecognized install strategy {strategy:?}"));
     }

@@ -92,7 +92,8 @@ struct Deployment<'a> {
 
 impl Deployment<'_> {
     fn judge(&self) -> Judgement {
-        let (name, live) = (&self.described.name, self.live);
+        let name = &self.described.name;
+        let live = self.live;
         if !is_observed(live) {
             return self
                 .waiting(format!("waiting for spec update of deployment {name:?} to be observed"));

@@ -171,8 +171,10 @@ impl Progress {
     }
 
     fn enter(&mut self, Step(phase, reason, message): Step) {
-        let (status, now) = (&mut self.status, Some(Time(self.now)));
-        let (phase, reason) = (Some(phase), Some(reason));
+        let status = &mut self.status;
+        let now = Some(Time(self.now));
+        let phase = Some(phase);
+        let reason = Some(reason);
         let is_new = status.phase != phase || status.reason != reason;
         if !is_new && status.message == message {
             return;
@@ -236,7 +238,8 @@ fn pending(facts: &Facts) -> Option<Step> {
             if !earlier.is_stuck
                 && !matches!(earlier.phase, Phase::Replacing | Phase::Deleting) =>
         {
-            let (name, phase) = (&earlier.name, &earlier.phase);
+            let name = &earlier.name;
+            let phase = &earlier.phase;
             let message = format!(
                 "waiting to replace {name}, which is {phase}: it must first succeed, or be deleted"
             );

@@ -88,7 +88,8 @@ fn live_configuration(
 
 /// Whether a configuration was made from a CSV's description, by us or by OLM.
 pub(super) fn is_described(live: &Value) -> bool {
-    let (name, stem) = (text(live, "/metadata/name"), text(live, "/metadata/generateName"));
+    let name = text(live, "/metadata/name");
+    let stem = text(live, "/metadata/generateName");
     // Kubernetes cuts a `generateName` to 58 characters.
     label(live, DESCRIPTION_NAME).is_some() && name.starts_with(&format!("{stem:.58}"))
 }
@@ -172,7 +173,8 @@ pub(super) fn admission_change(
     let is_stale = last_hash.is_some_and(|last| last != wanted_hash);
     let wanted = json!({"metadata": labelled(csv, metadata), "webhooks": [webhook]});
     Change::ensure(kind, live, wanted, |next, wanted| {
-        let (live, webhooks) = (&next["webhooks"], &wanted["webhooks"]);
+        let live = &next["webhooks"];
+        let webhooks = &wanted["webhooks"];
         let narrowed =
             ["/0/objectSelector/matchLabels", "/0/namespaceSelector/matchLabels"].iter().any(
                 |labels| live.pointer(labels).is_some_and(|l| Some(l) != webhooks.pointer(labels)),

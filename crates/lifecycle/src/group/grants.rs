@@ -62,7 +62,8 @@ impl Grant {
     pub fn projected(&self, target: &str, copy_uid: &str) -> (Role, RoleBinding) {
         let namespace = Some(target.to_owned());
         let copy = ObjectMeta { namespace, uid: Some(copy_uid.to_owned()), ..self.csv.clone() };
-        let (mut role, mut binding) = (self.role.clone(), self.binding.clone());
+        let mut role = self.role.clone();
+        let mut binding = self.binding.clone();
         for metadata in [&mut role.metadata, &mut binding.metadata] {
             metadata.namespace = copy.namespace.clone();
             metadata.owner_references = Some(vec![owner_reference::<ClusterServiceVersion>(&copy)]);

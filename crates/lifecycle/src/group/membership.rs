@@ -97,7 +97,8 @@ impl Tenancy<'_> {
 
     /// What a group's annotation should list.
     pub fn claims(&self, group: &OperatorGroup) -> Apis {
-        let (home, claimed) = (labels::namespace(&group.metadata), claimed_apis(group));
+        let home = labels::namespace(&group.metadata);
+        let claimed = claimed_apis(group);
         if group.spec.static_provided_apis {
             return claimed;
         }
@@ -187,12 +188,13 @@ impl Tenancy<'_> {
         group: &'g OperatorGroup,
         api: &str,
     ) -> Option<(Timestamp, bool, &'g str)> {
-        let (home, is_static) =
-            (labels::namespace(&group.metadata), group.spec.static_provided_apis);
+        let home = labels::namespace(&group.metadata);
+        let is_static = group.spec.static_provided_apis;
         let reserved = group.metadata.creation_timestamp.as_ref().filter(|_| is_static);
         let providers = (self.installations)(home).into_iter();
-        let installed =
-            providers.filter(|it| provided_apis(&it.csv).contains(api)).map(|it| it.since);
+        let installed = providers
+            .filter(|provider| provided_apis(&provider.csv).contains(api))
+            .map(|provider| provider.since);
         Some((installed.chain(reserved.map(|time| time.0)).min()?, !is_static, home))
     }
 }

@@ -65,7 +65,8 @@ pub struct Observed<'a> {
 
 /// The status that a group should have; equal to its present one if nothing has changed.
 pub fn next_status(group: &OperatorGroup, seen: Observed) -> OperatorGroupStatus {
-    let (mut status, mut problems) = (group.status.clone(), seen.problems);
+    let mut status = group.status.clone();
+    let mut problems = seen.problems;
     if seen.groups > 1 {
         let message = "Multiple OperatorGroup found in the same namespace";
         problems.push((Problem::MultipleGroups, message.to_owned()));

@@ -32,7 +32,8 @@ impl World {
     }
 
     fn install(&mut self, namespace: &str, csv: &str, manifest: Value) {
-        let (step, claims) = (step(namespace, csv, manifest), &self.claims(namespace));
+        let step = step(namespace, csv, manifest);
+        let claims = &self.claims(namespace);
         let around =
             Surroundings { csv_uid: Some(csv), converted: false, claims, csv_exists: &|_, _| true };
         let mut entry = claims.entry(&step, self.live.as_ref());
@@ -194,7 +195,8 @@ fn only_what_is_ours_alone_is_made_anew() {
 fn a_namesake_and_what_an_unlisted_csv_may_use_are_not_deleted() {
     let mut world = World::default();
     world.install("a", "v1", role(&["pods"]));
-    let (leaving, live) = (&world.inventories[0], world.live.as_ref().unwrap());
+    let leaving = &world.inventories[0];
+    let live = world.live.as_ref().unwrap();
     let dispose = |package: &str, live| {
         let other = Unlisted { namespace: "b".into(), package: package.into(), csv: "v0".into() };
         Holders { inventories: vec![], unlisted: vec![other] }.dispose(

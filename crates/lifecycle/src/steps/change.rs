@@ -193,7 +193,8 @@ fn defer_conversion(crd: &mut Value, live: Option<&Value>, is_converted: bool) {
     let (Some(stored), Some(next)) = (live.and_then(storage_version), storage_version(crd)) else {
         return;
     };
-    let (next, versions) = (next.to_owned(), items(&crd["spec"]["versions"]));
+    let next = next.to_owned();
+    let versions = items(&crd["spec"]["versions"]);
     if next != stored && versions.iter().any(|version| version["name"] == stored) {
         let mut versions = versions.to_vec();
         for version in &mut versions {

@@ -85,7 +85,8 @@ pub const BUNDLE_KINDS: &[&Kind] = &[
 ];
 
 const fn local(name: &'static str, group: &'static str, plural: &'static str) -> Kind {
-    let (owned, existing) = (Owned::Always, Existing::Merged);
+    let owned = Owned::Always;
+    let existing = Existing::Merged;
     Kind { name, group, version: "v1", plural, namespaced: true, owned, existing, pinned: false }
 }
 

@@ -83,7 +83,8 @@ fn every_bundle_kind_is_placed_and_owned_by_its_scope() {
     for kind in &BUNDLE_KINDS[2..] {
         let step = step_of(object(&kind.api_version("v1"), kind.name));
         let Change::Create(made) = step.change(None, AROUND) else { panic!("{step}") };
-        let (metadata, owned) = (&made["metadata"], kind.owned == Owned::Always);
+        let metadata = &made["metadata"];
+        let owned = kind.owned == Owned::Always;
         assert_eq!(metadata["namespace"] == "shop", kind.namespaced, "{step}");
         assert_eq!(metadata["labels"]["olm.owner"] == "etcd.v2", owned, "{step}");
         assert_eq!(metadata["ownerReferences"][0]["uid"] == "u2", owned && kind.namespaced);

@@ -22,7 +22,7 @@ fn csvs(world: &mut World, namespace: &str) -> Vec<String> {
 /// The bundles of each plan ever created, in order.
 fn planned(world: &World) -> Vec<String> {
     let names = |plan: &NewPlan| {
-        plan.bundles.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
+        plan.bundles.iter().map(|bundle| bundle.name.as_str()).collect::<Vec<_>>().join(" ")
     };
     world.ordered.iter().map(|(_, plan)| names(plan)).collect()
 }
@@ -44,7 +44,8 @@ fn a_chain_is_walked_one_plan_a_version() {
 fn a_deleted_csv_returns_at_its_version_with_no_new_approval() {
     let mut world = world();
     let subscription = world.subscribe(NS, "solo");
-    (subscription.manual, subscription.starting_csv) = (true, Some("solo.v1.0.0".into()));
+    subscription.manual = true;
+    subscription.starting_csv = Some("solo.v1.0.0".into());
     for _ in 0..2 {
         world.settle();
         world.approve(NS);
@@ -267,7 +268,8 @@ fn held_content_serves_its_subscription_and_dependencies_alone() {
 fn a_pin_approves_each_hop_and_stops_there() {
     let mut world = world();
     let subscription = world.subscribe(NS, "solo");
-    (subscription.manual, subscription.starting_csv) = (true, Some("solo.v1.0.0".into()));
+    subscription.manual = true;
+    subscription.starting_csv = Some("solo.v1.0.0".into());
     subscription.annotations.insert(annotations::VERSION.into(), "2.0.0".into());
     world.settle();
     assert_eq!(planned(&world), ["solo.v1.0.0", "solo.v2.0.0"]);
@@ -305,7 +307,9 @@ fn a_dependency_waits_for_a_better_catalog_whose_content_is_lost() {
     let better = &mut world.catalogs[2];
     better.state.loaded_at = Some(<_>::default());
     better.state.failure = Some(CatalogFailure::default());
-    (better.priority, better.index, better.state.index) = (1, None, None);
+    better.priority = 1;
+    better.index = None;
+    better.state.index = None;
     assert_eq!(reason(&world.status(NS, "app")), Reason::CatalogUnhealthy);
     world.catalogs[2].priority = -1;
     assert_eq!(reason(&world.status(NS, "app")), Reason::Installing);
@@ -357,7 +361,8 @@ fn retention_keeps_five_plans_and_those_referred_to() {
         world.settle();
         world.view(NS).csvs.remove("solo.v3.0.0");
     }
-    let mut generations: Vec<_> = world.view(NS).plans.values().map(|it| it.generation).collect();
+    let mut generations: Vec<_> =
+        world.view(NS).plans.values().map(|plan| plan.generation).collect();
     generations.sort();
     assert_eq!(generations, [1, 6, 7, 8, 9]);
 }

@@ -41,7 +41,8 @@ fn decided(world: &World, namespace: &str, catalog: &KnownCatalog) -> (Decision,
 
 #[test]
 fn new_content_passes_by_only_what_it_does_not_change() {
-    let (world, old) = (world(), edition(None));
+    let world = world();
+    let old = edition(None);
     for (release, passed_by) in [
         (bundle("solo", "2.0.0").replaces("1.0.0"), &["db"][..]),
         (bundle("cache", "1.0.0").provides("Cache"), &["db", "solo"]),

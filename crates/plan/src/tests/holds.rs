@@ -47,7 +47,9 @@ impl World {
     fn hold(&mut self, name: &str, bundles: Vec<BundleFixture>) -> &mut Hold {
         self.catalogs.retain(|known| known.hold.iter().all(|hold| hold.subscription != name));
         self.catalogs.push(catalog("main", bundles));
-        let (namespace, subscription, revision) = (NS.into(), name.into(), Some("1".into()));
+        let namespace = NS.into();
+        let subscription = name.into();
+        let revision = Some("1".into());
         let hold = Hold { namespace, subscription, revision, ..Hold::default() };
         self.catalogs.last_mut().unwrap().hold.insert(hold)
     }
@@ -155,7 +157,8 @@ fn a_plan_outlasts_the_wait_for_an_assignment_unless_it_is_rejected() {
     world.hold("app", content(1, 2)).revision = Some("2".into());
     assert_eq!(world.decide(NS).withdrawn_plans.len(), 0);
     let hold = world.hold("app", content(1, 2));
-    (hold.revision, hold.rejected) = (Some("2".into()), ["db.v2.0.0".into()].into());
+    hold.revision = Some("2".into());
+    hold.rejected = ["db.v2.0.0".into()].into();
     assert_eq!(world.decide(NS).withdrawn_plans.len(), 1);
 }
 

@@ -36,7 +36,8 @@ impl Simulation {
         for namespace in NAMESPACES {
             world.group(namespace, false);
         }
-        let (rng, allowed) = (Rng::with_seed(seed), BTreeSet::new());
+        let rng = Rng::with_seed(seed);
+        let allowed = BTreeSet::new();
         let mut simulation = Self { rng, world, stream: Stream::default(), allowed };
         simulation.reconnect();
         simulation
@@ -64,7 +65,8 @@ impl Simulation {
     }
 
     fn edit(&mut self, namespace: &str) {
-        let (rng, world) = (&mut self.rng, &mut self.world);
+        let rng = &mut self.rng;
+        let world = &mut self.world;
         let package = rng.choice(PACKAGES).unwrap();
         match rng.u8(..10) {
             0..=4 => {
@@ -86,19 +88,23 @@ impl Simulation {
             6 => {
                 let subscription = rng.choice(world.view(namespace).subscriptions.values_mut());
                 let channel = rng.bool().then(|| "no-such-channel".into());
-                subscription.into_iter().for_each(|it| it.channel = channel.clone());
+                subscription
+                    .into_iter()
+                    .for_each(|subscription| subscription.channel = channel.clone());
             }
             7 => world.catalogs = vec![MAIN.clone()],
             _ => {
                 world.approve(namespace);
-                let bundles = world.view(namespace).plans.values().flat_map(|it| it.bundles.keys());
+                let bundles =
+                    world.view(namespace).plans.values().flat_map(|plan| plan.bundles.keys());
                 self.allowed.extend(bundles.map(|name| (namespace.to_owned(), name.clone())));
             }
         }
     }
 
     fn break_something(&mut self, namespace: &str) {
-        let (rng, world) = (&mut self.rng, &mut self.world);
+        let rng = &mut self.rng;
+        let world = &mut self.world;
         let bundle = format!("{}.v{}.0.0", rng.choice(PACKAGES).unwrap(), rng.u8(1..=3));
         let toggle = |set: &mut BTreeSet<BundleName>| {
             set.remove(&*bundle) || set.insert(bundle.as_str().into())
@@ -109,9 +115,11 @@ impl Simulation {
             0..=2 => view.csvs.retain(|_, _| rng.bool()),
             3..=5 => view.plans.retain(|_, _| rng.bool()),
             6 => view.subscriptions.retain(|_, _| rng.bool()),
-            7..=8 => view.subscriptions.values_mut().for_each(|it| {
-                (it.installed_csv, it.current_csv, it.plan, it.plan_generation) =
-                    (None, None, None, 0);
+            7..=8 => view.subscriptions.values_mut().for_each(|subscription| {
+                subscription.installed_csv = None;
+                subscription.current_csv = None;
+                subscription.plan = None;
+                subscription.plan_generation = 0;
             }),
             9 if rng.bool() => view.groups.clear(),
             9 if view.groups.remove("extra").is_none() => {
@@ -119,8 +127,8 @@ impl Simulation {
             }
             10..=11 => drop(toggle(&mut world.refused)),
             12..=13 => drop(toggle(&mut world.crashing)),
-            14 => world.catalogs.iter_mut().for_each(|it| it.state.failure = failure.clone()),
-            15 if rng.bool() => world.catalogs.iter_mut().for_each(|it| it.index = None),
+            14 => world.catalogs.iter_mut().for_each(|known| known.state.failure = failure.clone()),
+            15 if rng.bool() => world.catalogs.iter_mut().for_each(|known| known.index = None),
             15 => world.catalogs.clear(),
             _ => {}
         }
@@ -172,7 +180,8 @@ impl Simulation {
         for bundle in &plan.bundles {
             let same_package =
                 |(name, _): &(&BundleName, _)| name.as_str().starts_with(bundle.package.as_str());
-            let newest = view.csvs.iter().filter(same_package).rfind(|(_, it)| !it.incomplete);
+            let newest =
+                view.csvs.iter().filter(same_package).rfind(|(_, other)| !other.incomplete);
             assert!(
                 newest.is_none_or(|(name, _)| *name < bundle.name),
                 "{} is no upgrade",
@@ -180,8 +189,12 @@ impl Simulation {
             );
 
             let key = (namespace.to_owned(), bundle.name.clone());
-            let asks = view.subscriptions.values().filter(|it| it.package == bundle.package);
-            let is_pinned = asks.into_iter().any(|it| !it.annotations.is_empty());
+            let asks = view
+                .subscriptions
+                .values()
+                .filter(|subscription| subscription.package == bundle.package);
+            let is_pinned =
+                asks.into_iter().any(|subscription| !subscription.annotations.is_empty());
             let is_exempt = !plan.manual || is_pinned || bundle.generated_subscription.is_some();
             assert!(
                 !plan.approved || is_exempt || self.allowed.contains(&key),
@@ -216,19 +229,21 @@ fn is_true(world: &World, namespace: &str, status: &SubscriptionStatus) -> bool 
     let plan = status.plan.as_ref().map(|plan| &view.plans[&plan.name]);
     let catalog = world.catalogs.first();
     // A plan cannot be split while its catalog is not there to solve against.
-    let is_loading = catalog.is_some_and(|it| it.index.is_none());
-    let is_wrong = |it: &SubscriptionView| it.channel.is_some() || !it.annotations.is_empty();
-    let related = |it: &&SubscriptionView| {
-        it.package == subscription.package
-            || (subscription.package.as_str(), it.package.as_str()) == ("app", "db")
+    let is_loading = catalog.is_some_and(|known| known.index.is_none());
+    let is_wrong = |subscription: &SubscriptionView| {
+        subscription.channel.is_some() || !subscription.annotations.is_empty()
+    };
+    let related = |other: &&SubscriptionView| {
+        other.package == subscription.package
+            || (subscription.package.as_str(), other.package.as_str()) == ("app", "db")
     };
     let is_so = |reason| match reason {
         Reason::RequiresApproval => {
             plan.is_some_and(|plan| !plan.approved)
-                && view.subscriptions.values().any(|it| it.manual)
+                && view.subscriptions.values().any(|subscription| subscription.manual)
         }
-        Reason::InstallPlanFailed => plan.is_some_and(|it| {
-            it.blocked_by.iter().any(|bundle| {
+        Reason::InstallPlanFailed => plan.is_some_and(|plan| {
+            plan.blocked_by.iter().any(|bundle| {
                 let is_kin = |package| {
                     ["app", "db"].contains(&package) && !bundle.as_str().starts_with("solo")
                 };
@@ -240,16 +255,17 @@ fn is_true(world: &World, namespace: &str, status: &SubscriptionStatus) -> bool 
         }),
         Reason::OperatorFailed => {
             view.groups.len() != 1
-                || view.groups.values().any(|it| it.targets.is_none())
-                || status.installed_csv.as_ref().is_some_and(|it| world.crashing.contains(it))
+                || view.groups.values().any(|group| group.targets.is_none())
+                || status.installed_csv.as_ref().is_some_and(|csv| world.crashing.contains(csv))
         }
         Reason::NoOperatorGroup => view.groups.is_empty(),
         Reason::TooManyOperatorGroups => view.groups.len() > 1,
         Reason::CatalogMissing => catalog.is_none(),
         Reason::CatalogLoading | Reason::CatalogUnhealthy => is_loading,
         Reason::InstalledElsewhere => world.cluster.namespaces.iter().any(|(other, there)| {
-            let is_global =
-                |it: &NamespaceView| it.groups.values().any(|it| it.targets == Some(Targets::All));
+            let is_global = |view: &NamespaceView| {
+                view.groups.values().any(|group| group.targets == Some(Targets::All))
+            };
             other != namespace && !there.csvs.is_empty() && (is_global(there) || is_global(view))
         }),
         Reason::ResolutionFailed => {
@@ -259,7 +275,7 @@ fn is_true(world: &World, namespace: &str, status: &SubscriptionStatus) -> bool 
                     .subscriptions
                     .values()
                     .filter(related)
-                    .filter(|it| it.package.as_str() == "db")
+                    .filter(|subscription| subscription.package.as_str() == "db")
                     .count()
                     > 1
         }
@@ -269,10 +285,10 @@ fn is_true(world: &World, namespace: &str, status: &SubscriptionStatus) -> bool 
         return is_so(reason(status));
     }
     // It runs: then at the head of its channel, unless something true holds it back.
-    let is_raised = |kind| status.condition(kind).is_some_and(|it| it.holds);
+    let is_raised = |kind| status.condition(kind).is_some_and(|condition| condition.holds);
     let pending = status.condition(ConditionKind::InstallPlanPending);
     status.installed_csv.as_ref().is_some_and(|name| name.as_str().ends_with("3.0.0"))
-        || pending.and_then(|it| Reason::parse(&it.reason)).is_some_and(is_so)
+        || pending.and_then(|condition| Reason::parse(&condition.reason)).is_some_and(is_so)
         || (is_raised(ConditionKind::InstallPlanFailed) && is_so(Reason::InstallPlanFailed))
         || (is_raised(ConditionKind::UpgradeHeld) && is_so(Reason::ResolutionFailed))
         || (is_raised(ConditionKind::ResolutionFailed)

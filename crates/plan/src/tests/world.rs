@@ -85,7 +85,8 @@ impl World {
 
     /// Creates the Subscription named after a package, or replaces it with a new one.
     pub fn subscribe(&mut self, namespace: &str, package: &str) -> &mut SubscriptionView {
-        let (uid, catalog) = (self.uid(), MAIN.catalog.clone());
+        let uid = self.uid();
+        let catalog = MAIN.catalog.clone();
         let new = SubscriptionView { uid, package: package.into(), catalog, ..<_>::default() };
         self.view(namespace).subscriptions.entry(package.into()).insert_entry(new).into_mut()
     }
@@ -95,14 +96,15 @@ impl World {
     }
 
     pub fn status(&self, namespace: &str, name: &str) -> SubscriptionStatus {
-        self.decide(namespace).subscriptions.into_iter().find(|it| it.name == name).unwrap()
+        self.decide(namespace).subscriptions.into_iter().find(|status| status.name == name).unwrap()
     }
 
     /// Makes the first `writes` of the writes that a decision asks for, in the agent's order.
     pub fn apply(&mut self, namespace: &str, decision: &Decision, mut writes: usize) {
         let mut may_write = || writes.checked_sub(1).map(|left| writes = left).is_some();
         for plan in decision.plans.iter().take_while(|_| may_write()) {
-            let bundles = plan.bundles.iter().map(|it| (it.name.clone(), it.source())).collect();
+            let bundles =
+                plan.bundles.iter().map(|bundle| (bundle.name.clone(), bundle.source())).collect();
             let NewPlan { generation, approved, .. } = *plan;
             let new = PlanView { uid: self.uid(), generation, approved, bundles, ..<_>::default() };
             assert!(self.view(namespace).plans.insert(plan.name.clone(), new).is_none());
@@ -128,17 +130,25 @@ impl World {
     /// Takes each plan one write further.
     pub fn run_plans(&mut self, namespace: &str) {
         for (name, mut plan) in self.view(namespace).plans.clone() {
-            let order = self.ordered.iter().rfind(|(at, it)| at == namespace && it.name == name);
+            let order =
+                self.ordered.iter().rfind(|(at, order)| at == namespace && order.name == name);
             let Some((_, order)) = order.filter(|_| plan.is_open()).cloned() else { continue };
-            plan.blocked_by =
-                plan.bundles.keys().filter(|it| self.refused.contains(*it)).cloned().collect();
-            plan.message =
-                plan.blocked_by.first().map(|it| format!("{it} is unsafe")).unwrap_or_default();
+            plan.blocked_by = plan
+                .bundles
+                .keys()
+                .filter(|bundle| self.refused.contains(*bundle))
+                .cloned()
+                .collect();
+            plan.message = plan
+                .blocked_by
+                .first()
+                .map(|bundle| format!("{bundle} is unsafe"))
+                .unwrap_or_default();
             plan.phase = Some(match () {
                 () if !plan.approved => InstallPlanPhase::RequiresApproval,
                 () if !plan.blocked_by.is_empty() => InstallPlanPhase::Failed,
                 () if self.view(namespace).groups.len() != 1 => InstallPlanPhase::Installing,
-                () if order.bundles.iter().any(|it| self.write(namespace, it)) => {
+                () if order.bundles.iter().any(|bundle| self.write(namespace, bundle)) => {
                     InstallPlanPhase::Installing
                 }
                 () => InstallPlanPhase::Complete,
@@ -187,11 +197,14 @@ impl World {
         let mut returns: Vec<_> = holds.flat_map(|hold| hold.returns.into_values()).collect();
         let view = self.view(namespace);
         let group = view.groups.values().next().filter(|_| view.groups.len() == 1);
-        let (targets, before) = (group.and_then(|it| it.targets.clone()), view.csvs.clone());
+        let targets = group.and_then(|group| group.targets.clone());
+        let before = view.csvs.clone();
         let successor = |name: &BundleName| {
-            before.iter().find(|(_, it)| !it.incomplete && it.replaces.as_ref() == Some(name))
+            before.iter().find(|(_, csv)| !csv.incomplete && csv.replaces.as_ref() == Some(name))
         };
-        returns.extend(view.subscriptions.values().filter_map(|it| it.rollback_to()));
+        returns.extend(
+            view.subscriptions.values().filter_map(|subscription| subscription.rollback_to()),
+        );
         view.csvs.retain(|name, csv| {
             csv.targets = targets.clone();
             if csv.incomplete && returns.contains(name) {
@@ -205,7 +218,7 @@ impl World {
                 _ => CsvPhase::Succeeded,
             });
             let mut chain = std::iter::successors(successor(name), |(name, _)| successor(name));
-            !chain.any(|(_, it)| it.phase == Some(CsvPhase::Succeeded))
+            !chain.any(|(_, csv)| csv.phase == Some(CsvPhase::Succeeded))
         });
     }
 

@@ -59,7 +59,8 @@ pub fn expected(problem: &Problem) -> Expected {
 
 impl Item<'_> {
     fn is_rival_of(&self, other: &Item) -> bool {
-        let (own, theirs) = (self.properties, other.properties);
+        let own = self.properties;
+        let theirs = other.properties;
         own.package() != theirs.package()
             && own.provides().iter().any(|api| theirs.provides().contains(api))
     }

@@ -19,7 +19,8 @@ fn random_bundle(rng: &mut Rng, package: &str, major: u8) -> BundleFixture {
         fixture = fixture.skip_range(&format!("<{major}.0.0"));
     }
     for _ in 0..rng.u8(0..4) {
-        let (api, other) = (APIS[rng.usize(..4)], PACKAGES[rng.usize(..4)]);
+        let api = APIS[rng.usize(..4)];
+        let other = PACKAGES[rng.usize(..4)];
         let range = format!("{}{}.0.0", ["<=", "=", ">="][rng.usize(..3)], rng.u8(1..=3));
         fixture = match rng.u8(..20) {
             0 => fixture.property("olm.deprecated", json!({})),
@@ -84,11 +85,13 @@ fn conflicts(solution: &Solution) -> impl Iterator<Item = (&String, &Conflict)> 
 
 #[test]
 fn the_solver_agrees_with_brute_force() {
-    let (mut with_dependencies, mut with_refusals) = (0, 0);
+    let mut with_dependencies = 0;
+    let mut with_refusals = 0;
     let mut held_by = BTreeSet::new();
     for seed in 0..SEEDS {
         let problem = random_problem(seed);
-        let (solution, expected) = (solve(&problem), brute_force::expected(&problem));
+        let solution = solve(&problem);
+        let expected = brute_force::expected(&problem);
         let picks: Vec<_> =
             solution.picks.iter().map(|p| format!("{} {}", p.catalog, p.bundle)).collect();
         let refused: BTreeSet<_> = conflicts(&solution)
@@ -113,7 +116,8 @@ fn the_solver_agrees_with_brute_force() {
 fn the_order_of_arrival_changes_nothing() {
     for seed in 0..SEEDS / 5 {
         let problem = random_problem(seed);
-        let (mut shuffled, mut rng) = (problem.clone(), Rng::with_seed(seed));
+        let mut shuffled = problem.clone();
+        let mut rng = Rng::with_seed(seed);
         rng.shuffle(&mut shuffled.catalogs);
         rng.shuffle(&mut shuffled.installed);
         rng.shuffle(&mut shuffled.requests);

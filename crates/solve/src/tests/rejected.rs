@@ -45,7 +45,8 @@ fn what_only_a_rejected_bundle_would_meet_names_it_and_the_remedy() {
     ];
     let needy = seeing(chain("db", &VERSIONS[..2]).into_iter().chain(needy));
     let own = |request: Request| problem(request.pinned("3.0.0").rejecting(&["app.v3.0.0"]));
-    let (app, db) = (upgrade("app", "1.0.0"), upgrade("db", "1.0.0"));
+    let app = upgrade("app", "1.0.0");
+    let db = upgrade("db", "1.0.0");
     let without_db = |request: Request| request.rejecting(&["db.v2.0.0"]);
     for (problem, reason, bundle) in [
         (own(app.clone()), "[BundleRejected]", "app.v3.0.0"),
@@ -81,7 +82,8 @@ fn held_content_takes_no_dependency_from_later_content() {
             ["app", "tool"].map(|name| bundle(name, "1.0.0").requires_package("db", ">=1.0.0"));
         chain("db", &VERSIONS[..dbs]).into_iter().chain(needy)
     };
-    let (mut problem, mut held) = (seeing(content(2)), source("olm", "main", content(1)));
+    let mut problem = seeing(content(2));
+    let mut held = source("olm", "main", content(1));
     held.id.held = Some(held.digest);
     let request = |name| Request { catalog: held.id.clone(), ..fresh(name) };
     problem.catalogs.push(held.clone());

@@ -34,7 +34,8 @@ fn line(request: &Request, fact: &Fact) -> String {
             let source = place.map(|(catalog, _)| format!(" from catalog {catalog}"));
             let pin = request.pin.as_ref().filter(|_| *subscription == request.name);
             let pin = pin.map(|pin| format!(", for its pin {:?}", pin.as_str()));
-            let (source, pin) = (source.unwrap_or_default(), pin.unwrap_or_default());
+            let source = source.unwrap_or_default();
+            let pin = pin.unwrap_or_default();
             format!("subscription {subscription} requires {}{source}{pin}", one_of(options))
         }
         Fact::Installed { csv, subscription: None, .. } => format!(

@@ -160,7 +160,8 @@ impl Image {
     async fn layer(&self, Descriptor { digest, size, .. }: Descriptor) -> Result<File, PullError> {
         let mut response = self.repository.request(Method::GET, &format!("blobs/{digest}")).await?;
         let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(&self.scratch)?);
-        let (mut hasher, mut received) = (Sha256::new(), 0);
+        let mut hasher = Sha256::new();
+        let mut received = 0;
         while let Some(chunk) = response.chunk().await.map_err(|e| transport(response.url(), e))? {
             received += chunk.len() as u64;
             if received > size {

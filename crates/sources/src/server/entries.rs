@@ -74,7 +74,7 @@ fn deprecate(
     part: Deprecated,
     deprecation: &Option<api::Deprecation>,
 ) {
-    if let Some(deprecation) = deprecation.as_ref().filter(|it| !it.message.is_empty()) {
+    if let Some(deprecation) = deprecation.as_ref().filter(|notice| !notice.message.is_empty()) {
         builder.deprecate(package, part, &deprecation.message);
     }
 }
@@ -181,7 +181,10 @@ mod tests {
             dependencies: vec![api::Dependency { r#type: "olm.package".into(), value }],
             ..api::Bundle::default()
         };
-        assert_eq!(properties(&bundle).unwrap().iter().filter(|it| **it == required).count(), 1);
+        assert_eq!(
+            properties(&bundle).unwrap().iter().filter(|property| **property == required).count(),
+            1
+        );
     }
 
     #[test]

@@ -17,14 +17,16 @@ pub(super) struct Record {
 
 /// Makes a namespace agree with an assignment, and says how that went.
 pub fn obey(namespace: &mut Namespace, told: &Assignment) -> AssignmentResult {
-    let (name, revision) = (told.name.clone(), told.revision.clone());
+    let name = told.name.clone();
+    let revision = told.revision.clone();
     let result = AssignmentResult { name, revision, ..<_>::default() };
     let record = namespace.records.entry(told.name.clone()).or_default();
     if record.series == told.series && record.count > told.count {
         let error = "the cluster has had a later assignment than the resolver knows".into();
         return AssignmentResult { error, later_count: record.count, ..result };
     }
-    (record.series, record.count) = (told.series.clone(), told.count);
+    record.series = told.series.clone();
+    record.count = told.count;
     match keep_up(namespace, told) {
         // It holds no custom resource that could fail a check.
         Ok(()) => AssignmentResult { checks_pass: !told.health_checks.is_empty(), ..result },
@@ -34,24 +36,32 @@ pub fn obey(namespace: &mut Namespace, told: &Assignment) -> AssignmentResult {
 
 fn keep_up(namespace: &mut Namespace, told: &Assignment) -> Result<(), String> {
     let existing = namespace.view.subscriptions.get(&told.name);
-    let is_ours = existing.is_some_and(|it| it.annotations.contains_key(FLEET_REVISION));
+    let is_ours =
+        existing.is_some_and(|subscription| subscription.annotations.contains_key(FLEET_REVISION));
     if told.departure() != Departure::Unspecified {
         if is_ours {
             depart(namespace, told);
         }
         return Ok(());
     }
-    let handed_over = namespace.records.get(&told.name).and_then(|it| it.handed_over.as_ref());
-    if existing.is_some_and(|it| Some(&it.uid) != handed_over) && !is_ours && !told.adopt {
+    let handed_over =
+        namespace.records.get(&told.name).and_then(|record| record.handed_over.as_ref());
+    if existing.is_some_and(|existing| Some(&existing.uid) != handed_over)
+        && !is_ours
+        && !told.adopt
+    {
         return Err(format!("the local Subscription {} is in the way", told.name));
     }
     let spec: Value = serde_json::from_str(&told.subscription_spec).map_err(|e| e.to_string())?;
     let new = namespace.subscription(text(&spec["name"]), text(&spec["source"]));
-    let (package, catalog) = (new.package.clone(), new.catalog.clone());
-    let it = namespace.view.subscriptions.entry(told.name.clone()).or_insert(new);
-    (it.package, it.catalog, it.manual) = (package, catalog, false);
-    it.channel = spec["channel"].as_str().map(Into::into);
-    it.annotations.clone_from(&told.annotations);
+    let package = new.package.clone();
+    let catalog = new.catalog.clone();
+    let subscription = namespace.view.subscriptions.entry(told.name.clone()).or_insert(new);
+    subscription.package = package;
+    subscription.catalog = catalog;
+    subscription.manual = false;
+    subscription.channel = spec["channel"].as_str().map(Into::into);
+    subscription.annotations.clone_from(&told.annotations);
     Ok(())
 }
 

@@ -59,14 +59,16 @@ impl Namespace {
         let mut csv = self.csv(bundle.version.to_string(), bundle.properties.to_annotation());
         enter(&mut csv, CsvPhase::Succeeded);
         self.view.csvs.insert(bundle.name.clone(), csv);
-        let (uid, phase) = (self.uid(), Some(PlanPhase::Complete));
+        let uid = self.uid();
+        let phase = Some(PlanPhase::Complete);
         let new = PlanView { uid, generation: 1, approved: true, phase, ..PlanView::default() };
         let plan = self.view.plans.entry("install-first".into()).or_insert(new);
         plan.bundles.insert(bundle.name.clone(), Digest::of(bundle.name.as_str()).to_string());
         let subscription = self.subscribe(bundle.package.as_str(), catalog);
         subscription.installed_csv = Some(bundle.name.clone());
         subscription.current_csv = Some(bundle.name.clone());
-        (subscription.plan, subscription.plan_generation) = (Some("install-first".into()), 1);
+        subscription.plan = Some("install-first".into());
+        subscription.plan_generation = 1;
         subscription
     }
 
@@ -118,12 +120,15 @@ impl Namespace {
             changed |= self.view.plans.remove(&plan.name).is_some();
         }
         for status in &decision.subscriptions {
-            let Some(it) = self.view.subscriptions.get_mut(&status.name) else { continue };
-            changed |= set(&mut it.installed_csv, status.installed_csv.clone());
-            changed |= set(&mut it.current_csv, status.current_csv.clone());
-            changed |= set(&mut it.plan, status.plan.as_ref().map(|plan| plan.name.clone()));
+            let Some(subscription) = self.view.subscriptions.get_mut(&status.name) else {
+                continue;
+            };
+            changed |= set(&mut subscription.installed_csv, status.installed_csv.clone());
+            changed |= set(&mut subscription.current_csv, status.current_csv.clone());
+            changed |=
+                set(&mut subscription.plan, status.plan.as_ref().map(|plan| plan.name.clone()));
             if let Some(plan) = &status.plan {
-                changed |= set(&mut it.plan_generation, plan.generation);
+                changed |= set(&mut subscription.plan_generation, plan.generation);
             }
         }
         changed
@@ -134,7 +139,7 @@ impl Namespace {
         let phase =
             Some(if approved { PlanPhase::Installing } else { PlanPhase::RequiresApproval });
         self.orders.insert(name.clone(), bundles.clone());
-        let bundles = bundles.iter().map(|it| (it.name.clone(), it.source())).collect();
+        let bundles = bundles.iter().map(|bundle| (bundle.name.clone(), bundle.source())).collect();
         let plan =
             PlanView { uid: self.uid(), generation, approved, bundles, phase, ..<_>::default() };
         self.view.plans.insert(name.clone(), plan);
@@ -165,7 +170,8 @@ impl Namespace {
         }
         if let Some(name) = bundle.generated_subscription {
             let mut new = self.subscription(bundle.package.as_str(), &bundle.catalog.name);
-            (new.channel, new.starting_csv) = (Some(bundle.channel), Some(bundle.name.clone()));
+            new.channel = Some(bundle.channel);
+            new.starting_csv = Some(bundle.name.clone());
             self.view.subscriptions.entry(name).or_insert(new);
         }
         let csv = self.csv(bundle.version, bundle.properties);
@@ -173,7 +179,8 @@ impl Namespace {
     }
 
     fn run_csvs(&mut self) -> bool {
-        let (mut changed, mut replaced) = (false, Vec::new());
+        let mut changed = false;
+        let mut replaced = Vec::new();
         for (name, csv) in &mut self.view.csvs {
             let next = match csv.phase {
                 Some(CsvPhase::Replacing) => continue,
@@ -204,7 +211,9 @@ fn enter(csv: &mut CsvView, phase: CsvPhase) {
         _ => (CsvReason::InstallWaiting, "waiting for its deployment to become ready"),
     };
     csv.pod_cause = if phase == CsvPhase::Failed { "CrashLoopBackOff" } else { "" }.into();
-    (csv.phase, csv.reason, csv.message) = (Some(phase), Some(reason), message.into());
+    csv.phase = Some(phase);
+    csv.reason = Some(reason);
+    csv.message = message.into();
 }
 
 fn set<T: PartialEq>(place: &mut T, new: T) -> bool {

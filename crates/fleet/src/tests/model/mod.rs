@@ -40,7 +40,8 @@ fn play(world: &mut World) -> Verdict {
 
 #[test]
 fn rollouts_keep_their_promises_and_every_cluster_arrives() {
-    let (library, mut reached) = (Library::default(), BTreeMap::<_, u32>::new());
+    let library = Library::default();
+    let mut reached = BTreeMap::<_, u32>::new();
     let usual = || SEEDS.chain(REGRESSIONS).collect();
     for seed in chosen_seeds().map_or_else(usual, Vec::from_iter) {
         let mut world = World::new(seed, &library);

@@ -199,11 +199,11 @@ impl Site {
         let view = self.cluster.namespaces.get_mut(NAMESPACE).unwrap();
         for status in decision.subscriptions {
             let subscription = view.subscriptions.get_mut(&status.name).unwrap();
-            (subscription.installed_csv, subscription.current_csv) =
-                (status.installed_csv, status.current_csv);
+            subscription.installed_csv = status.installed_csv;
+            subscription.current_csv = status.current_csv;
             if let Some(plan) = status.plan {
-                (subscription.plan, subscription.plan_generation) =
-                    (Some(plan.name), plan.generation);
+                subscription.plan = Some(plan.name);
+                subscription.plan_generation = plan.generation;
             }
         }
     }
@@ -305,7 +305,9 @@ impl Site {
             Health::Evicted => (CsvPhase::Failed, Some(CsvReason::ComponentUnhealthy), ""),
         };
         csv.pod_run = if phase == CsvPhase::Succeeded { format!("{run};") } else { String::new() };
-        (csv.phase, csv.reason, csv.pod_cause) = (Some(phase), reason, cause.into());
+        csv.phase = Some(phase);
+        csv.reason = reason;
+        csv.pod_cause = cause.into();
         self.pods.insert(package, Pod { run, ..pod });
     }
 

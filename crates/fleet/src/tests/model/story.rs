@@ -147,7 +147,8 @@ fn policy(rng: &mut Rng) -> String {
 }
 
 pub fn labels(rng: &mut Rng, ring: Option<&str>) -> Labels {
-    let (ring, tier) = (ring.or(rng.choice(RINGS)), rng.choice(["a", "a", "a", "b"]));
+    let ring = ring.or(rng.choice(RINGS));
+    let tier = rng.choice(["a", "a", "a", "b"]);
     [("ring".into(), ring.unwrap().into()), ("tier".into(), tier.unwrap().into())].into()
 }
 
@@ -164,7 +165,8 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     pub fn next(self, rng: &mut Rng) -> Event {
         let Self { wish, content, connected, hazards, .. } = &self;
-        let (cluster, allows_uninstall) = (rng.usize(..connected.len()), rng.u8(..3) > 0);
+        let cluster = rng.usize(..connected.len());
+        let allows_uninstall = rng.u8(..3) > 0;
         match rng.u8(..100) {
             0..22 => {
                 Event::Edit { wish: (*wish).clone().edited(rng, content.app + 1), allows_uninstall }

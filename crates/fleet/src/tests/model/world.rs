@@ -175,7 +175,8 @@ impl<'a> World<'a> {
     fn tick(&mut self, seconds: i64) -> Verdict {
         self.move_clock(seconds);
         for position in 0..self.sites.len() {
-            let (site, cluster) = (&mut self.sites[position], &self.clusters[position]);
+            let site = &mut self.sites[position];
+            let cluster = &self.clusters[position];
             let member = cluster.member.as_ref().filter(|_| cluster.connected.is_some());
             if let Some(member) = member.filter(|member| !site.has_taken_up(member))
                 && self.rng.u8(..4) > 0
@@ -193,7 +194,8 @@ impl<'a> World<'a> {
     }
 
     fn decide(&mut self, position: usize) {
-        let (latest, cluster) = (self.library.publish(self.content), &self.clusters[position]);
+        let latest = self.library.publish(self.content);
+        let cluster = &self.clusters[position];
         if cluster.connected.is_some() {
             self.sites[position].decide(self.library, latest, cluster.member.as_ref(), self.passes);
         }
@@ -203,11 +205,13 @@ impl<'a> World<'a> {
         self.story.push(format!("{:>6}s {event:?}", self.elapsed));
         match &event {
             Event::Edit { wish, allows_uninstall } => {
-                let (spec, clusters) = (wish.spec(), self.clusters.clone());
+                let spec = wish.spec();
+                let clusters = self.clusters.clone();
                 if !self.obtain_consent(&spec, &clusters, *allows_uninstall) {
                     return Ok(());
                 }
-                (self.wish, self.spec) = (wish.clone(), Some(spec));
+                self.wish = wish.clone();
+                self.spec = Some(spec);
             }
             Event::Label { cluster, labels, allows_uninstall } => {
                 let changed =
@@ -220,12 +224,14 @@ impl<'a> World<'a> {
                 self.clusters[*cluster].labels = labels.clone();
             }
             Event::Act(action) => {
-                let (mut rollout, mut clusters) = (self.rollout.clone(), self.clusters.clone());
+                let mut rollout = self.rollout.clone();
+                let mut clusters = self.clusters.clone();
                 if let Err(refusal) = rollout.act(action, "bob", &mut clusters, self.now) {
                     self.story.push(format!("        refused: {refusal}"));
                     return Ok(());
                 }
-                (self.rollout, self.clusters) = (rollout, clusters);
+                self.rollout = rollout;
+                self.clusters = clusters;
                 self.judge(Some(&event), Checker::judge_changes)?;
                 return self.pass(None);
             }
@@ -269,7 +275,8 @@ impl<'a> World<'a> {
     }
 
     fn join(&mut self, labels: &olmfleet_model::labels::Labels, has_operator: bool) {
-        let (position, connected) = (self.clusters.len(), Some(self.now));
+        let position = self.clusters.len();
+        let connected = Some(self.now);
         let name = format!("c{position}");
         self.clusters.push(Cluster { name, labels: labels.clone(), connected, ..<_>::default() });
         self.sites.push(Site::new(has_operator));
@@ -391,8 +398,8 @@ impl<'a> World<'a> {
         for (cluster, site) in self.clusters.iter().zip(&self.sites) {
             write!(state, " | {}", cluster.name).unwrap();
             if let Some(member) = &cluster.member {
-                let (count, done) =
-                    (member.order.count, if member.is_done() { " done" } else { "" });
+                let count = member.order.count;
+                let done = if member.is_done() { " done" } else { "" };
                 match member.leaving {
                     Some(policy) => write!(state, " #{count} {policy:?}{done}:"),
                     None => write!(state, " #{count} {}{done}:", member.assignment.target),

@@ -160,8 +160,8 @@ fn upstreams_deployment_is_taken_as_it_is_until_it_next_changes() {
     labels.retain(|key, _| !key.starts_with("olmfleet.io/"));
     labels.insert("olm.deployment-spec-hash".into(), "upstream".into());
     world.pod()["containers"][0]["image"] = "hotfix".into();
-    let (before, history) =
-        (world.object(Kind::Deployment, "web")["spec"].clone(), world.history("v1"));
+    let before = world.object(Kind::Deployment, "web")["spec"].clone();
+    let history = world.history("v1");
     world.settle();
     assert_eq!(world.history("v1"), history);
     let after = world.object(Kind::Deployment, "web");

@@ -91,7 +91,8 @@ fn a_secret_deleted_during_a_pass_does_not_return_with_its_old_key() {
 #[test]
 fn an_upgrade_keeps_the_certificate_and_deletion_leaves_nothing() {
     let mut world = admitting();
-    let (certificate, count) = (world.secret("tls.crt"), world.objects.len());
+    let certificate = world.secret("tls.crt");
+    let count = world.objects.len();
     world.add(hooked("v2", "v1", json!({})));
     assert_eq!((world.csvs.len(), world.objects.len()), (1, count));
     assert_eq!(world.secret("tls.crt"), certificate);
