@@ -5,7 +5,7 @@ use olmfleet_model::Invalid;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::object::{read, require};
+use crate::validate::{read, require};
 
 /// A Subscription's `spec.config`.
 pub type Config = Map<String, Value>;

@@ -5,7 +5,7 @@ use olmfleet_model::labels::Selector;
 use olmfleet_model::{BundleName, Invalid, PackageName};
 
 use crate::advance::failed;
-use crate::object::require;
+use crate::validate::require;
 use crate::{Cluster, Outcome, Phase, Reason, Release, Rollout, Undone, Wait};
 
 /// What a person may do to a rollout.

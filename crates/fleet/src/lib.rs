@@ -29,6 +29,7 @@ mod rollback;
 mod rollout;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod waves;
 mod window;
 

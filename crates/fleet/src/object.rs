@@ -8,11 +8,11 @@ use std::str::FromStr;
 use jiff::SignedDuration;
 use olmfleet_model::labels::{Selector, check_name, check_object_name};
 use olmfleet_model::{BundleName, ChannelName, Invalid, PackageName, VersionRange};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::config::{self, Config};
+use crate::validate::{read, require};
 use crate::{Policy, duration};
 
 /// The `apiVersion` of every fleet object.
@@ -195,21 +195,6 @@ struct Envelope {
 struct Metadata {
     name: String,
     resource_version: Option<String>,
-}
-
-/// Errors name the path of the field at fault, below `root`.
-pub(crate) fn read<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Invalid> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let path = format!("{root}.{}", error.path());
-        match path.trim_matches('.') {
-            "" => Invalid(error.inner().to_string()),
-            path => Invalid(format!("{path}: {}", error.inner())),
-        }
-    })
-}
-
-pub(crate) fn require(holds: bool, message: &str) -> Result<(), Invalid> {
-    holds.then_some(()).ok_or_else(|| Invalid(message.to_owned()))
 }
 
 impl Object {

@@ -8,7 +8,7 @@ use olmfleet_model::labels::Selector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::require;
+use crate::validate::require;
 use crate::window::closed_until;
 use crate::{Window, duration};
 

@@ -7,7 +7,7 @@ use olmfleet_model::Invalid;
 use olmfleet_model::labels::Selector;
 
 use crate::member::Run;
-use crate::object::require;
+use crate::validate::require;
 use crate::{Cluster, Member, Outcome, Rollout};
 
 /// What a rollback does.

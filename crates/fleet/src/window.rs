@@ -5,7 +5,7 @@ use jiff::{Timestamp, civil};
 use olmfleet_model::Invalid;
 use serde::{Deserialize, Serialize};
 
-use crate::object::require;
+use crate::validate::require;
 
 /// A time of the week. One that ends before it starts runs into the next day.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

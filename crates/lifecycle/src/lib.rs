@@ -1,8 +1,10 @@
 //! From what was observed to the next phase and desired objects; CRD safety.
 
+pub mod apply;
 pub mod copy;
 pub mod crd_safety;
 pub mod csv;
+mod fields;
 pub mod group;
 pub mod hash;
 pub mod inventory;
@@ -10,4 +12,5 @@ pub mod json;
 pub mod labels;
 pub mod permissions;
 pub mod removal;
+mod service;
 pub mod steps;

@@ -1,72 +1,14 @@
 //! The steps of a decision, in order.
 
-use std::sync::Arc;
-
-use olmfleet_model::{
-    CatalogRef, ClusterView, CopyOperation, Decision, GroupView, NamespaceView, ObjectRef,
-    annotations,
-};
-use olmfleet_solve::{Problem, Solution};
+use olmfleet_model::{ClusterView, CopyOperation, Decision, NamespaceView, ObjectRef, annotations};
 
 use crate::holds::Holds;
+use crate::inputs::{Scene, only_group};
 use crate::neighbours::Neighbours;
 use crate::operators::Operators;
 use crate::picks::Picks;
 use crate::plans::Plans;
-use crate::{Dependencies, KnownCatalog, question, status};
-
-/// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.
-pub type Solver<'a> = &'a dyn Fn(&Problem) -> Arc<Solution>;
-
-/// One namespace and what it can see.
-pub(crate) struct Scene<'a> {
-    pub namespace: &'a str,
-    pub view: &'a NamespaceView,
-    /// The visible catalogs, by name.
-    pub catalogs: Vec<&'a KnownCatalog>,
-    pub holds: Holds<'a>,
-    pub operators: Operators<'a>,
-    pub neighbours: Neighbours<'a>,
-}
-
-impl<'a> Scene<'a> {
-    /// The namespace's OperatorGroup, if it has exactly one.
-    pub fn group(&self) -> Option<&'a GroupView> {
-        only_group(self.view)
-    }
-
-    pub fn catalog(&self, name: &CatalogRef) -> Option<&'a KnownCatalog> {
-        self.catalogs.iter().copied().find(|known| known.catalog == *name)
-    }
-
-    /// The content that a Subscription resolves against.
-    pub fn content(&self, name: &str) -> Option<&'a KnownCatalog> {
-        let subscription = self.view.subscriptions.get(name)?;
-        let latest = self.catalog(&subscription.catalog);
-        let Some(held) = self.holds.content(name) else { return latest };
-        let Some(bundle) = self.holds.rollback_to(name) else { return Some(held) };
-        // A cluster may have run a bundle while its release's content had lost it.
-        let has_it = |known: &KnownCatalog| {
-            let package = known.index.as_ref()?.package(subscription.package.as_str());
-            Some(package.is_some_and(|package| package.bundle(bundle.as_str()).is_some()))
-        };
-        latest
-            .filter(|latest| has_it(held) == Some(false) && has_it(latest) == Some(true))
-            .or(Some(held))
-    }
-
-    pub fn all_content(&self) -> impl Iterator<Item = &'a KnownCatalog> {
-        self.catalogs.iter().copied().chain(self.holds.contents())
-    }
-
-    pub fn fails_forward(&self) -> bool {
-        self.group().is_some_and(|group| group.fail_forward)
-    }
-}
-
-fn only_group(view: &NamespaceView) -> Option<&GroupView> {
-    view.groups.values().next().filter(|_| view.groups.len() == 1)
-}
+use crate::{Dependencies, KnownCatalog, Solver, question, status};
 
 /// Decides what is to be true of one namespace. `catalogs` are all those of the cluster.
 /// Of its other namespaces, only the CSVs are read.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use olmfleet_catalog::{Catalog, Package};
 use olmfleet_model::{CsvView, Decision, PackageName};
 
-use crate::decide::Scene;
+use crate::inputs::Scene;
 
 /// What was read to make a decision. The default is that of a namespace with no Subscription.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,9 +6,9 @@ use olmfleet_catalog::{Bundle, Channel, Package};
 use olmfleet_model::{BundleName, NamespaceView, SubscriptionView, annotations};
 use olmfleet_solve::{Cause, Fact, Failure, Held, HeldBack, Outcome, Solution};
 
+use crate::csv::Footing;
 use crate::needs::{Needers, needers};
-use crate::operators::Footing;
-use crate::{Hold, KnownCatalog, question};
+use crate::{Hold, KnownCatalog, pin};
 
 /// The holds of one namespace. Subscriptions are given by name.
 pub(crate) struct Holds<'a> {
@@ -59,7 +59,7 @@ impl<'a> Applied<'a> {
     /// The bundle at which the upgrades of its Subscription end.
     fn destination(&self, view: &NamespaceView) -> Option<&'a Bundle> {
         let subscription = view.subscriptions.get(&self.hold.subscription)?;
-        let pin = question::pin(subscription).ok()?;
+        let pin = pin::of(subscription).ok()?;
         let mut bundles = self.channel(subscription)?.entries().iter().map(|entry| &*entry.bundle);
         bundles.find(|bundle| {
             pin.as_ref().is_none_or(|pin| pin.contains(&bundle.version))

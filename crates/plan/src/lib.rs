@@ -4,8 +4,9 @@
 //! needs        which Subscriptions need the operator of a generated one
 //! holds        what rollouts ask of each Subscription
 //! operators    which CSV each Subscription stands on
-//! question     what each should do next, as a problem for the solver
 //! neighbours   what operators in other namespaces serve here, or forbid
+//! inputs       all of the above, for the steps below to read
+//! question     what each Subscription should do next, as a problem for the solver
 //! picks        the solver's picks, less those that something obstructs
 //! plans        which plans to keep, create and withdraw
 //! status       all that, as each Subscription's status
@@ -16,14 +17,17 @@
 //! the way, be it a message, a plan or a CSV, is therefore decided again.
 
 mod catalogs;
+mod csv;
 mod decide;
 mod dependencies;
 mod holds;
+mod inputs;
 mod needs;
 mod neighbours;
 mod obstacle;
 mod operators;
 mod picks;
+mod pin;
 mod plans;
 mod question;
 mod rollback;
@@ -32,5 +36,6 @@ mod status;
 mod tests;
 
 pub use catalogs::{Hold, KnownCatalog};
-pub use decide::{Solver, decide, decide_with_dependencies};
+pub use decide::{decide, decide_with_dependencies};
 pub use dependencies::{ChangedPackages, Dependencies};
+pub use question::Solver;

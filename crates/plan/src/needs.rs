@@ -11,7 +11,7 @@ use olmfleet_model::{
 };
 
 use crate::KnownCatalog;
-use crate::operators::{Csv, describe};
+use crate::csv::{Csv, describe};
 
 /// For each generated Subscription, the others that need it, directly or not, and are not generated.
 pub(crate) type Needers<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use olmfleet_model::{ClusterView, GroupView, Gvk, Targets};
 use olmfleet_solve::Installed;
 
-use crate::operators::{Csv, describe};
+use crate::csv::{Csv, describe};
 
 pub(crate) struct Neighbours<'a> {
     namespace: &'a str,

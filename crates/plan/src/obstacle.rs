@@ -5,9 +5,9 @@ use olmfleet_model::{
 };
 use olmfleet_solve::{Cause, Failure, Outcome};
 
-use crate::decide::Scene;
+use crate::inputs::Scene;
 use crate::neighbours::Neighbour;
-use crate::{question, rollback};
+use crate::{pin, rollback};
 
 /// Upstream's reasons for `ResolutionFailed`, which scripts match.
 const UNSATISFIABLE: &str = "ConstraintsNotSatisfiable";
@@ -103,7 +103,7 @@ impl Obstacle {
                            nothing until an operator needs it. It may be deleted";
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message.into()));
         }
-        if let Err(error) = question::pin(subscription) {
+        if let Err(error) = pin::of(subscription) {
             let message = format!("correct the annotation {}: {error}", annotations::VERSION);
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
         }

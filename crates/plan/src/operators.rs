@@ -2,40 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_model::{
-    BundleName, CsvView, NamespaceView, PackageName, Properties, Property, SubscriptionView,
-    Version,
-};
+use olmfleet_model::{BundleName, NamespaceView, PackageName, SubscriptionView};
 use olmfleet_solve::Installed;
 
+use crate::csv::{Csv, Footing, describe};
 use crate::holds::Holds;
-
-/// A CSV with its name.
-#[derive(Clone, Copy)]
-pub(crate) struct Csv<'a> {
-    pub name: &'a BundleName,
-    pub view: &'a CsvView,
-}
-
-impl<'a> Csv<'a> {
-    /// The package that it is recorded as coming from.
-    pub fn package(&self) -> Option<&'a PackageName> {
-        self.view.properties.parsed()?.package()
-    }
-}
-
-/// What a Subscription has in the cluster.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Footing<'a> {
-    /// Its newest CSV whose bundle is written whole.
-    pub installed: Option<Csv<'a>>,
-    /// A CSV that `installed` replaces, and that is still there.
-    pub predecessor: Option<Csv<'a>>,
-    /// A CSV whose plan has begun, and not ended.
-    pub incomplete: Option<Csv<'a>>,
-    /// The CSV that it had installed, if that is gone and nothing took its place.
-    pub lost: Option<&'a BundleName>,
-}
 
 /// The CSVs of one namespace.
 pub(crate) struct Operators<'a> {
@@ -162,18 +133,4 @@ impl<'a> Operators<'a> {
             lost: subscription.installed_csv.as_ref().filter(is_gone),
         }
     }
-}
-
-/// A CSV for the solver. With no recorded properties, they are inferred from its APIs.
-pub(crate) fn describe(csv: Csv, package: Option<&PackageName>) -> Installed {
-    let recorded = csv.view.properties.parsed().cloned();
-    let written = Version::parse_tolerant(&csv.view.version).ok();
-    let version = written.or_else(|| recorded.as_ref()?.version().cloned()).unwrap_or_default();
-    let inferred = || {
-        let provided = csv.view.provided.iter().map(Property::gvk);
-        let required = csv.view.required.iter().map(Property::required_gvk);
-        let identity = package.map(|package| Property::package(package.as_str(), &version));
-        Properties::new(provided.chain(required).chain(identity)).unwrap_or_default()
-    };
-    Installed { name: csv.name.clone(), properties: recorded.unwrap_or_else(inferred), version }
 }

@@ -6,9 +6,9 @@ use olmfleet_catalog::{Bundle, BundleSource};
 use olmfleet_model::{BundleName, CatalogRef, CsvPhase, Digest, PlannedBundle};
 use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
 
-use crate::decide::Scene;
+use crate::inputs::Scene;
 use crate::obstacle::Obstacle;
-use crate::{KnownCatalog, question};
+use crate::{KnownCatalog, pin};
 
 /// The longest name of a Kubernetes object.
 const LONGEST_NAME: usize = 253;
@@ -225,7 +225,7 @@ fn is_pre_approved(scene: &Scene, solution: &Solution, pick: &Pick) -> bool {
     });
     causes.take(solution.picks.len()).any(|pick| {
         let Why::Requested { subscription: name } = &pick.reason else { return false };
-        let pin = scene.view.subscriptions.get(name).map(question::pin);
+        let pin = scene.view.subscriptions.get(name).map(pin::of);
         matches!(pin, Some(Ok(Some(_)))) || is_repeat(scene, name, &pick.bundle)
     })
 }

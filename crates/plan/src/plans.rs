@@ -7,7 +7,7 @@ use olmfleet_model::{
     annotations,
 };
 
-use crate::decide::Scene;
+use crate::inputs::Scene;
 use crate::obstacle::Obstacle;
 use crate::picks::Picks;
 

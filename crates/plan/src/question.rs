@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use olm_api::{CsvPhase, CsvReason};
-use olmfleet_model::{BundleName, InvalidRange, SubscriptionView, VersionRange, annotations};
+use olmfleet_model::{BundleName, SubscriptionView};
 use olmfleet_solve::{CatalogId, Held, Outcome, Problem, Reason, Request, Solution, Source, Want};
 
-use crate::decide::{Scene, Solver};
-use crate::operators::{Csv, Footing};
-use crate::{KnownCatalog, rollback};
+use crate::csv::{Csv, Footing};
+use crate::inputs::Scene;
+use crate::{KnownCatalog, pin, rollback};
+
+/// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.
+pub type Solver<'a> = &'a dyn Fn(&Problem) -> Arc<Solution>;
 
 pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
     let sources = scene.all_content().filter_map(|known| {
@@ -52,13 +55,8 @@ fn is_self_sufficient(solution: &Solution) -> bool {
         && solution.picks.iter().all(|pick| matches!(pick.reason, Reason::Requested { .. }))
 }
 
-/// The versions that a Subscription is to stay within.
-pub(crate) fn pin(subscription: &SubscriptionView) -> Result<Option<VersionRange>, InvalidRange> {
-    subscription.annotations.get(annotations::VERSION).map(|text| text.trim().parse()).transpose()
-}
-
 fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Request {
-    let pin = pin(subscription);
+    let pin = pin::of(subscription);
     let source = &subscription.catalog;
     let footing = scene.operators.footing(name);
     let rejected = scene.holds.rejected(name);

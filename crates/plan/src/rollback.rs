@@ -5,8 +5,8 @@
 
 use olmfleet_model::{BundleName, InstallPlanPhase, PlanView, SubscriptionView};
 
-use crate::decide::Scene;
-use crate::operators::describe;
+use crate::csv::describe;
+use crate::inputs::Scene;
 
 /// The bundle that a Subscription asks to return to, if it may not.
 pub(crate) fn refused(

@@ -8,9 +8,9 @@ use olmfleet_model::{
 };
 use olmfleet_solve::{Outcome, Solution};
 
-use crate::decide::Scene;
+use crate::csv::Footing;
+use crate::inputs::Scene;
 use crate::obstacle::Obstacle;
-use crate::operators::Footing;
 use crate::picks::Picks;
 use crate::plans::Plans;
 

@@ -1,15 +1,22 @@
 //! A selection as picks and outcomes.
 
+use std::collections::BTreeMap;
+
 use olmfleet_model::BundleName;
 
+use crate::channels::Listed;
 use crate::goal::{Demand, Goal};
 use crate::graph::{Graph, NodeId};
-use crate::offer::Listed;
 use crate::search::Selection;
-use crate::solver::Verdict;
 use crate::{
     Cause, Conflict, Failure, Held, HeldBack, Outcome, Pick, Reason, Request, Solution, explain,
 };
+
+/// What is selected, and why each demand that it leaves unmet was refused.
+pub struct Verdict {
+    pub selection: Selection,
+    pub refusals: BTreeMap<Demand, Cause>,
+}
 
 pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], verdict: &Verdict) -> Solution {
     let selection = &verdict.selection;

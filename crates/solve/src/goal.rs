@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::channels::Offer;
 use crate::graph::{Graph, NeedId, NodeId};
-use crate::offer::Offer;
 use crate::problem::sorted_by;
 use crate::{Outcome, Request, Want};
 

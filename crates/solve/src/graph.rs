@@ -9,9 +9,8 @@ use std::time::Instant;
 use olmfleet_catalog::{Catalog, Entry, Package};
 use olmfleet_model::{BundleName, Gvk, PackageName, Properties, Requirement, Version};
 
-use crate::offer::Listed;
+use crate::channels::Listed;
 use crate::problem::sorted_by;
-use crate::search::Stop;
 use crate::{BundleRef, CatalogId, Problem, Request, Source, Want};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +18,13 @@ pub struct NodeId(usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NeedId(usize);
+
+/// Why a search ended without a selection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    DeadEnd,
+    TimedOut,
+}
 
 /// An installed CSV or a channel entry.
 pub struct Node<'a> {

@@ -4,6 +4,7 @@
 //! answers whatever the order of their lists.
 //!
 //! ```text
+//! channels     the entries that a request may draw from
 //! offer, pin   a request to the bundles that could serve it, best first
 //! goal         what each request and installed CSV demands of the selection
 //! graph        bundles to their requirements, and those to their candidates, on demand
@@ -15,6 +16,7 @@
 //! ```
 
 mod answer;
+mod channels;
 mod conflict;
 mod explain;
 mod failure;

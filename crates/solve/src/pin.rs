@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use olmfleet_catalog::Channel;
 use olmfleet_model::VersionRange;
 
+use crate::channels::{Listed, Offer, Origin, Shelf, names};
 use crate::failure::ascending;
-use crate::offer::{Listed, Offer, Origin, Shelf, names};
 use crate::{Cause, Held};
 
 /// The entries that match, best first. Skipped ones count only if no other matches.

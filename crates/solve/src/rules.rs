@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use crate::goal::{Bar, Demand, Goal, bar};
-use crate::graph::{Claim, Graph, NeedId, NodeId};
-use crate::search::Stop;
+use crate::graph::{Claim, Graph, NeedId, NodeId, Stop};
 
 pub enum Rule<'a> {
     /// The goal takes one of its options.

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use batsat::{Callbacks, Lit, Solver, SolverInterface, SolverOpts, lbool};
 
-use crate::graph::{Graph, NodeId};
+use crate::graph::{Graph, NodeId, Stop};
 use crate::rules::Rule;
-use crate::search::{Judge, Stop};
+use crate::search::Judge;
 
 pub struct Sat {
     solver: Solver<Deadline>,

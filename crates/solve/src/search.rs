@@ -3,14 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::goal::{Demand, Goal, Refused, bar};
-use crate::graph::{Claim, Graph, NeedId, NodeId};
-
-/// Why a search ended without a selection.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stop {
-    DeadEnd,
-    TimedOut,
-}
+use crate::graph::{Claim, Graph, NeedId, NodeId, Stop};
 
 /// What will be installed, be it there already or not.
 #[derive(Default)]

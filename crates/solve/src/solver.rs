@@ -3,22 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::answer::answer;
+use crate::answer::{Verdict, answer};
 use crate::explain::explain;
-use crate::goal::{Demand, Goal, Refused, demands};
-use crate::graph::Graph;
+use crate::goal::{Goal, Refused, demands};
+use crate::graph::{Graph, Stop};
 use crate::rules::rules;
 use crate::sat::Sat;
-use crate::search::{Hasty, Selection, Stop, search};
+use crate::search::{Hasty, Selection, search};
 use crate::{Cause, Problem, Solution};
 
 /// How long [`solve`] searches. Salvaging the easy requests afterwards can take as long again.
 pub const TIME_LIMIT: Duration = Duration::from_secs(5);
-
-pub struct Verdict {
-    pub selection: Selection,
-    pub refusals: BTreeMap<Demand, Cause>,
-}
 
 /// Chooses the next bundles for a namespace. Only the requests at fault fail.
 pub fn solve(problem: &Problem) -> Solution {

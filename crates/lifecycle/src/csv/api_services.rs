@@ -8,8 +8,8 @@ use super::{
     change::{labelled, owner_of},
     cluster::{condition, name_of, namespace_of},
     drift,
-    serving::{port_or_default, service_name},
 };
+use crate::service::{port_or_default, service_name};
 
 pub(super) fn name(api: &ApiDescription) -> String {
     format!("{}.{}", api.version, api.group)

@@ -15,6 +15,7 @@ use super::{
     serving::{self, Serving},
     webhooks,
 };
+use crate::service;
 
 /// The configuration of each of a CSV's Deployments, by name.
 pub type Configs = BTreeMap<String, SubscriptionConfig>;
@@ -87,7 +88,7 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
     let mut callers = Vec::new();
     for described in &csv.spec.install.spec.deployments {
         let mut ca_hash = None;
-        if !serving::ports(csv, &described.name).is_empty() {
+        if !service::ports(csv, &described.name).is_empty() {
             let trusted = || trusted_bundle(setting, &described.name);
             let serving = Serving::settle(csv, &described.name, cluster, trusted, setting.now)?;
             let changes = caller_changes(setting, described, subscription, &serving.ca_bundle())?;

@@ -45,7 +45,7 @@ pub use health::{Judgement, is_observed, is_rolled_out};
 pub use install::{Configs, InstallError, Plan, Setting, plan};
 pub use phases::{InstallFailure, Next, Progress};
 pub use pods::{PodCause, PodSummary};
-pub use preflight::{preflight, trials, unusable_name};
+pub use preflight::{preflight, trials};
 pub use removal::{FINALIZER, calls_an_operator, made_for, removal};
 pub use rights::is_granted;
 

@@ -4,11 +4,9 @@ use olm_api::{CsvReason, OperatorGroup, Subscription};
 
 use super::{
     Chain, Change, Cluster, Csv, cluster::name_of, condition, config, deployment::Wanted, facts,
-    requirements, serving, webhooks,
+    requirements, webhooks,
 };
-
-/// The longest label value, and the longest name of a Service.
-const LONGEST: usize = 63;
+use crate::service;
 
 /// Why `csv` would not start in place of `chain.earlier`, as the reason that it would have shown.
 /// `shipped` says whether its plan writes the CRD of a name.
@@ -60,7 +58,7 @@ pub fn trials(
     let config =
         config::subscription_of(csv, subscriptions).and_then(|own| own.spec.config.as_ref());
     let deployments = csv.spec.install.spec.deployments.iter().map(|described| {
-        let ca_hash = (!serving::ports(csv, &described.name).is_empty()).then_some("");
+        let ca_hash = (!service::ports(csv, &described.name).is_empty()).then_some("");
         // A config may be corrected at any time, and a Deployment may count on one.
         let forms = [None].into_iter().chain(config.map(Some));
         let wanted =
@@ -77,28 +75,4 @@ pub fn trials(
         ))
     });
     deployments.chain(hooks).collect()
-}
-
-/// A name that would be derived from `csv`, and that Kubernetes would refuse.
-pub fn unusable_name(csv: &Csv) -> Option<String> {
-    if name_of(csv).len() > LONGEST {
-        return Some(format!(
-            "its name is longer than the {LONGEST} characters that a label holds"
-        ));
-    }
-    let deployments = csv.spec.install.spec.deployments.iter();
-    let mut serving =
-        deployments.filter(|described| !serving::ports(csv, &described.name).is_empty());
-    serving.find_map(|described| {
-        let service = serving::service_name(&described.name);
-        let is_valid =
-            service.len() <= LONGEST && service.starts_with(|c: char| c.is_ascii_lowercase());
-        (!is_valid).then(|| {
-            format!(
-                "deployment {} would need the Service {service}, whose name must start with a \
-                 letter and have at most {LONGEST} characters",
-                described.name
-            )
-        })
-    })
 }

@@ -11,9 +11,9 @@ use super::{
     cluster::{items, namespace_of, text},
     health::has_ready_pod,
     made_for,
-    serving::service_name,
     webhooks::ADMISSION_KINDS,
 };
+use crate::service::service_name;
 
 const CONDITION: &str = "olmfleet.io/recovery";
 /// The API groups of the built-in objects that a bundle or its Deployments need.

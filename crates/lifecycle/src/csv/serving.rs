@@ -16,6 +16,7 @@ use super::{
     drift,
     rights::{account, binding},
 };
+use crate::service::{ports, service_name};
 
 pub(super) const CA_HASH: &str = "olmcahash";
 /// Despite its name, the CA's certificate.
@@ -29,35 +30,8 @@ const OVERLAP: SignedDuration = SignedDuration::from_hours(24);
 const DELEGATOR: &str = "system:auth-delegator";
 const AUTH_READER: &str = "auth-reader";
 
-/// A Service's name cannot hold dots, although a Deployment's can.
-pub(super) fn service_name(deployment: &str) -> String {
-    format!("{}-service", deployment.replace('.', "-"))
-}
-
 fn secret_name(deployment: &str) -> String {
     format!("{}-cert", service_name(deployment))
-}
-
-pub(super) fn port_or_default(port: i32) -> i32 {
-    if port > 0 { port } else { 443 }
-}
-
-/// The ports of a Deployment's Service: none if it serves nothing.
-pub(super) fn ports(csv: &Csv, deployment: &str) -> Vec<Value> {
-    let apis = csv.spec.api_services.owned.iter();
-    let apis = apis.map(|api| (&api.deployment_name, api.container_port, None));
-    let hooks = csv.spec.webhooks.iter();
-    let hooks =
-        hooks.map(|hook| (&hook.deployment_name, hook.container_port, hook.target_port.as_ref()));
-    let mut ports: Vec<Value> = Vec::new();
-    for (_, port, target) in apis.chain(hooks).filter(|(name, ..)| *name == deployment) {
-        let port = port_or_default(port);
-        if !ports.iter().any(|there| there["port"] == port) {
-            let target = target.map_or(json!(port), |target| json!(target));
-            ports.push(json!({"name": port.to_string(), "port": port, "targetPort": target}));
-        }
-    }
-    ports
 }
 
 /// Mounts the certificate where the two usual server libraries look for it.

@@ -10,8 +10,8 @@ use super::{
     change::{WANTED_HASH, hash, labelled},
     cluster::{label, name_of, namespace_of, text},
     drift,
-    serving::{port_or_default, service_name},
 };
+use crate::service::{port_or_default, service_name};
 use crate::steps::NEXT_STORAGE;
 
 const DESCRIPTION_NAME: &str = "olm.webhook-description-generate-name";

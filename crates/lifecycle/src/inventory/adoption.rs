@@ -4,12 +4,9 @@ use jiff::Timestamp;
 use olm_api::{InstallPlan, InstallPlanPhase, StepStatus};
 use serde_json::Value;
 
-use super::{
-    CREATED, Claims, Entry, Fields, Origin,
-    claims::is_owned_by_a_csv,
-    fields::{self, is_item, parts},
-};
+use super::{CREATED, Claims, Entry, Fields, Origin, claims::is_owned_by_a_csv};
 use crate::{
+    fields::{self, is_item, parts},
     json::text,
     labels,
     steps::{CSV, Kind, Step},

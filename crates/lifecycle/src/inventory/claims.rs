@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{
-    Entry, Origin,
-    fields::{self, is_item, parts},
-};
+use super::{Entry, Origin};
 use crate::{
+    fields::{self, is_item, parts},
     json::{items, text},
     steps::{CRD, CSV, Step},
 };

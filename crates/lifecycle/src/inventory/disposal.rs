@@ -4,11 +4,12 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{
-    Entry, InventorySpec, Origin, Phase,
+use super::{Entry, InventorySpec, Origin, Phase};
+use crate::{
     fields::{self, is_item, parts},
+    labels::operator_label,
+    steps::CRD,
 };
-use crate::{labels::operator_label, steps::CRD};
 
 /// What exists around an inventory.
 #[derive(Clone, Copy, Debug, Default)]

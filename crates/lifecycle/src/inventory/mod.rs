@@ -13,7 +13,6 @@
 mod adoption;
 mod claims;
 mod disposal;
-pub(crate) mod fields;
 mod installations;
 #[cfg(test)]
 mod tests;
@@ -28,9 +27,9 @@ pub use adoption::{Candidate, Evidence, candidates, listed_in_plans};
 pub(crate) use claims::is_owned_by_a_csv;
 pub use claims::{CREATED, Claims};
 pub use disposal::{Disposal, Holders, Next, Retained, Situation, Unlisted};
-pub use fields::Fields;
 pub use installations::Installations;
 
+pub use crate::fields::Fields;
 use crate::{hash::fnv, steps::Kind};
 
 /// Label on an inventory: the namespace of its CSV.

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::steps::{Change, Step, Surroundings, Target, bundle_steps};
+use crate::apply::{Change, Surroundings};
+use crate::steps::{Step, Target, bundle_steps};
 
 /// One object, and the inventories that list it.
 #[derive(Default)]

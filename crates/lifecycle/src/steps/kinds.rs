@@ -15,7 +15,7 @@ pub(super) enum Owned {
 
 /// What happens to an object that exists already.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Existing {
+pub(crate) enum Existing {
     Untouched,
     /// The bundle's values are defaults: one that somebody else has set stays.
     Defaulted,
@@ -38,7 +38,7 @@ pub struct Kind {
     /// Whether its objects live in a namespace.
     pub namespaced: bool,
     pub(super) owned: Owned,
-    pub(super) existing: Existing,
+    pub(crate) existing: Existing,
     /// Whether it is written at `version` whatever the manifest says.
     pub(super) pinned: bool,
 }

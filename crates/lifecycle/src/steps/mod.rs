@@ -1,8 +1,7 @@
-//! The objects that installing a bundle writes, and what each write does to what is there.
+//! The objects that installing a bundle writes.
 //!
 //! Manifests stay JSON from the bundle to the API server, so no field is dropped on the way.
 
-mod change;
 mod kinds;
 #[cfg(test)]
 mod tests;
@@ -11,15 +10,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use olm_api::{ClusterServiceVersion, Subscription};
 use serde_json::{Value, json};
 
-pub use change::{ALONGSIDE, Change, NEXT_STORAGE, Surroundings, alongside};
+pub(crate) use kinds::Existing;
 use kinds::Owned;
 pub use kinds::{BUNDLE_KINDS, CRD, CSV, Kind, SUBSCRIPTION};
 
 use crate::{
-    inventory::{Fields, fields},
+    fields::{self, Fields},
     json::{entries, items, set, take, text},
     labels,
     permissions::grants,
+    service::unusable_name,
 };
 
 /// The annotation that a CSV carries until every step of its bundle is written.
@@ -33,6 +33,19 @@ pub const GENERATED_BY: &str = "olm.generated-by";
 
 /// The annotation in which a CSV records its package, and what it provides and requires.
 pub const PROPERTIES: &str = "operatorframework.io/properties";
+
+/// Starts each annotation of a CRD that names a CSV which it was installed with.
+pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+
+/// Annotation on a CRD: the version to store once the conversion webhook of its bundle runs.
+pub const NEXT_STORAGE: &str = "olmfleet.io/next-storage-version";
+
+/// The namespace and name of each CSV that a CRD was installed with, from its annotations.
+pub fn alongside(crd: &Value) -> impl Iterator<Item = (&str, &str)> {
+    entries(&crd["metadata"]["annotations"])
+        .filter(|(key, _)| key.starts_with(ALONGSIDE))
+        .filter_map(|(_, csv)| text(csv).split_once('/'))
+}
 
 /// Which bundle is installed where, and what the resolver decided about it.
 #[derive(Debug, Clone, Copy)]
@@ -67,7 +80,7 @@ pub struct Step {
     /// The object, but for what ties it to its CSV.
     pub manifest: Value,
     /// Whether it goes with the CSV, if an installation created it.
-    owned: bool,
+    pub(crate) owned: bool,
 }
 
 /// Why a bundle cannot be installed anywhere.
@@ -112,7 +125,7 @@ pub fn bundle_steps(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, 
     }
     stamp_csv(target, &mut steps[0].manifest);
     let csv = ClusterServiceVersion::from_manifest(steps[0].manifest.clone())?;
-    crate::csv::unusable_name(&csv).map_or(Ok(()), |why| Err(InvalidBundle::DerivedName(why)))?;
+    unusable_name(&csv).map_or(Ok(()), |why| Err(InvalidBundle::DerivedName(why)))?;
     for manifest in grants(target.bundle, target.namespace, &csv.spec.install.spec) {
         let step = Step::new(target, manifest, true)?;
         match steps.iter_mut().find(|earlier| earlier.writes_same_object(&step)) {

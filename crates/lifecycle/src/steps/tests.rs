@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::apply::{Change, Surroundings};
 use crate::inventory::Claims;
 
 const TARGET: Target = Target {

@@ -2,20 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{CRD, CSV, Step, kinds::Existing};
 use crate::{
     crd_safety::{converts_by_webhook, storage_version},
     hash::fnv,
     inventory::{CREATED, Claims, Origin, is_owned_by_a_csv},
     json::{entries, items, set, take, text},
     labels::{COPIED_FROM, OPERATOR_NAMESPACE, Owner},
+    steps::{ALONGSIDE, CRD, CSV, Existing, NEXT_STORAGE, Step},
 };
-
-/// Starts each annotation of a CRD that names a CSV which it was installed with.
-pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
-
-/// Annotation on a CRD: the version to store once the conversion webhook of its bundle runs.
-pub const NEXT_STORAGE: &str = "olmfleet.io/next-storage-version";
 
 /// The write that a step needs.
 #[derive(Debug, Clone, PartialEq)]
@@ -41,13 +35,6 @@ pub struct Surroundings<'a> {
     pub claims: &'a Claims,
     /// Whether an original CSV with this namespace and name exists.
     pub csv_exists: &'a (dyn Fn(&str, &str) -> bool + Sync),
-}
-
-/// The namespace and name of each CSV that a CRD was installed with, from its annotations.
-pub fn alongside(crd: &Value) -> impl Iterator<Item = (&str, &str)> {
-    entries(&crd["metadata"]["annotations"])
-        .filter(|(key, _)| key.starts_with(ALONGSIDE))
-        .filter_map(|(_, csv)| text(csv).split_once('/'))
 }
 
 impl Step {

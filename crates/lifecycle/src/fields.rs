@@ -57,7 +57,7 @@ pub(crate) fn fingerprint(object: &Value) -> Fields {
 }
 
 /// [`fingerprint`] of the parts that olmfleet or OLM wrote last, going by `managedFields`.
-pub(super) fn written_by_installers(live: &Value) -> Fields {
+pub(crate) fn written_by_installers(live: &Value) -> Fields {
     let is_written = |path: &str| {
         let mut managers = managers(live).filter(|(name, _)| INSTALLERS.contains(name));
         managers.any(|(_, managed)| {
@@ -70,7 +70,7 @@ pub(super) fn written_by_installers(live: &Value) -> Fields {
 }
 
 /// Whether an installer has written to the object, and no person or other tool has.
-pub(super) fn has_only_installers(live: &Value) -> bool {
+pub(crate) fn has_only_installers(live: &Value) -> bool {
     let names = || managers(live).map(|(name, _)| name);
     names().any(|name| INSTALLERS.contains(&name))
         && names().all(|name| INSTALLERS.contains(&name) || CONTROL_PLANE.contains(&name))

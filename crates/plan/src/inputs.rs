@@ -1,0 +1,58 @@
+//! What every step of a decision reads.
+
+use olmfleet_model::{CatalogRef, GroupView, NamespaceView};
+
+use crate::KnownCatalog;
+use crate::holds::Holds;
+use crate::neighbours::Neighbours;
+use crate::operators::Operators;
+
+/// One namespace, with the catalogs, holds and neighbours that bear on it.
+pub(crate) struct Scene<'a> {
+    pub namespace: &'a str,
+    pub view: &'a NamespaceView,
+    /// The visible catalogs, by name.
+    pub catalogs: Vec<&'a KnownCatalog>,
+    pub holds: Holds<'a>,
+    pub operators: Operators<'a>,
+    pub neighbours: Neighbours<'a>,
+}
+
+impl<'a> Scene<'a> {
+    /// The namespace's OperatorGroup, if it has exactly one.
+    pub fn group(&self) -> Option<&'a GroupView> {
+        only_group(self.view)
+    }
+
+    pub fn catalog(&self, name: &CatalogRef) -> Option<&'a KnownCatalog> {
+        self.catalogs.iter().copied().find(|known| known.catalog == *name)
+    }
+
+    /// The content that a Subscription resolves against.
+    pub fn content(&self, name: &str) -> Option<&'a KnownCatalog> {
+        let subscription = self.view.subscriptions.get(name)?;
+        let latest = self.catalog(&subscription.catalog);
+        let Some(held) = self.holds.content(name) else { return latest };
+        let Some(bundle) = self.holds.rollback_to(name) else { return Some(held) };
+        // A cluster may have run a bundle while its release's content had lost it.
+        let has_it = |known: &KnownCatalog| {
+            let package = known.index.as_ref()?.package(subscription.package.as_str());
+            Some(package.is_some_and(|package| package.bundle(bundle.as_str()).is_some()))
+        };
+        latest
+            .filter(|latest| has_it(held) == Some(false) && has_it(latest) == Some(true))
+            .or(Some(held))
+    }
+
+    pub fn all_content(&self) -> impl Iterator<Item = &'a KnownCatalog> {
+        self.catalogs.iter().copied().chain(self.holds.contents())
+    }
+
+    pub fn fails_forward(&self) -> bool {
+        self.group().is_some_and(|group| group.fail_forward)
+    }
+}
+
+pub(crate) fn only_group(view: &NamespaceView) -> Option<&GroupView> {
+    view.groups.values().next().filter(|_| view.groups.len() == 1)
+}
