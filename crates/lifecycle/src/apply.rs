@@ -13,7 +13,7 @@ use crate::{
 
 /// The write that a step needs.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Change {
+pub enum StepWrite {
     /// The object is as it should be.
     Keep,
     /// It does not exist.
@@ -26,7 +26,7 @@ pub enum Change {
 
 /// What a step needs to know besides its own object.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct StepInputs<'a> {
     /// The UID of the bundle's CSV, once that exists.
     pub csv_uid: Option<&'a str>,
     /// For a CRD: whether the bundle's CSV brings a conversion webhook for it.
@@ -39,28 +39,28 @@ pub struct Surroundings<'a> {
 
 impl Step {
     /// The write that takes the object from `live` to what this step wants.
-    pub fn change(&self, live: Option<&Value>, around: Surroundings) -> Change {
-        let Some(live) = live else { return Change::Create(self.fresh(around)) };
-        if self.must_recreate(live, around.claims) {
-            return Change::Recreate(self.fresh(around));
+    pub fn change(&self, live: Option<&Value>, inputs: StepInputs) -> StepWrite {
+        let Some(live) = live else { return StepWrite::Create(self.fresh(inputs)) };
+        if self.must_recreate(live, inputs.claims) {
+            return StepWrite::Recreate(self.fresh(inputs));
         }
         if self.kind.existing == Existing::Untouched {
-            return Change::Keep;
+            return StepWrite::Keep;
         }
         let mut wanted =
-            if self.is_merged() { around.claims.merge(self, live) } else { self.replacing(live) };
-        self.link(&mut wanted, around.claims.origin(self, live), around);
+            if self.is_merged() { inputs.claims.merge(self, live) } else { self.replacing(live) };
+        self.link(&mut wanted, inputs.claims.origin(self, live), inputs);
         if self.kind == CRD {
-            defer_conversion(&mut wanted, Some(live), around.converted);
+            defer_conversion(&mut wanted, Some(live), inputs.converted);
         }
-        if wanted == *live { Change::Keep } else { Change::Update(wanted) }
+        if wanted == *live { StepWrite::Keep } else { StepWrite::Update(wanted) }
     }
 
-    fn fresh(&self, around: Surroundings) -> Value {
+    fn fresh(&self, inputs: StepInputs) -> Value {
         let mut object = self.manifest.clone();
-        self.link(&mut object, Origin::Created, around);
+        self.link(&mut object, Origin::Created, inputs);
         if self.kind == CRD {
-            defer_conversion(&mut object, None, around.converted);
+            defer_conversion(&mut object, None, inputs.converted);
         }
         object
     }
@@ -121,9 +121,9 @@ impl Step {
     }
 
     /// Ties `object` to the bundle's CSV. What was there before must not go with it.
-    fn link(&self, object: &mut Value, origin: Origin, around: Surroundings) {
+    fn link(&self, object: &mut Value, origin: Origin, inputs: StepInputs) {
         if self.kind == CRD {
-            self.note_alongside(object, around);
+            self.note_alongside(object, inputs);
             if origin == Origin::Created {
                 set(object, &["metadata", "annotations", CREATED], "true");
             }
@@ -138,7 +138,7 @@ impl Step {
         for (key, value) in owner.labels() {
             set(object, &["metadata", "labels", &key], value);
         }
-        let Some(uid) = around.csv_uid.filter(|_| self.kind.namespaced) else { return };
+        let Some(uid) = inputs.csv_uid.filter(|_| self.kind.namespaced) else { return };
         let mut owners = items(&object["metadata"]["ownerReferences"]).to_vec();
         if owners.iter().any(|owner| owner["uid"] == uid) {
             return;
@@ -151,10 +151,10 @@ impl Step {
         set(object, &["metadata", "ownerReferences"], owners);
     }
 
-    fn note_alongside(&self, crd: &mut Value, around: Surroundings) {
+    fn note_alongside(&self, crd: &mut Value, inputs: StepInputs) {
         if let Some(Value::Object(annotations)) = crd.pointer_mut("/metadata/annotations") {
             annotations.retain(|key, csv| {
-                let exists = |(namespace, name)| (around.csv_exists)(namespace, name);
+                let exists = |(namespace, name)| (inputs.csv_exists)(namespace, name);
                 !key.starts_with(ALONGSIDE) || text(csv).split_once('/').is_some_and(exists)
             });
         }

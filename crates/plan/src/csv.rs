@@ -19,7 +19,7 @@ impl<'a> Csv<'a> {
 
 /// What a Subscription has in the cluster.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Footing<'a> {
+pub(crate) struct SubscriptionCsvs<'a> {
     /// Its newest CSV whose bundle is written whole.
     pub installed: Option<Csv<'a>>,
     /// A CSV that `installed` replaces, and that is still there.

@@ -3,7 +3,7 @@
 use olmfleet_model::{ClusterView, CopyOperation, Decision, NamespaceView, ObjectRef, annotations};
 
 use crate::holds::Holds;
-use crate::inputs::{Scene, only_group};
+use crate::inputs::{NamespaceInputs, only_group};
 use crate::neighbours::Neighbours;
 use crate::operators::Operators;
 use crate::picks::Picks;
@@ -48,24 +48,24 @@ pub fn decide_with_dependencies(
     catalogs.sort_by_key(|known| &known.catalog);
     let neighbours = Neighbours::of(namespace, group, cluster);
     let operators = Operators::of(view, &holds);
-    let mut scene = Scene { namespace, view, catalogs, holds, operators, neighbours };
+    let mut inputs = NamespaceInputs { namespace, view, catalogs, holds, operators, neighbours };
 
-    let mut solution = question::ask(&scene, solver);
-    while scene.holds.learn_from(&solution) {
-        scene.operators = Operators::of(view, &scene.holds);
-        solution = question::ask(&scene, solver);
+    let mut solution = question::ask(&inputs, solver);
+    while inputs.holds.learn_from(&solution) {
+        inputs.operators = Operators::of(view, &inputs.holds);
+        solution = question::ask(&inputs, solver);
     }
-    let picks = Picks::of(&scene, &solution);
-    let plans = Plans::arrange(&scene, &picks);
-    let subscriptions = status::of_all(&scene, &solution, &picks, &plans);
+    let picks = Picks::of(&inputs, &solution);
+    let plans = Plans::arrange(&inputs, &picks);
+    let subscriptions = status::of_all(&inputs, &solution, &picks, &plans);
     let withdrawn_plans = plans.withdrawn(view, &subscriptions);
-    let needed_by = (scene.holds.needers.iter())
-        .filter(|(_, needers)| !needers.is_empty())
-        .map(|(&name, needers)| (name.into(), needers.iter().map(|&by| by.into()).collect()))
+    let needed_by = (inputs.holds.dependents.iter())
+        .filter(|(_, dependents)| !dependents.is_empty())
+        .map(|(&name, dependents)| (name.into(), dependents.iter().map(|&by| by.into()).collect()))
         .collect();
     let decision =
         Decision { subscriptions, plans: plans.created, withdrawn_plans, copies, needed_by };
-    let dependencies = Dependencies::of(&scene, &decision);
+    let dependencies = Dependencies::of(&inputs, &decision);
     (decision, dependencies)
 }
 

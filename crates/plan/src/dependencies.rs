@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use olmfleet_catalog::{Catalog, Package};
 use olmfleet_model::{CsvView, Decision, PackageName};
 
-use crate::inputs::Scene;
+use crate::inputs::NamespaceInputs;
 
 /// What was read to make a decision. The default is that of a namespace with no Subscription.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,17 +22,17 @@ pub struct Dependencies {
 pub struct ChangedPackages(BTreeSet<PackageName>);
 
 impl Dependencies {
-    pub(crate) fn of(scene: &Scene, decision: &Decision) -> Self {
+    pub(crate) fn of(inputs: &NamespaceInputs, decision: &Decision) -> Self {
         let has_requirements = |csv: &CsvView| {
             !csv.required.is_empty()
                 || csv.properties.parsed().is_some_and(|it| !it.requires().is_empty())
         };
-        let has_neighbours = scene.neighbours.were_consulted();
+        let has_neighbours = inputs.neighbours.were_consulted();
         // Every failure and every dependency consults the neighbours. A new plan names the digest.
         let is_open = has_neighbours
             || !decision.plans.is_empty()
-            || scene.view.csvs.values().any(has_requirements);
-        let packages = scene.view.subscriptions.values().map(|it| it.package.clone()).collect();
+            || inputs.view.csvs.values().any(has_requirements);
+        let packages = inputs.view.subscriptions.values().map(|it| it.package.clone()).collect();
         Self { has_neighbours, is_open, packages }
     }
 

@@ -6,8 +6,8 @@ use olmfleet_catalog::{Bundle, Channel, Package};
 use olmfleet_model::{BundleName, NamespaceView, SubscriptionView, annotations};
 use olmfleet_solve::{Cause, Fact, Failure, Held, HeldBack, Outcome, Solution};
 
-use crate::csv::Footing;
-use crate::needs::{Needers, needers};
+use crate::csv::SubscriptionCsvs;
+use crate::needs::{Dependents, dependents};
 use crate::{Hold, KnownCatalog, pin};
 
 /// The holds of one namespace. Subscriptions are given by name.
@@ -15,7 +15,7 @@ pub(crate) struct Holds<'a> {
     view: &'a NamespaceView,
     /// By the Subscription that each applies to.
     applied: BTreeMap<&'a str, Applied<'a>>,
-    pub needers: Needers<'a>,
+    pub dependents: Dependents<'a>,
     /// Generated Subscriptions whose catalog a rollout here holds, and that nobody needs, or will
     /// once the upgrades under way have ended.
     unneeded: BTreeSet<&'a str>,
@@ -76,26 +76,27 @@ impl<'a> Holds<'a> {
             .map(|applied| (applied.hold.subscription.as_str(), applied))
             .collect();
         let destination = |name: &str| applied.get(name)?.destination(view);
-        let in_the_end = (!applied.is_empty()).then(|| needers(view, catalogs, destination));
-        let mut needers = needers(view, catalogs, |_| None);
+        let in_the_end = (!applied.is_empty()).then(|| dependents(view, catalogs, destination));
+        let mut dependents = dependents(view, catalogs, |_| None);
         let mut unneeded = BTreeSet::new();
-        for (&name, needers) in &mut needers {
+        for (&name, dependents) in &mut dependents {
             let SubscriptionView { package, catalog, .. } = &view.subscriptions[name];
             // The version that a rollback returns to may need what the installed one does not.
             let returning = applied.iter().filter(|(_, applied)| {
                 applied.content.catalog == *catalog && applied.hold.returns.contains_key(package)
             });
-            needers.extend(returning.map(|(owner, _)| *owner));
+            dependents.extend(returning.map(|(owner, _)| *owner));
             let is_held = |known: &&KnownCatalog| known.hold.is_some() && known.catalog == *catalog;
-            let is_dropped = in_the_end.as_ref().is_some_and(|needers| needers[name].is_empty());
-            if (needers.is_empty() || is_dropped)
+            let is_dropped =
+                in_the_end.as_ref().is_some_and(|dependents| dependents[name].is_empty());
+            if (dependents.is_empty() || is_dropped)
                 && !applied.contains_key(name)
                 && catalogs.iter().any(is_held)
             {
                 unneeded.insert(name);
             }
         }
-        Self { view, applied, needers, unneeded }
+        Self { view, applied, dependents, unneeded }
     }
 
     /// Notes who cannot move because an unneeded dependency stays where it is: they need it after
@@ -112,12 +113,12 @@ impl<'a> Holds<'a> {
         });
         let before = self.unneeded.clone();
         for (name, conflict) in stuck {
-            let new = self.needers.get(name).cloned().unwrap_or_else(|| [name].into());
+            let new = self.dependents.get(name).cloned().unwrap_or_else(|| [name].into());
             for fact in conflict.facts.iter().filter(|_| !new.is_empty()) {
                 if let Fact::Installed { subscription: Some(staying), .. } = fact
                     && let Some(&staying) = before.get(staying.as_str())
                 {
-                    self.needers.entry(staying).or_default().extend(&new);
+                    self.dependents.entry(staying).or_default().extend(&new);
                     self.unneeded.remove(staying);
                 }
             }
@@ -159,14 +160,14 @@ impl<'a> Holds<'a> {
     }
 
     /// Whether a plan generated it and was withdrawn before it had installed anything.
-    pub fn is_leftover(&self, name: &str, footing: Footing) -> bool {
+    pub fn is_leftover(&self, name: &str, csvs: SubscriptionCsvs) -> bool {
         let is_begun =
             self.view.subscriptions.get(name).is_some_and(|view| view.starting_csv.is_some());
         self.is_unneeded(name)
-            && self.needers.get(name).is_some_and(BTreeSet::is_empty)
+            && self.dependents.get(name).is_some_and(BTreeSet::is_empty)
             && is_begun
-            && footing.installed.is_none()
-            && footing.lost.is_none()
+            && csvs.installed.is_none()
+            && csvs.lost.is_none()
     }
 
     pub fn rejected(&self, name: &str) -> BTreeSet<BundleName> {
@@ -206,8 +207,10 @@ impl<'a> Holds<'a> {
     /// Its own hold, or else the holds of those that need it.
     fn over(&self, name: &str) -> impl Iterator<Item = Applied<'a>> {
         let own = self.applied.get(name);
-        let needers = self.needers.get(name).filter(|_| own.is_none()).into_iter().flatten();
-        own.into_iter().chain(needers.filter_map(|needer| self.applied.get(needer))).copied()
+        let dependents = self.dependents.get(name).filter(|_| own.is_none()).into_iter().flatten();
+        own.into_iter()
+            .chain(dependents.filter_map(|dependent| self.applied.get(dependent)))
+            .copied()
     }
 
     fn on_its_catalog(&self, name: &str) -> impl Iterator<Item = Applied<'a>> {

@@ -8,7 +8,7 @@ use crate::neighbours::Neighbours;
 use crate::operators::Operators;
 
 /// One namespace, with the catalogs, holds and neighbours that bear on it.
-pub(crate) struct Scene<'a> {
+pub(crate) struct NamespaceInputs<'a> {
     pub namespace: &'a str,
     pub view: &'a NamespaceView,
     /// The visible catalogs, by name.
@@ -18,7 +18,7 @@ pub(crate) struct Scene<'a> {
     pub neighbours: Neighbours<'a>,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> NamespaceInputs<'a> {
     /// The namespace's OperatorGroup, if it has exactly one.
     pub fn group(&self) -> Option<&'a GroupView> {
         only_group(self.view)

@@ -7,7 +7,7 @@
 //! neighbours   what operators in other namespaces serve here, or forbid
 //! inputs       all of the above, for the steps below to read
 //! question     what each Subscription should do next, as a problem for the solver
-//! picks        the solver's picks, less those that something obstructs
+//! picks        the solver's picks, less those that something blocks
 //! plans        which plans to keep, create and withdraw
 //! status       all that, as each Subscription's status
 //! dependencies what was read on the way, and so which changes call for deciding again
@@ -16,6 +16,7 @@
 //! A decision depends on what exists now, never on what was decided before. Whatever is lost on
 //! the way, be it a message, a plan or a CSV, is therefore decided again.
 
+mod blocker;
 mod catalogs;
 mod csv;
 mod decide;
@@ -24,7 +25,6 @@ mod holds;
 mod inputs;
 mod needs;
 mod neighbours;
-mod obstacle;
 mod operators;
 mod picks;
 mod pin;

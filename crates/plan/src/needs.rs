@@ -14,37 +14,37 @@ use crate::KnownCatalog;
 use crate::csv::{Csv, describe};
 
 /// For each generated Subscription, the others that need it, directly or not, and are not generated.
-pub(crate) type Needers<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+pub(crate) type Dependents<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 /// An operator that has a `destination` ahead of it counts as being there.
-pub(crate) fn needers<'a>(
+pub(crate) fn dependents<'a>(
     view: &'a NamespaceView,
     catalogs: &[&KnownCatalog],
     destination: impl Fn(&str) -> Option<&'a Bundle>,
-) -> Needers<'a> {
+) -> Dependents<'a> {
     let subscriptions = || view.subscriptions.iter().map(|(name, view)| (name.as_str(), view));
     let generated = subscriptions().filter(|(name, view)| is_generated(name, view));
-    let mut needers: Needers = generated.map(|(name, _)| (name, BTreeSet::new())).collect();
-    if needers.is_empty() {
-        return needers;
+    let mut dependents: Dependents = generated.map(|(name, _)| (name, BTreeSet::new())).collect();
+    if dependents.is_empty() {
+        return dependents;
     }
     let operators: Vec<_> = subscriptions()
         .map(|(name, subscription)| {
             Operator::of(name, subscription, view, catalogs).at(destination(name))
         })
         .collect();
-    let own: Vec<_> = operators.iter().filter(|own| !needers.contains_key(own.name)).collect();
+    let own: Vec<_> = operators.iter().filter(|own| !dependents.contains_key(own.name)).collect();
     for root in own {
         let mut unread = vec![root];
         let mut others = Vec::from_iter(&operators);
         while let Some(needing) = unread.pop() {
             for needed in others.extract_if(.., |other| needing.needs(other)) {
-                needers.entry(needed.name).and_modify(|names| names.extend([root.name]));
+                dependents.entry(needed.name).and_modify(|names| names.extend([root.name]));
                 unread.push(needed);
             }
         }
     }
-    needers
+    dependents
 }
 
 /// A view has none of OLM's annotations, so this goes by the name that plans give.

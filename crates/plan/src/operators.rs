@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_model::{BundleName, NamespaceView, PackageName, SubscriptionView};
 use olmfleet_solve::Installed;
 
-use crate::csv::{Csv, Footing, describe};
+use crate::csv::{Csv, SubscriptionCsvs, describe};
 use crate::holds::Holds;
 
 /// The CSVs of one namespace.
@@ -15,7 +15,7 @@ pub(crate) struct Operators<'a> {
     abandoned: BTreeSet<&'a BundleName>,
     /// The bundles that rollbacks lead to.
     returned_to: BTreeSet<BundleName>,
-    footings: BTreeMap<&'a str, Footing<'a>>,
+    by_subscription: BTreeMap<&'a str, SubscriptionCsvs<'a>>,
 }
 
 impl<'a> Operators<'a> {
@@ -23,21 +23,21 @@ impl<'a> Operators<'a> {
         let returned_to =
             view.subscriptions.keys().filter_map(|name| holds.rollback_to(name)).collect();
         let abandoned = BTreeSet::new();
-        let footings = BTreeMap::new();
-        let mut operators = Self { view, abandoned, returned_to, footings };
+        let by_subscription = BTreeMap::new();
+        let mut operators = Self { view, abandoned, returned_to, by_subscription };
         operators.abandoned = operators
             .all()
             .filter(|csv| operators.is_abandoned(*csv, holds))
             .map(|csv| csv.name)
             .collect();
-        operators.footings = (view.subscriptions.iter())
-            .map(|(name, subscription)| (name.as_str(), operators.find_footing(subscription)))
+        operators.by_subscription = (view.subscriptions.iter())
+            .map(|(name, subscription)| (name.as_str(), operators.find_csvs(subscription)))
             .collect();
         operators
     }
 
-    pub fn footing(&self, subscription: &str) -> Footing<'a> {
-        self.footings.get(subscription).copied().unwrap_or_default()
+    pub fn csvs_of(&self, subscription: &str) -> SubscriptionCsvs<'a> {
+        self.by_subscription.get(subscription).copied().unwrap_or_default()
     }
 
     /// Whether a CSV of that name exists, with all of its bundle written. One that is to be
@@ -62,8 +62,9 @@ impl<'a> Operators<'a> {
 
     /// The names of the Subscriptions that stand on a CSV.
     pub fn subscribers(&self, name: &BundleName) -> impl Iterator<Item = &'a str> {
-        let stands = move |footing: &Footing| footing.installed.is_some_and(|csv| csv.name == name);
-        self.footings.iter().filter(move |(_, footing)| stands(footing)).map(|(name, _)| *name)
+        let stands =
+            move |csvs: &SubscriptionCsvs| csvs.installed.is_some_and(|csv| csv.name == name);
+        self.by_subscription.iter().filter(move |(_, csvs)| stands(csvs)).map(|(name, _)| *name)
     }
 
     fn subscribed_package(&self, name: &BundleName) -> Option<&'a PackageName> {
@@ -107,7 +108,7 @@ impl<'a> Operators<'a> {
         self.whole().find(|csv| csv.name != name && csv.view.replaces.as_ref() == Some(name))
     }
 
-    fn find_footing(&self, subscription: &'a SubscriptionView) -> Footing<'a> {
+    fn find_csvs(&self, subscription: &'a SubscriptionView) -> SubscriptionCsvs<'a> {
         let is_recorded = |csv: &Csv| csv.package() == Some(&subscription.package);
         let may_be_ours = |csv: &Csv| csv.package().is_none() || is_recorded(csv);
         let hints = [&subscription.current_csv, &subscription.installed_csv].into_iter().flatten();
@@ -126,7 +127,7 @@ impl<'a> Operators<'a> {
         let leads_on = |csv: &Csv| {
             installed.is_none_or(|installed| csv.view.replaces.as_ref() == Some(installed.name))
         };
-        Footing {
+        SubscriptionCsvs {
             installed,
             predecessor: replaced.and_then(|name| self.get(name)),
             incomplete: ours.into_iter().find(|csv| csv.view.incomplete && leads_on(csv)),

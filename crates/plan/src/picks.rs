@@ -1,4 +1,4 @@
-//! The solver's picks, less those that something obstructs and those that only they needed.
+//! The solver's picks, less those that something blocks and those that only they needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +6,8 @@ use olmfleet_catalog::{Bundle, BundleSource};
 use olmfleet_model::{BundleName, CatalogRef, CsvPhase, Digest, PlannedBundle};
 use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
 
-use crate::inputs::Scene;
-use crate::obstacle::Obstacle;
+use crate::blocker::Blocker;
+use crate::inputs::NamespaceInputs;
 use crate::{KnownCatalog, pin};
 
 /// The longest name of a Kubernetes object.
@@ -27,30 +27,30 @@ pub(crate) struct Wanted<'a> {
 pub(crate) struct Picks<'a> {
     pub wanted: BTreeMap<&'a BundleName, Wanted<'a>>,
     /// What is in the way, by Subscription.
-    pub obstacles: BTreeMap<&'a str, Obstacle>,
+    pub blockers: BTreeMap<&'a str, Blocker>,
 }
 
 impl<'a> Picks<'a> {
-    pub fn of(scene: &Scene<'a>, solution: &'a Solution) -> Self {
-        let own = scene.view.subscriptions.iter().filter_map(|(name, subscription)| {
+    pub fn of(inputs: &NamespaceInputs<'a>, solution: &'a Solution) -> Self {
+        let own = inputs.view.subscriptions.iter().filter_map(|(name, subscription)| {
             let outcome = solution.outcomes.get(name);
-            Some((name.as_str(), Obstacle::of_subscription(scene, name, subscription, outcome)?))
+            Some((name.as_str(), Blocker::of_subscription(inputs, name, subscription, outcome)?))
         });
-        let mut picks = Self { wanted: BTreeMap::new(), obstacles: own.collect() };
-        let obstructed = picks.obstructed(scene, solution);
+        let mut picks = Self { wanted: BTreeMap::new(), blockers: own.collect() };
+        let blocked = picks.blocked(inputs, solution);
         let mut queue = Vec::new();
         for pick in &solution.picks {
-            let subscribers = subscribers(scene, solution, pick);
-            match obstructed.get(&pick.bundle) {
-                Some(obstacle) => subscribers.into_iter().for_each(|name| {
-                    picks.obstacles.entry(name).or_insert_with(|| obstacle.clone());
+            let subscribers = subscribers(inputs, solution, pick);
+            match blocked.get(&pick.bundle) {
+                Some(blocker) => subscribers.into_iter().for_each(|name| {
+                    picks.blockers.entry(name).or_insert_with(|| blocker.clone());
                 }),
                 None if !is_for_another_pick(solution, pick) => queue.push(pick),
                 None => {}
             }
         }
         while let Some(pick) = queue.pop() {
-            if let Some(wanted) = wanted(scene, solution, pick)
+            if let Some(wanted) = wanted(inputs, solution, pick)
                 && picks.wanted.insert(&pick.bundle, wanted).is_none()
             {
                 queue.extend(pick.depends_on.iter().filter_map(|name| solution.pick(name)));
@@ -60,45 +60,49 @@ impl<'a> Picks<'a> {
     }
 
     /// The picks that cannot be installed, because of themselves or of what they depend on.
-    fn obstructed(
+    fn blocked(
         &self,
-        scene: &Scene,
+        inputs: &NamespaceInputs,
         solution: &'a Solution,
-    ) -> BTreeMap<&'a BundleName, Obstacle> {
+    ) -> BTreeMap<&'a BundleName, Blocker> {
         let direct =
-            |pick: &'a Pick| Some((&pick.bundle, self.obstacle_to(scene, solution, pick)?));
-        let mut obstructed: BTreeMap<_, _> = solution.picks.iter().filter_map(direct).collect();
+            |pick: &'a Pick| Some((&pick.bundle, self.blocker_of(inputs, solution, pick)?));
+        let mut blocked: BTreeMap<_, _> = solution.picks.iter().filter_map(direct).collect();
         loop {
-            let mut free =
-                solution.picks.iter().filter(|pick| !obstructed.contains_key(&pick.bundle));
+            let mut free = solution.picks.iter().filter(|pick| !blocked.contains_key(&pick.bundle));
             let inherited = free.find_map(|pick| {
-                let obstacle = pick.depends_on.iter().find_map(|name| obstructed.get(name))?;
-                Some((&pick.bundle, obstacle.clone()))
+                let blocker = pick.depends_on.iter().find_map(|name| blocked.get(name))?;
+                Some((&pick.bundle, blocker.clone()))
             });
-            let Some((name, obstacle)) = inherited else { return obstructed };
-            obstructed.insert(name, obstacle);
+            let Some((name, blocker)) = inherited else { return blocked };
+            blocked.insert(name, blocker);
         }
     }
 
-    fn obstacle_to(&self, scene: &Scene, solution: &Solution, pick: &Pick) -> Option<Obstacle> {
+    fn blocker_of(
+        &self,
+        inputs: &NamespaceInputs,
+        solution: &Solution,
+        pick: &Pick,
+    ) -> Option<Blocker> {
         let by_reason = match &pick.reason {
-            Why::Requested { subscription } => self.obstacles.get(subscription.as_str()).cloned(),
-            Why::Dependency { of, .. } => (scene.operators.subscribers(of))
-                .find_map(|name| Obstacle::assignment_pending(scene, name))
-                .or_else(|| Obstacle::any_catalog_loading(scene))
-                .or_else(|| Obstacle::catalog_lost(lost_rival(scene, solution, of, pick)?)),
+            Why::Requested { subscription } => self.blockers.get(subscription.as_str()).cloned(),
+            Why::Dependency { of, .. } => (inputs.operators.subscribers(of))
+                .find_map(|name| Blocker::assignment_pending(inputs, name))
+                .or_else(|| Blocker::any_catalog_loading(inputs))
+                .or_else(|| Blocker::catalog_lost(lost_rival(inputs, solution, of, pick)?)),
         };
         let taken =
-            || scene.operators.has(&pick.bundle).then(|| Obstacle::name_taken(&pick.bundle));
+            || inputs.operators.has(&pick.bundle).then(|| Blocker::name_taken(&pick.bundle));
         // An operator that is here already keeps its place; its group settles any rivalry.
-        let is_here = scene.view.csvs.contains_key(&pick.bundle)
-            || pick.replaces.as_ref().is_some_and(|old| scene.operators.has(old));
+        let is_here = inputs.view.csvs.contains_key(&pick.bundle)
+            || pick.replaces.as_ref().is_some_and(|old| inputs.operators.has(old));
         let rival = || {
-            let (_, _, bundle) = look_up(scene, pick).filter(|_| !is_here)?;
-            let (rival, api) = scene.neighbours.rival(bundle.properties.provides())?;
-            Some(Obstacle::installed_elsewhere(&pick.bundle, &rival, api))
+            let (_, _, bundle) = look_up(inputs, pick).filter(|_| !is_here)?;
+            let (rival, api) = inputs.neighbours.rival(bundle.properties.provides())?;
+            Some(Blocker::installed_elsewhere(&pick.bundle, &rival, api))
         };
-        by_reason.or_else(|| Obstacle::in_namespace(scene)).or_else(taken).or_else(rival)
+        by_reason.or_else(|| Blocker::in_namespace(inputs)).or_else(taken).or_else(rival)
     }
 
     /// The wanted bundles among `names`, in sets that have nothing to do with one another.
@@ -120,17 +124,17 @@ impl<'a> Picks<'a> {
 
 /// A catalog that a dependency might have come from, had its content not been lost in an outage.
 fn lost_rival<'a>(
-    scene: &Scene<'a>,
+    inputs: &NamespaceInputs<'a>,
     solution: &Solution,
     of: &BundleName,
     pick: &Pick,
 ) -> Option<&'a KnownCatalog> {
-    let subscribed = || Some(scene.content(scene.operators.subscribers(of).next()?)?.id());
+    let subscribed = || Some(inputs.content(inputs.operators.subscribers(of).next()?)?.id());
     let home = solution.pick(of).map(|dependent| dependent.catalog.clone()).or_else(subscribed);
-    let chosen = scene.all_content().find(|known| known.id() == pick.catalog)?;
+    let chosen = inputs.all_content().find(|known| known.id() == pick.catalog)?;
     let outranks =
         |lost: &KnownCatalog| Some(lost.id()) == home || lost.priority >= chosen.priority;
-    let mut lost = scene
+    let mut lost = inputs
         .all_content()
         .filter(|known| known.index.is_none() && known.state.loaded_at.is_some());
     lost.find(|lost| home.as_ref() != Some(&pick.catalog) && outranks(lost))
@@ -140,30 +144,41 @@ fn is_for_another_pick(solution: &Solution, pick: &Pick) -> bool {
     matches!(&pick.reason, Why::Dependency { of, .. } if solution.pick(of).is_some())
 }
 
-fn subscribers<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &Pick) -> Vec<&'a str> {
+fn subscribers<'a>(
+    inputs: &NamespaceInputs<'a>,
+    solution: &'a Solution,
+    pick: &Pick,
+) -> Vec<&'a str> {
     if let Why::Dependency { of, .. } = &pick.reason {
-        return scene.operators.subscribers(of).collect();
+        return inputs.operators.subscribers(of).collect();
     }
     let picked = Outcome::Picked(pick.bundle.clone());
     let asking = solution.outcomes.iter().filter(|(_, outcome)| **outcome == picked);
     asking.map(|(name, _)| name.as_str()).collect()
 }
 
-fn look_up<'a>(scene: &Scene<'a>, pick: &Pick) -> Option<(CatalogRef, Digest, &'a Bundle)> {
-    let known = scene.all_content().find(|known| known.id() == pick.catalog)?;
+fn look_up<'a>(
+    inputs: &NamespaceInputs<'a>,
+    pick: &Pick,
+) -> Option<(CatalogRef, Digest, &'a Bundle)> {
+    let known = inputs.all_content().find(|known| known.id() == pick.catalog)?;
     let bundle =
         known.index.as_ref()?.package(pick.package.as_str())?.bundle(pick.bundle.as_str())?;
     Some((known.catalog.clone(), known.state.index?, bundle))
 }
 
-fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Option<Wanted<'a>> {
-    let (catalog, catalog_digest, bundle) = look_up(scene, pick)?;
+fn wanted<'a>(
+    inputs: &NamespaceInputs<'a>,
+    solution: &'a Solution,
+    pick: &'a Pick,
+) -> Option<Wanted<'a>> {
+    let (catalog, catalog_digest, bundle) = look_up(inputs, pick)?;
     let (content, image) = match &bundle.source {
         BundleSource::Content(digest) => (Some(*digest), String::new()),
         BundleSource::Image(image) => (None, image.clone()),
     };
     let is_dependency = matches!(pick.reason, Why::Dependency { .. });
-    let (replaces, removes) = succession(scene, pick);
+    let (replaces, removes) = succession(inputs, pick);
     let generated_subscription = is_dependency.then(|| generated_name(pick, &catalog));
     let bundle = PlannedBundle {
         name: pick.bundle.clone(),
@@ -178,59 +193,59 @@ fn wanted<'a>(scene: &Scene<'a>, solution: &'a Solution, pick: &'a Pick) -> Opti
         replaces,
         generated_subscription,
         removes,
-        why: why(scene, pick),
+        why: why(inputs, pick),
     };
-    let subscribers = subscribers(scene, solution, pick);
+    let subscribers = subscribers(inputs, solution, pick);
     let depends_on = &pick.depends_on;
     Some(Wanted {
         bundle,
         depends_on,
         subscribers,
-        pre_approved: is_pre_approved(scene, solution, pick),
+        pre_approved: is_pre_approved(inputs, solution, pick),
     })
 }
 
 /// The CSV that a pick replaces, and those that are deleted for it. A CSV is only ever replaced by
 /// a later one, and only once it has succeeded; a rollback and a passed-over CSV need deleting.
-fn succession(scene: &Scene, pick: &Pick) -> (Option<BundleName>, Vec<BundleName>) {
+fn succession(inputs: &NamespaceInputs, pick: &Pick) -> (Option<BundleName>, Vec<BundleName>) {
     let ordinary = (pick.replaces.clone(), Vec::new());
     let Why::Requested { subscription: name } = &pick.reason else { return ordinary };
-    let footing = scene.operators.footing(name);
-    let Some(installed) = footing.installed else { return ordinary };
-    if scene.holds.rollback_to(name).is_some() {
-        let lineage = scene.operators.lineage(installed).map(|csv| csv.name.clone());
+    let csvs = inputs.operators.csvs_of(name);
+    let Some(installed) = csvs.installed else { return ordinary };
+    if inputs.holds.rollback_to(name).is_some() {
+        let lineage = inputs.operators.lineage(installed).map(|csv| csv.name.clone());
         (None, lineage.filter(|name| *name != pick.bundle).collect())
-    } else if scene.holds.passes_over(name, installed.name)
+    } else if inputs.holds.passes_over(name, installed.name)
         && installed.view.phase != Some(CsvPhase::Succeeded)
     {
-        (footing.predecessor.map(|csv| csv.name.clone()), vec![installed.name.clone()])
+        (csvs.predecessor.map(|csv| csv.name.clone()), vec![installed.name.clone()])
     } else {
         ordinary
     }
 }
 
 /// Whether a Subscription had this very bundle, had begun to install it, or is to return to it.
-fn is_repeat(scene: &Scene, subscription: &str, bundle: &BundleName) -> bool {
-    let footing = scene.operators.footing(subscription);
-    scene.holds.rollback_to(subscription).as_ref() == Some(bundle)
-        || footing.lost == Some(bundle)
-        || footing.incomplete.is_some_and(|csv| csv.name == bundle)
+fn is_repeat(inputs: &NamespaceInputs, subscription: &str, bundle: &BundleName) -> bool {
+    let csvs = inputs.operators.csvs_of(subscription);
+    inputs.holds.rollback_to(subscription).as_ref() == Some(bundle)
+        || csvs.lost == Some(bundle)
+        || csvs.incomplete.is_some_and(|csv| csv.name == bundle)
 }
 
 /// A dependency is as approved as the pick that brought it in.
-fn is_pre_approved(scene: &Scene, solution: &Solution, pick: &Pick) -> bool {
+fn is_pre_approved(inputs: &NamespaceInputs, solution: &Solution, pick: &Pick) -> bool {
     let causes = std::iter::successors(Some(pick), |pick| match &pick.reason {
         Why::Dependency { of, .. } => solution.pick(of),
         Why::Requested { .. } => None,
     });
     causes.take(solution.picks.len()).any(|pick| {
         let Why::Requested { subscription: name } = &pick.reason else { return false };
-        let pin = scene.view.subscriptions.get(name).map(pin::of);
-        matches!(pin, Some(Ok(Some(_)))) || is_repeat(scene, name, &pick.bundle)
+        let pin = inputs.view.subscriptions.get(name).map(pin::of);
+        matches!(pin, Some(Ok(Some(_)))) || is_repeat(inputs, name, &pick.bundle)
     })
 }
 
-fn why(scene: &Scene, pick: &Pick) -> String {
+fn why(inputs: &NamespaceInputs, pick: &Pick) -> String {
     let name = match &pick.reason {
         Why::Dependency { of, requirement } => {
             return format!("{of} requires an operator {requirement}");
@@ -238,8 +253,8 @@ fn why(scene: &Scene, pick: &Pick) -> String {
         Why::Requested { subscription } => subscription,
     };
     let channel = &pick.channel;
-    match scene.operators.footing(name).installed {
-        _ if is_repeat(scene, name, &pick.bundle) => {
+    match inputs.operators.csvs_of(name).installed {
+        _ if is_repeat(inputs, name, &pick.bundle) => {
             format!("subscription {name} returns to it, or had begun to install it")
         }
         Some(csv) => {

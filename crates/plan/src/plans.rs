@@ -7,16 +7,16 @@ use olmfleet_model::{
     annotations,
 };
 
-use crate::inputs::Scene;
-use crate::obstacle::Obstacle;
+use crate::blocker::Blocker;
+use crate::inputs::NamespaceInputs;
 use crate::picks::Picks;
 
 /// How many plans a namespace keeps, unless more are unfinished or referred to.
 const RETAINED: usize = 5;
 /// Unrelated bundles share a plan up to this. It lists them in an annotation, which holds 256 KiB,
 /// and every object of theirs in its status.
-const MOST_BUNDLES: usize = 20;
-const MOST_PROPERTY_BYTES: usize = 128 << 10;
+const MAX_BUNDLES: usize = 20;
+const MAX_PROPERTY_BYTES: usize = 128 << 10;
 
 type Names<'a> = BTreeSet<&'a BundleName>;
 
@@ -43,13 +43,15 @@ fn holds(plan: &PlanView, name: &BundleName, picks: &Picks) -> bool {
 }
 
 impl<'a> Plans<'a> {
-    pub fn arrange(scene: &Scene<'a>, picks: &Picks<'a>) -> Self {
-        let mut open: Vec<_> = scene.view.plans.iter().filter(|(_, plan)| plan.is_open()).collect();
+    pub fn arrange(inputs: &NamespaceInputs<'a>, picks: &Picks<'a>) -> Self {
+        let mut open: Vec<_> =
+            inputs.view.plans.iter().filter(|(_, plan)| plan.is_open()).collect();
         open.sort_by_key(|(_, plan)| std::cmp::Reverse(plan.generation));
         let mut plans = Self::default();
         for &(name, plan) in &open {
-            let remaining = plan.bundles.keys().filter(|name| !scene.operators.has(name)).collect();
-            if plans.may_go_on(picks, plan, &remaining) || is_in_doubt(scene, picks, name, plan) {
+            let remaining =
+                plan.bundles.keys().filter(|name| !inputs.operators.has(name)).collect();
+            if plans.may_go_on(picks, plan, &remaining) || is_in_doubt(inputs, picks, name, plan) {
                 plans.awaited.extend(remaining.into_iter().map(|bundle| (bundle, name.clone())));
             } else {
                 plans.unwanted.insert(name);
@@ -57,7 +59,7 @@ impl<'a> Plans<'a> {
         }
         plans.queue_behind_running_plans(picks);
 
-        for batch in plans.batches(scene, picks) {
+        for batch in plans.batches(inputs, picks) {
             let waits_for_it = |(name, plan): &&(&String, &PlanView)| {
                 let same = plan.bundles.len() == batch.names.len()
                     && batch.names.iter().all(|name| holds(plan, name, picks));
@@ -65,7 +67,7 @@ impl<'a> Plans<'a> {
             };
             let name = match open.iter().find(waits_for_it) {
                 Some((name, _)) => (*name).clone(),
-                None => plans.create(scene, picks, &batch),
+                None => plans.create(inputs, picks, &batch),
             };
             plans.unwanted.remove(name.as_str());
             plans.awaited.extend(batch.names.into_iter().map(|bundle| (bundle, name.clone())));
@@ -105,11 +107,11 @@ impl<'a> Plans<'a> {
 
     /// As upstream, a namespace's bundles share one plan and one approval, unless its group asks
     /// otherwise. What is approved already, and what has held up a plan, goes apart.
-    fn batches(&self, scene: &Scene, picks: &Picks<'a>) -> Vec<Batch<'a>> {
+    fn batches(&self, inputs: &NamespaceInputs, picks: &Picks<'a>) -> Vec<Batch<'a>> {
         let separate =
-            scene.group().is_some_and(|group| group.has_flag(annotations::SEPARATE_PLANS));
+            inputs.group().is_some_and(|group| group.has_flag(annotations::SEPARATE_PLANS));
         let approved_plans =
-            || scene.view.plans.values().filter(|plan| plan.is_open() && plan.approved);
+            || inputs.view.plans.values().filter(|plan| plan.is_open() && plan.approved);
         let is_approved = |name: &&BundleName| {
             picks.wanted.get(name).is_some_and(|wanted| wanted.pre_approved)
                 || approved_plans().any(|plan| holds(plan, name, picks))
@@ -123,7 +125,7 @@ impl<'a> Plans<'a> {
             let wanted = || names.iter().filter_map(|name| picks.wanted.get(name));
             let has_a_say =
                 |name: &str| !separate || wanted().any(|wanted| wanted.subscribers.contains(&name));
-            let manual = scene
+            let manual = inputs
                 .view
                 .subscriptions
                 .iter()
@@ -136,7 +138,7 @@ impl<'a> Plans<'a> {
                 let batch = shared.entry(approved).or_insert(empty);
                 let joined = || batch.names.union(&names).filter_map(|name| picks.wanted.get(name));
                 let bytes: usize = joined().map(|wanted| wanted.bundle.properties.len()).sum();
-                let is_full = joined().count() > MOST_BUNDLES || bytes > MOST_PROPERTY_BYTES;
+                let is_full = joined().count() > MAX_BUNDLES || bytes > MAX_PROPERTY_BYTES;
                 if is_full && !batch.names.is_empty() {
                     apart.push(Batch { names: std::mem::take(&mut batch.names), ..*batch });
                 }
@@ -147,9 +149,9 @@ impl<'a> Plans<'a> {
         apart
     }
 
-    fn create(&mut self, scene: &Scene, picks: &Picks, batch: &Batch) -> String {
-        let subscriptions = &scene.view.subscriptions;
-        let generations = (scene.view.plans.values().map(|plan| plan.generation))
+    fn create(&mut self, inputs: &NamespaceInputs, picks: &Picks, batch: &Batch) -> String {
+        let subscriptions = &inputs.view.subscriptions;
+        let generations = (inputs.view.plans.values().map(|plan| plan.generation))
             .chain(subscriptions.values().map(|subscription| subscription.plan_generation))
             .chain(self.created.iter().map(|plan| plan.generation));
         let generation = generations.max().unwrap_or(0).saturating_add(1);
@@ -186,7 +188,7 @@ impl<'a> Plans<'a> {
         view: &NamespaceView,
         statuses: &[SubscriptionStatus],
     ) -> Vec<ObjectRef> {
-        let (mut doomed, mut spare): (Vec<_>, Vec<_>) =
+        let (mut withdrawn, mut spare): (Vec<_>, Vec<_>) =
             view.plans.iter().partition(|(name, _)| self.unwanted.contains(name.as_str()));
         let excess = (spare.len() + self.created.len()).saturating_sub(RETAINED);
         let referred = || statuses.iter().filter_map(|status| status.plan.as_ref());
@@ -194,33 +196,30 @@ impl<'a> Plans<'a> {
             !plan.is_open() && !referred().any(|referred| referred.name == **name)
         });
         spare.sort_by_key(|(_, plan)| plan.generation);
-        doomed.extend(spare.into_iter().take(excess));
+        withdrawn.extend(spare.into_iter().take(excess));
         let refer = |(name, plan): (&String, &PlanView)| ObjectRef {
             name: name.clone(),
             uid: plan.uid.clone(),
         };
-        doomed.into_iter().map(refer).collect()
+        withdrawn.into_iter().map(refer).collect()
     }
 }
 
 /// Whether a plan only looks unwanted because something cannot be seen now. Withdrawing it would
 /// lose its approval, or change its name under a person who is reviewing it.
-fn is_in_doubt(scene: &Scene, picks: &Picks, name: &str, plan: &PlanView) -> bool {
+fn is_in_doubt(inputs: &NamespaceInputs, picks: &Picks, name: &str, plan: &PlanView) -> bool {
     let is_unseen = |reason| match reason {
         Reason::CatalogLoading | Reason::AssignmentPending => true,
         Reason::CatalogMissing | Reason::CatalogUnhealthy => plan.blocked_by.is_empty(),
         _ => false,
     };
-    let has_unseen_owner = scene.view.subscriptions.iter().any(|(owner, subscription)| {
+    let has_unseen_owner = inputs.view.subscriptions.iter().any(|(owner, subscription)| {
         let is_in_plan = subscription.plan.as_deref() == Some(name)
             || subscription.current_csv.as_ref().is_some_and(|csv| plan.bundles.contains_key(csv));
         is_in_plan
-            && picks
-                .obstacles
-                .get(owner.as_str())
-                .is_some_and(|obstacle| is_unseen(obstacle.reason))
+            && picks.blockers.get(owner.as_str()).is_some_and(|blocker| is_unseen(blocker.reason))
     });
-    let is_rejected = |bundle| scene.holds.any_rejects(bundle) && !scene.operators.has(bundle);
-    (has_unseen_owner || Obstacle::in_namespace(scene).is_some())
+    let is_rejected = |bundle| inputs.holds.any_rejects(bundle) && !inputs.operators.has(bundle);
+    (has_unseen_owner || Blocker::in_namespace(inputs).is_some())
         && !plan.bundles.keys().any(is_rejected)
 }

@@ -7,15 +7,15 @@ use olm_api::{CsvPhase, CsvReason};
 use olmfleet_model::{BundleName, SubscriptionView};
 use olmfleet_solve::{CatalogId, Held, Outcome, Problem, Reason, Request, Solution, Source, Want};
 
-use crate::csv::{Csv, Footing};
-use crate::inputs::Scene;
+use crate::csv::{Csv, SubscriptionCsvs};
+use crate::inputs::NamespaceInputs;
 use crate::{KnownCatalog, pin, rollback};
 
 /// Answers a problem as [`olmfleet_solve::solve`] would, perhaps from memory.
 pub type Solver<'a> = &'a dyn Fn(&Problem) -> Arc<Solution>;
 
-pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
-    let sources = scene.all_content().filter_map(|known| {
+pub(crate) fn ask(inputs: &NamespaceInputs, solver: Solver) -> Arc<Solution> {
+    let sources = inputs.all_content().filter_map(|known| {
         Some(Source {
             id: known.id(),
             priority: known.priority,
@@ -23,13 +23,13 @@ pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
             catalog: known.index.clone()?,
         })
     });
-    let requests = (scene.view.subscriptions.iter())
-        .filter(|(name, _)| !scene.holds.is_leftover(name, scene.operators.footing(name)))
-        .map(|(name, subscription)| request(scene, name, subscription));
+    let requests = (inputs.view.subscriptions.iter())
+        .filter(|(name, _)| !inputs.holds.is_leftover(name, inputs.operators.csvs_of(name)))
+        .map(|(name, subscription)| request(inputs, name, subscription));
     let mut problem = Problem {
-        namespace: scene.namespace.to_owned(),
+        namespace: inputs.namespace.to_owned(),
         catalogs: sources.collect(),
-        installed: scene.operators.installed(),
+        installed: inputs.operators.installed(),
         external: Vec::new(),
         requests: requests.collect(),
     };
@@ -41,7 +41,7 @@ pub(crate) fn ask(scene: &Scene, solver: Solver) -> Arc<Solution> {
     if is_self_sufficient(&alone) {
         return alone;
     }
-    problem.external = scene.neighbours.covering();
+    problem.external = inputs.neighbours.covering();
     if problem.external.is_empty() { alone } else { solver(&problem) }
 }
 
@@ -55,49 +55,51 @@ fn is_self_sufficient(solution: &Solution) -> bool {
         && solution.picks.iter().all(|pick| matches!(pick.reason, Reason::Requested { .. }))
 }
 
-fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Request {
+fn request(inputs: &NamespaceInputs, name: &str, subscription: &SubscriptionView) -> Request {
     let pin = pin::of(subscription);
     let source = &subscription.catalog;
-    let footing = scene.operators.footing(name);
-    let rejected = scene.holds.rejected(name);
-    let want = match (footing.incomplete, footing.installed, footing.lost) {
-        (_, Some(csv), _) if scene.holds.is_pending(name) => {
+    let csvs = inputs.operators.csvs_of(name);
+    let rejected = inputs.holds.rejected(name);
+    let want = match (csvs.incomplete, csvs.installed, csvs.lost) {
+        (_, Some(csv), _) if inputs.holds.is_pending(name) => {
             Want::Hold { installed: csv.name.clone() }
         }
-        (_, installed, _) if let Some(bundle) = scene.holds.rollback_to(name) => match installed {
+        (_, installed, _) if let Some(bundle) = inputs.holds.rollback_to(name) => match installed {
             Some(csv) if *csv.name == bundle || csv.view.deleting => {
                 Want::Hold { installed: csv.name.clone() }
             }
             // Its neighbours must be solved against what stays.
-            Some(csv) if rollback::refused(scene, name, subscription).is_some() => {
+            Some(csv) if rollback::refused(inputs, name, subscription).is_some() => {
                 Want::Hold { installed: csv.name.clone() }
             }
             _ => Want::Exactly { bundle, replacing: installed.map(|csv| csv.name.clone()) },
         },
-        (_, Some(csv), _) if scene.holds.is_unneeded(name) => {
+        (_, Some(csv), _) if inputs.holds.is_unneeded(name) => {
             Want::Hold { installed: csv.name.clone() }
         }
         // A begun upgrade goes on only while it is still the choice, so a fix can take its place.
         (Some(_), Some(csv), _) if pin.is_ok() && !csv.view.deleting => {
             Want::Upgrade { installed: csv.name.clone() }
         }
-        (_, Some(csv), _) if pin.is_ok() && may_upgrade(scene, name, csv, footing) => {
+        (_, Some(csv), _) if pin.is_ok() && may_upgrade(inputs, name, csv, csvs) => {
             Want::Upgrade { installed: csv.name.clone() }
         }
         (_, Some(csv), _) => Want::Hold { installed: csv.name.clone() },
-        (_, _, Some(lost)) => match stand_in(scene.content(name), subscription, lost, &rejected) {
-            Some(successor) => Want::Fresh { starting_csv: Some(successor) },
-            None => Want::Exactly { bundle: lost.clone(), replacing: None },
-        },
+        (_, _, Some(lost)) => {
+            match replacement(inputs.content(name), subscription, lost, &rejected) {
+                Some(successor) => Want::Fresh { starting_csv: Some(successor) },
+                None => Want::Exactly { bundle: lost.clone(), replacing: None },
+            }
+        }
         // A dependency's first bundle was chosen for a release that may have been overtaken.
-        _ if scene.holds.content(name).is_some() && !scene.holds.is_held(name) => {
+        _ if inputs.holds.content(name).is_some() && !inputs.holds.is_held(name) => {
             Want::Fresh { starting_csv: None }
         }
         _ => Want::Fresh { starting_csv: subscription.starting_csv.clone() },
     };
     Request {
         name: name.to_owned(),
-        catalog: scene
+        catalog: inputs
             .content(name)
             .map_or_else(|| CatalogId::new(&source.namespace, &source.name), KnownCatalog::id),
         package: subscription.package.clone(),
@@ -110,13 +112,13 @@ fn request(scene: &Scene, name: &str, subscription: &SubscriptionView) -> Reques
 
 /// Each version gets to run before the next, since it may migrate data. One that cannot run may
 /// be left for a fix, unless it is itself a failed upgrade: that takes fail-forward.
-fn may_upgrade(scene: &Scene, name: &str, csv: Csv, footing: Footing) -> bool {
-    let alone = footing.predecessor.is_none();
+fn may_upgrade(inputs: &NamespaceInputs, name: &str, csv: Csv, csvs: SubscriptionCsvs) -> bool {
+    let alone = csvs.predecessor.is_none();
     !csv.view.deleting
         && match csv.view.phase {
             Some(CsvPhase::Succeeded) => alone,
-            _ if scene.holds.passes_over(name, csv.name) => true,
-            Some(CsvPhase::Failed) => alone || scene.fails_forward(),
+            _ if inputs.holds.passes_over(name, csv.name) => true,
+            Some(CsvPhase::Failed) => alone || inputs.fails_forward(),
             Some(CsvPhase::Pending) => {
                 alone && csv.view.reason == Some(CsvReason::RequirementsNotMet)
             }
@@ -125,7 +127,7 @@ fn may_upgrade(scene: &Scene, name: &str, csv: Csv, footing: Footing) -> bool {
 }
 
 /// If the catalog has dropped a lost bundle, the one that it would have been upgraded to.
-fn stand_in(
+fn replacement(
     content: Option<&KnownCatalog>,
     subscription: &SubscriptionView,
     lost: &BundleName,

@@ -8,62 +8,62 @@ use olmfleet_model::{
 };
 use olmfleet_solve::{Outcome, Solution};
 
-use crate::csv::Footing;
-use crate::inputs::Scene;
-use crate::obstacle::Obstacle;
+use crate::blocker::Blocker;
+use crate::csv::SubscriptionCsvs;
+use crate::inputs::NamespaceInputs;
 use crate::picks::Picks;
 use crate::plans::Plans;
 
 pub(crate) fn of_all(
-    scene: &Scene,
+    inputs: &NamespaceInputs,
     solution: &Solution,
     picks: &Picks,
     plans: &Plans,
 ) -> Vec<SubscriptionStatus> {
-    let report = |(name, subscription): (&String, _)| {
-        let footing = scene.operators.footing(name);
+    let status = |(name, subscription): (&String, _)| {
+        let csvs = inputs.operators.csvs_of(name);
         let outcome = solution.outcomes.get(name);
-        Report { scene, picks, plans, name, subscription, footing, outcome }.status()
+        StatusBuilder { inputs, picks, plans, name, subscription, csvs, outcome }.status()
     };
-    scene.view.subscriptions.iter().map(report).collect()
+    inputs.view.subscriptions.iter().map(status).collect()
 }
 
-struct Report<'a> {
-    scene: &'a Scene<'a>,
+struct StatusBuilder<'a> {
+    inputs: &'a NamespaceInputs<'a>,
     picks: &'a Picks<'a>,
     plans: &'a Plans<'a>,
     name: &'a str,
     subscription: &'a SubscriptionView,
-    footing: Footing<'a>,
+    csvs: SubscriptionCsvs<'a>,
     outcome: Option<&'a Outcome>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> StatusBuilder<'a> {
     fn status(&self) -> SubscriptionStatus {
         let next = self.next_bundle();
         let awaited = next.or_else(|| self.missing_dependency());
         let awaited = awaited.and_then(|bundle| self.plans.awaited.get(bundle));
-        let hindrance = self.hindrance(awaited.map(String::as_str));
-        let reason = hindrance.as_ref().map(|obstacle| obstacle.reason);
+        let blocker = self.blocker(awaited.map(String::as_str));
+        let reason = blocker.as_ref().map(|blocker| blocker.reason);
 
-        let installed = self.footing.installed.map(|csv| csv.name);
+        let installed = self.csvs.installed.map(|csv| csv.name);
         // OLM may have left the name of a copy there.
-        let lost = self.footing.lost.filter(|_| reason != Some(Reason::InstalledElsewhere));
-        let gives_way = reason == Some(Reason::InstallPlanFailed) && self.scene.fails_forward();
+        let lost = self.csvs.lost.filter(|_| reason != Some(Reason::InstalledElsewhere));
+        let gives_way = reason == Some(Reason::InstallPlanFailed) && self.inputs.fails_forward();
         let state = match next {
             Some(_) if gives_way => Some(SubscriptionState::UpgradeFailed),
             Some(_) => Some(SubscriptionState::UpgradePending),
             None => installed.map(|_| SubscriptionState::AtLatestKnown),
         };
-        let health = self.scene.catalogs.iter().map(|known| CatalogHealth {
+        let health = self.inputs.catalogs.iter().map(|known| CatalogHealth {
             catalog: known.catalog.clone(),
             healthy: known.state.failure.is_none(),
         });
-        let is_held = |obstacle: &Obstacle| obstacle.condition.kind == Kind::UpgradeHeld.as_str();
-        let held = self.upgrade_held().filter(|_| !hindrance.as_ref().is_some_and(is_held));
-        let conditions = [self.ready(hindrance.as_ref()), self.catalog_condition()]
+        let is_held = |blocker: &Blocker| blocker.condition.kind == Kind::UpgradeHeld.as_str();
+        let held = self.upgrade_held().filter(|_| !blocker.as_ref().is_some_and(is_held));
+        let conditions = [self.ready(blocker.as_ref()), self.catalog_condition()]
             .into_iter()
-            .chain(hindrance.map(|obstacle| obstacle.condition).or_else(|| self.handover()))
+            .chain(blocker.map(|blocker| blocker.condition).or_else(|| self.handover()))
             .chain(held)
             .chain(self.deprecations(installed.or(next)));
         SubscriptionStatus {
@@ -85,8 +85,8 @@ impl<'a> Report<'a> {
             Some(Outcome::Picked(bundle)) => Some(bundle),
             _ => None,
         };
-        let is_obstructed = self.picks.obstacles.contains_key(self.name);
-        let earlier = self.subscription.current_csv.as_ref().filter(|_| is_obstructed);
+        let is_blocked = self.picks.blockers.contains_key(self.name);
+        let earlier = self.subscription.current_csv.as_ref().filter(|_| is_blocked);
         picked.into_iter().chain(earlier).find(|bundle| self.plans.awaited.contains_key(bundle))
     }
 
@@ -95,47 +95,47 @@ impl<'a> Report<'a> {
         wanted.find(|(_, wanted)| wanted.subscribers.contains(&self.name)).map(|(name, _)| *name)
     }
 
-    fn hindrance(&self, awaited: Option<&str>) -> Option<Obstacle> {
-        let obstacle = self.picks.obstacles.get(self.name);
+    fn blocker(&self, awaited: Option<&str>) -> Option<Blocker> {
+        let blocker = self.picks.blockers.get(self.name);
         // A catalog that is loaded again after a restart, or an assignment on its way, is no news
         // to an operator that has a CSV or a plan.
-        let is_passing =
+        let is_transient =
             |reason| matches!(reason, Reason::CatalogLoading | Reason::AssignmentPending);
-        let is_under_way = awaited.is_some() || self.footing.installed.is_some();
-        let obstacle = obstacle.filter(|obstacle| !is_passing(obstacle.reason) || !is_under_way);
+        let is_under_way = awaited.is_some() || self.csvs.installed.is_some();
+        let blocker = blocker.filter(|blocker| !is_transient(blocker.reason) || !is_under_way);
         let progress =
-            |plan| Obstacle::in_namespace(self.scene).unwrap_or_else(|| self.plan_progress(plan));
-        obstacle.cloned().or_else(|| awaited.map(progress))
+            |plan| Blocker::in_namespace(self.inputs).unwrap_or_else(|| self.plan_progress(plan));
+        blocker.cloned().or_else(|| awaited.map(progress))
     }
 
-    fn plan_progress(&self, name: &str) -> Obstacle {
-        let existing = self.scene.view.plans.get(name);
+    fn plan_progress(&self, name: &str) -> Blocker {
+        let existing = self.inputs.view.plans.get(name);
         let created = self.plans.created.iter().find(|plan| plan.name == name);
         let approved =
             created.is_some_and(|plan| plan.approved) || existing.is_some_and(|plan| plan.approved);
         let trouble =
             existing.map(|plan| plan.message.as_str()).filter(|message| !message.is_empty());
-        let pending = |reason: Reason, message| Obstacle {
+        let pending = |reason: Reason, message| Blocker {
             reason,
             condition: Condition::raised(Kind::InstallPlanPending, reason.as_str(), message),
         };
         let hold = existing.and_then(|plan| HoldReason::parse(&plan.reason)).filter(|_| approved);
-        if let Some((hold, running)) = hold.zip(self.footing.installed) {
+        if let Some((hold, running)) = hold.zip(self.csvs.installed) {
             // Only the waiting CSV has the operator's own words, which viewers do not get.
-            let waiting = self.footing.incomplete.map(|csv| csv.view);
+            let waiting = self.csvs.incomplete.map(|csv| csv.view);
             let words = waiting
                 .filter(|csv| csv.reason == Some(CsvReason::OperatorConditionNotUpgradeable));
             let why = words.map(|csv| csv.message.as_str()).or(trouble).unwrap_or_default();
             let message = format!("{} keeps running: {why}", running.name);
             let condition = Condition::raised(Kind::UpgradeHeld, hold.as_str(), message);
-            return Obstacle { reason: Reason::InstallPlanFailed, condition };
+            return Blocker { reason: Reason::InstallPlanFailed, condition };
         }
         match existing {
             Some(PlanView { phase: Some(Phase::Failed), reason, message, .. }) => {
                 let reason = if reason.is_empty() { "InstallPlanFailed" } else { reason };
                 let message = format!("installplan {name} failed: {message}");
                 let condition = Condition::raised(Kind::InstallPlanFailed, reason, message);
-                Obstacle { reason: Reason::InstallPlanFailed, condition }
+                Blocker { reason: Reason::InstallPlanFailed, condition }
             }
             _ if !approved => {
                 let warning =
@@ -144,7 +144,7 @@ impl<'a> Report<'a> {
                     "installplan {name} waits for approval: kubectl -n {} patch \
                      installplans.operators.coreos.com {name} --type merge -p \
                      '{{\"spec\":{{\"approved\":true}}}}'{}",
-                    self.scene.namespace,
+                    self.inputs.namespace,
                     warning.unwrap_or_default()
                 );
                 pending(Reason::RequiresApproval, message)
@@ -159,12 +159,10 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn ready(&self, hindrance: Option<&Obstacle>) -> Condition {
-        match (self.footing.installed, hindrance) {
+    fn ready(&self, blocker: Option<&Blocker>) -> Condition {
+        match (self.csvs.installed, blocker) {
             (Some(csv), _) => readiness(csv.name, csv.view),
-            (None, Some(obstacle)) => {
-                Condition::ready(obstacle.reason, &obstacle.condition.message)
-            }
+            (None, Some(blocker)) => Condition::ready(blocker.reason, &blocker.condition.message),
             (None, None) => Condition::ready(Reason::ResolutionFailed, "no bundle was chosen"),
         }
     }
@@ -173,8 +171,8 @@ impl<'a> Report<'a> {
         let raised =
             |reason, message| Condition::raised(Kind::CatalogSourcesUnhealthy, reason, message);
         let name = &self.subscription.catalog;
-        let Some(known) = self.scene.catalog(name) else {
-            let is_alone = self.scene.catalogs.is_empty();
+        let Some(known) = self.inputs.catalog(name) else {
+            let is_alone = self.inputs.catalogs.is_empty();
             let reason =
                 if is_alone { "NoCatalogSourcesFound" } else { "UnhealthyCatalogSourceFound" };
             let message = format!(
@@ -184,7 +182,7 @@ impl<'a> Report<'a> {
             return raised(reason, message);
         };
         let Some(failure) = &known.state.failure else {
-            let all = self.scene.catalogs.iter().all(|known| known.state.failure.is_none());
+            let all = self.inputs.catalogs.iter().all(|known| known.state.failure.is_none());
             let message = match all {
                 true => "all available catalogsources are healthy".to_owned(),
                 false => format!("targeted catalogsource {name} is healthy"),
@@ -203,7 +201,7 @@ impl<'a> Report<'a> {
 
     /// The next upgrade is chosen only once the old CSV is gone, so until then this one goes on.
     fn handover(&self) -> Option<Condition> {
-        let (new, old) = self.footing.installed.zip(self.footing.predecessor)?;
+        let (new, old) = self.csvs.installed.zip(self.csvs.predecessor)?;
         (new.view.phase == Some(CsvPhase::Succeeded)).then(|| {
             let message = format!("the replaced clusterserviceversion {} has yet to go", old.name);
             Condition::raised(Kind::InstallPlanPending, Reason::Installing.as_str(), message)
@@ -214,7 +212,7 @@ impl<'a> Report<'a> {
         if let Some(Outcome::HeldBack(held)) = self.outcome {
             return Some(Condition::raised(Kind::UpgradeHeld, held.reason(), held.to_string()));
         }
-        let (new, old) = self.footing.installed.zip(self.footing.predecessor)?;
+        let (new, old) = self.csvs.installed.zip(self.csvs.predecessor)?;
         if new.view.reason == Some(CsvReason::OperatorConditionNotUpgradeable) {
             let message = format!("{} keeps running: {}", old.name, new.view.message);
             return Some(Condition::raised(
@@ -223,7 +221,7 @@ impl<'a> Report<'a> {
                 message,
             ));
         }
-        (new.view.phase == Some(CsvPhase::Failed) && !self.scene.fails_forward()).then(|| {
+        (new.view.phase == Some(CsvPhase::Failed) && !self.inputs.fails_forward()).then(|| {
             let message = format!(
                 "the upgrade from {} to {} failed, and no later one is tried. Fix the cause, delete \
                  the failed clusterserviceversion to choose again, or set the OperatorGroup's \
@@ -236,7 +234,7 @@ impl<'a> Report<'a> {
 
     fn deprecations(&self, bundle: Option<&BundleName>) -> Vec<Condition> {
         let SubscriptionView { catalog, package, channel, .. } = self.subscription;
-        let index = self.scene.catalog(catalog).and_then(|known| known.index.as_ref());
+        let index = self.inputs.catalog(catalog).and_then(|known| known.index.as_ref());
         let Some(package) = index.and_then(|index| index.package(package.as_str())) else {
             return Vec::new();
         };
@@ -270,9 +268,9 @@ impl<'a> Report<'a> {
 
     /// The latest plan that installed its CSV, or else the one that it refers to already.
     fn last_plan(&self) -> Option<&'a String> {
-        let installed = self.footing.installed.map(|csv| csv.name);
+        let installed = self.csvs.installed.map(|csv| csv.name);
         let is_its = |plan: &PlanView| installed.is_some_and(|csv| plan.bundles.contains_key(csv));
-        let plans = self.scene.view.plans.iter().filter(|(name, plan)| {
+        let plans = self.inputs.view.plans.iter().filter(|(name, plan)| {
             !self.plans.unwanted.contains(name.as_str())
                 && (is_its(plan) || self.subscription.plan.as_ref() == Some(name))
         });
@@ -281,7 +279,7 @@ impl<'a> Report<'a> {
 
     fn refer_to(&self, name: &str) -> Option<PlanRef> {
         let created = self.plans.created.iter().find(|plan| plan.name == name);
-        let existing = self.scene.view.plans.get(name).map(|plan| plan.generation);
+        let existing = self.inputs.view.plans.get(name).map(|plan| plan.generation);
         let generation = existing.or(created.map(|plan| plan.generation))?;
         Some(PlanRef { name: name.to_owned(), generation })
     }

@@ -13,17 +13,17 @@ use crate::{
 };
 
 /// What is selected, and why each demand that it leaves unmet was refused.
-pub struct Verdict {
+pub struct Resolution {
     pub selection: Selection,
     pub refusals: BTreeMap<Demand, Cause>,
 }
 
-pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], verdict: &Verdict) -> Solution {
-    let selection = &verdict.selection;
+pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], resolution: &Resolution) -> Solution {
+    let selection = &resolution.selection;
     let upgrades = goals.iter().filter_map(|goal| {
         Some(Upgrade { from: goal.installed?, to: selection.first_of(&goal.options)? })
     });
-    let answer = Answer { graph, goals, verdict, selection, upgrades: upgrades.collect() };
+    let answer = Answer { graph, goals, resolution, selection, upgrades: upgrades.collect() };
     let outcomes = goals.iter().enumerate().filter_map(|(index, goal)| {
         goal.request.map(|request| (request.name.clone(), answer.outcome(index, request)))
     });
@@ -34,7 +34,7 @@ pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], verdict: &Verdict) -> S
 struct Answer<'s, 'a> {
     graph: &'s Graph<'a>,
     goals: &'s [Goal<'a>],
-    verdict: &'s Verdict,
+    resolution: &'s Resolution,
     selection: &'s Selection,
     upgrades: Vec<Upgrade>,
 }
@@ -50,20 +50,20 @@ impl Answer<'_, '_> {
         if let Some(node) = self.selection.first_of(&goal.options) {
             return Outcome::Picked(self.graph[node].name.clone());
         }
-        if let Outcome::Failed(_) = goal.standstill {
-            return goal.standstill.clone();
+        if let Outcome::Failed(_) = goal.fallback {
+            return goal.fallback.clone();
         }
         let failed = |cause| Outcome::Failed(Failure { request: request.clone(), cause });
         if let Some(clash) = self.clash(goal) {
             return failed(Cause::Clash(clash));
         }
         // Repairs sort first: a missing dependency matters more than a missed upgrade.
-        let refusal = self.verdict.refusals.iter().find(|(demand, _)| match **demand {
+        let refusal = self.resolution.refusals.iter().find(|(demand, _)| match **demand {
             Demand::Repair(csv, _) => goal.installed == Some(csv),
             Demand::Move(goal) => goal == index,
         });
         match (refusal, goal.installed) {
-            (None, _) => goal.standstill.clone(),
+            (None, _) => goal.fallback.clone(),
             (Some((Demand::Move(_), Cause::Conflict(conflict))), Some(csv))
                 if goal.is_upgrade() =>
             {

@@ -28,7 +28,7 @@ pub struct Origin<'a> {
 }
 
 /// The channels that a request draws from.
-pub struct Shelf<'a> {
+pub struct Channels<'a> {
     pub request: &'a Request,
     pub package: &'a Package,
     source: &'a Source,
@@ -73,7 +73,7 @@ impl<'a> Listed<'a> {
     }
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> Channels<'a> {
     pub fn of(problem: &'a Problem, request: &'a Request) -> Result<Self, Cause> {
         let name = request.package.as_str();
         let elsewhere = || catalogs_with(problem, name);

@@ -6,12 +6,12 @@ use olmfleet_catalog::{Channel, Package};
 use olmfleet_model::{Requirement, Version};
 
 use crate::failure::ascending;
-use crate::goal::{Bar, Demand, Goal};
+use crate::goal::{Ban, Demand, Goal};
 use crate::graph::{Claim, Graph, NodeId};
 use crate::rules::Rule;
 use crate::{BundleRef, Conflict, Fact};
 
-/// Orders the rules as a story that starts at the refused demand, and leaves out the bundles that
+/// Orders the rules as a chain that starts at the refused demand, and leaves out the bundles that
 /// play no part in it.
 pub fn explain<'r, 'a: 'r>(
     graph: &Graph<'a>,
@@ -19,15 +19,17 @@ pub fn explain<'r, 'a: 'r>(
     core: impl Iterator<Item = &'r Rule<'a>>,
     refused: Demand,
 ) -> Conflict {
-    let mut untold: Vec<&Rule> = core.collect();
-    let mut story = Story { graph, goals, cast: HashSet::new() };
-    let mut told = Vec::new();
-    while let Some(next) = (0..untold.len()).min_by_key(|&i| story.rank(untold[i], refused)) {
-        let rule = untold.remove(next);
-        story.cast.extend(introduced_by(rule));
-        told.push(rule);
+    let mut remaining: Vec<&Rule> = core.collect();
+    let mut explainer = Explainer { graph, goals, introduced: HashSet::new() };
+    let mut ordered = Vec::new();
+    while let Some(next) =
+        (0..remaining.len()).min_by_key(|&i| explainer.rank(remaining[i], refused))
+    {
+        let rule = remaining.remove(next);
+        explainer.introduced.extend(introduced_by(rule));
+        ordered.push(rule);
     }
-    Conflict { facts: told.into_iter().map(|rule| story.fact(rule)).collect() }
+    Conflict { facts: ordered.into_iter().map(|rule| explainer.fact(rule)).collect() }
 }
 
 /// Why the installed CSVs of two goals should not both be there.
@@ -48,11 +50,11 @@ fn exclusion(claim: Claim, bundles: Vec<BundleRef>) -> Fact {
     }
 }
 
-struct Story<'s, 'a> {
+struct Explainer<'s, 'a> {
     graph: &'s Graph<'a>,
     goals: &'s [Goal<'s>],
-    /// The bundles that the rules told so far could bring in.
-    cast: HashSet<NodeId>,
+    /// The bundles that the rules ordered so far could bring in.
+    introduced: HashSet<NodeId>,
 }
 
 fn introduced_by<'r>(rule: &'r Rule) -> &'r [NodeId] {
@@ -63,18 +65,20 @@ fn introduced_by<'r>(rule: &'r Rule) -> &'r [NodeId] {
     }
 }
 
-impl Story<'_, '_> {
-    /// The lowest is told next.
+impl Explainer<'_, '_> {
+    /// The lowest is ordered next.
     fn rank(&self, rule: &Rule, refused: Demand) -> (u8, Option<NodeId>) {
         match rule {
             Rule::Moves { goal, .. } if refused == Demand::Move(*goal) => (0, None),
             Rule::Exists { one_of, .. } if matches!(refused, Demand::Repair(csv, _) if csv == one_of[0]) => {
                 (0, None)
             }
-            Rule::Requires { nodes, .. } => match nodes.iter().find(|id| self.cast.contains(id)) {
-                Some(&best) => (1, Some(best)),
-                None => (3, None),
-            },
+            Rule::Requires { nodes, .. } => {
+                match nodes.iter().find(|id| self.introduced.contains(id)) {
+                    Some(&best) => (1, Some(best)),
+                    None => (3, None),
+                }
+            }
             Rule::Moves { .. } | Rule::Exists { .. } => (2, None),
             Rule::Barred { .. } | Rule::Exclusive { .. } => (4, None),
         }
@@ -98,13 +102,13 @@ impl Story<'_, '_> {
                 other_versions: self.other_versions(self.graph[*need].requirement),
                 candidates: self.named(one_of),
             },
-            Rule::Barred { nodes, bar: Bar::Deprecated } => {
+            Rule::Barred { nodes, ban: Ban::Deprecated } => {
                 Fact::Deprecated { bundles: self.named(nodes) }
             }
-            Rule::Barred { nodes, bar: Bar::Rejected } => {
+            Rule::Barred { nodes, ban: Ban::Rejected } => {
                 Fact::Rejected { bundles: self.named(nodes) }
             }
-            Rule::Barred { nodes, bar: Bar::RuledOut(goal) } => Fact::RuledOut {
+            Rule::Barred { nodes, ban: Ban::RuledOut(goal) } => Fact::RuledOut {
                 subscription: subscription(goal).unwrap_or_default(),
                 bundles: self.named(nodes),
             },
@@ -121,7 +125,7 @@ impl Story<'_, '_> {
     }
 
     fn named(&self, nodes: &[NodeId]) -> Vec<BundleRef> {
-        let involved = nodes.iter().filter(|id| self.cast.contains(id));
+        let involved = nodes.iter().filter(|id| self.introduced.contains(id));
         involved.map(|&id| self.graph[id].reference()).collect()
     }
 }

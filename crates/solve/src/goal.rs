@@ -15,7 +15,7 @@ pub struct Goal<'a> {
     /// Best first.
     pub options: Vec<NodeId>,
     /// The outcome if there are no options.
-    pub standstill: Outcome,
+    pub fallback: Outcome,
 }
 
 /// Something that can be refused. Keeping everything as it is refuses all of them, and is always
@@ -32,7 +32,7 @@ pub type Refused = BTreeSet<Demand>;
 
 /// Why a bundle may not be selected at all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Bar {
+pub enum Ban {
     Deprecated,
     Rejected,
     /// By the goal at this index.
@@ -47,8 +47,8 @@ impl<'a> Goal<'a> {
         for csv in graph.installed() {
             if goals.iter().all(|goal| goal.installed != Some(csv)) {
                 let options = Vec::new();
-                let standstill = Outcome::UpToDate;
-                goals.push(Self { request: None, installed: Some(csv), options, standstill });
+                let fallback = Outcome::UpToDate;
+                goals.push(Self { request: None, installed: Some(csv), options, fallback });
             }
         }
         goals.sort_by_key(|goal| !goal.options.is_empty());
@@ -57,11 +57,11 @@ impl<'a> Goal<'a> {
 
     fn of(request: &'a Request, graph: &mut Graph<'a>) -> Self {
         let installed = graph.adopt(request);
-        let (options, standstill) = match Offer::to(graph.problem, request) {
+        let (options, fallback) = match Offer::to(graph.problem, request) {
             Offer::Entries(entries) => (graph.options(request, entries), Outcome::UpToDate),
             Offer::Nothing(outcome) => (Vec::new(), *outcome),
         };
-        Self { request: Some(request), installed, options, standstill }
+        Self { request: Some(request), installed, options, fallback }
     }
 
     /// Whether staying put is no failure.
@@ -85,20 +85,20 @@ pub fn demands(graph: &mut Graph, goals: &[Goal]) -> Vec<Demand> {
 }
 
 /// A dependency never overrides a Subscription: if that fails, so does what needs its package.
-pub fn bar(graph: &Graph, goals: &[Goal], id: NodeId) -> Option<Bar> {
+pub fn ban(graph: &Graph, goals: &[Goal], id: NodeId) -> Option<Ban> {
     let node = &graph[id];
     if node.is_installed() {
         return None;
     }
     if node.is_deprecated() {
-        return Some(Bar::Deprecated);
+        return Some(Ban::Deprecated);
     }
     let is_rejected = graph.problem.requests.iter().any(|r| r.rejected.contains(node.name));
     if is_rejected && !goals.iter().any(|goal| goal.options.contains(&id)) {
-        return Some(Bar::Rejected);
+        return Some(Ban::Rejected);
     }
     let subscribes = |goal: &Goal| goal.request.map(|request| &request.package) == node.package;
     let owner = goals.iter().position(|goal| goal.installed.is_none() && subscribes(goal))?;
     let allowed = goals.iter().any(|goal| subscribes(goal) && goal.options.contains(&id));
-    (!allowed).then_some(Bar::RuledOut(owner))
+    (!allowed).then_some(Ban::RuledOut(owner))
 }

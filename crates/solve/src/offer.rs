@@ -2,15 +2,15 @@
 
 use olmfleet_model::BundleName;
 
-use crate::channels::{Listed, Offer, Origin, Shelf, names};
+use crate::channels::{Channels, Listed, Offer, Origin, names};
 use crate::{Cause, Failure, Held, Outcome, Problem, Request, Want, pin};
 
 /// The bundles that a request would go through, by edges and its pin alone: the fresh install or
 /// first upgrade, then each further hop. Requirements can make [`solve`](crate::solve) differ.
 pub fn upgrade_path(problem: &Problem, request: &Request) -> Vec<BundleName> {
     let mut path = Vec::new();
-    let Ok(shelf) = Shelf::of(problem, request) else { return path };
-    let mut offer = shelf.offer(problem);
+    let Ok(channels) = Channels::of(problem, request) else { return path };
+    let mut offer = channels.offer(problem);
     while let Ok(Offer::Entries(entries)) = offer {
         let mut usable = entries.iter().filter(|l| !l.entry.bundle.properties.is_deprecated());
         let Some(next) = usable.next().map(Listed::origin).filter(|o| !path.contains(o.name))
@@ -18,20 +18,20 @@ pub fn upgrade_path(problem: &Problem, request: &Request) -> Vec<BundleName> {
             break;
         };
         path.push(next.name.clone());
-        offer = shelf.upgrades(next);
+        offer = channels.upgrades(next);
     }
     path
 }
 
 impl<'a> Offer<'a> {
     pub fn to(problem: &'a Problem, request: &'a Request) -> Self {
-        Shelf::of(problem, request).and_then(|shelf| shelf.offer(problem)).unwrap_or_else(|cause| {
-            Self::nothing(Outcome::Failed(Failure { request: request.clone(), cause }))
-        })
+        Channels::of(problem, request).and_then(|channels| channels.offer(problem)).unwrap_or_else(
+            |cause| Self::nothing(Outcome::Failed(Failure { request: request.clone(), cause })),
+        )
     }
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> Channels<'a> {
     fn offer(&self, problem: &'a Problem) -> Result<Offer<'a>, Cause> {
         match &self.request.want {
             Want::Fresh { starting_csv: None } => self.fresh(),

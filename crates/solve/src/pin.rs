@@ -5,72 +5,72 @@ use std::cmp::Reverse;
 use olmfleet_catalog::Channel;
 use olmfleet_model::VersionRange;
 
-use crate::channels::{Listed, Offer, Origin, Shelf, names};
+use crate::channels::{Channels, Listed, Offer, Origin, names};
 use crate::failure::ascending;
 use crate::{Cause, Held};
 
 /// The entries that match, best first. Skipped ones count only if no other matches.
-pub fn matches<'a>(shelf: &Shelf<'a>, pin: &VersionRange) -> Result<Vec<Listed<'a>>, Cause> {
+pub fn matches<'a>(channels: &Channels<'a>, pin: &VersionRange) -> Result<Vec<Listed<'a>>, Cause> {
     let pinned = |listed: &Listed| pin.contains(listed.version());
-    let mut matches: Vec<_> = shelf.ordered().filter(pinned).collect();
+    let mut matches: Vec<_> = channels.ordered().filter(pinned).collect();
     if matches.is_empty() {
-        matches.extend(shelf.entries().filter(pinned));
+        matches.extend(channels.entries().filter(pinned));
         matches.sort_by_key(|listed| Reverse(listed.version()));
     }
     if !matches.is_empty() {
         return Ok(matches);
     }
     let has_match = |c: &&Channel| c.entries().iter().any(|e| pin.contains(&e.bundle.version));
-    let elsewhere = shelf.package.channels().iter().filter(has_match);
+    let elsewhere = channels.package.channels().iter().filter(has_match);
     Err(Cause::PinMatchesNothing {
-        available: ascending(shelf.entries().map(|listed| listed.version())),
+        available: ascending(channels.entries().map(|listed| listed.version())),
         elsewhere: elsewhere.map(|channel| channel.name.clone()).collect(),
     })
 }
 
 /// The next hops towards the pin. It fails if `from` is outside the pin and cannot get there.
 pub fn upgrades<'a>(
-    shelf: &Shelf<'a>,
+    channels: &Channels<'a>,
     pin: &VersionRange,
     from: Origin,
 ) -> Result<Offer<'a>, Cause> {
     let inside = pin.contains(from.version);
-    let mut targets = match matches(shelf, pin) {
+    let mut targets = match matches(channels, pin) {
         Err(cause) if !inside => return Err(cause),
         targets => targets.unwrap_or_default(),
     };
     targets.retain(|target| target.version() >= from.version);
     let is_other = |listed: &Listed| listed.origin().name != from.name;
-    let rejected = names(targets.extract_if(.., |to| is_other(to) && shelf.rejects(to)));
-    let origins = shelf.origins(from, leads);
+    let rejected = names(targets.extract_if(.., |to| is_other(to) && channels.rejects(to)));
+    let origins = channels.origins(from, leads);
     let is_next = |hop: &Listed| {
-        is_other(hop) && !shelf.rejects(hop) && origins.iter().any(|&at| leads(at, hop))
+        is_other(hop) && !channels.rejects(hop) && origins.iter().any(|&at| leads(at, hop))
     };
     let hops_by = |is_stop: &dyn Fn(&Listed) -> bool| {
-        let mut hops = on_the_way(from, &targets, shelf.ordered().filter(is_stop));
+        let mut hops = on_the_way(from, &targets, channels.ordered().filter(is_stop));
         if !hops.iter().any(is_next) && !inside {
-            hops = on_the_way(from, &targets, shelf.entries().filter(is_stop));
+            hops = on_the_way(from, &targets, channels.entries().filter(is_stop));
         }
         hops.retain(is_next);
         hops
     };
-    let is_excluded = |stop: &Listed| pin.excludes(stop.version()) && !shelf.rejects(stop);
+    let is_excluded = |stop: &Listed| pin.excludes(stop.version()) && !channels.rejects(stop);
     let hops = hops_by(&|stop| !is_excluded(stop));
     let stranded = targets.iter().any(|target| target.version() > from.version);
     if !hops.is_empty() {
         Ok(Offer::Entries(hops))
     } else if !hops_by(&|_| true).is_empty() {
-        let excluded = shelf.entries().filter(is_excluded).map(|stop| stop.version());
+        let excluded = channels.entries().filter(is_excluded).map(|stop| stop.version());
         let ahead = ascending(excluded.filter(|version| *version > from.version));
-        Ok(shelf.held_back(from, Held::Excluded(ahead)))
+        Ok(channels.held_back(from, Held::Excluded(ahead)))
     } else if !rejected.is_empty() && !stranded {
-        Ok(shelf.held_back(from, Held::Rejected(rejected)))
+        Ok(channels.held_back(from, Held::Rejected(rejected)))
     } else if inside {
-        Ok(shelf.held_back(from, if stranded { Held::NoEdge } else { Held::Pin }))
+        Ok(channels.held_back(from, if stranded { Held::NoEdge } else { Held::Pin }))
     } else if targets.is_empty() {
         Err(Cause::PinBelow { from: from.name.clone() })
     } else {
-        let reachable = ascending(reachable(shelf, from).iter().map(Listed::version));
+        let reachable = ascending(reachable(channels, from).iter().map(Listed::version));
         Err(Cause::PinUnreachable { from: from.name.clone(), reachable })
     }
 }
@@ -98,8 +98,8 @@ fn on_the_way<'a>(
     seen
 }
 
-fn reachable<'a>(shelf: &Shelf<'a>, from: Origin) -> Vec<Listed<'a>> {
-    let (next, mut unseen) = shelf.entries().partition(|to| leads(from, to));
+fn reachable<'a>(channels: &Channels<'a>, from: Origin) -> Vec<Listed<'a>> {
+    let (next, mut unseen) = channels.entries().partition(|to| leads(from, to));
     flood(next, &mut unseen, |at, to| leads(at.origin(), to))
 }
 

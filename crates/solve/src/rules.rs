@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use crate::goal::{Bar, Demand, Goal, bar};
+use crate::goal::{Ban, Demand, Goal, ban};
 use crate::graph::{Claim, Graph, NeedId, NodeId, Stop};
 
 pub enum Rule<'a> {
@@ -14,7 +14,7 @@ pub enum Rule<'a> {
     /// Bundles of one package share a requirement.
     Requires { nodes: Vec<NodeId>, need: NeedId, one_of: Rc<[NodeId]> },
     /// None of these is selected.
-    Barred { nodes: Vec<NodeId>, bar: Bar },
+    Barred { nodes: Vec<NodeId>, ban: Ban },
     /// Selected bundles come from one of the sides at most.
     Exclusive { claim: Claim<'a>, sides: Vec<Vec<NodeId>> },
 }
@@ -74,17 +74,17 @@ fn requirements<'a>(graph: &mut Graph<'a>) -> Result<Vec<Rule<'a>>, Stop> {
 fn bars<'a>(graph: &Graph<'a>, goals: &[Goal<'a>]) -> impl Iterator<Item = Rule<'a>> {
     let mut barred: BTreeMap<_, Vec<NodeId>> = BTreeMap::new();
     for id in graph.nodes() {
-        if let Some(bar) = bar(graph, goals, id) {
-            barred.entry((bar, graph[id].package)).or_default().push(id);
+        if let Some(ban) = ban(graph, goals, id) {
+            barred.entry((ban, graph[id].package)).or_default().push(id);
         }
     }
-    barred.into_iter().map(|((bar, _), nodes)| Rule::Barred { nodes, bar })
+    barred.into_iter().map(|((ban, _), nodes)| Rule::Barred { nodes, ban })
 }
 
 /// A rejected bundle is in none of them, so that a conflict gives the cause that a person can undo.
 fn exclusions<'a>(graph: &Graph<'a>, goals: &[Goal<'a>]) -> Vec<Rule<'a>> {
     let mut claimants: HashMap<Claim, Vec<NodeId>> = HashMap::new();
-    for id in graph.nodes().filter(|&id| bar(graph, goals, id) != Some(Bar::Rejected)) {
+    for id in graph.nodes().filter(|&id| ban(graph, goals, id) != Some(Ban::Rejected)) {
         for claim in graph[id].claims() {
             claimants.entry(claim).or_default().push(id);
         }

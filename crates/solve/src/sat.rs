@@ -7,7 +7,7 @@ use batsat::{Callbacks, Lit, Solver, SolverInterface, SolverOpts, lbool};
 
 use crate::graph::{Graph, NodeId, Stop};
 use crate::rules::Rule;
-use crate::search::Judge;
+use crate::search::Strategy;
 
 pub struct Sat {
     solver: Solver<Deadline>,
@@ -162,7 +162,7 @@ impl Sat {
 }
 
 /// Accepts a bundle only if the selection can still be completed, so it meets no dead end.
-impl<'a> Judge<'a> for Sat {
+impl<'a> Strategy<'a> for Sat {
     fn accept(&mut self, _: &Graph<'a>, node: NodeId) -> Result<bool, Stop> {
         let selected = self.nodes[node.index()];
         if self.witnessed && self.solver.value_lit(selected) == lbool::TRUE {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::goal::{Demand, Goal, Refused, bar};
+use crate::goal::{Demand, Goal, Refused, ban};
 use crate::graph::{Claim, Graph, NeedId, NodeId, Stop};
 
 /// What will be installed, be it there already or not.
@@ -22,30 +22,30 @@ pub struct Link {
 }
 
 /// Decides whether a bundle fits with those it accepted before.
-pub trait Judge<'a> {
+pub trait Strategy<'a> {
     fn accept(&mut self, graph: &Graph<'a>, node: NodeId) -> Result<bool, Stop>;
 }
 
 /// Rejects only direct clashes. It can run into a dead end; if it does not, it has chosen what
-/// an exact judge would have, since all that it rejects is impossible.
-pub struct Hasty<'a, 'g> {
+/// an exact strategy would have, since all that it rejects is impossible.
+pub struct Greedy<'a, 'g> {
     goals: &'g [Goal<'a>],
     holders: HashMap<Claim<'a>, NodeId>,
 }
 
-impl<'a, 'g> Hasty<'a, 'g> {
+impl<'a, 'g> Greedy<'a, 'g> {
     pub fn new(goals: &'g [Goal<'a>]) -> Self {
         Self { goals, holders: HashMap::new() }
     }
 }
 
-impl<'a> Judge<'a> for Hasty<'a, '_> {
+impl<'a> Strategy<'a> for Greedy<'a, '_> {
     fn accept(&mut self, graph: &Graph<'a>, id: NodeId) -> Result<bool, Stop> {
         let node = &graph[id];
         // Installed CSVs that clash are there already; refusing them would help nobody.
         let clashes = |holder: &NodeId| !(node.is_installed() && graph[*holder].is_installed());
         let taken = node.claims().any(|claim| self.holders.get(&claim).is_some_and(clashes));
-        if taken || bar(graph, self.goals, id).is_some() {
+        if taken || ban(graph, self.goals, id).is_some() {
             return Ok(false);
         }
         self.holders.extend(node.claims().map(|claim| (claim, id)));
@@ -58,14 +58,14 @@ pub fn search<'a>(
     graph: &mut Graph<'a>,
     goals: &[Goal<'a>],
     refused: &Refused,
-    judge: &mut dyn Judge<'a>,
+    strategy: &mut dyn Strategy<'a>,
 ) -> Result<Selection, Stop> {
     let mut selection = Selection::default();
     for (index, goal) in goals.iter().enumerate() {
         let stays = goal.options.is_empty() || refused.contains(&Demand::Move(index));
         let candidates = if stays { goal.installed.as_slice() } else { &goal.options };
         if !candidates.is_empty() {
-            selection.choose(graph, candidates, judge)?;
+            selection.choose(graph, candidates, strategy)?;
         }
     }
     let mut next = 0;
@@ -79,7 +79,7 @@ pub fn search<'a>(
                 Some(installed) => installed,
                 None => {
                     let candidates = graph.candidates(need)?;
-                    selection.choose(graph, &candidates, judge)?
+                    selection.choose(graph, &candidates, strategy)?
                 }
             };
             selection.links.push(Link { from, need, to });
@@ -98,13 +98,13 @@ impl Selection {
         &mut self,
         graph: &Graph<'a>,
         candidates: &[NodeId],
-        judge: &mut dyn Judge<'a>,
+        strategy: &mut dyn Strategy<'a>,
     ) -> Result<NodeId, Stop> {
         if let Some(node) = self.first_of(candidates) {
             return Ok(node);
         }
         for &node in candidates {
-            if judge.accept(graph, node)? {
+            if strategy.accept(graph, node)? {
                 self.nodes.push(node);
                 self.members.insert(node);
                 return Ok(node);

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::answer::{Verdict, answer};
+use crate::answer::{Resolution, answer};
 use crate::explain::explain;
 use crate::goal::{Goal, Refused, demands};
 use crate::graph::{Graph, Stop};
 use crate::rules::rules;
 use crate::sat::Sat;
-use crate::search::{Hasty, Selection, search};
+use crate::search::{Greedy, Selection, search};
 use crate::{Cause, Problem, Solution};
 
 /// How long [`solve`] searches. Salvaging the easy requests afterwards can take as long again.
@@ -23,23 +23,23 @@ pub fn solve(problem: &Problem) -> Solution {
 pub fn solve_within(problem: &Problem, limit: Duration) -> Solution {
     let mut graph = Graph::new(problem, Instant::now() + limit);
     let goals = Goal::all(&mut graph);
-    let verdict = match hasty(&mut graph, &goals, &Refused::new()) {
-        Ok(selection) => Verdict { selection, refusals: BTreeMap::new() },
+    let resolution = match greedy(&mut graph, &goals, &Refused::new()) {
+        Ok(selection) => Resolution { selection, refusals: BTreeMap::new() },
         Err(_) => exact(&mut graph, &goals).unwrap_or_else(|_| salvage(&mut graph, &goals, limit)),
     };
-    answer(&graph, &goals, &verdict)
+    answer(&graph, &goals, &resolution)
 }
 
-fn hasty<'a>(
+fn greedy<'a>(
     graph: &mut Graph<'a>,
     goals: &[Goal<'a>],
     refused: &Refused,
 ) -> Result<Selection, Stop> {
-    search(graph, goals, refused, &mut Hasty::new(goals))
+    search(graph, goals, refused, &mut Greedy::new(goals))
 }
 
 /// Refuses each demand that is impossible along with the stronger ones that were admitted.
-fn exact<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>]) -> Result<Verdict, Stop> {
+fn exact<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>]) -> Result<Resolution, Stop> {
     let rules = rules(graph, goals)?;
     let mut sat = Sat::new(graph, &rules);
     let mut rule_of = HashMap::new();
@@ -61,12 +61,12 @@ fn exact<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>]) -> Result<Verdict, Stop>
     }
     let refused = refusals.keys().copied().collect();
     let selection =
-        hasty(graph, goals, &refused).or_else(|_| search(graph, goals, &refused, &mut sat))?;
-    Ok(Verdict { selection, refusals })
+        greedy(graph, goals, &refused).or_else(|_| search(graph, goals, &refused, &mut sat))?;
+    Ok(Resolution { selection, refusals })
 }
 
 /// After a timeout, meets the demands that need no backtracking, each in its share of `limit`.
-fn salvage<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>], limit: Duration) -> Verdict {
+fn salvage<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>], limit: Duration) -> Resolution {
     let demands = demands(graph, goals);
     let share = limit.div_f64(demands.len().max(1) as f64);
     let mut refused: Refused = demands.iter().copied().collect();
@@ -74,10 +74,10 @@ fn salvage<'a>(graph: &mut Graph<'a>, goals: &[Goal<'a>], limit: Duration) -> Ve
     for demand in demands {
         graph.deadline = Instant::now() + share;
         refused.remove(&demand);
-        match hasty(graph, goals, &refused) {
+        match greedy(graph, goals, &refused) {
             Ok(wider) => selection = wider,
             Err(_) => drop(refused.insert(demand)),
         }
     }
-    Verdict { selection, refusals: refused.into_iter().map(|d| (d, Cause::TimedOut)).collect() }
+    Resolution { selection, refusals: refused.into_iter().map(|d| (d, Cause::TimedOut)).collect() }
 }

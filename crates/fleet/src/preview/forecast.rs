@@ -72,7 +72,7 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    /// Starts from the [`settled_view`](super::standing) of each namespace.
+    /// Starts from the [`settled_view`](super::settled_view) of each namespace.
     pub fn new(cluster: ClusterView) -> Self {
         Self { cluster, outcomes: BTreeMap::new() }
     }
@@ -295,13 +295,13 @@ fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
 /// What keeps Subscriptions from going on, other than an approval or a pin.
 fn blockers(decision: &Decision) -> impl Iterator<Item = (&SubscriptionStatus, Blocker)> {
     decision.subscriptions.iter().filter_map(|status| {
-        let is_obstacle = |reason: Reason| match reason {
+        let is_blocking = |reason: Reason| match reason {
             Reason::RequiresApproval | Reason::OperatorFailed => false,
             Reason::CatalogLoading | Reason::CatalogUnhealthy => true,
             reason => reason.needs_a_person(),
         };
         let unready = (status.condition(ConditionKind::Ready))
-            .filter(|ready| Reason::parse(&ready.reason).is_some_and(is_obstacle));
+            .filter(|ready| Reason::parse(&ready.reason).is_some_and(is_blocking));
         let held = (status.condition(ConditionKind::UpgradeHeld))
             .filter(|held| held.reason != "VersionPinned");
         let condition = status.condition(ConditionKind::ResolutionFailed).or(unready).or(held)?;

@@ -17,7 +17,7 @@ pub use migration::{MigrationReview, review_migration};
 pub use objects::Objects;
 use olmfleet_catalog::crd::{Crd, Transition};
 use scan::{Pruning, Validation};
-pub use scan::{Rejection, Report, Scan};
+pub use scan::{Rejection, Scan, ScanResult};
 use schema::essence;
 use serde_json::Value;
 pub use sharing::{Consent, Keeper, User, may_lose};

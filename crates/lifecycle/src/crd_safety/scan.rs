@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     objects::{Objects, listed},
-    schema::{Judge, Verdict},
+    schema::{SchemaValidator, ValidationResult},
 };
 use crate::json::text;
 
@@ -46,22 +46,26 @@ pub(super) struct Validation {
 /// Compiled when the first object needs it: most CRDs have few objects, and most objects pass.
 struct Schema {
     source: Value,
-    judge: OnceLock<Judge>,
+    validator: OnceLock<SchemaValidator>,
 }
 
 impl Schema {
     fn new(source: Value) -> Self {
-        Self { source, judge: OnceLock::new() }
+        Self { source, validator: OnceLock::new() }
     }
 
-    fn judge(&self, cel: &kube_cel::Validator, object: &Value) -> Verdict {
-        self.judge.get_or_init(|| Judge::new(&self.source)).judge(&self.source, cel, object)
+    fn validate(&self, cel: &kube_cel::Validator, object: &Value) -> ValidationResult {
+        self.validator.get_or_init(|| SchemaValidator::new(&self.source)).validate(
+            &self.source,
+            cel,
+            object,
+        )
     }
 }
 
 /// What a finished [`Scan`] found.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct ScanResult {
     /// The objects that would lose fields outside `status`, without anyone's consent.
     pub lost: Objects,
     /// Set if the new schema rejects objects that the old one accepts.
@@ -92,12 +96,12 @@ impl Validation {
 
     /// Only what the old schema did not hold against the object counts.
     fn check(&mut self, cel: &kube_cel::Validator, object: &Value) {
-        let new = self.new.judge(cel, object);
+        let new = self.new.validate(cel, object);
         self.unchecked |= new.unchecked;
         if new.violations.is_empty() {
             return;
         }
-        let old = self.old.judge(cel, object);
+        let old = self.old.validate(cel, object);
         let fresh = new.violations.iter().find(|now| {
             !old.violations.iter().any(|then| then.path == now.path && then.rule == now.rule)
         });
@@ -148,7 +152,7 @@ impl Scan {
     }
 
     /// Words what was found.
-    pub fn finish(self) -> Report {
+    pub fn finish(self) -> ScanResult {
         let Self { crd, validations, lost, given_up, lost_status, .. } = self;
         let mut warnings = Vec::new();
         let mut rejection = None;
@@ -174,6 +178,6 @@ impl Scan {
                 )),
             }
         }
-        Report { lost, rejection, warnings }
+        ScanResult { lost, rejection, warnings }
     }
 }

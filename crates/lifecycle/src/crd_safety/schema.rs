@@ -39,20 +39,20 @@ pub(super) struct Violation {
 
 /// What a schema makes of one object.
 #[derive(Default)]
-pub(super) struct Verdict {
+pub(super) struct ValidationResult {
     pub violations: Vec<Violation>,
     /// Whether some rule could not be evaluated here.
     pub unchecked: bool,
 }
 
 /// A compiled schema.
-pub(super) struct Judge {
+pub(super) struct SchemaValidator {
     structure: Option<jsonschema::Validator>,
     rules: CompiledSchema,
     unchecked: bool,
 }
 
-impl Judge {
+impl SchemaValidator {
     pub fn new(schema: &Value) -> Self {
         let mut unchecked = false;
         let structure = compile(&translate(schema, &mut unchecked));
@@ -61,17 +61,23 @@ impl Judge {
     }
 
     /// `schema` is the one that this was compiled from.
-    pub fn judge(&self, schema: &Value, cel: &kube_cel::Validator, object: &Value) -> Verdict {
-        let mut verdict = Verdict { unchecked: self.unchecked, ..Verdict::default() };
+    pub fn validate(
+        &self,
+        schema: &Value,
+        cel: &kube_cel::Validator,
+        object: &Value,
+    ) -> ValidationResult {
+        let mut result =
+            ValidationResult { unchecked: self.unchecked, ..ValidationResult::default() };
         let mut object = object.clone();
-        admit(schema, &mut object, "", &mut verdict);
+        admit(schema, &mut object, "", &mut result);
         for error in self.structure.iter().flat_map(|structure| structure.iter_errors(&object)) {
             let rule = match error.kind() {
                 ValidationErrorKind::Required { property } => format!("required {property}"),
                 other => other.keyword().to_owned(),
             };
             let path = error.instance_path().to_string().replace('/', ".");
-            verdict.violations.push(Violation { path, rule, message: error.masked().to_string() });
+            result.violations.push(Violation { path, rule, message: error.masked().to_string() });
         }
         // The object is its own predecessor: rules about changes see an update that changes nothing.
         let failed = cel.validate_compiled(&self.rules, &object, Some(&object)).err();
@@ -79,12 +85,12 @@ impl Judge {
             if error.kind == ErrorKind::ValidationFailure {
                 let message = format!("value fails the rule `{}`", error.rule.trim());
                 let path = format!(".{}", error.field_path);
-                verdict.violations.push(Violation { path, rule: error.rule, message });
+                result.violations.push(Violation { path, rule: error.rule, message });
             } else {
-                verdict.unchecked = true;
+                result.unchecked = true;
             }
         }
-        verdict
+        result
     }
 }
 
@@ -162,14 +168,14 @@ fn translate(schema: &Value, unchecked: &mut bool) -> Value {
 }
 
 /// Prunes and defaults `value`, as the API server does before it validates, and checks list keys.
-fn admit(schema: &Value, value: &mut Value, path: &str, verdict: &mut Verdict) {
+fn admit(schema: &Value, value: &mut Value, path: &str, result: &mut ValidationResult) {
     match value {
-        Value::Object(fields) => admit_fields(schema, fields, path, verdict),
+        Value::Object(fields) => admit_fields(schema, fields, path, result),
         Value::Array(list) if schema["items"].is_object() => {
             let inner = format!("{path}[]");
-            list.iter_mut().for_each(|item| admit(&schema["items"], item, &inner, verdict));
+            list.iter_mut().for_each(|item| admit(&schema["items"], item, &inner, result));
             if has_duplicates(schema, list) {
-                verdict.violations.push(Violation {
+                result.violations.push(Violation {
                     path: path.to_owned(),
                     rule: "x-kubernetes-list-type".into(),
                     message: "list has duplicate entries".into(),
@@ -180,7 +186,12 @@ fn admit(schema: &Value, value: &mut Value, path: &str, verdict: &mut Verdict) {
     }
 }
 
-fn admit_fields(schema: &Value, fields: &mut Map<String, Value>, path: &str, out: &mut Verdict) {
+fn admit_fields(
+    schema: &Value,
+    fields: &mut Map<String, Value>,
+    path: &str,
+    out: &mut ValidationResult,
+) {
     let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
     let open = schema["x-kubernetes-preserve-unknown-fields"] == true
         || schema["additionalProperties"] == true;

@@ -25,12 +25,12 @@ fn review(live: &Value, new: &Value) -> Review {
     Replacement::new(live, new, false).review()
 }
 
-fn scan(old: &Value, new: &Value, specs: &[Value]) -> Report {
+fn scan(old: &Value, new: &Value, specs: &[Value]) -> ScanResult {
     let mut scans = review(&crd(&["v1"], &["v1"], old), &crd(&["v1"], &[], new)).scans;
     run(scans.pop().unwrap(), specs)
 }
 
-fn run(mut scan: Scan, specs: &[Value]) -> Report {
+fn run(mut scan: Scan, specs: &[Value]) -> ScanResult {
     for (i, spec) in specs.iter().enumerate() {
         let metadata = json!({"namespace": "shop", "name": format!("w{i}")});
         scan.feed(&[json!({"kind": "Widget", "metadata": metadata, "spec": spec})], &|_| false);
@@ -149,7 +149,7 @@ fn a_default_satisfies_a_new_requirement() {
     new["required"] = json!(["mode"]);
     assert!(scan(&open(), &new, &[json!({})]).rejection.is_some());
     new["properties"]["mode"]["default"] = json!("auto");
-    assert_eq!(scan(&open(), &new, &[json!({}), json!({"mode": null})]), Report::default());
+    assert_eq!(scan(&open(), &new, &[json!({}), json!({"mode": null})]), ScanResult::default());
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn objects_that_would_lose_fields_are_named_but_status_only_warns() {
     let object = |namespace: &str, part: &str| json!({"metadata": {"namespace": namespace, "name": "w"}, part: {"a": "secret"}});
     let page = [object("shop", "spec"), object("lab", "spec"), object("bank", "status")];
     scan.feed(&page, &|namespace| namespace == "lab");
-    let Report { lost, rejection, warnings } = scan.finish();
+    let ScanResult { lost, rejection, warnings } = scan.finish();
     assert_eq!((lost.to_string().as_str(), rejection), ("shop/w (.spec.a)", None));
     assert_eq!(
         warnings,

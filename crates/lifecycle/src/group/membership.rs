@@ -11,7 +11,7 @@ use crate::labels::{self, OPERATOR_GROUP, OPERATOR_NAMESPACE, TARGET_NAMESPACES}
 /// What its group makes of a CSV. `annotations` belong on the CSV, and may be none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are described with their variants")]
-pub enum Verdict {
+pub enum Membership {
     /// It may run.
     Member { annotations: StringMap },
     /// The group is about to work out its targets, or to claim the CSV's APIs.
@@ -58,7 +58,7 @@ pub struct Tenancy<'a> {
     pub installations: &'a dyn Fn(&str) -> Vec<Installation>,
 }
 
-enum Standing {
+enum ApiClaim {
     Holds,
     MayClaim,
     Refused(CsvReason, String),
@@ -66,19 +66,19 @@ enum Standing {
 
 impl Tenancy<'_> {
     /// Applies the membership checks to an original CSV.
-    pub fn verdict(&self, csv: &ClusterServiceVersion) -> Verdict {
+    pub fn verdict(&self, csv: &ClusterServiceVersion) -> Membership {
         let group = match self.only_group(labels::namespace(&csv.metadata)) {
             Ok(group) => group,
             Err((reason, message)) => return refused(reason, message.into(), StringMap::new()),
         };
         let Some(targets) = Targets::of_group(group) else {
-            return Verdict::Wait { annotations: StringMap::new() };
+            return Membership::Wait { annotations: StringMap::new() };
         };
         let annotations = annotations(group, &targets);
-        match self.standing(csv, group, &targets) {
-            Standing::Holds => Verdict::Member { annotations },
-            Standing::MayClaim => Verdict::Wait { annotations },
-            Standing::Refused(reason, message) => refused(reason, message, annotations),
+        match self.api_claim(csv, group, &targets) {
+            ApiClaim::Holds => Membership::Member { annotations },
+            ApiClaim::MayClaim => Membership::Wait { annotations },
+            ApiClaim::Refused(reason, message) => refused(reason, message, annotations),
         }
     }
 
@@ -88,9 +88,9 @@ impl Tenancy<'_> {
         let Some((group, targets)) = group.zip(group.and_then(Targets::of_group)) else {
             return Targets::of_csv(csv).map_or(Reach::Nowhere, Reach::Holds);
         };
-        match self.standing(csv, group, &targets) {
-            Standing::Holds => Reach::Serves(targets),
-            Standing::Refused(CsvReason::InterOperatorGroupOwnerConflict, _) => Reach::Nowhere,
+        match self.api_claim(csv, group, &targets) {
+            ApiClaim::Holds => Reach::Serves(targets),
+            ApiClaim::Refused(CsvReason::InterOperatorGroupOwnerConflict, _) => Reach::Nowhere,
             _ => Reach::Holds(targets),
         }
     }
@@ -105,9 +105,9 @@ impl Tenancy<'_> {
         let targets = Targets::of_group(group).filter(|_| self.only_group(home).is_ok());
         let claims_of = |Installation { csv, .. }| {
             let mut apis = provided_apis(&csv);
-            match targets.as_ref().map(|targets| self.standing(&csv, group, targets)) {
-                Some(Standing::Holds | Standing::MayClaim) => {}
-                Some(Standing::Refused(CsvReason::InterOperatorGroupOwnerConflict, _)) => {
+            match targets.as_ref().map(|targets| self.api_claim(&csv, group, targets)) {
+                Some(ApiClaim::Holds | ApiClaim::MayClaim) => {}
+                Some(ApiClaim::Refused(CsvReason::InterOperatorGroupOwnerConflict, _)) => {
                     apis.clear()
                 }
                 _ => apis.retain(|api| claimed.contains(api)),
@@ -131,27 +131,27 @@ impl Tenancy<'_> {
         }
     }
 
-    fn standing(
+    fn api_claim(
         &self,
         csv: &ClusterServiceVersion,
         group: &OperatorGroup,
         targets: &Targets,
-    ) -> Standing {
+    ) -> ApiClaim {
         if let Some((reason, message)) = unsupported(csv, targets) {
-            return Standing::Refused(reason, message);
+            return ApiClaim::Refused(reason, message);
         }
         let apis = provided_apis(csv);
         let claimed = apis.is_subset(&claimed_apis(group));
         let is_static = group.spec.static_provided_apis;
         let rival = self.rival(group, &apis, claimed);
         match (claimed, rival, is_static) {
-            (true, None, _) => Standing::Holds,
-            (false, None, false) => Standing::MayClaim,
-            (false, None, true) | (true, Some(_), true) => Standing::Refused(
+            (true, None, _) => ApiClaim::Holds,
+            (false, None, false) => ApiClaim::MayClaim,
+            (false, None, true) | (true, Some(_), true) => ApiClaim::Refused(
                 CsvReason::CannotModifyStaticOperatorGroupProvidedApis,
                 "static provided api operatorgroup cannot be modified by these apis".to_owned(),
             ),
-            (_, Some((rival, api)), _) => Standing::Refused(
+            (_, Some((rival, api)), _) => ApiClaim::Refused(
                 CsvReason::InterOperatorGroupOwnerConflict,
                 format!(
                     "intersecting operatorgroups provide the same apis: {api} belongs to {}/{}",
@@ -199,13 +199,13 @@ impl Tenancy<'_> {
     }
 }
 
-fn refused(reason: CsvReason, message: String, annotations: StringMap) -> Verdict {
+fn refused(reason: CsvReason, message: String, annotations: StringMap) -> Membership {
     let stop_deployments = matches!(
         reason,
         CsvReason::InterOperatorGroupOwnerConflict
             | CsvReason::CannotModifyStaticOperatorGroupProvidedApis
     );
-    Verdict::Refused { reason, message, stop_deployments, annotations }
+    Membership::Refused { reason, message, stop_deployments, annotations }
 }
 
 fn annotations(group: &OperatorGroup, targets: &Targets) -> StringMap {

@@ -56,11 +56,11 @@ fn within<T>(
     ask(&Tenancy { groups: &groups, installations: &installations })
 }
 
-fn word(verdict: Verdict) -> String {
+fn word(verdict: Membership) -> String {
     match verdict {
-        Verdict::Member { .. } => "member".to_owned(),
-        Verdict::Wait { .. } => "wait".to_owned(),
-        Verdict::Refused { reason, .. } => reason.to_string(),
+        Membership::Member { .. } => "member".to_owned(),
+        Membership::Wait { .. } => "wait".to_owned(),
+        Membership::Refused { reason, .. } => reason.to_string(),
     }
 }
 
@@ -137,7 +137,7 @@ fn install_modes_are_checked_against_the_targets() {
     for (targets, modes, expected) in cases {
         let verdict = within(&[group("a", targets, WIDGET)], &[], |t| t.verdict(&csv("a", modes)));
         assert!(
-            matches!(&verdict, Verdict::Refused { message, .. } if message.contains(expected)),
+            matches!(&verdict, Membership::Refused { message, .. } if message.contains(expected)),
             "{verdict:?}"
         );
     }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::apply::{Change, Surroundings};
+use crate::apply::{StepInputs, StepWrite};
 use crate::steps::{Step, Target, bundle_steps};
 
 /// One object, and the inventories that list it.
@@ -35,13 +35,13 @@ impl World {
     fn install(&mut self, namespace: &str, csv: &str, manifest: Value) {
         let step = step(namespace, csv, manifest);
         let claims = &self.claims(namespace);
-        let around =
-            Surroundings { csv_uid: Some(csv), converted: false, claims, csv_exists: &|_, _| true };
+        let inputs =
+            StepInputs { csv_uid: Some(csv), converted: false, claims, csv_exists: &|_, _| true };
         let mut entry = claims.entry(&step, self.live.as_ref());
-        match step.change(self.live.as_ref(), around) {
-            Change::Keep => {}
-            Change::Update(object) => self.live = Some(object),
-            Change::Create(mut object) | Change::Recreate(mut object) => {
+        match step.change(self.live.as_ref(), inputs) {
+            StepWrite::Keep => {}
+            StepWrite::Update(object) => self.live = Some(object),
+            StepWrite::Create(mut object) | StepWrite::Recreate(mut object) => {
                 object["metadata"]["uid"] = json!(csv);
                 entry.uid = Some(csv.to_owned());
                 self.live = Some(object);
@@ -240,7 +240,7 @@ fn an_adopted_object_counts_as_created_only_on_two_signs() {
 fn objects_go_after_an_uninstall_or_an_upgrade_and_not_after_a_deleted_csv() {
     let mut world = World::default();
     world.install("a", "v1", role(&[]));
-    let next = |phase, around| InventorySpec { phase, ..world.inventories[0].clone() }.next(around);
+    let next = |phase, inputs| InventorySpec { phase, ..world.inventories[0].clone() }.next(inputs);
     let nothing = Situation::default();
     let replaced = Situation { successor: true, ..nothing };
     assert_eq!(next(Phase::Installed, nothing), Next::Keep);

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::apply::{Change, Surroundings};
+use crate::apply::{StepInputs, StepWrite};
 use crate::inventory::Claims;
 
 const TARGET: Target = Target {
@@ -12,7 +12,7 @@ const TARGET: Target = Target {
     properties: "{}",
 };
 static UNCLAIMED: Claims = Claims { earlier: Vec::new(), others: Vec::new() };
-static AROUND: Surroundings = Surroundings {
+static INPUTS: StepInputs = StepInputs {
     csv_uid: Some("u2"),
     converted: false,
     claims: &UNCLAIMED,
@@ -45,9 +45,9 @@ fn refusal(manifests: Vec<Value>) -> String {
     bundle_steps(TARGET, manifests).unwrap_err().to_string()
 }
 
-fn updated(step: &Step, live: &Value, around: Surroundings) -> Value {
-    let Change::Update(object) = step.change(Some(live), around) else { panic!("no update") };
-    assert_eq!(step.change(Some(&object), around), Change::Keep, "a replay writes nothing");
+fn updated(step: &Step, live: &Value, inputs: StepInputs) -> Value {
+    let StepWrite::Update(object) = step.change(Some(live), inputs) else { panic!("no update") };
+    assert_eq!(step.change(Some(&object), inputs), StepWrite::Keep, "a replay writes nothing");
     object
 }
 
@@ -83,7 +83,7 @@ fn the_csv_says_what_was_resolved_and_nothing_of_another_cluster() {
 fn every_bundle_kind_is_placed_and_owned_by_its_scope() {
     for kind in &BUNDLE_KINDS[2..] {
         let step = step_of(object(&kind.api_version("v1"), kind.name));
-        let Change::Create(made) = step.change(None, AROUND) else { panic!("{step}") };
+        let StepWrite::Create(made) = step.change(None, INPUTS) else { panic!("{step}") };
         let metadata = &made["metadata"];
         let owned = kind.owned == Owned::Always;
         assert_eq!(metadata["namespace"] == "shop", kind.namespaced, "{step}");
@@ -124,7 +124,7 @@ fn a_shipped_service_account_stands_in_for_the_generated_one() {
                       "metadata": {"annotations": {"iam": "role"}, "resourceVersion": "7",
                                    "ownerReferences": [{"kind": CSV.name, "name": "etcd.v0", "uid": "u0"},
                                                        {"kind": CSV.name, "name": "etcd.v2", "uid": "gone"}]}});
-    let after = updated(account, &live, AROUND);
+    let after = updated(account, &live, INPUTS);
     for kept in [
         "/secrets",
         "/automountServiceAccountToken",
@@ -141,11 +141,11 @@ fn a_shipped_service_account_stands_in_for_the_generated_one() {
 #[test]
 fn an_original_csv_is_untouched_and_a_copy_gives_way() {
     let step = bundle_steps(TARGET, vec![csv()]).unwrap().remove(0);
-    assert_eq!(step.change(Some(&json!({"spec": {}})), AROUND), Change::Keep);
+    assert_eq!(step.change(Some(&json!({"spec": {}})), INPUTS), StepWrite::Keep);
     let copy = json!({"metadata": {"labels": {"olm.copiedFrom": "elsewhere"}}});
-    assert_eq!(step.change(Some(&copy), AROUND), Change::Recreate(step.manifest.clone()));
+    assert_eq!(step.change(Some(&copy), INPUTS), StepWrite::Recreate(step.manifest.clone()));
     let role = step_of(object("rbac.authorization.k8s.io/v1", "Role"));
-    assert!(matches!(role.change(Some(&copy), AROUND), Change::Recreate(_)));
+    assert!(matches!(role.change(Some(&copy), INPUTS), StepWrite::Recreate(_)));
 }
 
 #[test]
@@ -156,14 +156,14 @@ fn a_crd_keeps_its_living_companions_and_its_working_webhook() {
     let live = json!({"spec": {"conversion": {"strategy": "Webhook"}}, "metadata": {"annotations": {
         "operatorframework.io/installed-alongside-1": "a/alive",
         "operatorframework.io/installed-alongside-2": "a/dead"}}});
-    let after = updated(&step, &live, Surroundings { converted: true, ..AROUND });
+    let after = updated(&step, &live, StepInputs { converted: true, ..INPUTS });
     assert_eq!(Vec::from_iter(alongside(&after)), [("a", "alive"), ("shop", "etcd.v2")]);
     assert_eq!(
         after["metadata"]["annotations"]["operatorframework.io/installed-alongside-3b4839d7d2c54a16"],
         "shop/etcd.v2"
     );
     assert_eq!(after["spec"], json!({"group": "new", "conversion": {"strategy": "Webhook"}}));
-    assert_eq!(updated(&step, &live, AROUND)["spec"], json!({"group": "new"}));
+    assert_eq!(updated(&step, &live, INPUTS)["spec"], json!({"group": "new"}));
 }
 
 #[test]

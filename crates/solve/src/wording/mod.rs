@@ -65,8 +65,11 @@ impl fmt::Display for HeldBack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { request, installed, newer, by } = self;
         let stays = format!("subscription {} stays at {installed}", request.name);
-        let headline =
-            format!("{stays} although {} has newer versions: {}", shelf(request), versions(newer));
+        let headline = format!(
+            "{stays} although {} has newer versions: {}",
+            channels(request),
+            versions(newer)
+        );
         let explanation = match by {
             Held::Pin => Explanation::new(
                 headline,
@@ -122,12 +125,12 @@ fn failure(request: &Request, cause: &Cause) -> Explanation {
         .listing("catalogs that have the package", elsewhere)
         .listing("nearest packages", if elsewhere.is_empty() { nearest } else { &[] }),
         Cause::UnknownChannel { nearest, default } => not_found(
-            format!("in {} in the catalog {catalog}", shelf(request)),
+            format!("in {} in the catalog {catalog}", channels(request)),
             &format!("correct spec.channel; the default channel is {default}"),
         )
         .listing("nearest channels", nearest),
         Cause::UnknownBundle { bundle, nearest, elsewhere } => not_found(
-            format!("with name {bundle} in {} in the catalog {catalog}", shelf(request)),
+            format!("with name {bundle} in {} in the catalog {catalog}", channels(request)),
             match request.want {
                 Want::Exactly { .. } => "restore that bundle to the catalog, or ask for another",
                 _ if elsewhere.is_empty() => "correct or remove spec.startingCSV",
@@ -141,7 +144,7 @@ fn failure(request: &Request, cause: &Cause) -> Explanation {
             "have the catalog corrected; `olmfleet catalog validate` lists its faults",
         ),
         Cause::PinMatchesNothing { available, elsewhere } => {
-            unmet_pin(request, &format!("no version in {} matches", shelf(request)))
+            unmet_pin(request, &format!("no version in {} matches", channels(request)))
                 .because(format!("it has {}", versions(available)))
                 .listing("channels with a match", elsewhere)
         }
@@ -178,7 +181,7 @@ fn unmet_pin(request: &Request, obstacle: &str) -> Explanation {
 }
 
 fn unreachable_pin(request: &Request, from: &BundleName, reachable: &[Version]) -> Explanation {
-    let obstacle = format!("no upgrades in {} lead there from {from}", shelf(request));
+    let obstacle = format!("no upgrades in {} lead there from {from}", channels(request));
     match reachable {
         [] => unmet_pin(request, &obstacle),
         _ => unmet_pin(request, &obstacle).because(format!("they lead to {}", versions(reachable))),
@@ -189,7 +192,7 @@ fn pin(request: &Request) -> String {
     format!("{:?}", request.pin.as_ref().map_or("", |pin| pin.as_str()))
 }
 
-fn shelf(request: &Request) -> String {
+fn channels(request: &Request) -> String {
     match &request.channel {
         Some(channel) => format!("channel {channel} of package {}", request.package),
         None => format!("package {}", request.package),

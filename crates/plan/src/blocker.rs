@@ -5,7 +5,7 @@ use olmfleet_model::{
 };
 use olmfleet_solve::{Cause, Failure, Outcome};
 
-use crate::inputs::Scene;
+use crate::inputs::NamespaceInputs;
 use crate::neighbours::Neighbour;
 use crate::{pin, rollback};
 
@@ -14,14 +14,14 @@ const UNSATISFIABLE: &str = "ConstraintsNotSatisfiable";
 const PREVENTED: &str = "ErrorPreventedResolution";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Obstacle {
+pub(crate) struct Blocker {
     /// The reason of `Ready`, if nothing is installed.
     pub reason: Reason,
     /// One of the conditions that GitOps health checks read.
     pub condition: Condition,
 }
 
-impl Obstacle {
+impl Blocker {
     fn waiting(reason: Reason, message: String) -> Self {
         let kind = ConditionKind::InstallPlanPending;
         Self { reason, condition: Condition::raised(kind, reason.as_str(), message) }
@@ -35,11 +35,11 @@ impl Obstacle {
     }
 
     /// What keeps anything from being installed in the namespace.
-    pub fn in_namespace(scene: &Scene) -> Option<Self> {
-        let namespace = scene.namespace;
-        let groups = &scene.view.groups;
+    pub fn in_namespace(inputs: &NamespaceInputs) -> Option<Self> {
+        let namespace = inputs.namespace;
+        let groups = &inputs.view.groups;
         let (reason, message) = match groups.len() {
-            _ if scene.view.terminating => {
+            _ if inputs.view.terminating => {
                 (Reason::NamespaceTerminating, format!("namespace {namespace} is being deleted"))
             }
             1 => return None,
@@ -63,8 +63,8 @@ impl Obstacle {
     }
 
     /// A catalog that has yet to load, and that may hold a better dependency or a missing one.
-    pub fn any_catalog_loading(scene: &Scene) -> Option<Self> {
-        let loading = scene.catalogs.iter().find(|known| known.is_loading())?;
+    pub fn any_catalog_loading(inputs: &NamespaceInputs) -> Option<Self> {
+        let loading = inputs.catalogs.iter().find(|known| known.is_loading())?;
         Some(Self::loading(&loading.catalog))
     }
 
@@ -82,23 +82,23 @@ impl Obstacle {
         Self::waiting(Reason::CatalogLoading, format!("catalogsource {catalog} is being loaded"))
     }
 
-    pub fn assignment_pending(scene: &Scene, name: &str) -> Option<Self> {
+    pub fn assignment_pending(inputs: &NamespaceInputs, name: &str) -> Option<Self> {
         let message = "the agent has yet to write the fleet's latest assignment";
-        (scene.holds.is_pending(name))
+        (inputs.holds.is_pending(name))
             .then(|| Self::waiting(Reason::AssignmentPending, message.into()))
     }
 
     /// What is wrong with a Subscription itself, or with its catalog.
     pub fn of_subscription(
-        scene: &Scene,
+        inputs: &NamespaceInputs,
         name: &str,
         subscription: &SubscriptionView,
         outcome: Option<&Outcome>,
     ) -> Option<Self> {
-        if let Some(pending) = Self::assignment_pending(scene, name) {
+        if let Some(pending) = Self::assignment_pending(inputs, name) {
             return Some(pending);
         }
-        if scene.holds.is_leftover(name, scene.operators.footing(name)) {
+        if inputs.holds.is_leftover(name, inputs.operators.csvs_of(name)) {
             let message = "it was generated for an upgrade that was called off, and installs \
                            nothing until an operator needs it. It may be deleted";
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message.into()));
@@ -107,7 +107,7 @@ impl Obstacle {
             let message = format!("correct the annotation {}: {error}", annotations::VERSION);
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
         }
-        if let Some(bundle) = rollback::refused(scene, name, subscription) {
+        if let Some(bundle) = rollback::refused(inputs, name, subscription) {
             let message = format!(
                 "correct or remove the annotation {}: nothing shows that {bundle} has run here. To \
                  reach another version, change spec.channel or the pin",
@@ -116,25 +116,24 @@ impl Obstacle {
             return Some(Self::failure(Reason::ResolutionFailed, PREVENTED, message));
         }
         let catalog = &subscription.catalog;
-        let unloaded = scene.content(name).filter(|known| known.index.is_none());
+        let unloaded = inputs.content(name).filter(|known| known.index.is_none());
         match (unloaded.map(|known| &known.state.failure), outcome) {
             (Some(None), _) => Some(Self::loading(catalog)),
             (Some(Some(failure)), _) => {
                 let message = format!("error using catalogsource {catalog}: {}", failure.message);
                 Some(Self::failure(Reason::CatalogUnhealthy, PREVENTED, message))
             }
-            (None, Some(Outcome::Failed(failure))) => Some(Self::unsolved(scene, failure)),
+            (None, Some(Outcome::Failed(failure))) => Some(Self::unsolved(inputs, failure)),
             (None, _) => None,
         }
     }
 
-    fn unsolved(scene: &Scene, failure: &Failure) -> Self {
+    fn unsolved(inputs: &NamespaceInputs, failure: &Failure) -> Self {
         let failed = |reason| Self::failure(reason, failure.reason(), failure.to_string());
         match failure.cause {
             Cause::UnknownCatalog { .. } => failed(Reason::CatalogMissing),
-            Cause::Conflict(_) => {
-                Self::any_catalog_loading(scene).unwrap_or_else(|| failed(Reason::ResolutionFailed))
-            }
+            Cause::Conflict(_) => Self::any_catalog_loading(inputs)
+                .unwrap_or_else(|| failed(Reason::ResolutionFailed)),
             _ => failed(Reason::ResolutionFailed),
         }
     }
