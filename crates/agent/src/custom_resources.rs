@@ -1,6 +1,6 @@
 //! Reading all objects of a CRD, a page at a time.
 
-use olmfleet_lifecycle::crd_safety::{Report, Scan};
+use olmfleet_lifecycle::crd_safety::{Scan, ScanResult};
 use serde_json::Value;
 
 use crate::cluster::{Api, ApiError, Path};
@@ -20,7 +20,7 @@ pub async fn scan(
     objects: &Path,
     mut scan: Scan,
     may_lose: &(dyn Fn(&str) -> bool + Sync),
-) -> Result<Report, ApiError> {
+) -> Result<ScanResult, ApiError> {
     let (mut page, mut unparsed) = (Vec::new(), None);
     let mut visit = |object: &str| {
         match serde_json::from_str::<Value>(object) {

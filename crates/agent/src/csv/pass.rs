@@ -11,7 +11,7 @@ use olmfleet_lifecycle::{
         Chain, Change, Cluster, FINALIZER, Facts, InstallError, InstallFailure, Kind, Next, Plan,
         Progress, Setting, Write, condition_changes, condition_status, made_for, merge_patch, plan,
     },
-    group::Verdict,
+    group::Membership,
     json::text,
     labels,
 };
@@ -52,23 +52,23 @@ impl<'a> Pass<'a> {
     pub async fn run(mut self) -> Result<(), ApiError> {
         (self.memory.cause, self.memory.is_behind) = (None, false);
         let verdict = groups::verdict(&self.controller.ctx, &self.csv);
-        let (Verdict::Member { annotations }
-        | Verdict::Wait { annotations }
-        | Verdict::Refused { annotations, .. }) = &verdict;
+        let (Membership::Member { annotations }
+        | Membership::Wait { annotations }
+        | Membership::Refused { annotations, .. }) = &verdict;
         self.enrol(annotations).await?;
         let mut progress = Progress::new(&self.csv.status, Timestamp::now());
         let is_leaving =
             matches!(self.csv.status.phase, Some(CsvPhase::Replacing | CsvPhase::Deleting))
                 || self.has_running_successor();
         let mut next = Ok(Next::Wait);
-        if let Verdict::Refused { stop_deployments: true, .. } = verdict {
+        if let Membership::Refused { stop_deployments: true, .. } = verdict {
             self.stop_deployments().await?;
         }
         match verdict {
-            Verdict::Member { .. } => next = self.advance(&mut progress, true).await,
+            Membership::Member { .. } => next = self.advance(&mut progress, true).await,
             _ if is_leaving => next = self.advance(&mut progress, false).await,
-            Verdict::Wait { .. } => self.memory.is_behind = true,
-            Verdict::Refused { reason, message, .. } => {
+            Membership::Wait { .. } => self.memory.is_behind = true,
+            Membership::Refused { reason, message, .. } => {
                 progress.refuse(reason, message, &self.observe(&[]).0)
             }
         }

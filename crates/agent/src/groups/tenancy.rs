@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use olm_api::{ClusterServiceVersion, OperatorGroup};
 use olmfleet_lifecycle::{
-    group::{Apis, Installation, Reach, Tenancy, Verdict, claimed_apis, provided_apis},
+    group::{Apis, Installation, Membership, Reach, Tenancy, claimed_apis, provided_apis},
     labels,
 };
 
 use crate::{cluster::Key, context::Context};
 
 /// What its group makes of an original CSV.
-pub fn verdict(ctx: &Context, csv: &ClusterServiceVersion) -> Verdict {
+pub fn verdict(ctx: &Context, csv: &ClusterServiceVersion) -> Membership {
     ask(ctx, |tenancy| tenancy.verdict(csv))
 }
 

@@ -4,9 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{
+    apply::{StepInputs, StepWrite},
     inventory::{Entry, Inventory, InventorySpec, Phase},
     labels::{annotation, name},
-    steps::{APPLYING, CRD, Change, Step, Surroundings},
+    steps::{APPLYING, CRD, Step},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -241,7 +242,7 @@ impl Repairer<'_> {
             return Ok(None);
         }
         let claims = &self.inventories.claims(step, &spec.package);
-        let around = Surroundings {
+        let around = StepInputs {
             csv_uid: csv.metadata.uid.as_deref(),
             converted,
             claims,
@@ -254,10 +255,10 @@ impl Repairer<'_> {
             self.ctx.installer(&spec.namespace)?
         };
         let answer = match step.change(live.as_ref(), around) {
-            Change::Create(object) => api.create(path, &object).await?,
+            StepWrite::Create(object) => api.create(path, &object).await?,
             // Only a plan checks what replacing a CRD would do to its objects.
-            Change::Update(object) if step.kind != CRD => api.replace(path, &object).await?,
-            Change::Recreate(object) if step.is_generated_rbac() => {
+            StepWrite::Update(object) if step.kind != CRD => api.replace(path, &object).await?,
+            StepWrite::Recreate(object) if step.is_generated_rbac() => {
                 api.delete(path, entry.uid.as_deref()).await?;
                 api.create(path, &object).await?
             }

@@ -5,9 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use futures::future::join_all;
 use olm_api::{ObjectReference, StepStatus};
 use olmfleet_lifecycle::{
+    apply::{StepInputs, StepWrite},
     inventory::{Entry, Phase},
     json::text,
-    steps::{APPLYING, CRD, CSV, Change, Surroundings},
+    steps::{APPLYING, CRD, CSV},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -142,7 +143,7 @@ impl<'a> Writer<'a> {
     async fn attempt(&self, work: &Work) -> Result<(StepStatus, Entry), ApiError> {
         let (step, path) = (&work.step, work.path());
         let csv_uid = self.csvs.lock().get(&step.bundle).cloned();
-        let around = Surroundings {
+        let around = StepInputs {
             csv_uid: csv_uid.as_deref(),
             converted: work.converted,
             claims: &work.claims,
@@ -153,12 +154,12 @@ impl<'a> Writer<'a> {
         let created =
             if step.kind == CRD { StepStatus::WaitingForApi } else { StepStatus::Created };
         let (answer, status) = match step.change(work.live.as_ref(), around) {
-            Change::Keep => (None, StepStatus::Present),
-            Change::Update(object) => {
+            StepWrite::Keep => (None, StepStatus::Present),
+            StepWrite::Update(object) => {
                 (Some(api.replace(&path, &object).await?), StepStatus::Present)
             }
-            Change::Create(object) => (Some(api.create(&path, &object).await?), created),
-            Change::Recreate(object) => {
+            StepWrite::Create(object) => (Some(api.create(&path, &object).await?), created),
+            StepWrite::Recreate(object) => {
                 // Copies are the agent's own.
                 if step.kind == CSV { &self.ctx.api } else { api }.delete(&path, live_uid).await?;
                 (Some(api.create(&path, &object).await?), created)

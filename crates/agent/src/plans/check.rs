@@ -5,8 +5,9 @@ use std::sync::Arc;
 use futures::future::join_all;
 use olm_api::OperatorGroup;
 use olmfleet_lifecycle::{
+    apply::{StepInputs, StepWrite},
     json::items,
-    steps::{CRD, CSV, Change, Step, Surroundings},
+    steps::{CRD, CSV, Step},
 };
 use serde_json::Value;
 
@@ -102,7 +103,7 @@ impl Checker<'_> {
             return Ok(());
         }
         let api = shared_crds::writer(self.ctx, installer, work).metadata_only();
-        let around = Surroundings {
+        let around = StepInputs {
             csv_uid: None,
             converted: work.converted,
             claims: &work.claims,
@@ -110,9 +111,11 @@ impl Checker<'_> {
         };
         let path = work.path().dry_run();
         let answer = match step.change(work.live.as_ref(), around) {
-            Change::Keep => return Ok(()),
-            Change::Create(object) | Change::Recreate(object) => api.create(&path, &object).await,
-            Change::Update(object) => api.replace(&path, &object).await,
+            StepWrite::Keep => return Ok(()),
+            StepWrite::Create(object) | StepWrite::Recreate(object) => {
+                api.create(&path, &object).await
+            }
+            StepWrite::Update(object) => api.replace(&path, &object).await,
         };
         match answer {
             // Both come only after the object has passed validation and admission.

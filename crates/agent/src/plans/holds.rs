@@ -2,7 +2,7 @@
 
 use olm_api::{ClusterServiceVersion, CsvReason};
 use olmfleet_lifecycle::csv::has_installed;
-use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::group::Membership;
 use olmfleet_lifecycle::steps::{CRD, CSV};
 use olmfleet_model::HoldReason;
 
@@ -23,7 +23,7 @@ pub async fn check(ctx: &Context, csvs: &csv::Controller, work: &[Work]) -> Vec<
         }
         let shipped = |crd: &str| work.iter().any(|w| w.step.kind == CRD && w.step.name == crd);
         let refusal = match groups::verdict(ctx, &csv) {
-            Verdict::Refused { reason, message, .. } => Ok(Some((reason, message))),
+            Membership::Refused { reason, message, .. } => Ok(Some((reason, message))),
             _ => csvs.preflight(&csv, removes, &shipped).await,
         };
         let (cause, why) = match refusal {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason, InstallPlanPhase};
 use olmfleet_lifecycle::crd_safety::User;
 use olmfleet_lifecycle::csv::has_installed;
-use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::group::Membership;
 use olmfleet_lifecycle::json::text;
 use olmfleet_lifecycle::labels::{self, label, operator_label};
 use olmfleet_lifecycle::steps::{CRD, CSV, Step, alongside};
@@ -106,7 +106,7 @@ impl<'a> Others<'a> {
             Some(format!("conflicting CRD owner in namespace: {} owns {crd}", rival.csv))
         });
         let between_groups = || match groups::verdict(self.ctx, &csv) {
-            Verdict::Refused {
+            Membership::Refused {
                 reason:
                     CsvReason::InterOperatorGroupOwnerConflict
                     | CsvReason::CannotModifyStaticOperatorGroupProvidedApis,

@@ -2,7 +2,7 @@
 
 use olm_api::{ClusterServiceVersion, StepStatus, Subscription, SubscriptionSpec};
 use olmfleet_lifecycle::csv::FINALIZER;
-use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::group::Membership;
 use olmfleet_lifecycle::inventory::{Claims, Entry};
 use olmfleet_lifecycle::json::set;
 use olmfleet_lifecycle::labels;
@@ -121,7 +121,7 @@ fn steps_of(
 /// Gives a CSV what its controller would otherwise add in a write of its own.
 fn enrol(ctx: &Context, csv: &mut Value) -> Result<(), InvalidBundle> {
     let verdict = groups::verdict(ctx, &ClusterServiceVersion::from_manifest(csv.clone())?);
-    if let Verdict::Member { annotations } | Verdict::Wait { annotations } = verdict {
+    if let Membership::Member { annotations } | Membership::Wait { annotations } = verdict {
         for (key, value) in annotations {
             set(csv, &["metadata", "annotations", &key], value);
         }
