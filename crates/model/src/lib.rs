@@ -1,6 +1,7 @@
 //! What the resolver and the agent both speak of: names, digests, views and decisions. No I/O.
 
 pub mod annotations;
+mod apply;
 mod catalogs;
 pub mod cel;
 mod cluster;

@@ -53,7 +53,7 @@ fn exclusion(claim: Claim, bundles: Vec<BundleRef>) -> Fact {
 struct Explainer<'s, 'a> {
     graph: &'s Graph<'a>,
     goals: &'s [Goal<'s>],
-    /// The bundles that the rules ordered so far could bring in.
+    /// The bundles that the rules so far could bring in.
     introduced: HashSet<NodeId>,
 }
 
@@ -66,7 +66,7 @@ fn introduced_by<'r>(rule: &'r Rule) -> &'r [NodeId] {
 }
 
 impl Explainer<'_, '_> {
-    /// The lowest is ordered next.
+    /// The lowest comes next.
     fn rank(&self, rule: &Rule, refused: Demand) -> (u8, Option<NodeId>) {
         match rule {
             Rule::Moves { goal, .. } if refused == Demand::Move(*goal) => (0, None),

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::BundleSource;
 use olmfleet_model::annotations::FLEET_REVISION;
 use olmfleet_model::{
-    BundleName, CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView,
-    NamespaceView, PackageName, PlannedBundle, Reason, RecordedProperties, StoredVersions,
-    SubscriptionStatus, SubscriptionView, Targets,
+    BundleName, CatalogRef, ClusterView, ConditionKind, CsvPhase, Decision, GroupView,
+    NamespaceView, PackageName, PlannedBundle, Reason, StoredVersions, SubscriptionStatus,
+    SubscriptionView, Targets,
 };
 use olmfleet_plan::{KnownCatalog, Solver, decide};
 
-use super::settled::retire_replaced;
 use crate::{Assignment, DeletionPolicy, Member};
 
 /// What would become of one operator. Clusters are grouped by this.
@@ -264,31 +263,15 @@ fn in_the_way(view: &NamespaceView, name: &str, assignment: &Assignment) -> Opti
 
 /// Leaves the namespace as it is once the bundle's operator has succeeded.
 fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
-    let properties = RecordedProperties::from(bundle.properties.clone());
-    let csv = CsvView {
-        version: bundle.version.clone(),
-        replaces: bundle.replaces.clone(),
-        phase: Some(CsvPhase::Succeeded),
-        provided: properties
-            .parsed()
-            .iter()
-            .flat_map(|parsed| parsed.provides())
-            .cloned()
-            .collect(),
-        properties,
-        targets: view.groups.values().next().and_then(|group| group.targets.clone()),
-        ..CsvView::default()
-    };
-    view.csvs.retain(|name, _| !bundle.removes.contains(name));
-    view.csvs.insert(bundle.name.clone(), csv);
-    retire_replaced(view);
-    if let Some(name) = &bundle.generated_subscription {
-        view.subscriptions.entry(name.clone()).or_insert_with(|| SubscriptionView {
-            package: bundle.package.clone(),
-            catalog: bundle.catalog.clone(),
-            channel: Some(bundle.channel.clone()),
-            ..SubscriptionView::default()
-        });
+    let targets = view.groups.values().next().and_then(|group| group.targets.clone());
+    let csv = view.write_csv(bundle);
+    csv.phase = Some(CsvPhase::Succeeded);
+    csv.targets = targets;
+    view.complete_bundle(bundle);
+    view.delete_replaced_csvs();
+    if let Some(generated) = view.generate_subscription(bundle) {
+        // No status is written on paper, so the first bundle would count even after an upgrade.
+        generated.starting_csv = None;
     }
 }
 

@@ -33,7 +33,7 @@ pub fn settled_view(view: &NamespaceView) -> NamespaceView {
         catalog_sources: view.catalog_sources.iter().map(|(k, v)| (k.clone(), source(v))).collect(),
         plans: <_>::default(),
     };
-    retire_replaced(&mut settled_view);
+    settled_view.delete_replaced_csvs();
     settled_view
 }
 
@@ -55,16 +55,5 @@ fn settled(csv: &CsvView) -> CsvView {
         pod_run: String::new(),
         copy_hash: None,
         ..csv.clone()
-    }
-}
-
-/// Removes the CSVs that one which has succeeded replaces, directly or not.
-pub(super) fn retire_replaced(view: &mut NamespaceView) {
-    let succeeded = view.csvs.iter().filter(|(_, csv)| csv.phase == Some(CsvPhase::Succeeded));
-    let mut replaced: Vec<_> = succeeded
-        .filter_map(|(name, csv)| csv.replaces.clone().filter(|older| older != name))
-        .collect();
-    while let Some(name) = replaced.pop() {
-        replaced.extend(view.csvs.remove(&name).and_then(|csv| csv.replaces));
     }
 }

@@ -11,6 +11,7 @@ use super::world::{MAIN, World, decide_on, reason};
 const SEEDS: u64 = 1000;
 const STEPS: usize = 150;
 const NAMESPACES: [&str; 2] = ["east", "west"];
+const MISSING_CHANNEL: &str = "no-such-channel";
 const PACKAGES: [&str; 7] = ["app", "app", "db", "solo", "solo", "orphan", "unknown"];
 
 /// The two ends of the stream. A decision carries the view that it answers, in place of a digest.
@@ -87,7 +88,7 @@ impl Simulation {
             }
             6 => {
                 let subscription = rng.choice(world.view(namespace).subscriptions.values_mut());
-                let channel = rng.bool().then(|| "no-such-channel".into());
+                let channel = rng.bool().then(|| MISSING_CHANNEL.into());
                 subscription
                     .into_iter()
                     .for_each(|subscription| subscription.channel = channel.clone());
@@ -231,7 +232,7 @@ fn is_true(world: &World, namespace: &str, status: &SubscriptionStatus) -> bool 
     // A plan cannot be split while its catalog is not there to solve against.
     let is_loading = catalog.is_some_and(|known| known.index.is_none());
     let is_wrong = |subscription: &SubscriptionView| {
-        subscription.channel.is_some() || !subscription.annotations.is_empty()
+        subscription.channel == Some(MISSING_CHANNEL.into()) || !subscription.annotations.is_empty()
     };
     let related = |other: &&SubscriptionView| {
         other.package == subscription.package

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use olmfleet_catalog::DiscardBlobs;
 use olmfleet_catalog::fixture::{self, BundleFixture, bundle};
-use olmfleet_model::{BundleName, Properties, *};
+use olmfleet_model::*;
 
 use crate::*;
 
@@ -103,10 +103,7 @@ impl World {
     pub fn apply(&mut self, namespace: &str, decision: &Decision, mut writes: usize) {
         let mut may_write = || writes.checked_sub(1).map(|left| writes = left).is_some();
         for plan in decision.plans.iter().take_while(|_| may_write()) {
-            let bundles =
-                plan.bundles.iter().map(|bundle| (bundle.name.clone(), bundle.source())).collect();
-            let NewPlan { generation, approved, .. } = *plan;
-            let new = PlanView { uid: self.uid(), generation, approved, bundles, ..<_>::default() };
+            let new = PlanView { uid: self.uid(), ..plan.into() };
             assert!(self.view(namespace).plans.insert(plan.name.clone(), new).is_none());
             self.ordered.push((namespace.into(), plan.clone()));
         }
@@ -117,13 +114,9 @@ impl World {
         for status in decision.subscriptions.iter().take_while(|_| may_write()) {
             let subscription = view.subscriptions.get_mut(&status.name).unwrap();
             assert_eq!(subscription.uid, status.uid);
-            subscription.installed_csv = status.installed_csv.clone();
-            subscription.current_csv = status.current_csv.clone();
-            subscription.plan = status.plan.as_ref().map(|plan| plan.name.clone());
-            if let Some(plan) = &status.plan {
-                assert!(view.plans.contains_key(&plan.name), "a status refers to no plan");
-                subscription.plan_generation = plan.generation;
-            }
+            let is_there = |plan: &PlanRef| view.plans.contains_key(&plan.name);
+            assert!(status.plan.as_ref().is_none_or(is_there), "a status refers to no plan");
+            subscription.write_status(status);
         }
     }
 
@@ -161,31 +154,13 @@ impl World {
     fn write(&mut self, namespace: &str, bundle: &PlannedBundle) -> bool {
         let uid = self.uid();
         let view = self.view(namespace);
-        if view.csvs.contains_key(&bundle.name) {
-            view.csvs.retain(|name, _| !bundle.removes.contains(name));
+        if !view.csvs.contains_key(&bundle.name) {
+            view.write_csv(bundle).uid = uid;
+            return true;
         }
-        let Some(csv) = view.csvs.get_mut(&bundle.name) else {
-            let properties = Properties::from_annotation(&bundle.properties).unwrap();
-            let csv = CsvView {
-                uid,
-                version: bundle.version.clone(),
-                replaces: bundle.replaces.clone(),
-                properties: bundle.properties.clone().into(),
-                provided: properties.provides().iter().cloned().collect(),
-                incomplete: true,
-                ..CsvView::default()
-            };
-            return view.csvs.insert(bundle.name.clone(), csv).is_none();
-        };
-        let was_incomplete = std::mem::take(&mut csv.incomplete);
-        if let Some(name) = bundle.generated_subscription.clone().filter(|_| was_incomplete) {
-            view.subscriptions.entry(name).or_insert(SubscriptionView {
-                uid,
-                package: bundle.package.clone(),
-                catalog: bundle.catalog.clone(),
-                starting_csv: Some(bundle.name.clone()),
-                ..SubscriptionView::default()
-            });
+        let was_incomplete = view.complete_bundle(bundle);
+        if was_incomplete && let Some(generated) = view.generate_subscription(bundle) {
+            generated.uid = uid;
         }
         was_incomplete
     }

@@ -1,13 +1,12 @@
 //! The objects of a simulated namespace, and what the agent's controllers would do to them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 
 use olmfleet_catalog::Bundle;
 use olmfleet_model::{
     BundleName, CatalogRef, CsvPhase, CsvReason, CsvView, Decision, Digest, GroupView,
-    InstallPlanPhase as PlanPhase, NamespaceView, NewPlan, PlanView, PlannedBundle, Properties,
-    Requirement, SubscriptionView, Targets,
+    InstallPlanPhase as PlanPhase, NamespaceView, NewPlan, PlanView, PlannedBundle,
+    SubscriptionView, Targets,
 };
 
 use super::GLOBAL_NAMESPACE;
@@ -56,9 +55,10 @@ impl Namespace {
 
     /// Makes it as if a plan had installed a bundle long ago, and returns its Subscription.
     pub fn preinstall(&mut self, bundle: &Bundle, catalog: &str) -> &mut SubscriptionView {
-        let mut csv = self.csv(bundle.version.to_string(), bundle.properties.to_annotation());
-        enter(&mut csv, CsvPhase::Succeeded);
+        let properties = bundle.properties.to_annotation().into();
+        let csv = CsvView::from_properties(bundle.version.to_string(), properties);
         self.view.csvs.insert(bundle.name.clone(), csv);
+        self.admit(&bundle.name, CsvPhase::Succeeded);
         let uid = self.uid();
         let phase = Some(PlanPhase::Complete);
         let new = PlanView { uid, generation: 1, approved: true, phase, ..PlanView::default() };
@@ -87,63 +87,41 @@ impl Namespace {
         self.last_uid.hex()[..36].to_owned()
     }
 
-    fn csv(&mut self, version: String, properties: String) -> CsvView {
-        let parsed = Properties::from_annotation(&properties).unwrap_or_default();
-        let required = parsed.requires().iter().filter_map(|requirement| match requirement {
-            Requirement::Gvk(api) => Some(api.clone()),
-            _ => None,
-        });
-        let targets = self.view.groups.values().find_map(|group| group.targets.clone());
-        let is_copied = targets == Some(Targets::All);
-        let mut csv = CsvView {
-            uid: self.uid(),
-            copy_hash: is_copied.then(|| self.last_uid.hex()),
-            provided: parsed.provides().iter().cloned().collect(),
-            required: required.collect(),
-            version,
-            properties: properties.into(),
-            targets,
-            ..CsvView::default()
-        };
-        enter(&mut csv, CsvPhase::Installing);
-        csv
+    /// Gives a CSV that was just written what the API server and its group would.
+    fn admit(&mut self, name: &BundleName, phase: CsvPhase) {
+        let uid = self.uid();
+        let Some(csv) = self.view.csvs.get_mut(name) else { return };
+        csv.uid = uid;
+        csv.targets = self.view.groups.values().find_map(|group| group.targets.clone());
+        csv.copy_hash = (csv.targets == Some(Targets::All)).then(|| self.last_uid.hex());
+        // Only the text is kept: a benchmark holds the CSVs of thousands of clusters.
+        csv.properties = csv.properties.as_str().to_owned().into();
+        enter(csv, phase);
     }
 
     /// Takes everything a step further and applies a decision. Says whether anything changed.
     pub(super) fn obey(&mut self, decision: &Decision) -> bool {
-        let mut changed = self.advance();
+        let mut changed = self.advance() || !decision.plans.is_empty();
         for plan in &decision.plans {
-            changed |= self.create(plan);
+            self.create(plan);
         }
         for plan in &decision.withdrawn_plans {
             self.orders.remove(&plan.name);
             changed |= self.view.plans.remove(&plan.name).is_some();
         }
         for status in &decision.subscriptions {
-            let Some(subscription) = self.view.subscriptions.get_mut(&status.name) else {
-                continue;
-            };
-            changed |= set(&mut subscription.installed_csv, status.installed_csv.clone());
-            changed |= set(&mut subscription.current_csv, status.current_csv.clone());
-            changed |=
-                set(&mut subscription.plan, status.plan.as_ref().map(|plan| plan.name.clone()));
-            if let Some(plan) = &status.plan {
-                changed |= set(&mut subscription.plan_generation, plan.generation);
-            }
+            let subscription = self.view.subscriptions.get_mut(&status.name);
+            changed |= subscription.is_some_and(|subscription| subscription.write_status(status));
         }
         changed
     }
 
-    fn create(&mut self, order: &NewPlan) -> bool {
-        let NewPlan { ref name, generation, approved, ref bundles, .. } = *order;
+    fn create(&mut self, order: &NewPlan) {
         let phase =
-            Some(if approved { PlanPhase::Installing } else { PlanPhase::RequiresApproval });
-        self.orders.insert(name.clone(), bundles.clone());
-        let bundles = bundles.iter().map(|bundle| (bundle.name.clone(), bundle.source())).collect();
-        let plan =
-            PlanView { uid: self.uid(), generation, approved, bundles, phase, ..<_>::default() };
-        self.view.plans.insert(name.clone(), plan);
-        true
+            if order.approved { PlanPhase::Installing } else { PlanPhase::RequiresApproval };
+        self.orders.insert(order.name.clone(), order.bundles.clone());
+        let plan = PlanView { uid: self.uid(), phase: Some(phase), ..order.into() };
+        self.view.plans.insert(order.name.clone(), plan);
     }
 
     /// Takes each CSV one phase further, then runs the approved plans.
@@ -159,28 +137,25 @@ impl Namespace {
         };
         let due: Vec<_> = self.orders.extract_if(.., complete).flat_map(|(_, all)| all).collect();
         let changed = !due.is_empty();
-        due.into_iter().for_each(|bundle| self.install(bundle));
+        due.iter().for_each(|bundle| self.install(bundle));
         changed
     }
 
-    fn install(&mut self, bundle: PlannedBundle) {
-        self.view.csvs.retain(|name, _| !bundle.removes.contains(name));
+    fn install(&mut self, bundle: &PlannedBundle) {
         if let Some(old) = bundle.replaces.as_ref().and_then(|old| self.view.csvs.get_mut(old)) {
             enter(old, CsvPhase::Replacing);
         }
-        if let Some(name) = bundle.generated_subscription {
-            let mut new = self.subscription(bundle.package.as_str(), &bundle.catalog.name);
-            new.channel = Some(bundle.channel);
-            new.starting_csv = Some(bundle.name.clone());
-            self.view.subscriptions.entry(name).or_insert(new);
+        let uid = bundle.generated_subscription.is_some().then(|| self.uid());
+        if let Some((generated, uid)) = self.view.generate_subscription(bundle).zip(uid) {
+            generated.uid = uid;
         }
-        let csv = self.csv(bundle.version, bundle.properties);
-        self.view.csvs.insert(bundle.name, CsvView { replaces: bundle.replaces, ..csv });
+        self.view.write_csv(bundle);
+        self.view.complete_bundle(bundle);
+        self.admit(&bundle.name, CsvPhase::Installing);
     }
 
     fn run_csvs(&mut self) -> bool {
         let mut changed = false;
-        let mut replaced = Vec::new();
         for (name, csv) in &mut self.view.csvs {
             let next = match csv.phase {
                 Some(CsvPhase::Replacing) => continue,
@@ -189,14 +164,11 @@ impl Namespace {
                 _ => CsvPhase::Succeeded,
             };
             if csv.phase.as_ref() != Some(&next) {
-                replaced.extend(csv.replaces.clone().filter(|_| next == CsvPhase::Succeeded));
                 enter(csv, next);
                 changed = true;
             }
         }
-        while let Some(name) = replaced.pop() {
-            replaced.extend(self.view.csvs.remove(&name).and_then(|csv| csv.replaces));
-        }
+        self.view.delete_replaced_csvs();
         changed
     }
 }
@@ -214,8 +186,4 @@ fn enter(csv: &mut CsvView, phase: CsvPhase) {
     csv.phase = Some(phase);
     csv.reason = Some(reason);
     csv.message = message.into();
-}
-
-fn set<T: PartialEq>(place: &mut T, new: T) -> bool {
-    mem::replace(place, new) != *place
 }

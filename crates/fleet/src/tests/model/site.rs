@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use olmfleet_model::annotations::{FLEET_REVISION, VERSION};
 use olmfleet_model::{
-    BundleName, ClusterView, ConditionKind, CsvPhase, CsvReason, CsvView, Decision, Digest,
-    GroupView, InstallPlanPhase, NamespaceView, PackageName, PlanView, PlannedBundle, Reason,
+    BundleName, ClusterView, ConditionKind, CsvPhase, CsvReason, Decision, Digest, GroupView,
+    InstallPlanPhase, NamespaceView, PackageName, PlanView, PlannedBundle, Reason,
     SubscriptionStatus, SubscriptionView, Targets,
 };
 use olmfleet_plan::{Hold, KnownCatalog};
@@ -179,14 +179,7 @@ impl Site {
             self.edit().plans.remove(&plan.name);
         }
         for plan in decision.plans {
-            let bundles = plan.bundles.iter().map(|one| (one.name.clone(), one.source())).collect();
-            let view = PlanView {
-                generation: plan.generation,
-                approved: plan.approved,
-                bundles,
-                ..<_>::default()
-            };
-            self.edit().plans.insert(plan.name.clone(), view);
+            self.edit().plans.insert(plan.name.clone(), PlanView::from(&plan));
             self.orders.insert(plan.name, Order { bundles: plan.bundles, planned });
         }
         let is_planned = |name: &BundleName| {
@@ -197,14 +190,8 @@ impl Site {
         self.delete(&Vec::from_iter(leftovers.cloned()));
 
         let view = self.cluster.namespaces.get_mut(NAMESPACE).unwrap();
-        for status in decision.subscriptions {
-            let subscription = view.subscriptions.get_mut(&status.name).unwrap();
-            subscription.installed_csv = status.installed_csv;
-            subscription.current_csv = status.current_csv;
-            if let Some(plan) = status.plan {
-                subscription.plan = Some(plan.name);
-                subscription.plan_generation = plan.generation;
-            }
+        for status in &decision.subscriptions {
+            view.subscriptions.get_mut(&status.name).unwrap().write_status(status);
         }
     }
 
@@ -241,39 +228,22 @@ impl Site {
             let plan = self.edit().plans.get_mut(&name).unwrap();
             if plan.phase.is_none() {
                 plan.phase = Some(InstallPlanPhase::Installing);
-                order.bundles.iter().for_each(|bundle| self.write(bundle));
+                for bundle in &order.bundles {
+                    self.edit().write_csv(bundle);
+                    self.edit().generate_subscription(bundle);
+                }
                 self.orders.insert(name, order);
                 continue;
             }
             plan.phase = Some(InstallPlanPhase::Complete);
-            for PlannedBundle { name, package, removes, .. } in order.bundles {
-                self.delete(&removes);
-                self.edit().csvs.get_mut(&name).unwrap().incomplete = false;
+            for bundle in order.bundles {
+                self.edit().complete_bundle(&bundle);
+                let PlannedBundle { name, package, removes, .. } = bundle;
+                self.pods.retain(|_, pod| !removes.contains(&pod.bundle));
                 self.starts
                     .extend(order.planned.map(|planned| Start { bundle: name.clone(), planned }));
                 self.start(package, name);
             }
-        }
-    }
-
-    fn write(&mut self, bundle: &PlannedBundle) {
-        let view = self.edit();
-        let csv = CsvView {
-            version: bundle.version.clone(),
-            replaces: bundle.replaces.clone(),
-            properties: bundle.properties.clone().into(),
-            incomplete: true,
-            ..<_>::default()
-        };
-        view.csvs.insert(bundle.name.clone(), csv);
-        if let Some(name) = bundle.generated_subscription.clone() {
-            view.subscriptions.entry(name).or_insert(SubscriptionView {
-                package: bundle.package.clone(),
-                catalog: bundle.catalog.clone(),
-                channel: Some(bundle.channel.clone()),
-                starting_csv: Some(bundle.name.clone()),
-                ..<_>::default()
-            });
         }
     }
 
