@@ -46,7 +46,7 @@ impl Target {
 }
 
 fn duration(text: &str) -> anyhow::Result<Duration> {
-    Ok(olmfleet_fleet::parse_duration(text)?.try_into()?)
+    Ok(olmfleet_model::parse_duration(text)?.try_into()?)
 }
 
 /// Follow a Subscription until its operator runs, or until it needs a person

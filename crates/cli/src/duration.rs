@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use olmfleet_fleet::parse_duration;
+use olmfleet_model::parse_duration;
 use prost_types::Timestamp;
 
 /// Reads `90s`, `1h30m` or `30d`.

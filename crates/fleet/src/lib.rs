@@ -35,7 +35,6 @@ mod window;
 
 pub use assignment::{Assignment, Bundles};
 pub use control::Action;
-pub use duration::parse_duration;
 pub use follow::Declared;
 pub use member::{Cluster, Member, Order};
 pub use object::{

@@ -8,6 +8,7 @@ mod cluster;
 mod condition;
 mod decision;
 mod digest;
+mod duration;
 pub mod footprint;
 pub mod labels;
 pub mod limits;
@@ -29,6 +30,7 @@ pub use decision::{
     SubscriptionStatus,
 };
 pub use digest::{Digest, InvalidDigest};
+pub use duration::parse_duration;
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
 pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties, Property};
