@@ -84,44 +84,21 @@ fn written_interval(spec: &CatalogSourceSpec) -> Option<&str> {
 }
 
 fn poll_interval(spec: &CatalogSourceSpec) -> Option<Duration> {
-    let interval = go_duration(written_interval(spec)?).unwrap_or(FALLBACK_INTERVAL);
+    let interval = parse_interval(written_interval(spec)?).unwrap_or(FALLBACK_INTERVAL);
     (!interval.is_zero()).then(|| interval.max(Duration::from_secs(1)))
 }
 
 /// What is wrong with the poll interval, if anything.
 pub fn interval_fault(spec: &CatalogSourceSpec) -> Option<String> {
-    let text = written_interval(spec).filter(|text| go_duration(text).is_none())?;
+    let text = written_interval(spec).filter(|text| parse_interval(text).is_none())?;
     Some(format!(
         "error parsing spec.updateStrategy.registryPoll.interval: {text:?} is not a duration \
          such as 10m or 1h30m; using 15m instead"
     ))
 }
 
-/// Reads `1h30m`, `1.5h` and the like.
-fn go_duration(text: &str) -> Option<Duration> {
-    if text == "0" {
-        return Some(Duration::ZERO);
-    }
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut seconds) = (text, 0.0);
-    loop {
-        let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-        let scale = match unit {
-            "h" => 3600.0,
-            "m" => 60.0,
-            "s" => 1.0,
-            "ms" => 1e-3,
-            "us" | "µs" => 1e-6,
-            "ns" => 1e-9,
-            _ => return None,
-        };
-        seconds += number.parse::<f64>().ok()? * scale;
-        if after.is_empty() {
-            return Duration::try_from_secs_f64(seconds).ok();
-        }
-        rest = after;
-    }
+fn parse_interval(text: &str) -> Option<Duration> {
+    olmfleet_model::parse_duration(text).ok()?.try_into().ok()
 }
 
 #[cfg(test)]
@@ -142,17 +119,5 @@ mod tests {
         assert!(matches!(origin("other.example/a", &[], Some(&hosts)), Origin::Image(_)));
         assert!(matches!(origin("reg.example/a", &["pull"], None), Origin::Image(_)));
         assert_eq!(origin("reg.example/a", &[], None), Origin::Undecided);
-    }
-
-    #[test]
-    fn durations_are_read_as_go_reads_them() {
-        for (text, seconds) in
-            [("1h30m", 5400), ("1.5m", 90), ("10m0s", 600), ("2000ms", 2), ("0", 0)]
-        {
-            assert_eq!(go_duration(text), Some(Duration::from_secs(seconds)), "{text}");
-        }
-        for text in ["", "15", "1d", "-1m", "m", "5 m", "1m30", "99999999999999999999999h"] {
-            assert_eq!(go_duration(text), None, "{text}");
-        }
     }
 }
