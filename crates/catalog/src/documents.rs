@@ -269,18 +269,12 @@ fn yaml<T: DeserializeOwned>(
 }
 
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InvalidDocument> {
-    let not_text = |line| InvalidDocument::new(line, "the file is not UTF-8 text");
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map(Cow::Owned).map_err(|_| not_text(1))
-    };
-    let mut text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => Cow::Borrowed(str::from_utf8(bytes).map_err(|error| {
-            not_text(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count())
-        })?),
-    };
+    let (mut text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let before = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER);
+        let line = 1 + before.filter(|&c| c == '\n').count();
+        return Err(InvalidDocument::new(line, "the file is not UTF-8 text"));
+    }
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n").into();
     }
