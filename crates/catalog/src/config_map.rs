@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use olmfleet_model::json::{items, text};
 use olmfleet_model::{ChannelName, PackageName, footprint};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::file_based::read;
-use crate::summary::items;
 use crate::{CatalogBuilder, DeclaredPackage, Effect, LoadError, csv, documents_within, limits};
 
 const CRDS: &str = "customResourceDefinitions";
@@ -123,7 +123,7 @@ impl Manifests {
     fn of_bundle(&self, csv: &Value) -> Result<Vec<Value>, String> {
         let owned = items(&csv["spec"]["customresourcedefinitions"]["owned"]);
         // A CSV lists a CRD once for each of its versions.
-        let names: BTreeSet<_> = owned.iter().map(|owned| csv::text(&owned["name"])).collect();
+        let names: BTreeSet<_> = owned.iter().map(|owned| text(&owned["name"])).collect();
         let mut manifests =
             vec![typed(csv, "operators.coreos.com/v1alpha1", "ClusterServiceVersion")];
         for name in names {

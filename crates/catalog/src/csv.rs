@@ -1,16 +1,12 @@
 //! What a ClusterServiceVersion and its manifests say about their bundle.
 
+use olmfleet_model::json::{items, text};
 use olmfleet_model::{BundleName, Gvk, PackageName, Property, Version};
 use serde_json::Value;
 
-use crate::summary::items;
 use crate::{DeclaredBundle, DeclaredEntry};
 
 /// The text of a JSON value; empty if it is anything else.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 pub(crate) fn name(manifest: &Value) -> &str {
     text(&manifest["metadata"]["name"])
 }

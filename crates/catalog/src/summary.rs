@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use olmfleet_model::json::items;
 use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -114,10 +115,6 @@ pub(crate) fn describe(
 }
 
 /// The items of a JSON list; none if it is anything else.
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn images_of(csv: &Value) -> impl Iterator<Item = &str> {
     let deployments = items(&csv["spec"]["install"]["spec"]["deployments"]).iter();
     let containers = deployments.flat_map(|d| items(&d["spec"]["template"]["spec"]["containers"]));

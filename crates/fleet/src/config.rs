@@ -1,7 +1,7 @@
 //! A FleetSubscription's `config`: checking it, and merging an override into it.
 
 use k8s_openapi::api::core::v1 as core;
-use olmfleet_model::Invalid;
+use olmfleet_model::{Invalid, json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -78,7 +78,7 @@ pub(crate) fn check(config: &Config, root: &str) -> Result<(), Invalid> {
     let understood = json!(read::<Typed>(&written, root)?);
     compare(&written, &understood, root)?;
     for (list, key) in KEYED_LISTS {
-        let items = written[list].as_array().map_or(&[][..], Vec::as_slice);
+        let items = json::items(&written[list]);
         for (index, item) in items.iter().enumerate() {
             let is_repeated = items[..index].iter().any(|earlier| earlier[key] == item[key]);
             require(

@@ -8,9 +8,10 @@ mod fields;
 pub mod group;
 pub mod hash;
 pub mod inventory;
-pub mod json;
 pub mod labels;
 pub mod permissions;
 pub mod removal;
 mod service;
 pub mod steps;
+
+pub use olmfleet_model::json;

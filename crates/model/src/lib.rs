@@ -10,6 +10,7 @@ mod decision;
 mod digest;
 mod duration;
 pub mod footprint;
+pub mod json;
 pub mod labels;
 pub mod limits;
 mod names;

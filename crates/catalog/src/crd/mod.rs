@@ -6,6 +6,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
+use olmfleet_model::json::{items, text};
 use serde_json::Value;
 pub use shape::{FieldPath, Shape};
 
@@ -46,10 +47,6 @@ pub struct Transition<'a> {
     pub after: &'a CrdVersion,
 }
 
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 impl Crd {
     /// Reads a manifest, with its status if it has one.
     pub fn of(crd: &Value) -> Self {
@@ -59,7 +56,7 @@ impl Crd {
             let storage = version["storage"] == true;
             let schema = if prunes { &version["schema"]["openAPIV3Schema"] } else { &Value::Null };
             CrdVersion {
-                name: version["name"].as_str().unwrap_or_default().to_owned(),
+                name: text(&version["name"]).to_owned(),
                 served: version["served"] == true,
                 storage,
                 stored: storage
@@ -68,7 +65,7 @@ impl Crd {
             }
         };
         Self {
-            name: crd["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
+            name: text(&crd["metadata"]["name"]).to_owned(),
             versions: items(&spec["versions"]).iter().map(version).collect(),
             converts_by_webhook: spec["conversion"]["strategy"] == "Webhook",
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use olmfleet_catalog::BundleContent;
 use olmfleet_catalog::crd::Crd;
+use olmfleet_model::json::{items, text};
 use olmfleet_model::{BundleName, StoredVersions};
 use serde_json::Value;
 
@@ -40,14 +41,6 @@ pub struct Impact {
     pub crds: CrdRisks,
     /// The images that the bundles run or refer to.
     pub images: BTreeSet<String>,
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 impl Needs {

@@ -5,13 +5,15 @@ use olm_api::{LabelSelector, Object, StrategyDeployment, Subscription, Subscript
 use serde_json::Value;
 
 use super::{Csv, cluster::name_of};
-use crate::{labels::annotation, steps::GENERATED_BY};
+use crate::{
+    labels::annotation,
+    steps::{GENERATED_BY, PROPERTIES},
+};
 
 /// Annotation on a Deployment: its configuration, which it keeps while it has no Subscription.
 pub(super) const APPLIED: &str = "olmfleet.io/config";
 /// Annotation on a Subscription: `"true"` makes its config's `selector` count.
 pub const HONOR_SELECTOR: &str = "olmfleet.io/honor-config-selector";
-const PROPERTIES: &str = "operatorframework.io/properties";
 
 /// The Subscription that configures `csv`. Its status trails the CSV's creation, so the package
 /// counts too: otherwise the first pods would start unconfigured.

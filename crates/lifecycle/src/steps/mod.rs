@@ -8,6 +8,7 @@ mod tests;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use olm_api::{ClusterServiceVersion, Subscription};
+pub use olmfleet_model::{PROPERTIES_ANNOTATION as PROPERTIES, annotations::APPLYING};
 use serde_json::{Value, json};
 
 pub(crate) use kinds::Existing;
@@ -22,17 +23,11 @@ use crate::{
     service::unusable_name,
 };
 
-/// The annotation that a CSV carries until every step of its bundle is written.
-pub const APPLYING: &str = "olmfleet.io/applying";
-
 /// The value of [`APPLYING`] on a CSV that is being rolled back to.
 pub const RETURNING: &str = "rollback";
 
 /// The annotation of a dependency's Subscription that names the plan that created it.
 pub const GENERATED_BY: &str = "olm.generated-by";
-
-/// The annotation in which a CSV records its package, and what it provides and requires.
-pub const PROPERTIES: &str = "operatorframework.io/properties";
 
 /// Starts each annotation of a CRD that names a CSV which it was installed with.
 pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
