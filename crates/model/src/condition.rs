@@ -22,8 +22,7 @@ impl Condition {
     /// A condition whose status is True.
     pub fn raised(kind: ConditionKind, reason: &str, message: impl Into<String>) -> Self {
         let kind = kind.as_str().to_owned();
-        let reason = reason.to_owned();
-        Self { kind, holds: true, reason, message: message.into() }
+        Self { kind, holds: true, reason: reason.to_owned(), message: message.into() }
     }
 
     /// The `Ready` condition, which is True for [`Reason::Succeeded`] alone.

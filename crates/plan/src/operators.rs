@@ -22,9 +22,8 @@ impl<'a> Operators<'a> {
     pub fn of(view: &'a NamespaceView, holds: &Holds) -> Self {
         let returned_to =
             view.subscriptions.keys().filter_map(|name| holds.rollback_to(name)).collect();
-        let abandoned = BTreeSet::new();
         let by_subscription = BTreeMap::new();
-        let mut operators = Self { view, abandoned, returned_to, by_subscription };
+        let mut operators = Self { view, abandoned: BTreeSet::new(), returned_to, by_subscription };
         operators.abandoned = operators
             .all()
             .filter(|csv| operators.is_abandoned(*csv, holds))

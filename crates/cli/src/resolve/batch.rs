@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::input;
-use super::namespace::{Catalogs, Wish};
+use super::namespace::{Catalogs, SubscriptionInput};
 use crate::output::print;
 
 #[derive(Deserialize)]
 struct Question {
     #[serde(default)]
     id: Value,
-    subscriptions: Vec<Wish>,
+    subscriptions: Vec<SubscriptionInput>,
 }
 
 #[derive(Serialize)]
@@ -53,12 +53,13 @@ fn answer(
     Ok(Answer { id, install, errors, micros: start.elapsed().as_micros() })
 }
 
-fn name_after_packages(wishes: &mut [Wish]) {
+fn name_after_packages(subscriptions: &mut [SubscriptionInput]) {
     let mut counts = HashMap::new();
-    for wish in wishes {
-        wish.name = match counts.entry(wish.package.clone()).and_modify(|n| *n += 1).or_insert(1) {
-            1 => wish.package.clone(),
-            nth => format!("{}.{nth}", wish.package),
-        };
+    for subscription in subscriptions {
+        subscription.name =
+            match counts.entry(subscription.package.clone()).and_modify(|n| *n += 1).or_insert(1) {
+                1 => subscription.package.clone(),
+                nth => format!("{}.{nth}", subscription.package),
+            };
     }
 }

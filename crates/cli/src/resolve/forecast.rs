@@ -15,12 +15,12 @@ pub struct Forecast {
     namespace: String,
     /// What each round of plans installs.
     steps: Vec<Vec<Pick>>,
-    subscriptions: Vec<Ending>,
+    subscriptions: Vec<FinalStatus>,
 }
 
 /// Where a Subscription comes to rest.
 #[derive(Serialize)]
-struct Ending {
+struct FinalStatus {
     name: String,
     #[serde(rename = "installedCSV")]
     installed_csv: Option<BundleName>,
@@ -43,17 +43,20 @@ impl Forecast {
             let solution = solve(&problem);
             // Channels that disagree about the order of two bundles lead round in a circle.
             if solution.picks.is_empty() || !visited.insert(problem.key()) {
-                let mut endings: Vec<_> =
-                    problem.requests.iter().map(|request| Ending::of(request, &solution)).collect();
-                endings.sort_by(|a, b| a.name.cmp(&b.name));
-                return Self { namespace, steps, subscriptions: endings };
+                let mut statuses: Vec<_> = problem
+                    .requests
+                    .iter()
+                    .map(|request| FinalStatus::of(request, &solution))
+                    .collect();
+                statuses.sort_by(|a, b| a.name.cmp(&b.name));
+                return Self { namespace, steps, subscriptions: statuses };
             }
             steps.push(install(&mut problem, solution));
         }
     }
 
     pub fn failed(&self) -> bool {
-        self.subscriptions.iter().any(|ending| ending.state == State::Failed)
+        self.subscriptions.iter().any(|status| status.state == State::Failed)
     }
 
     fn paragraphs(&self) -> impl Iterator<Item = String> {
@@ -63,10 +66,10 @@ impl Forecast {
         let headers = ["STEP", "INSTALL", "UPGRADES", "CHANNEL", "CATALOG", "WHY"];
         let steps = (!self.steps.is_empty()).then(|| table(headers, rows));
         let (settled, others): (Vec<_>, Vec<_>) =
-            self.subscriptions.iter().partition(|ending| ending.state == State::UpToDate);
-        let settled: Vec<_> = settled.iter().map(|ending| ending.message.as_str()).collect();
+            self.subscriptions.iter().partition(|status| status.state == State::UpToDate);
+        let settled: Vec<_> = settled.iter().map(|status| status.message.as_str()).collect();
         let settled = (!settled.is_empty()).then(|| settled.join("\n"));
-        let others = others.into_iter().map(|ending| ending.message.clone());
+        let others = others.into_iter().map(|status| status.message.clone());
         [heading, steps, settled].into_iter().flatten().chain(others)
     }
 }
@@ -119,7 +122,7 @@ fn generated_subscription(pick: &Pick) -> Request {
     }
 }
 
-impl Ending {
+impl FinalStatus {
     fn of(request: &Request, solution: &Solution) -> Self {
         let name = request.name.clone();
         let installed_csv = request.want.installed().cloned();

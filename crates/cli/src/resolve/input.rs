@@ -10,7 +10,7 @@ use olmfleet_model::annotations::VERSION as VERSION_ANNOTATION;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::namespace::Wish;
+use super::namespace::SubscriptionInput;
 
 const LIMIT_MIB: u64 = 64;
 
@@ -25,18 +25,19 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 /// The Subscriptions among a file's objects and lists of objects.
-pub fn subscriptions(path: &Path) -> anyhow::Result<Vec<Wish>> {
-    let mut wishes = Vec::new();
+pub fn subscriptions(path: &Path) -> anyhow::Result<Vec<SubscriptionInput>> {
+    let mut subscriptions = Vec::new();
     for document in olmfleet_catalog::documents(&read(path)?) {
         let document = document?;
         let objects = document["items"].as_array().map_or(std::slice::from_ref(&document), |a| a);
         for object in objects.iter().filter(|object| is_subscription(object)) {
             let name = object["metadata"]["name"].as_str().context("a Subscription has no name")?;
-            wishes.push(wish(name, object).with_context(|| format!("subscription {name}"))?);
+            subscriptions
+                .push(subscription(name, object).with_context(|| format!("subscription {name}"))?);
         }
     }
-    ensure!(!wishes.is_empty(), "it holds no subscriptions.{}", olm_api::GROUP);
-    Ok(wishes)
+    ensure!(!subscriptions.is_empty(), "it holds no subscriptions.{}", olm_api::GROUP);
+    Ok(subscriptions)
 }
 
 fn is_subscription(object: &Value) -> bool {
@@ -44,14 +45,14 @@ fn is_subscription(object: &Value) -> bool {
     object["kind"] == "Subscription" && group == Some(olm_api::GROUP)
 }
 
-fn wish(name: &str, object: &Value) -> anyhow::Result<Wish> {
+fn subscription(name: &str, object: &Value) -> anyhow::Result<SubscriptionInput> {
     let spec = SubscriptionSpec::deserialize(&object["spec"])
         .context("invalid spec (is a value that looks like a number or boolean left unquoted?)")?;
     ensure!(!spec.name.is_empty(), "spec.name is missing");
     let metadata = &object["metadata"];
     let pin = Option::deserialize(&metadata["annotations"][VERSION_ANNOTATION])
         .with_context(|| format!("invalid annotation {VERSION_ANNOTATION}"))?;
-    Ok(Wish {
+    Ok(SubscriptionInput {
         namespace: metadata["namespace"].as_str().unwrap_or_default().into(),
         name: name.into(),
         package: spec.name,

@@ -14,7 +14,7 @@ use olmfleet_model::VersionRange;
 use olmfleet_solve::{CatalogId, Source};
 
 use self::forecast::Forecast;
-use self::namespace::{Catalogs, Wish};
+use self::namespace::{Catalogs, SubscriptionInput};
 use crate::failure::Exit;
 use crate::output::Output;
 use crate::registries;
@@ -59,18 +59,20 @@ impl Args {
         if let Some(file) = &self.batch {
             return batch::run(file, &self.open_catalogs().await?);
         }
-        let namespaces = self.wishes()?;
+        let namespaces = self.subscriptions()?;
         let catalogs = self.open_catalogs().await?;
         let forecasts = namespaces
             .into_iter()
-            .map(|(namespace, wishes)| Ok(Forecast::of(namespace, catalogs.problem(wishes)?)))
+            .map(|(namespace, subscriptions)| {
+                Ok(Forecast::of(namespace, catalogs.problem(subscriptions)?))
+            })
             .collect::<anyhow::Result<Vec<_>>>()?;
         self.output.print(&forecasts[..], forecast::text)?;
         if forecasts.iter().any(Forecast::failed) { Err(Exit(1).into()) } else { Ok(()) }
     }
 
     /// The Subscriptions by namespace. Packages on the command line share one that has no name.
-    fn wishes(&self) -> anyhow::Result<BTreeMap<String, Vec<Wish>>> {
+    fn subscriptions(&self) -> anyhow::Result<BTreeMap<String, Vec<SubscriptionInput>>> {
         // A package's name is a DNS label.
         let is_file = |target: &&String| *target == "-" || target.contains(['.', '/']);
         let (files, packages): (Vec<_>, Vec<_>) = self.targets.iter().partition(is_file);
@@ -78,17 +80,18 @@ impl Args {
             packages.len() == 1 || self.choice == Choice::default(),
             "--channel, --version, --starting-csv and --installed-csv need exactly one package"
         );
-        let mut wishes: Vec<_> = packages.into_iter().map(|name| self.choice.wish(name)).collect();
+        let mut subscriptions: Vec<_> =
+            packages.into_iter().map(|name| self.choice.subscription(name)).collect();
         for file in files {
             let found = input::subscriptions(Path::new(file));
-            wishes.extend(found.with_context(|| format!("cannot read {file}"))?);
+            subscriptions.extend(found.with_context(|| format!("cannot read {file}"))?);
         }
-        let mut namespaces: BTreeMap<_, Vec<Wish>> = BTreeMap::new();
-        for wish in wishes {
-            let others = namespaces.entry(wish.namespace.clone()).or_default();
-            let is_new = others.iter().all(|other| other.name != wish.name);
-            ensure!(is_new, "subscription {} is given twice", wish.name);
-            others.push(wish);
+        let mut namespaces: BTreeMap<_, Vec<SubscriptionInput>> = BTreeMap::new();
+        for subscription in subscriptions {
+            let others = namespaces.entry(subscription.namespace.clone()).or_default();
+            let is_new = others.iter().all(|other| other.name != subscription.name);
+            ensure!(is_new, "subscription {} is given twice", subscription.name);
+            others.push(subscription);
         }
         Ok(namespaces)
     }
@@ -103,23 +106,22 @@ impl Args {
             ensure!(is_new, "two catalogs are called {name}; name them, as in --catalog NAME=DIR");
             let loaded = self.registries.open_catalog(location).await?;
             let digest = loaded.digest;
-            let catalog = Arc::new(loaded.catalog);
-            catalogs.0.push(Source { id, priority, digest, catalog });
+            catalogs.0.push(Source { id, priority, digest, catalog: Arc::new(loaded.catalog) });
         }
         Ok(catalogs)
     }
 }
 
 impl Choice {
-    fn wish(&self, package: &str) -> Wish {
-        Wish {
+    fn subscription(&self, package: &str) -> SubscriptionInput {
+        SubscriptionInput {
             name: package.into(),
             package: package.into(),
             channel: self.channel.clone(),
             pin: self.pin.clone(),
             starting_csv: self.starting_csv.clone(),
             installed_csv: self.installed_csv.clone(),
-            ..Wish::default()
+            ..SubscriptionInput::default()
         }
     }
 }

@@ -14,7 +14,7 @@ pub const UNNAMED: &str = "catalog";
 /// A Subscription, as a line of a batch gives it.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wish {
+pub struct SubscriptionInput {
     #[serde(skip)]
     pub namespace: String,
     #[serde(skip)]
@@ -35,21 +35,27 @@ pub struct Wish {
 pub struct Catalogs(pub Vec<Source>);
 
 impl Catalogs {
-    pub fn problem(&self, wishes: Vec<Wish>) -> anyhow::Result<Problem> {
+    pub fn problem(&self, subscriptions: Vec<SubscriptionInput>) -> anyhow::Result<Problem> {
         let mut problem = Problem { catalogs: self.0.clone(), ..Problem::default() };
-        for wish in wishes {
-            let catalog = self.source_of(&wish);
-            let want = match given(&wish.installed_csv) {
+        for subscription in subscriptions {
+            let catalog = self.source_of(&subscription);
+            let want = match given(&subscription.installed_csv) {
                 Some(csv) => {
                     if problem.installed.iter().all(|other| other.name != csv) {
-                        problem.installed.push(self.installed(&catalog, &wish.package, csv)?);
+                        problem.installed.push(self.installed(
+                            &catalog,
+                            &subscription.package,
+                            csv,
+                        )?);
                     }
                     Want::Upgrade { installed: csv.into() }
                 }
-                None => Want::Fresh { starting_csv: given(&wish.starting_csv).map(Into::into) },
+                None => {
+                    Want::Fresh { starting_csv: given(&subscription.starting_csv).map(Into::into) }
+                }
             };
-            let channel = given(&wish.channel).map(Into::into);
-            let Wish { name, package, pin, .. } = wish;
+            let channel = given(&subscription.channel).map(Into::into);
+            let SubscriptionInput { name, package, pin, .. } = subscription;
             problem.requests.push(Request {
                 name,
                 catalog,
@@ -63,14 +69,15 @@ impl Catalogs {
         Ok(problem)
     }
 
-    fn source_of(&self, wish: &Wish) -> CatalogId {
+    fn source_of(&self, subscription: &SubscriptionInput) -> CatalogId {
         let named = |name: &str| self.0.iter().find(|source| source.id.name == name);
-        let offering = || self.0.iter().find(|s| s.catalog.package(&wish.package).is_some());
-        let source = match given(&wish.source) {
+        let offering =
+            || self.0.iter().find(|s| s.catalog.package(&subscription.package).is_some());
+        let source = match given(&subscription.source) {
             Some(name) => named(name).or_else(|| named(UNNAMED)),
             None => offering().or(self.0.first()),
         };
-        let missing = || CatalogId::new(GLOBAL, wish.source.clone().unwrap_or_default());
+        let missing = || CatalogId::new(GLOBAL, subscription.source.clone().unwrap_or_default());
         source.map_or_else(missing, |source| source.id.clone())
     }
 

@@ -73,8 +73,7 @@ impl CrdRisks {
             let fields: Vec<_> = dropped.map(|field| field.to_string()).collect();
             if !fields.is_empty() {
                 let crd = new.name.clone();
-                let bundle = bundle.clone();
-                risks.fields.push(DroppedFields { crd, fields, bundle });
+                risks.fields.push(DroppedFields { crd, fields, bundle: bundle.clone() });
             }
         }
         risks

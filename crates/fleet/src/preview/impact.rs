@@ -78,17 +78,16 @@ impl Needs {
     }
 
     fn bind(&mut self, role: &Value, content: &BundleContent, is_cluster_wide: bool) {
-        let is_it = |other: &&Value| {
+        let is_bound_role = |other: &&Value| {
             other["kind"] == role["kind"] && other["metadata"]["name"] == role["name"]
         };
-        if let Some(shipped) = content.manifests().iter().find(is_it) {
+        if let Some(shipped) = content.manifests().iter().find(is_bound_role) {
             return self.grant(&shipped["rules"], is_cluster_wide);
         }
         let resource = format!("{} {}", text(&role["kind"]), text(&role["name"]));
         let group = String::new();
         let name = "*".into();
-        let verb = "all of".into();
-        self.rights.insert(Right { is_cluster_wide, group, resource, name, verb });
+        self.rights.insert(Right { is_cluster_wide, group, resource, name, verb: "all of".into() });
     }
 
     fn grant(&mut self, rules: &Value, is_cluster_wide: bool) {

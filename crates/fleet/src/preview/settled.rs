@@ -44,13 +44,11 @@ fn settled(csv: &CsvView) -> CsvView {
         true => (csv.phase.clone(), csv.reason.clone()),
         false => (Some(CsvPhase::Succeeded), None),
     };
-    let uid = String::new();
-    let message = String::new();
     CsvView {
-        uid,
+        uid: String::new(),
         phase,
         reason,
-        message,
+        message: String::new(),
         pod_cause: String::new(),
         pod_run: String::new(),
         copy_hash: None,

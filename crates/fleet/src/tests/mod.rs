@@ -88,10 +88,9 @@ impl Fleet {
     }
 
     fn join(&mut self, name: &str, ring: &str) {
-        let name = name.into();
         let labels = [("ring".into(), ring.into())].into();
         let connected = Some(Timestamp::UNIX_EPOCH);
-        self.clusters.push(Cluster { name, labels, connected, ..Cluster::default() });
+        self.clusters.push(Cluster { name: name.into(), labels, connected, ..Cluster::default() });
         self.pass(0);
     }
 

@@ -40,7 +40,7 @@ pub(super) struct Credentials {
 
 /// When a certificate was issued, and when it is to be renewed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Term {
+pub(super) struct Validity {
     pub(super) issued: Timestamp,
     pub(super) renew: Timestamp,
 }
@@ -50,7 +50,7 @@ impl Credentials {
     pub(super) fn issue(
         hosts: &[String],
         now: Timestamp,
-    ) -> Result<(Self, Term), CertificateError> {
+    ) -> Result<(Self, Validity), CertificateError> {
         let at = |time: Timestamp| time::OffsetDateTime::from_unix_timestamp(time.as_second());
         let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
         let params = |names: Vec<String>, common_name: String| {
@@ -74,11 +74,11 @@ impl Credentials {
             key: sec1_pem(&key).ok_or(CertificateError::Encoding)?,
             ca: ca.self_signed(&ca_key)?.pem(),
         };
-        Ok((credentials, Term { issued: now - BACKDATE, renew: now + LIFETIME - RENEW_BEFORE }))
+        Ok((credentials, Validity { issued: now - BACKDATE, renew: now + LIFETIME - RENEW_BEFORE }))
     }
 
     /// The term, if the three parts belong together and the certificate names all of `hosts`.
-    pub(super) fn term(&self, hosts: &[String]) -> Option<Term> {
+    pub(super) fn term(&self, hosts: &[String]) -> Option<Validity> {
         let (leaf, ca) = (pem::parse(&self.certificate).ok()?, pem::parse(&self.ca).ok()?);
         let (_, leaf) = parse_x509_certificate(leaf.contents()).ok()?;
         let (_, ca) = parse_x509_certificate(ca.contents()).ok()?;
@@ -88,7 +88,7 @@ impl Credentials {
         let fits = key.public_key_raw() == &*leaf.public_key().subject_public_key.data
             && hosts.iter().all(|host| names.contains(&GeneralName::DNSName(host)));
         let expiry = leaf.validity().not_after.min(ca.validity().not_after).timestamp();
-        fits.then_some(Term {
+        fits.then_some(Validity {
             issued: Timestamp::from_second(leaf.validity().not_before.timestamp()).ok()?,
             renew: Timestamp::from_second(expiry).ok()?.checked_sub(RENEW_BEFORE).ok()?,
         })

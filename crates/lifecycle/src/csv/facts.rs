@@ -8,7 +8,7 @@ use super::{
     change::owner_of,
     cluster::{name_of, namespace_of},
     condition, deployment,
-    health::{self, Judgement},
+    health::{self, HealthStatus},
     requirements, rights, webhooks,
 };
 use crate::steps::{APPLYING, RETURNING};
@@ -30,7 +30,7 @@ pub struct Facts {
     pub(super) repair: Option<(Cause, String)>,
     pub(super) owns_apis: bool,
     /// Whether it runs.
-    pub judgement: Judgement,
+    pub judgement: HealthStatus,
 }
 
 /// The CSV that one replaces.

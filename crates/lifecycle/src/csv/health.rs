@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{
     Cluster, Csv, Kind, api_services,
     cluster::{condition, namespace_of, text},
-    pods::{PodCause, PodSummary, Trouble},
+    pods::{PodCause, PodProblem, PodSummary},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +25,7 @@ pub(super) enum Health {
 
 /// How an operator is doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Judgement {
+pub struct HealthStatus {
     pub(super) health: Health,
     /// What its pods or its Deployment show, if it does not run and they say why.
     pub cause: Option<PodCause>,
@@ -33,14 +33,14 @@ pub struct Judgement {
     pub revisit: Option<Timestamp>,
 }
 
-impl From<Health> for Judgement {
+impl From<Health> for HealthStatus {
     fn from(health: Health) -> Self {
         Self { health, ..Self::default() }
     }
 }
 
 /// The judgement of the least healthy part.
-pub(super) fn of(csv: &Csv, cluster: &dyn Cluster, now: Timestamp) -> Judgement {
+pub(super) fn of(csv: &Csv, cluster: &dyn Cluster, now: Timestamp) -> HealthStatus {
     let written =
         csv.status.conditions.iter().rfind(|entry| entry.phase == Some(CsvPhase::InstallReady));
     let written = written.and_then(|entry| entry.last_update_time.as_ref()).map(|time| time.0);
@@ -91,7 +91,7 @@ struct Deployment<'a> {
 }
 
 impl Deployment<'_> {
-    fn judge(&self) -> Judgement {
+    fn judge(&self) -> HealthStatus {
         let name = &self.described.name;
         let live = self.live;
         if !is_observed(live) {
@@ -101,8 +101,8 @@ impl Deployment<'_> {
             let is_meant =
                 self.described.spec.get("replicas").is_some_and(|replicas| replicas == 0);
             let detail = "it asks for no pod".to_owned();
-            let trouble = Trouble { cause: PodCause::ScaledToZero, detail };
-            return if is_meant { Judgement::default() } else { self.troubled(&trouble, true) };
+            let trouble = PodProblem { cause: PodCause::ScaledToZero, detail };
+            return if is_meant { HealthStatus::default() } else { self.troubled(&trouble, true) };
         }
         // Until the controller has made a pod of the new template, the old ones may look current.
         let pods = if count(live, "/status/updatedReplicas") > 0 { self.pods } else { &[] };
@@ -110,7 +110,7 @@ impl Deployment<'_> {
         let looping = pods.iter().filter_map(|pod| pod.crash_loop(self.now)).max();
         let is_running = is_rolled_out(live) && (looping.is_none() || pods.iter().any(is_steady));
         let refusal = condition(live, "ReplicaFailure");
-        let refusal = (refusal["status"] == "True").then(|| Trouble {
+        let refusal = (refusal["status"] == "True").then(|| PodProblem {
             cause: PodCause::FailedCreate,
             detail: format!("{:.1000}", text(refusal, "/message")),
         });
@@ -119,18 +119,19 @@ impl Deployment<'_> {
         let trouble =
             trouble.or(slow.filter(|(late, _)| *late <= self.now).map(|(_, why)| why.clone()));
         match (looping, trouble) {
-            _ if is_running => Judgement::default(),
+            _ if is_running => HealthStatus::default(),
             (Some((trouble, end)), _) => {
-                Judgement { revisit: *end, ..self.troubled(trouble, true) }
+                HealthStatus { revisit: *end, ..self.troubled(trouble, true) }
             }
             (None, Some(trouble)) => self.troubled(&trouble, self.is_past_deadline()),
             (None, None) if self.is_past_deadline() => {
                 Health::Failing(format!("deployment {name:?} exceeded its progress deadline"))
                     .into()
             }
-            (None, None) => {
-                Judgement { revisit: slow.map(|(late, _)| *late), ..self.waiting(self.progress()) }
-            }
+            (None, None) => HealthStatus {
+                revisit: slow.map(|(late, _)| *late),
+                ..self.waiting(self.progress())
+            },
         }
     }
 
@@ -152,12 +153,12 @@ impl Deployment<'_> {
         }
     }
 
-    fn waiting(&self, why: String) -> Judgement {
+    fn waiting(&self, why: String) -> HealthStatus {
         let name = &self.described.name;
         Health::Waiting(format!("waiting for deployment {name} to become ready: {why}")).into()
     }
 
-    fn troubled(&self, trouble: &Trouble, is_failing: bool) -> Judgement {
+    fn troubled(&self, trouble: &PodProblem, is_failing: bool) -> HealthStatus {
         let ready = self.pods.iter().filter(|pod| pod.is_ready).count();
         let has_old_pod = count(self.live, "/status/replicas")
             > count(self.live, "/status/updatedReplicas")
@@ -165,6 +166,6 @@ impl Deployment<'_> {
         let old = if has_old_pod { ". The previous version still runs" } else { "" };
         let why = format!("deployment {}: {trouble}{old}", self.described.name);
         let health = if is_failing { Health::Failing(why) } else { Health::Waiting(why) };
-        Judgement { health, cause: Some(trouble.cause), revisit: None }
+        HealthStatus { health, cause: Some(trouble.cause), revisit: None }
     }
 }

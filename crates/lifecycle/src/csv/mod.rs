@@ -41,7 +41,7 @@ pub use condition::{condition_changes, condition_status};
 pub use config::{HONOR_SELECTOR, subscription_of};
 pub use drift::merge_patch;
 pub use facts::Facts;
-pub use health::{Judgement, is_observed, is_rolled_out};
+pub use health::{HealthStatus, is_observed, is_rolled_out};
 pub use install::{Configs, InstallError, Plan, Setting, plan};
 pub use phases::{InstallFailure, Next, Progress};
 pub use pods::{PodCause, PodSummary};

@@ -89,13 +89,13 @@ impl PodCause {
 /// A cause, with what Kubernetes says of it. It adds no pod's name and no count, so that it stays
 /// the same from one attempt to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Trouble {
+pub struct PodProblem {
     /// The kind of trouble.
     pub cause: PodCause,
     pub(super) detail: String,
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for PodProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let detail = self.detail.trim_end_matches('.');
         write!(f, "{}: {detail}. {}", self.cause.as_str(), self.cause.remedy())
@@ -111,11 +111,11 @@ pub struct PodSummary {
     pub run: (String, i64),
     pub(super) is_ready: bool,
     /// What keeps it from being ready.
-    pub(super) trouble: Option<Trouble>,
+    pub(super) trouble: Option<PodProblem>,
     /// What to say from which time on, if it is still unready and shows no other trouble.
-    pub(super) slow: Option<(Timestamp, Trouble)>,
+    pub(super) slow: Option<(Timestamp, PodProblem)>,
     /// A crash loop, and when it is over if the container runs on.
-    crash_loop: Option<(Trouble, Option<Timestamp>)>,
+    crash_loop: Option<(PodProblem, Option<Timestamp>)>,
 }
 
 impl PodSummary {
@@ -128,7 +128,7 @@ impl PodSummary {
         let condition =
             |type_: &str| status.conditions.iter().flatten().find(|found| found.type_ == type_);
         let unscheduled = condition("PodScheduled").filter(|found| found.status == "False");
-        let unscheduled = unscheduled.map(|found| Trouble {
+        let unscheduled = unscheduled.map(|found| PodProblem {
             cause: PodCause::Unschedulable,
             detail: format!("{:.500}", found.message.as_deref().unwrap_or("no node fits")),
         });
@@ -151,23 +151,23 @@ impl PodSummary {
     }
 
     /// Its crash loop, with the time at which that is over unless the container ends again.
-    pub(super) fn crash_loop(&self, now: Timestamp) -> Option<&(Trouble, Option<Timestamp>)> {
+    pub(super) fn crash_loop(&self, now: Timestamp) -> Option<&(PodProblem, Option<Timestamp>)> {
         self.crash_loop.as_ref().filter(|(_, end)| end.is_none_or(|end| now < end))
     }
 }
 
-fn trouble(container: &ContainerStatus) -> Option<Trouble> {
+fn trouble(container: &ContainerStatus) -> Option<PodProblem> {
     let waiting = container.state.as_ref()?.waiting.as_ref();
     let name = &container.name;
     match waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default() {
         "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => {
             let detail = format!("container {name} cannot pull the image {}", container.image);
-            Some(Trouble { cause: PodCause::ImagePullBackOff, detail })
+            Some(PodProblem { cause: PodCause::ImagePullBackOff, detail })
         }
         "CreateContainerConfigError" | "CreateContainerError" => {
             let why = waiting?.message.as_deref().unwrap_or_default();
             let detail = format!("container {name} cannot be created: {why:.500}");
-            Some(Trouble { cause: PodCause::CreateContainerConfigError, detail })
+            Some(PodProblem { cause: PodCause::CreateContainerConfigError, detail })
         }
         _ if container.ready => None,
         "CrashLoopBackOff" => ending(container, PodCause::CrashLoopBackOff),
@@ -175,25 +175,25 @@ fn trouble(container: &ContainerStatus) -> Option<Trouble> {
     }
 }
 
-fn slowness(container: &ContainerStatus) -> Trouble {
+fn slowness(container: &ContainerStatus) -> PodProblem {
     let (cause, state) = match container.state.as_ref().is_some_and(|state| state.running.is_some())
     {
         true => (PodCause::ContainersNotReady, "runs, but is not ready"),
         false => (PodCause::ContainerCreating, "has not started"),
     };
-    Trouble { cause, detail: format!("container {} {state}", container.name) }
+    PodProblem { cause, detail: format!("container {} {state}", container.name) }
 }
 
 /// How a container last ended.
-fn ending(container: &ContainerStatus, cause: PodCause) -> Option<Trouble> {
+fn ending(container: &ContainerStatus, cause: PodCause) -> Option<PodProblem> {
     let mut states = container.state.iter().chain(&container.last_state);
     let ended = states.find_map(|state| state.terminated.as_ref())?;
     let detail = format!("container {} exited with code {}", container.name, ended.exit_code);
     let is_killed = ended.reason.as_deref() == Some("OOMKilled");
-    Some(Trouble { cause: if is_killed { PodCause::OomKilled } else { cause }, detail })
+    Some(PodProblem { cause: if is_killed { PodCause::OomKilled } else { cause }, detail })
 }
 
-fn crash_loop(container: &ContainerStatus) -> Option<(Trouble, Option<Timestamp>)> {
+fn crash_loop(container: &ContainerStatus) -> Option<(PodProblem, Option<Timestamp>)> {
     let state = container.state.as_ref()?;
     let last = state.terminated.as_ref().or(container.last_state.as_ref()?.terminated.as_ref())?;
     let ran = last.finished_at.as_ref().zip(last.started_at.as_ref());

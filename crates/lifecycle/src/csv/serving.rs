@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Cause, CertificateError, Change, Cluster, Csv, Kind,
-    certificate::{self, Credentials, Term},
+    certificate::{self, Credentials, Validity},
     change::{self, dependent, labelled},
     cluster::{items, namespace_of, text},
     config::{containers, edit_list},
@@ -72,7 +72,7 @@ pub(super) struct Serving {
     secret: Option<Value>,
     credentials: Credentials,
     previous_cas: String,
-    pub(super) term: Term,
+    pub(super) term: Validity,
     /// Whether it was issued just now, and so is in no Secret yet.
     pub(super) is_new: bool,
     /// Whether it follows one that had grown old.

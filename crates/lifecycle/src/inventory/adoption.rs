@@ -30,11 +30,11 @@ pub struct Evidence<'a> {
 pub struct Candidate<'a> {
     /// Which object is meant.
     pub entry: Entry,
-    proof: Proof<'a>,
+    proof: ListedBy<'a>,
 }
 
 /// What says that an object belongs to an installation.
-enum Proof<'a> {
+enum ListedBy<'a> {
     /// Its bundle, from the catalog.
     Bundle,
     /// A finished plan.
@@ -56,14 +56,14 @@ pub fn candidates<'a>(
     let entry = |step| Claims::default().entry(step, None);
     let mut candidates = Vec::new();
     for step in generated.iter().chain(shipped).filter(|step| step.kind.is_listed()) {
-        let proof = if shipped.contains(step) { Proof::Bundle } else { Proof::Csv(step) };
+        let proof = if shipped.contains(step) { ListedBy::Bundle } else { ListedBy::Csv(step) };
         candidates.push(Candidate { entry: entry(step), proof });
     }
     if shipped.is_empty() {
-        let planned = planned.into_iter().map(|entry| Candidate { entry, proof: Proof::Plan });
+        let planned = planned.into_iter().map(|entry| Candidate { entry, proof: ListedBy::Plan });
         let guessed = successor.iter().filter(|step| step.kind.is_listed()).map(|step| Candidate {
             entry: Entry { fields: Fields::new(), ..Claims::default().entry(step, None) },
-            proof: Proof::Successor,
+            proof: ListedBy::Successor,
         });
         candidates.extend(planned.chain(guessed).filter(|Candidate { entry, .. }| {
             !generated.iter().any(|step| step.name == entry.name && step.kind == entry.kind)
@@ -102,12 +102,12 @@ impl Evidence<'_> {
         let Candidate { entry, proof } = candidate;
         let Some(live) = live else {
             // What a running operator does without, somebody may have removed on purpose.
-            return (matches!(proof, Proof::Bundle) && !self.is_running).then_some(entry);
+            return (matches!(proof, ListedBy::Bundle) && !self.is_running).then_some(entry);
         };
         let belongs = match proof {
-            Proof::Bundle | Proof::Plan => true,
-            Proof::Csv(step) => !entry.generated || step.grants_as_generated(live),
-            Proof::Successor => live["metadata"]["labels"][self.operator_label].is_string(),
+            ListedBy::Bundle | ListedBy::Plan => true,
+            ListedBy::Csv(step) => !entry.generated || step.grants_as_generated(live),
+            ListedBy::Successor => live["metadata"]["labels"][self.operator_label].is_string(),
         };
         belongs.then(|| self.adopt(entry, live))
     }

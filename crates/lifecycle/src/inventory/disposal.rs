@@ -13,7 +13,7 @@ use crate::{
 
 /// What exists around an inventory.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Situation {
+pub struct Presence {
     /// Its CSV.
     pub csv: bool,
     /// A Subscription to its package.
@@ -39,7 +39,7 @@ pub enum Next {
 
 impl InventorySpec {
     /// Deleting a CSV by hand is no uninstall: operands may go on using what came with it.
-    pub fn next(&self, around: Situation) -> Next {
+    pub fn next(&self, around: Presence) -> Next {
         let has_gone_with_csv = |entry: &Entry| {
             entry.generated
                 || entry.kind == CRD
@@ -57,7 +57,7 @@ impl InventorySpec {
     }
 
     /// Whether its operator runs or is about to, so that others must leave it what it lists.
-    pub fn is_in_use(&self, around: Situation) -> bool {
+    pub fn is_in_use(&self, around: Presence) -> bool {
         match self.phase {
             Phase::Applying => true,
             Phase::Installed => around.csv || around.subscription && !around.successor,

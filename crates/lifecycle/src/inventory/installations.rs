@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use olm_api::{ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription};
 
-use super::{Holders, Inventory, InventorySpec, Phase, Situation, Unlisted};
+use super::{Holders, Inventory, InventorySpec, Phase, Presence, Unlisted};
 use crate::{labels, removal::package_of, steps::APPLYING};
 
 /// The objects of one namespace, or of the whole cluster.
@@ -22,7 +22,7 @@ pub struct Installations {
 
 impl Installations {
     /// What exists around one inventory.
-    pub fn situation(&self, inventory: &InventorySpec) -> Situation {
+    pub fn situation(&self, inventory: &InventorySpec) -> Presence {
         let is_here = |metadata| labels::namespace(metadata) == inventory.namespace;
         let csv_of = |of: &InventorySpec| {
             let mut csvs = self.csvs.iter().map(|csv| &csv.metadata);
@@ -36,7 +36,7 @@ impl Installations {
                     csv.deletion_timestamp.is_none() && labels::annotation(csv, APPLYING).is_none()
                 })
         };
-        Situation {
+        Presence {
             csv: csv_of(inventory).is_some(),
             subscription: self.subscriptions.iter().any(|subscription| {
                 is_here(&subscription.metadata) && subscription.spec.name == inventory.package

@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 pub use adoption::{Candidate, Evidence, candidates, listed_in_plans};
 pub(crate) use claims::is_owned_by_a_csv;
 pub use claims::{CREATED, Claims};
-pub use disposal::{Disposal, Holders, Next, Retained, Situation, Unlisted};
+pub use disposal::{Disposal, Holders, Next, Presence, Retained, Unlisted};
 pub use installations::Installations;
 
 pub use crate::fields::Fields;

@@ -241,12 +241,12 @@ fn objects_go_after_an_uninstall_or_an_upgrade_and_not_after_a_deleted_csv() {
     let mut world = World::default();
     world.install("a", "v1", role(&[]));
     let next = |phase, inputs| InventorySpec { phase, ..world.inventories[0].clone() }.next(inputs);
-    let nothing = Situation::default();
-    let replaced = Situation { successor: true, ..nothing };
+    let nothing = Presence::default();
+    let replaced = Presence { successor: true, ..nothing };
     assert_eq!(next(Phase::Installed, nothing), Next::Keep);
     assert_eq!(next(Phase::Installed, replaced), Next::Retire);
-    assert_eq!(next(Phase::Applying, Situation { plan: true, ..replaced }), Next::Keep);
-    assert_eq!(next(Phase::Uninstalling, Situation { csv: true, ..nothing }), Next::Keep);
+    assert_eq!(next(Phase::Applying, Presence { plan: true, ..replaced }), Next::Keep);
+    assert_eq!(next(Phase::Uninstalling, Presence { csv: true, ..nothing }), Next::Keep);
     assert_eq!(next(Phase::Uninstalling, nothing), Next::Retire);
 }
 

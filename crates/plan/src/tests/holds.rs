@@ -49,8 +49,7 @@ impl World {
         self.catalogs.push(catalog("main", bundles));
         let namespace = NS.into();
         let subscription = name.into();
-        let revision = Some("1".into());
-        let hold = Hold { namespace, subscription, revision, ..Hold::default() };
+        let hold = Hold { namespace, subscription, revision: Some("1".into()), ..Hold::default() };
         self.catalogs.last_mut().unwrap().hold.insert(hold)
     }
 

@@ -18,8 +18,7 @@ pub(super) struct Record {
 /// Makes a namespace agree with an assignment, and says how that went.
 pub fn obey(namespace: &mut Namespace, told: &Assignment) -> AssignmentResult {
     let name = told.name.clone();
-    let revision = told.revision.clone();
-    let result = AssignmentResult { name, revision, ..<_>::default() };
+    let result = AssignmentResult { name, revision: told.revision.clone(), ..<_>::default() };
     let record = namespace.records.entry(told.name.clone()).or_default();
     if record.series == told.series && record.count > told.count {
         let error = "the cluster has had a later assignment than the resolver knows".into();
