@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use olmfleet_model::json::{items, text};
 use olmfleet_model::{ChannelName, PackageName, footprint};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::file_based::read;
-use crate::summary::items;
 use crate::{CatalogBuilder, DeclaredPackage, Effect, LoadError, csv, documents_within, limits};
 
 const CRDS: &str = "customResourceDefinitions";
@@ -38,7 +38,8 @@ impl CatalogBuilder<'_> {
     /// Adds the `data` of a ConfigMap catalog. Problems name the key in place of a file.
     pub fn add_config_map(&mut self, data: &BTreeMap<String, String>) -> Result<(), LoadError> {
         self.memory_limit = limits::CONFIG_MAP_MEMORY;
-        let by_name = |list: Vec<Value>| list.into_iter().map(|it| (csv::name(&it).into(), it));
+        let by_name =
+            |list: Vec<Value>| list.into_iter().map(|item| (csv::name(&item).into(), item));
         let manifests = Manifests {
             crds: by_name(self.list(data, CRDS)?).collect(),
             csvs: by_name(self.list(data, CSVS)?).collect(),
@@ -122,7 +123,7 @@ impl Manifests {
     fn of_bundle(&self, csv: &Value) -> Result<Vec<Value>, String> {
         let owned = items(&csv["spec"]["customresourcedefinitions"]["owned"]);
         // A CSV lists a CRD once for each of its versions.
-        let names: BTreeSet<_> = owned.iter().map(|owned| csv::text(&owned["name"])).collect();
+        let names: BTreeSet<_> = owned.iter().map(|owned| text(&owned["name"])).collect();
         let mut manifests =
             vec![typed(csv, "operators.coreos.com/v1alpha1", "ClusterServiceVersion")];
         for name in names {

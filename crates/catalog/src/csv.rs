@@ -1,23 +1,21 @@
 //! What a ClusterServiceVersion and its manifests say about their bundle.
 
+use olmfleet_model::json::{items, text};
 use olmfleet_model::{BundleName, Gvk, PackageName, Property, Version};
 use serde_json::Value;
 
-use crate::summary::items;
 use crate::{DeclaredBundle, DeclaredEntry};
 
 /// The text of a JSON value; empty if it is anything else.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 pub(crate) fn name(manifest: &Value) -> &str {
     text(&manifest["metadata"]["name"])
 }
 
 pub(crate) fn version(csv: &Value) -> Result<Version, String> {
     match &csv["spec"]["version"] {
-        Value::String(version) => Version::parse_tolerant(version).map_err(|it| it.to_string()),
+        Value::String(version) => {
+            Version::parse_tolerant(version).map_err(|error| error.to_string())
+        }
         Value::Null => Err("its ClusterServiceVersion has no spec.version".into()),
         other => Err(format!("spec.version is {other}, not text; put the value in quotes")),
     }
@@ -41,7 +39,8 @@ pub(crate) fn bundle(
     let csv = manifests.first().unwrap_or(&Value::Null);
     let (crds, services) =
         (&csv["spec"]["customresourcedefinitions"], &csv["spec"]["apiservicedefinitions"]);
-    let shipped = manifests.iter().filter(|it| it["kind"] == "CustomResourceDefinition");
+    let shipped =
+        manifests.iter().filter(|manifest| manifest["kind"] == "CustomResourceDefinition");
     let provided = shipped.flat_map(crd_apis).chain(items(&services["owned"]).iter().map(api));
     let required = items(&crds["required"]).iter().chain(items(&services["required"])).map(api);
 
@@ -64,7 +63,8 @@ fn annotated_properties(csv: &Value) -> Result<Vec<Property>, String> {
 /// Every version of a CRD, including the lone `spec.version` of `v1beta1` ones.
 fn crd_apis(crd: &Value) -> impl Iterator<Item = Gvk> {
     let spec = &crd["spec"];
-    let versions = items(&spec["versions"]).iter().map(|it| &it["name"]).chain([&spec["version"]]);
+    let versions =
+        items(&spec["versions"]).iter().map(|version| &version["name"]).chain([&spec["version"]]);
     let gvk = |version| Gvk::new(text(&spec["group"]), version, text(&spec["names"]["kind"]));
     versions.filter_map(Value::as_str).map(gvk)
 }

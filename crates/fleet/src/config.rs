@@ -1,11 +1,11 @@
 //! A FleetSubscription's `config`: checking it, and merging an override into it.
 
 use k8s_openapi::api::core::v1 as core;
-use olmfleet_model::Invalid;
+use olmfleet_model::{Invalid, json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::object::{read, require};
+use crate::validate::{read, require};
 
 /// A Subscription's `spec.config`.
 pub type Config = Map<String, Value>;
@@ -78,7 +78,7 @@ pub(crate) fn check(config: &Config, root: &str) -> Result<(), Invalid> {
     let understood = json!(read::<Typed>(&written, root)?);
     compare(&written, &understood, root)?;
     for (list, key) in KEYED_LISTS {
-        let items = written[list].as_array().map_or(&[][..], Vec::as_slice);
+        let items = json::items(&written[list]);
         for (index, item) in items.iter().enumerate() {
             let is_repeated = items[..index].iter().any(|earlier| earlier[key] == item[key]);
             require(

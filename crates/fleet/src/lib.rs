@@ -29,12 +29,12 @@ mod rollback;
 mod rollout;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod waves;
 mod window;
 
 pub use assignment::{Assignment, Bundles};
 pub use control::Action;
-pub use duration::parse_duration;
 pub use follow::Declared;
 pub use member::{Cluster, Member, Order};
 pub use object::{

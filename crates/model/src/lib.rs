@@ -1,13 +1,16 @@
 //! What the resolver and the agent both speak of: names, digests, views and decisions. No I/O.
 
 pub mod annotations;
+mod apply;
 mod catalogs;
 pub mod cel;
 mod cluster;
 mod condition;
 mod decision;
 mod digest;
+mod duration;
 pub mod footprint;
+pub mod json;
 pub mod labels;
 pub mod limits;
 mod names;
@@ -28,6 +31,7 @@ pub use decision::{
     SubscriptionStatus,
 };
 pub use digest::{Digest, InvalidDigest};
+pub use duration::parse_duration;
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
 pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties, Property};

@@ -4,9 +4,10 @@
 //! needs        which Subscriptions need the operator of a generated one
 //! holds        what rollouts ask of each Subscription
 //! operators    which CSV each Subscription stands on
-//! question     what each should do next, as a problem for the solver
 //! neighbours   what operators in other namespaces serve here, or forbid
-//! picks        the solver's picks, less those that something obstructs
+//! inputs       all of the above, for the steps below to read
+//! question     what each Subscription should do next, as a problem for the solver
+//! picks        the solver's picks, less those that something blocks
 //! plans        which plans to keep, create and withdraw
 //! status       all that, as each Subscription's status
 //! dependencies what was read on the way, and so which changes call for deciding again
@@ -15,15 +16,18 @@
 //! A decision depends on what exists now, never on what was decided before. Whatever is lost on
 //! the way, be it a message, a plan or a CSV, is therefore decided again.
 
+mod blocker;
 mod catalogs;
+mod csv;
 mod decide;
 mod dependencies;
 mod holds;
+mod inputs;
 mod needs;
 mod neighbours;
-mod obstacle;
 mod operators;
 mod picks;
+mod pin;
 mod plans;
 mod question;
 mod rollback;
@@ -32,5 +36,6 @@ mod status;
 mod tests;
 
 pub use catalogs::{Hold, KnownCatalog};
-pub use decide::{Solver, decide, decide_with_dependencies};
+pub use decide::{decide, decide_with_dependencies};
 pub use dependencies::{ChangedPackages, Dependencies};
+pub use question::Solver;

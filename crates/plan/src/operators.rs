@@ -2,40 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olmfleet_model::{
-    BundleName, CsvView, NamespaceView, PackageName, Properties, Property, SubscriptionView,
-    Version,
-};
+use olmfleet_model::{BundleName, NamespaceView, PackageName, SubscriptionView};
 use olmfleet_solve::Installed;
 
+use crate::csv::{Csv, SubscriptionCsvs, describe};
 use crate::holds::Holds;
-
-/// A CSV with its name.
-#[derive(Clone, Copy)]
-pub(crate) struct Csv<'a> {
-    pub name: &'a BundleName,
-    pub view: &'a CsvView,
-}
-
-impl<'a> Csv<'a> {
-    /// The package that it is recorded as coming from.
-    pub fn package(&self) -> Option<&'a PackageName> {
-        self.view.properties.parsed()?.package()
-    }
-}
-
-/// What a Subscription has in the cluster.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Footing<'a> {
-    /// Its newest CSV whose bundle is written whole.
-    pub installed: Option<Csv<'a>>,
-    /// A CSV that `installed` replaces, and that is still there.
-    pub predecessor: Option<Csv<'a>>,
-    /// A CSV whose plan has begun, and not ended.
-    pub incomplete: Option<Csv<'a>>,
-    /// The CSV that it had installed, if that is gone and nothing took its place.
-    pub lost: Option<&'a BundleName>,
-}
 
 /// The CSVs of one namespace.
 pub(crate) struct Operators<'a> {
@@ -44,28 +15,28 @@ pub(crate) struct Operators<'a> {
     abandoned: BTreeSet<&'a BundleName>,
     /// The bundles that rollbacks lead to.
     returned_to: BTreeSet<BundleName>,
-    footings: BTreeMap<&'a str, Footing<'a>>,
+    by_subscription: BTreeMap<&'a str, SubscriptionCsvs<'a>>,
 }
 
 impl<'a> Operators<'a> {
     pub fn of(view: &'a NamespaceView, holds: &Holds) -> Self {
         let returned_to =
             view.subscriptions.keys().filter_map(|name| holds.rollback_to(name)).collect();
-        let (abandoned, footings) = (BTreeSet::new(), BTreeMap::new());
-        let mut operators = Self { view, abandoned, returned_to, footings };
+        let by_subscription = BTreeMap::new();
+        let mut operators = Self { view, abandoned: BTreeSet::new(), returned_to, by_subscription };
         operators.abandoned = operators
             .all()
             .filter(|csv| operators.is_abandoned(*csv, holds))
             .map(|csv| csv.name)
             .collect();
-        operators.footings = (view.subscriptions.iter())
-            .map(|(name, subscription)| (name.as_str(), operators.find_footing(subscription)))
+        operators.by_subscription = (view.subscriptions.iter())
+            .map(|(name, subscription)| (name.as_str(), operators.find_csvs(subscription)))
             .collect();
         operators
     }
 
-    pub fn footing(&self, subscription: &str) -> Footing<'a> {
-        self.footings.get(subscription).copied().unwrap_or_default()
+    pub fn csvs_of(&self, subscription: &str) -> SubscriptionCsvs<'a> {
+        self.by_subscription.get(subscription).copied().unwrap_or_default()
     }
 
     /// Whether a CSV of that name exists, with all of its bundle written. One that is to be
@@ -90,8 +61,9 @@ impl<'a> Operators<'a> {
 
     /// The names of the Subscriptions that stand on a CSV.
     pub fn subscribers(&self, name: &BundleName) -> impl Iterator<Item = &'a str> {
-        let stands = move |footing: &Footing| footing.installed.is_some_and(|csv| csv.name == name);
-        self.footings.iter().filter(move |(_, footing)| stands(footing)).map(|(name, _)| *name)
+        let stands =
+            move |csvs: &SubscriptionCsvs| csvs.installed.is_some_and(|csv| csv.name == name);
+        self.by_subscription.iter().filter(move |(_, csvs)| stands(csvs)).map(|(name, _)| *name)
     }
 
     fn subscribed_package(&self, name: &BundleName) -> Option<&'a PackageName> {
@@ -104,7 +76,7 @@ impl<'a> Operators<'a> {
             !self.returned_to.contains(csv.name)
                 && self.view.subscriptions.keys().any(|name| holds.passes_over(name, csv.name))
         };
-        let leads_to = |from: Csv, to| self.lineage(to).any(|it| it.name == from.name);
+        let leads_to = |from: Csv, to| self.lineage(to).any(|older| older.name == from.name);
         let mut versions = self.whole().filter(|other| {
             other.name != csv.name && csv.package().is_some() && other.package() == csv.package()
         });
@@ -135,7 +107,7 @@ impl<'a> Operators<'a> {
         self.whole().find(|csv| csv.name != name && csv.view.replaces.as_ref() == Some(name))
     }
 
-    fn find_footing(&self, subscription: &'a SubscriptionView) -> Footing<'a> {
+    fn find_csvs(&self, subscription: &'a SubscriptionView) -> SubscriptionCsvs<'a> {
         let is_recorded = |csv: &Csv| csv.package() == Some(&subscription.package);
         let may_be_ours = |csv: &Csv| csv.package().is_none() || is_recorded(csv);
         let hints = [&subscription.current_csv, &subscription.installed_csv].into_iter().flatten();
@@ -148,30 +120,17 @@ impl<'a> Operators<'a> {
         let chain = std::iter::successors(first, |csv| self.successor(csv.name));
         let installed = chain.take(self.view.csvs.len()).last();
         let replaced =
-            installed.and_then(|csv| csv.view.replaces.as_ref().filter(|it| *it != csv.name));
+            installed.and_then(|csv| csv.view.replaces.as_ref().filter(|older| *older != csv.name));
         let is_gone = |name: &&BundleName| installed.is_none() && !self.has(name);
         // One that was abandoned for another version must not be resumed: that could downgrade.
-        let leads_on =
-            |csv: &Csv| installed.is_none_or(|it| csv.view.replaces.as_ref() == Some(it.name));
-        Footing {
+        let leads_on = |csv: &Csv| {
+            installed.is_none_or(|installed| csv.view.replaces.as_ref() == Some(installed.name))
+        };
+        SubscriptionCsvs {
             installed,
             predecessor: replaced.and_then(|name| self.get(name)),
             incomplete: ours.into_iter().find(|csv| csv.view.incomplete && leads_on(csv)),
             lost: subscription.installed_csv.as_ref().filter(is_gone),
         }
     }
-}
-
-/// A CSV for the solver. With no recorded properties, they are inferred from its APIs.
-pub(crate) fn describe(csv: Csv, package: Option<&PackageName>) -> Installed {
-    let recorded = csv.view.properties.parsed().cloned();
-    let written = Version::parse_tolerant(&csv.view.version).ok();
-    let version = written.or_else(|| recorded.as_ref()?.version().cloned()).unwrap_or_default();
-    let inferred = || {
-        let provided = csv.view.provided.iter().map(Property::gvk);
-        let required = csv.view.required.iter().map(Property::required_gvk);
-        let identity = package.map(|package| Property::package(package.as_str(), &version));
-        Properties::new(provided.chain(required).chain(identity)).unwrap_or_default()
-    };
-    Installed { name: csv.name.clone(), properties: recorded.unwrap_or_else(inferred), version }
 }

@@ -9,9 +9,8 @@ use std::time::Instant;
 use olmfleet_catalog::{Catalog, Entry, Package};
 use olmfleet_model::{BundleName, Gvk, PackageName, Properties, Requirement, Version};
 
-use crate::offer::Listed;
+use crate::channels::Listed;
 use crate::problem::sorted_by;
-use crate::search::Stop;
 use crate::{BundleRef, CatalogId, Problem, Request, Source, Want};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +18,13 @@ pub struct NodeId(usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NeedId(usize);
+
+/// Why a search ended without a selection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    DeadEnd,
+    TimedOut,
+}
 
 /// An installed CSV or a channel entry.
 pub struct Node<'a> {
@@ -119,7 +125,8 @@ impl<'a> Graph<'a> {
 
     /// A node's requirements, without those that are met from outside the namespace.
     pub fn needs(&mut self, id: NodeId) -> Vec<NeedId> {
-        let (node, external) = (&self[id], &self.problem.external);
+        let node = &self[id];
+        let external = &self.problem.external;
         let home = node.listed.map(|l| &l.source.id).or(node.subscription.map(|r| &r.catalog));
         let open = |r: &&Requirement| !external.iter().any(|csv| r.matches(&csv.properties));
         node.requirements().filter(open).map(|requirement| self.need(requirement, home)).collect()

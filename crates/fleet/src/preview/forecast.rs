@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use olmfleet_catalog::BundleSource;
 use olmfleet_model::annotations::FLEET_REVISION;
 use olmfleet_model::{
-    BundleName, CatalogRef, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView,
-    NamespaceView, PackageName, PlannedBundle, Reason, RecordedProperties, StoredVersions,
-    SubscriptionStatus, SubscriptionView, Targets,
+    BundleName, CatalogRef, ClusterView, ConditionKind, CsvPhase, Decision, GroupView,
+    NamespaceView, PackageName, PlannedBundle, Reason, StoredVersions, SubscriptionStatus,
+    SubscriptionView, Targets,
 };
 use olmfleet_plan::{KnownCatalog, Solver, decide};
 
-use super::settled::retire_replaced;
 use crate::{Assignment, DeletionPolicy, Member};
 
 /// What would become of one operator. Clusters are grouped by this.
@@ -72,7 +71,7 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    /// Starts from the [`settled_view`](super::standing) of each namespace.
+    /// Starts from the [`settled_view`](super::settled_view) of each namespace.
     pub fn new(cluster: ClusterView) -> Self {
         Self { cluster, outcomes: BTreeMap::new() }
     }
@@ -121,7 +120,8 @@ impl Forecast {
         view.subscriptions.insert(name.to_owned(), subscription);
         if changes_config || changes_group {
             let outcome = self.outcome(namespace, package, || installed_csv);
-            (outcome.changes_config, outcome.changes_group) = (changes_config, changes_group);
+            outcome.changes_config = changes_config;
+            outcome.changes_group = changes_group;
         }
     }
 
@@ -131,7 +131,7 @@ impl Forecast {
         if !view.subscriptions.get(name).is_some_and(is_managed) {
             return;
         }
-        let installed = view.subscriptions.remove(name).and_then(|it| it.installed_csv);
+        let installed = view.subscriptions.remove(name).and_then(|old| old.installed_csv);
         if let (DeletionPolicy::Uninstall, Some(csv)) = (policy, installed) {
             view.csvs.remove(&csv);
             self.outcome(&assignment.namespace, &assignment.package, || Some(csv)).uninstalls =
@@ -169,7 +169,8 @@ impl Forecast {
             }
         }
         for (namespace, decision) in &unfinished {
-            for bundle in decision.plans.iter().filter(|it| !it.approved).flat_map(|it| &it.bundles)
+            for bundle in
+                decision.plans.iter().filter(|plan| !plan.approved).flat_map(|plan| &plan.bundles)
             {
                 self.step(namespace, decision, bundle).needs_approval = true;
             }
@@ -182,17 +183,19 @@ impl Forecast {
             let groups = self.cluster.namespaces.get(namespace).map(|view| view.groups.values());
             groups.into_iter().flatten().any(|group| group.targets == Some(Targets::All))
         };
-        let finish = |it: Outcome| Outcome { is_global: is_global(&it.namespace), ..it };
+        let finish =
+            |outcome: Outcome| Outcome { is_global: is_global(&outcome.namespace), ..outcome };
         self.outcomes.into_values().map(finish).collect()
     }
 
     /// Carries out the approved plans, and returns whether there were any.
     fn install(&mut self, namespace: &str, decision: &Decision) -> bool {
-        let approved = decision.plans.iter().filter(|it| it.approved).flat_map(|it| &it.bundles);
+        let approved =
+            decision.plans.iter().filter(|plan| plan.approved).flat_map(|plan| &plan.bundles);
         // Channels that disagree about the order of two bundles lead round in a circle.
         let is_new = |bundle: &&PlannedBundle| {
             let outcome = self.outcomes.get(&(namespace.to_owned(), bundle.package.clone()));
-            outcome.is_none_or(|it| it.path.iter().all(|step| step.bundle != bundle.name))
+            outcome.is_none_or(|outcome| outcome.path.iter().all(|step| step.bundle != bundle.name))
         };
         let bundles: Vec<_> = approved.filter(is_new).collect();
         for bundle in &bundles {
@@ -208,7 +211,8 @@ impl Forecast {
         decision: &Decision,
         bundle: &PlannedBundle,
     ) -> &mut Outcome {
-        let mut own = decision.subscriptions.iter().filter(|it| it.package == bundle.package);
+        let mut own =
+            decision.subscriptions.iter().filter(|status| status.package == bundle.package);
         let installed = own.find_map(|status| status.installed_csv.clone());
         let csv = || self.cluster.namespaces.get(namespace)?.csvs.get(installed.as_ref()?);
         let stored_versions = csv().map(|csv| csv.stored_versions.clone()).unwrap_or_default();
@@ -249,8 +253,9 @@ fn in_the_way(view: &NamespaceView, name: &str, assignment: &Assignment) -> Opti
     if view.subscriptions.get(name).is_some_and(is_managed) {
         return None;
     }
-    let collides = |(other, it): &(&String, &SubscriptionView)| {
-        let (same_name, same_package) = (*other == name, it.package == assignment.package);
+    let collides = |(other, subscription): &(&String, &SubscriptionView)| {
+        let (same_name, same_package) =
+            (*other == name, subscription.package == assignment.package);
         (same_name || same_package) && !(same_name && same_package && assignment.adopt)
     };
     view.subscriptions.iter().find(collides).map(|(name, _)| name.clone())
@@ -258,39 +263,28 @@ fn in_the_way(view: &NamespaceView, name: &str, assignment: &Assignment) -> Opti
 
 /// Leaves the namespace as it is once the bundle's operator has succeeded.
 fn write(view: &mut NamespaceView, bundle: &PlannedBundle) {
-    let properties = RecordedProperties::from(bundle.properties.clone());
-    let csv = CsvView {
-        version: bundle.version.clone(),
-        replaces: bundle.replaces.clone(),
-        phase: Some(CsvPhase::Succeeded),
-        provided: properties.parsed().iter().flat_map(|it| it.provides()).cloned().collect(),
-        properties,
-        targets: view.groups.values().next().and_then(|group| group.targets.clone()),
-        ..CsvView::default()
-    };
-    view.csvs.retain(|name, _| !bundle.removes.contains(name));
-    view.csvs.insert(bundle.name.clone(), csv);
-    retire_replaced(view);
-    if let Some(name) = &bundle.generated_subscription {
-        view.subscriptions.entry(name.clone()).or_insert_with(|| SubscriptionView {
-            package: bundle.package.clone(),
-            catalog: bundle.catalog.clone(),
-            channel: Some(bundle.channel.clone()),
-            ..SubscriptionView::default()
-        });
+    let targets = view.groups.values().next().and_then(|group| group.targets.clone());
+    let csv = view.write_csv(bundle);
+    csv.phase = Some(CsvPhase::Succeeded);
+    csv.targets = targets;
+    view.complete_bundle(bundle);
+    view.delete_replaced_csvs();
+    if let Some(generated) = view.generate_subscription(bundle) {
+        // No status is written on paper, so the first bundle would count even after an upgrade.
+        generated.starting_csv = None;
     }
 }
 
 /// What keeps Subscriptions from going on, other than an approval or a pin.
 fn blockers(decision: &Decision) -> impl Iterator<Item = (&SubscriptionStatus, Blocker)> {
     decision.subscriptions.iter().filter_map(|status| {
-        let is_obstacle = |reason: Reason| match reason {
+        let is_blocking = |reason: Reason| match reason {
             Reason::RequiresApproval | Reason::OperatorFailed => false,
             Reason::CatalogLoading | Reason::CatalogUnhealthy => true,
             reason => reason.needs_a_person(),
         };
         let unready = (status.condition(ConditionKind::Ready))
-            .filter(|ready| Reason::parse(&ready.reason).is_some_and(is_obstacle));
+            .filter(|ready| Reason::parse(&ready.reason).is_some_and(is_blocking));
         let held = (status.condition(ConditionKind::UpgradeHeld))
             .filter(|held| held.reason != "VersionPinned");
         let condition = status.condition(ConditionKind::ResolutionFailed).or(unready).or(held)?;

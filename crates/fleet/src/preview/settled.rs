@@ -7,18 +7,18 @@ use olmfleet_model::{
 /// `view` with no plans, and with each CSV that has not gone wrong taken to have succeeded. It
 /// changes far less often than the view, so it is cheap to keep.
 pub fn settled_view(view: &NamespaceView) -> NamespaceView {
-    let subscription = |it: &SubscriptionView| SubscriptionView {
+    let subscription = |subscription: &SubscriptionView| SubscriptionView {
         uid: String::new(),
         current_csv: None,
         plan: None,
         plan_generation: 0,
-        ..it.clone()
+        ..subscription.clone()
     };
-    let source = |it: &CatalogSourceView| {
-        let CatalogState { index, failure, .. } = &it.state;
+    let source = |source: &CatalogSourceView| {
+        let CatalogState { index, failure, .. } = &source.state;
         let failure = failure.clone().filter(|_| index.is_none());
         let state = CatalogState { index: *index, failure, ..CatalogState::default() };
-        CatalogSourceView { state, priority: it.priority, fetch: it.fetch.clone() }
+        CatalogSourceView { state, priority: source.priority, fetch: source.fetch.clone() }
     };
     let whole = view.csvs.iter().filter(|(_, csv)| !csv.incomplete && !csv.deleting);
     let mut settled_view = NamespaceView {
@@ -33,7 +33,7 @@ pub fn settled_view(view: &NamespaceView) -> NamespaceView {
         catalog_sources: view.catalog_sources.iter().map(|(k, v)| (k.clone(), source(v))).collect(),
         plans: <_>::default(),
     };
-    retire_replaced(&mut settled_view);
+    settled_view.delete_replaced_csvs();
     settled_view
 }
 
@@ -44,25 +44,14 @@ fn settled(csv: &CsvView) -> CsvView {
         true => (csv.phase.clone(), csv.reason.clone()),
         false => (Some(CsvPhase::Succeeded), None),
     };
-    let (uid, message) = (String::new(), String::new());
     CsvView {
-        uid,
+        uid: String::new(),
         phase,
         reason,
-        message,
+        message: String::new(),
         pod_cause: String::new(),
         pod_run: String::new(),
         copy_hash: None,
         ..csv.clone()
-    }
-}
-
-/// Removes the CSVs that one which has succeeded replaces, directly or not.
-pub(super) fn retire_replaced(view: &mut NamespaceView) {
-    let succeeded = view.csvs.iter().filter(|(_, csv)| csv.phase == Some(CsvPhase::Succeeded));
-    let mut replaced: Vec<_> =
-        succeeded.filter_map(|(name, csv)| csv.replaces.clone().filter(|it| it != name)).collect();
-    while let Some(name) = replaced.pop() {
-        replaced.extend(view.csvs.remove(&name).and_then(|csv| csv.replaces));
     }
 }

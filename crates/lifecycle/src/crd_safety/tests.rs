@@ -25,12 +25,12 @@ fn review(live: &Value, new: &Value) -> Review {
     Replacement::new(live, new, false).review()
 }
 
-fn scan(old: &Value, new: &Value, specs: &[Value]) -> Report {
+fn scan(old: &Value, new: &Value, specs: &[Value]) -> ScanResult {
     let mut scans = review(&crd(&["v1"], &["v1"], old), &crd(&["v1"], &[], new)).scans;
     run(scans.pop().unwrap(), specs)
 }
 
-fn run(mut scan: Scan, specs: &[Value]) -> Report {
+fn run(mut scan: Scan, specs: &[Value]) -> ScanResult {
     for (i, spec) in specs.iter().enumerate() {
         let metadata = json!({"namespace": "shop", "name": format!("w{i}")});
         scan.feed(&[json!({"kind": "Widget", "metadata": metadata, "spec": spec})], &|_| false);
@@ -98,7 +98,8 @@ fn a_rejected_object_is_named_without_its_values() {
 
 #[test]
 fn no_kind_of_rule_shows_the_value_that_breaks_it() {
-    let (secret, string) = (json!("hunter2"), json!({"type": "string"}));
+    let secret = json!("hunter2");
+    let string = json!({"type": "string"});
     let cel = json!([{"rule": "self == 'a'", "messageExpression": "'not ' + self"}]);
     let set = json!({"type": "array", "items": string, "x-kubernetes-list-type": "set"});
     let cases = [
@@ -148,7 +149,7 @@ fn a_default_satisfies_a_new_requirement() {
     new["required"] = json!(["mode"]);
     assert!(scan(&open(), &new, &[json!({})]).rejection.is_some());
     new["properties"]["mode"]["default"] = json!("auto");
-    assert_eq!(scan(&open(), &new, &[json!({}), json!({"mode": null})]), Report::default());
+    assert_eq!(scan(&open(), &new, &[json!({}), json!({"mode": null})]), ScanResult::default());
 }
 
 #[test]
@@ -198,7 +199,7 @@ fn objects_that_would_lose_fields_are_named_but_status_only_warns() {
     let object = |namespace: &str, part: &str| json!({"metadata": {"namespace": namespace, "name": "w"}, part: {"a": "secret"}});
     let page = [object("shop", "spec"), object("lab", "spec"), object("bank", "status")];
     scan.feed(&page, &|namespace| namespace == "lab");
-    let Report { lost, rejection, warnings } = scan.finish();
+    let ScanResult { lost, rejection, warnings } = scan.finish();
     assert_eq!((lost.to_string().as_str(), rejection), ("shop/w (.spec.a)", None));
     assert_eq!(
         warnings,
@@ -213,7 +214,8 @@ fn objects_that_would_lose_fields_are_named_but_status_only_warns() {
 fn objects_that_an_added_version_rejects_are_named_and_stop_nothing() {
     let mut strict = open();
     strict["required"] = json!(["colour"]);
-    let (live, new) = (crd(&["v1"], &["v1"], &open()), two_versions(&open(), &strict));
+    let live = crd(&["v1"], &["v1"], &open());
+    let new = two_versions(&open(), &strict);
     let report = run(review(&live, &new).scans.pop().unwrap(), &[json!({})]);
     assert_eq!(report.rejection, None);
     assert!(report.warnings[0].contains("not valid as widgets.example.com v2: shop/w0"));

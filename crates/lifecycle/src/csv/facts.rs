@@ -8,7 +8,7 @@ use super::{
     change::owner_of,
     cluster::{name_of, namespace_of},
     condition, deployment,
-    health::{self, Judgement},
+    health::{self, HealthStatus},
     requirements, rights, webhooks,
 };
 use crate::steps::{APPLYING, RETURNING};
@@ -30,7 +30,7 @@ pub struct Facts {
     pub(super) repair: Option<(Cause, String)>,
     pub(super) owns_apis: bool,
     /// Whether it runs.
-    pub judgement: Judgement,
+    pub judgement: HealthStatus,
 }
 
 /// The CSV that one replaces.
@@ -125,7 +125,8 @@ pub(super) fn invalid(csv: &Csv) -> Option<(CsvReason, String)> {
 }
 
 fn strategy_fault(csv: &Csv) -> Option<String> {
-    let (strategy, spec) = (&csv.spec.install.strategy, &csv.spec.install.spec);
+    let strategy = &csv.spec.install.strategy;
+    let spec = &csv.spec.install.spec;
     if strategy != "deployment" {
         return Some(format!("unrecognized install strategy {strategy:?}"));
     }

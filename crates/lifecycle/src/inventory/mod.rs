@@ -13,7 +13,6 @@
 mod adoption;
 mod claims;
 mod disposal;
-pub(crate) mod fields;
 mod installations;
 #[cfg(test)]
 mod tests;
@@ -27,10 +26,10 @@ use serde_json::{Value, json};
 pub use adoption::{Candidate, Evidence, candidates, listed_in_plans};
 pub(crate) use claims::is_owned_by_a_csv;
 pub use claims::{CREATED, Claims};
-pub use disposal::{Disposal, Holders, Next, Retained, Situation, Unlisted};
-pub use fields::Fields;
+pub use disposal::{Disposal, Holders, Next, Presence, Retained, Unlisted};
 pub use installations::Installations;
 
+pub use crate::fields::Fields;
 use crate::{hash::fnv, steps::Kind};
 
 /// Label on an inventory: the namespace of its CSV.

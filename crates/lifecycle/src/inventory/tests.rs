@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::steps::{Change, Step, Surroundings, Target, bundle_steps};
+use crate::apply::{StepInputs, StepWrite};
+use crate::steps::{Step, Target, bundle_steps};
 
 /// One object, and the inventories that list it.
 #[derive(Default)]
@@ -32,14 +33,15 @@ impl World {
     }
 
     fn install(&mut self, namespace: &str, csv: &str, manifest: Value) {
-        let (step, claims) = (step(namespace, csv, manifest), &self.claims(namespace));
-        let around =
-            Surroundings { csv_uid: Some(csv), converted: false, claims, csv_exists: &|_, _| true };
+        let step = step(namespace, csv, manifest);
+        let claims = &self.claims(namespace);
+        let inputs =
+            StepInputs { csv_uid: Some(csv), converted: false, claims, csv_exists: &|_, _| true };
         let mut entry = claims.entry(&step, self.live.as_ref());
-        match step.change(self.live.as_ref(), around) {
-            Change::Keep => {}
-            Change::Update(object) => self.live = Some(object),
-            Change::Create(mut object) | Change::Recreate(mut object) => {
+        match step.change(self.live.as_ref(), inputs) {
+            StepWrite::Keep => {}
+            StepWrite::Update(object) => self.live = Some(object),
+            StepWrite::Create(mut object) | StepWrite::Recreate(mut object) => {
                 object["metadata"]["uid"] = json!(csv);
                 entry.uid = Some(csv.to_owned());
                 self.live = Some(object);
@@ -194,7 +196,8 @@ fn only_what_is_ours_alone_is_made_anew() {
 fn a_namesake_and_what_an_unlisted_csv_may_use_are_not_deleted() {
     let mut world = World::default();
     world.install("a", "v1", role(&["pods"]));
-    let (leaving, live) = (&world.inventories[0], world.live.as_ref().unwrap());
+    let leaving = &world.inventories[0];
+    let live = world.live.as_ref().unwrap();
     let dispose = |package: &str, live| {
         let other = Unlisted { namespace: "b".into(), package: package.into(), csv: "v0".into() };
         Holders { inventories: vec![], unlisted: vec![other] }.dispose(
@@ -237,13 +240,13 @@ fn an_adopted_object_counts_as_created_only_on_two_signs() {
 fn objects_go_after_an_uninstall_or_an_upgrade_and_not_after_a_deleted_csv() {
     let mut world = World::default();
     world.install("a", "v1", role(&[]));
-    let next = |phase, around| InventorySpec { phase, ..world.inventories[0].clone() }.next(around);
-    let nothing = Situation::default();
-    let replaced = Situation { successor: true, ..nothing };
+    let next = |phase, inputs| InventorySpec { phase, ..world.inventories[0].clone() }.next(inputs);
+    let nothing = Presence::default();
+    let replaced = Presence { successor: true, ..nothing };
     assert_eq!(next(Phase::Installed, nothing), Next::Keep);
     assert_eq!(next(Phase::Installed, replaced), Next::Retire);
-    assert_eq!(next(Phase::Applying, Situation { plan: true, ..replaced }), Next::Keep);
-    assert_eq!(next(Phase::Uninstalling, Situation { csv: true, ..nothing }), Next::Keep);
+    assert_eq!(next(Phase::Applying, Presence { plan: true, ..replaced }), Next::Keep);
+    assert_eq!(next(Phase::Uninstalling, Presence { csv: true, ..nothing }), Next::Keep);
     assert_eq!(next(Phase::Uninstalling, nothing), Next::Retire);
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use olmfleet_catalog::DiscardBlobs;
 use olmfleet_catalog::fixture::{self, BundleFixture, bundle};
-use olmfleet_model::{BundleName, Properties, *};
+use olmfleet_model::*;
 
 use crate::*;
 
@@ -85,7 +85,8 @@ impl World {
 
     /// Creates the Subscription named after a package, or replaces it with a new one.
     pub fn subscribe(&mut self, namespace: &str, package: &str) -> &mut SubscriptionView {
-        let (uid, catalog) = (self.uid(), MAIN.catalog.clone());
+        let uid = self.uid();
+        let catalog = MAIN.catalog.clone();
         let new = SubscriptionView { uid, package: package.into(), catalog, ..<_>::default() };
         self.view(namespace).subscriptions.entry(package.into()).insert_entry(new).into_mut()
     }
@@ -95,16 +96,14 @@ impl World {
     }
 
     pub fn status(&self, namespace: &str, name: &str) -> SubscriptionStatus {
-        self.decide(namespace).subscriptions.into_iter().find(|it| it.name == name).unwrap()
+        self.decide(namespace).subscriptions.into_iter().find(|status| status.name == name).unwrap()
     }
 
     /// Makes the first `writes` of the writes that a decision asks for, in the agent's order.
     pub fn apply(&mut self, namespace: &str, decision: &Decision, mut writes: usize) {
         let mut may_write = || writes.checked_sub(1).map(|left| writes = left).is_some();
         for plan in decision.plans.iter().take_while(|_| may_write()) {
-            let bundles = plan.bundles.iter().map(|it| (it.name.clone(), it.source())).collect();
-            let NewPlan { generation, approved, .. } = *plan;
-            let new = PlanView { uid: self.uid(), generation, approved, bundles, ..<_>::default() };
+            let new = PlanView { uid: self.uid(), ..plan.into() };
             assert!(self.view(namespace).plans.insert(plan.name.clone(), new).is_none());
             self.ordered.push((namespace.into(), plan.clone()));
         }
@@ -115,30 +114,34 @@ impl World {
         for status in decision.subscriptions.iter().take_while(|_| may_write()) {
             let subscription = view.subscriptions.get_mut(&status.name).unwrap();
             assert_eq!(subscription.uid, status.uid);
-            subscription.installed_csv = status.installed_csv.clone();
-            subscription.current_csv = status.current_csv.clone();
-            subscription.plan = status.plan.as_ref().map(|plan| plan.name.clone());
-            if let Some(plan) = &status.plan {
-                assert!(view.plans.contains_key(&plan.name), "a status refers to no plan");
-                subscription.plan_generation = plan.generation;
-            }
+            let is_there = |plan: &PlanRef| view.plans.contains_key(&plan.name);
+            assert!(status.plan.as_ref().is_none_or(is_there), "a status refers to no plan");
+            subscription.write_status(status);
         }
     }
 
     /// Takes each plan one write further.
     pub fn run_plans(&mut self, namespace: &str) {
         for (name, mut plan) in self.view(namespace).plans.clone() {
-            let order = self.ordered.iter().rfind(|(at, it)| at == namespace && it.name == name);
+            let order =
+                self.ordered.iter().rfind(|(at, order)| at == namespace && order.name == name);
             let Some((_, order)) = order.filter(|_| plan.is_open()).cloned() else { continue };
-            plan.blocked_by =
-                plan.bundles.keys().filter(|it| self.refused.contains(*it)).cloned().collect();
-            plan.message =
-                plan.blocked_by.first().map(|it| format!("{it} is unsafe")).unwrap_or_default();
+            plan.blocked_by = plan
+                .bundles
+                .keys()
+                .filter(|bundle| self.refused.contains(*bundle))
+                .cloned()
+                .collect();
+            plan.message = plan
+                .blocked_by
+                .first()
+                .map(|bundle| format!("{bundle} is unsafe"))
+                .unwrap_or_default();
             plan.phase = Some(match () {
                 () if !plan.approved => InstallPlanPhase::RequiresApproval,
                 () if !plan.blocked_by.is_empty() => InstallPlanPhase::Failed,
                 () if self.view(namespace).groups.len() != 1 => InstallPlanPhase::Installing,
-                () if order.bundles.iter().any(|it| self.write(namespace, it)) => {
+                () if order.bundles.iter().any(|bundle| self.write(namespace, bundle)) => {
                     InstallPlanPhase::Installing
                 }
                 () => InstallPlanPhase::Complete,
@@ -151,31 +154,13 @@ impl World {
     fn write(&mut self, namespace: &str, bundle: &PlannedBundle) -> bool {
         let uid = self.uid();
         let view = self.view(namespace);
-        if view.csvs.contains_key(&bundle.name) {
-            view.csvs.retain(|name, _| !bundle.removes.contains(name));
+        if !view.csvs.contains_key(&bundle.name) {
+            view.write_csv(bundle).uid = uid;
+            return true;
         }
-        let Some(csv) = view.csvs.get_mut(&bundle.name) else {
-            let properties = Properties::from_annotation(&bundle.properties).unwrap();
-            let csv = CsvView {
-                uid,
-                version: bundle.version.clone(),
-                replaces: bundle.replaces.clone(),
-                properties: bundle.properties.clone().into(),
-                provided: properties.provides().iter().cloned().collect(),
-                incomplete: true,
-                ..CsvView::default()
-            };
-            return view.csvs.insert(bundle.name.clone(), csv).is_none();
-        };
-        let was_incomplete = std::mem::take(&mut csv.incomplete);
-        if let Some(name) = bundle.generated_subscription.clone().filter(|_| was_incomplete) {
-            view.subscriptions.entry(name).or_insert(SubscriptionView {
-                uid,
-                package: bundle.package.clone(),
-                catalog: bundle.catalog.clone(),
-                starting_csv: Some(bundle.name.clone()),
-                ..SubscriptionView::default()
-            });
+        let was_incomplete = view.complete_bundle(bundle);
+        if was_incomplete && let Some(generated) = view.generate_subscription(bundle) {
+            generated.uid = uid;
         }
         was_incomplete
     }
@@ -187,11 +172,14 @@ impl World {
         let mut returns: Vec<_> = holds.flat_map(|hold| hold.returns.into_values()).collect();
         let view = self.view(namespace);
         let group = view.groups.values().next().filter(|_| view.groups.len() == 1);
-        let (targets, before) = (group.and_then(|it| it.targets.clone()), view.csvs.clone());
+        let targets = group.and_then(|group| group.targets.clone());
+        let before = view.csvs.clone();
         let successor = |name: &BundleName| {
-            before.iter().find(|(_, it)| !it.incomplete && it.replaces.as_ref() == Some(name))
+            before.iter().find(|(_, csv)| !csv.incomplete && csv.replaces.as_ref() == Some(name))
         };
-        returns.extend(view.subscriptions.values().filter_map(|it| it.rollback_to()));
+        returns.extend(
+            view.subscriptions.values().filter_map(|subscription| subscription.rollback_to()),
+        );
         view.csvs.retain(|name, csv| {
             csv.targets = targets.clone();
             if csv.incomplete && returns.contains(name) {
@@ -205,7 +193,7 @@ impl World {
                 _ => CsvPhase::Succeeded,
             });
             let mut chain = std::iter::successors(successor(name), |(name, _)| successor(name));
-            !chain.any(|(_, it)| it.phase == Some(CsvPhase::Succeeded))
+            !chain.any(|(_, csv)| csv.phase == Some(CsvPhase::Succeeded))
         });
     }
 

@@ -2,24 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{CRD, CSV, Step, kinds::Existing};
 use crate::{
     crd_safety::{converts_by_webhook, storage_version},
     hash::fnv,
     inventory::{CREATED, Claims, Origin, is_owned_by_a_csv},
     json::{entries, items, set, take, text},
     labels::{COPIED_FROM, OPERATOR_NAMESPACE, Owner},
+    steps::{ALONGSIDE, CRD, CSV, Existing, NEXT_STORAGE, Step},
 };
-
-/// Starts each annotation of a CRD that names a CSV which it was installed with.
-pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
-
-/// Annotation on a CRD: the version to store once the conversion webhook of its bundle runs.
-pub const NEXT_STORAGE: &str = "olmfleet.io/next-storage-version";
 
 /// The write that a step needs.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Change {
+pub enum StepWrite {
     /// The object is as it should be.
     Keep,
     /// It does not exist.
@@ -32,7 +26,7 @@ pub enum Change {
 
 /// What a step needs to know besides its own object.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct StepInputs<'a> {
     /// The UID of the bundle's CSV, once that exists.
     pub csv_uid: Option<&'a str>,
     /// For a CRD: whether the bundle's CSV brings a conversion webhook for it.
@@ -43,37 +37,30 @@ pub struct Surroundings<'a> {
     pub csv_exists: &'a (dyn Fn(&str, &str) -> bool + Sync),
 }
 
-/// The namespace and name of each CSV that a CRD was installed with, from its annotations.
-pub fn alongside(crd: &Value) -> impl Iterator<Item = (&str, &str)> {
-    entries(&crd["metadata"]["annotations"])
-        .filter(|(key, _)| key.starts_with(ALONGSIDE))
-        .filter_map(|(_, csv)| text(csv).split_once('/'))
-}
-
 impl Step {
     /// The write that takes the object from `live` to what this step wants.
-    pub fn change(&self, live: Option<&Value>, around: Surroundings) -> Change {
-        let Some(live) = live else { return Change::Create(self.fresh(around)) };
-        if self.must_recreate(live, around.claims) {
-            return Change::Recreate(self.fresh(around));
+    pub fn change(&self, live: Option<&Value>, inputs: StepInputs) -> StepWrite {
+        let Some(live) = live else { return StepWrite::Create(self.fresh(inputs)) };
+        if self.must_recreate(live, inputs.claims) {
+            return StepWrite::Recreate(self.fresh(inputs));
         }
         if self.kind.existing == Existing::Untouched {
-            return Change::Keep;
+            return StepWrite::Keep;
         }
         let mut wanted =
-            if self.is_merged() { around.claims.merge(self, live) } else { self.replacing(live) };
-        self.link(&mut wanted, around.claims.origin(self, live), around);
+            if self.is_merged() { inputs.claims.merge(self, live) } else { self.replacing(live) };
+        self.link(&mut wanted, inputs.claims.origin(self, live), inputs);
         if self.kind == CRD {
-            defer_conversion(&mut wanted, Some(live), around.converted);
+            defer_conversion(&mut wanted, Some(live), inputs.converted);
         }
-        if wanted == *live { Change::Keep } else { Change::Update(wanted) }
+        if wanted == *live { StepWrite::Keep } else { StepWrite::Update(wanted) }
     }
 
-    fn fresh(&self, around: Surroundings) -> Value {
+    fn fresh(&self, inputs: StepInputs) -> Value {
         let mut object = self.manifest.clone();
-        self.link(&mut object, Origin::Created, around);
+        self.link(&mut object, Origin::Created, inputs);
         if self.kind == CRD {
-            defer_conversion(&mut object, None, around.converted);
+            defer_conversion(&mut object, None, inputs.converted);
         }
         object
     }
@@ -134,9 +121,9 @@ impl Step {
     }
 
     /// Ties `object` to the bundle's CSV. What was there before must not go with it.
-    fn link(&self, object: &mut Value, origin: Origin, around: Surroundings) {
+    fn link(&self, object: &mut Value, origin: Origin, inputs: StepInputs) {
         if self.kind == CRD {
-            self.note_alongside(object, around);
+            self.note_alongside(object, inputs);
             if origin == Origin::Created {
                 set(object, &["metadata", "annotations", CREATED], "true");
             }
@@ -151,7 +138,7 @@ impl Step {
         for (key, value) in owner.labels() {
             set(object, &["metadata", "labels", &key], value);
         }
-        let Some(uid) = around.csv_uid.filter(|_| self.kind.namespaced) else { return };
+        let Some(uid) = inputs.csv_uid.filter(|_| self.kind.namespaced) else { return };
         let mut owners = items(&object["metadata"]["ownerReferences"]).to_vec();
         if owners.iter().any(|owner| owner["uid"] == uid) {
             return;
@@ -164,10 +151,10 @@ impl Step {
         set(object, &["metadata", "ownerReferences"], owners);
     }
 
-    fn note_alongside(&self, crd: &mut Value, around: Surroundings) {
+    fn note_alongside(&self, crd: &mut Value, inputs: StepInputs) {
         if let Some(Value::Object(annotations)) = crd.pointer_mut("/metadata/annotations") {
             annotations.retain(|key, csv| {
-                let exists = |(namespace, name)| (around.csv_exists)(namespace, name);
+                let exists = |(namespace, name)| (inputs.csv_exists)(namespace, name);
                 !key.starts_with(ALONGSIDE) || text(csv).split_once('/').is_some_and(exists)
             });
         }
@@ -193,7 +180,8 @@ fn defer_conversion(crd: &mut Value, live: Option<&Value>, is_converted: bool) {
     let (Some(stored), Some(next)) = (live.and_then(storage_version), storage_version(crd)) else {
         return;
     };
-    let (next, versions) = (next.to_owned(), items(&crd["spec"]["versions"]));
+    let next = next.to_owned();
+    let versions = items(&crd["spec"]["versions"]);
     if next != stored && versions.iter().any(|version| version["name"] == stored) {
         let mut versions = versions.to_vec();
         for version in &mut versions {
