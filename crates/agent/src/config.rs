@@ -1,5 +1,6 @@
 //! The agent's settings.
 
+use kube_cache::Api;
 use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
 
 use crate::Monitor;
@@ -29,6 +30,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// Where the agent keeps objects of its own.
+    pub(crate) fn own_namespace<'a>(&'a self, api: &'a Api) -> &'a str {
+        self.namespace.as_deref().unwrap_or_else(|| api.client().default_namespace())
+    }
+
     /// The default settings.
     pub fn new(data_dir: PathBuf) -> Self {
         Self {

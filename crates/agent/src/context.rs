@@ -2,32 +2,27 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::{
-    api::{
-        core::v1::{Namespace, ServiceAccount},
-        rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::Metadata;
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Api, ApiError, Cache, Filter, Key, Meta, Source};
 use olm_api::{
     CatalogSource, ClusterServiceVersion, InstallPlan, OLMConfig, OperatorGroup, Subscription,
 };
 use olmfleet_lifecycle::labels;
 use tokio::task::JoinSet;
 
-use crate::{
-    Config, Error,
-    catalogs::Catalogs,
-    cluster::{
-        Api, ApiError, CrdSummary, Events, Filter, Key, Meta, Mirror, Mirrored, Source,
-        install_crds,
-    },
-    copies::CopyMeta,
-    fleet::Assignments,
-    groups::Problems,
-};
+use crate::catalogs::Catalogs;
+use crate::copies::CopyMeta;
+use crate::crds::{CrdSummary, install_crds};
+use crate::events::Events;
+use crate::fleet::Assignments;
+use crate::groups::Problems;
+use crate::{Config, Error};
 
-/// The client, and mirrors of what several controllers read. All are synced before any starts.
+/// The client, and caches of what several controllers read. All are synced before any starts.
 pub struct Context {
     pub config: Config,
     pub api: Api,
@@ -38,22 +33,22 @@ pub struct Context {
     pub link: crate::link::Link,
     pub assignments: Assignments,
     /// As anyone may have edited them. What they ask for is read through `assignments`.
-    pub subscriptions: Mirror<Subscription>,
+    pub subscriptions: Cache<Subscription>,
     /// Originals only, without their icon, description and descriptors: patch, never replace.
-    pub csvs: Mirror<ClusterServiceVersion>,
-    pub copies: Mirror<CopyMeta>,
-    pub plans: Mirror<InstallPlan>,
-    pub groups: Mirror<OperatorGroup>,
-    pub catalog_sources: Mirror<CatalogSource>,
+    pub csvs: Cache<ClusterServiceVersion>,
+    pub copies: Cache<CopyMeta>,
+    pub plans: Cache<InstallPlan>,
+    pub groups: Cache<OperatorGroup>,
+    pub catalog_sources: Cache<CatalogSource>,
     pub catalogs: Catalogs,
-    pub olm_configs: Mirror<OLMConfig>,
-    pub crds: Mirror<CrdSummary>,
-    pub namespaces: Mirror<Meta>,
-    pub service_accounts: Mirror<Meta>,
-    pub roles: Mirror<Role>,
-    pub role_bindings: Mirror<RoleBinding>,
-    pub cluster_roles: Mirror<ClusterRole>,
-    pub cluster_role_bindings: Mirror<ClusterRoleBinding>,
+    pub olm_configs: Cache<OLMConfig>,
+    pub crds: Cache<CrdSummary>,
+    pub namespaces: Cache<Meta>,
+    pub service_accounts: Cache<Meta>,
+    pub roles: Cache<Role>,
+    pub role_bindings: Cache<RoleBinding>,
+    pub cluster_roles: Cache<ClusterRole>,
+    pub cluster_role_bindings: Cache<ClusterRoleBinding>,
 }
 
 impl Context {
@@ -63,32 +58,38 @@ impl Context {
         api: Api,
         tasks: &mut JoinSet<()>,
     ) -> Result<Arc<Self>, Error> {
-        let crds = Mirror::start(&api, Source::all::<CustomResourceDefinition>().large(), tasks);
+        let crds = Cache::start(&api, Source::all::<CustomResourceDefinition>().large(), tasks);
         install_crds(&api, &crds, olm_api::crds()).await?;
         let originals = Source::all::<ClusterServiceVersion>()
             .filter(Filter::WithoutLabel(labels::COPIED_FROM));
         let accounts = Source::all::<ServiceAccount>().metadata_only();
-        let catalog_sources = Mirror::start(&api, Source::all::<CatalogSource>(), tasks);
-        let subscriptions = Mirror::start(&api, Source::all::<Subscription>(), tasks);
+        let catalog_sources =
+            Cache::start_trimmed(&api, Source::all::<CatalogSource>(), trim, tasks);
+        let subscriptions = Cache::start_trimmed(&api, Source::all::<Subscription>(), trim, tasks);
         let ctx = Self {
             link: crate::link::Link::monitored(config.monitor.clone()),
             events: Events::start(&api, tasks),
             ordered_plans: crate::plans::Ordered::default(),
             applied_configs: crate::csv::AppliedConfigs::default(),
             problems: Problems::default(),
-            csvs: Mirror::start(&api, originals.large().sparse(), tasks),
-            copies: Mirror::start(&api, CopyMeta::source(), tasks),
-            plans: Mirror::start(&api, Source::all::<InstallPlan>().large(), tasks),
-            groups: Mirror::start(&api, Source::all::<OperatorGroup>(), tasks),
+            csvs: Cache::start_trimmed(&api, originals.large().sparse(), trim_csv, tasks),
+            copies: Cache::start(&api, CopyMeta::source(), tasks),
+            plans: Cache::start_trimmed(&api, Source::all::<InstallPlan>().large(), trim, tasks),
+            groups: Cache::start_trimmed(&api, Source::all::<OperatorGroup>(), trim, tasks),
             catalogs: Catalogs::open(&config, catalog_sources.clone())?,
             catalog_sources,
-            olm_configs: Mirror::start(&api, Source::all::<OLMConfig>(), tasks),
-            namespaces: Mirror::start(&api, Source::all::<Namespace>().metadata_only(), tasks),
-            service_accounts: Mirror::start(&api, accounts, tasks),
-            roles: Mirror::start(&api, Source::all::<Role>(), tasks),
-            role_bindings: Mirror::start(&api, Source::all::<RoleBinding>(), tasks),
-            cluster_roles: Mirror::start(&api, Source::all::<ClusterRole>(), tasks),
-            cluster_role_bindings: Mirror::start(&api, Source::all::<ClusterRoleBinding>(), tasks),
+            olm_configs: Cache::start_trimmed(&api, Source::all::<OLMConfig>(), trim, tasks),
+            namespaces: Cache::start(&api, Source::all::<Namespace>().metadata_only(), tasks),
+            service_accounts: Cache::start(&api, accounts, tasks),
+            roles: Cache::start_trimmed(&api, Source::all::<Role>(), trim, tasks),
+            role_bindings: Cache::start_trimmed(&api, Source::all::<RoleBinding>(), trim, tasks),
+            cluster_roles: Cache::start_trimmed(&api, Source::all::<ClusterRole>(), trim, tasks),
+            cluster_role_bindings: Cache::start_trimmed(
+                &api,
+                Source::all::<ClusterRoleBinding>(),
+                trim,
+                tasks,
+            ),
             assignments: Assignments::start(&api, &crds, subscriptions.clone(), tasks).await?,
             subscriptions,
             crds,
@@ -131,7 +132,7 @@ impl Context {
         let groups = self.groups.within(namespace);
         let [group] = groups.as_slice() else {
             let count = groups.len();
-            return Err(ApiError::Passing(format!(
+            return Err(ApiError::Transient(format!(
                 "namespace {namespace} needs exactly one OperatorGroup, and has {count}"
             )));
         };
@@ -145,35 +146,24 @@ impl Context {
     }
 }
 
-/// Mirrors kinds whole, but for their managed fields.
-macro_rules! mirrored {
-    ($($kind:ty),* $(,)?) => {$(
-        impl $crate::cluster::Mirrored for $kind {
-            fn trim(mut self) -> Option<Self> {
-                self.metadata.managed_fields = None;
-                Some(self)
-            }
-        }
-    )*};
+/// Keeps an object whole, but for its managed fields.
+pub fn trim<K: Metadata<Ty = ObjectMeta>>(mut object: K) -> Option<K> {
+    object.metadata_mut().managed_fields = None;
+    Some(object)
 }
 
-mirrored!(Subscription, InstallPlan, OperatorGroup, CatalogSource, OLMConfig);
-mirrored!(Role, RoleBinding, ClusterRole, ClusterRoleBinding);
-
-impl Mirrored for ClusterServiceVersion {
-    fn trim(mut self) -> Option<Self> {
-        self.metadata.managed_fields = None;
-        self.spec.icon = Vec::new();
-        self.spec.description = String::new();
-        let (crds, services) = (&mut self.spec.crds, &mut self.spec.api_services);
-        let lists =
-            [&mut crds.owned, &mut crds.required, &mut services.owned, &mut services.required];
-        for api in lists.into_iter().flatten() {
-            api.resources = Vec::new();
-            api.spec_descriptors = Vec::new();
-            api.status_descriptors = Vec::new();
-            api.action_descriptors = Vec::new();
-        }
-        (!labels::is_copy(&self)).then_some(self)
+/// Drops what only a console shows, and copies altogether.
+pub fn trim_csv(mut csv: ClusterServiceVersion) -> Option<ClusterServiceVersion> {
+    csv.metadata.managed_fields = None;
+    csv.spec.icon = Vec::new();
+    csv.spec.description = String::new();
+    let (crds, services) = (&mut csv.spec.crds, &mut csv.spec.api_services);
+    let lists = [&mut crds.owned, &mut crds.required, &mut services.owned, &mut services.required];
+    for api in lists.into_iter().flatten() {
+        api.resources = Vec::new();
+        api.spec_descriptors = Vec::new();
+        api.status_descriptors = Vec::new();
+        api.action_descriptors = Vec::new();
     }
+    (!labels::is_copy(&csv)).then_some(csv)
 }

@@ -1,9 +1,8 @@
 //! Reading all objects of a CRD, a page at a time.
 
+use kube_cache::{Api, ApiError, Path};
 use olmfleet_lifecycle::crd_safety::{Report, Scan};
 use serde_json::Value;
-
-use crate::cluster::{Api, ApiError, Path};
 
 /// How many custom resources are in memory at a time.
 const PAGE: usize = 50;

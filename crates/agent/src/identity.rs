@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use kube_cache::{Backoff, Key, Path};
 use olmfleet_model::Digest;
 use olmfleet_protocol::certificate::{CertificateInfo, Credential, generate_key, request_for};
 use olmfleet_protocol::v1::identity_client::IdentityClient;
@@ -16,7 +17,6 @@ use olmfleet_protocol::v1::{EnrollRequest, RenewRequest};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::{Key, Path};
 use crate::context::Context;
 use crate::link::{DialError as Failure, Enrolment, Tls, connect};
 
@@ -29,8 +29,11 @@ const NEXT_KEY: &str = "next.key";
 const SPENT_TOKEN: &str = "spent-token";
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    longest: Duration::from_secs(30),
+    jitter: 0.5..1.0,
+};
 /// Timers stand still while a machine sleeps, so the clock is read again this often.
 const LONGEST_SLEEP: Duration = Duration::from_hours(1);
 
@@ -40,12 +43,13 @@ type Entries = BTreeMap<String, String>;
 pub async fn run(ctx: Arc<Context>) {
     let Some(tls) = &ctx.config.resolver.tls else { return };
     let mut keeper = Keeper { ctx: &ctx, tls, entries: None };
-    let (mut pause, mut last_failure) = (FIRST_PAUSE, String::new());
+    let mut failures = 0u32;
+    let mut last_failure = String::new();
     loop {
         let kept = timeout(CALL_TIMEOUT, keeper.keep()).await.unwrap_or_else(|e| Err(e.into()));
         let Err(failure) = kept.map_err(|error| describe(&*error)) else {
-            pause = FIRST_PAUSE;
-            sleep(keeper.until_renewal().clamp(FIRST_PAUSE, LONGEST_SLEEP)).await;
+            failures = 0;
+            sleep(keeper.until_renewal().clamp(RETRY.first, LONGEST_SLEEP)).await;
             continue;
         };
         if failure != last_failure {
@@ -53,8 +57,8 @@ pub async fn run(ctx: Arc<Context>) {
         }
         tls.lacks_credential(&failure);
         last_failure = failure;
-        sleep(pause.mul_f64(0.5 + 0.5 * fastrand::f64())).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        failures = failures.saturating_add(1);
+        sleep(RETRY.pause(failures)).await;
     }
 }
 

@@ -1,17 +1,19 @@
 //! The part of olmfleet that runs in each cluster.
 //!
-//! Watches keep the mirrors of one shared [`context::Context`] current. Each controller subscribes
-//! to the mirrors it reads, queues the keys that changed, decides in a pure function and writes
-//! the difference through [`cluster::Api`], which shows every write to the mirrors at once.
+//! Watches keep the caches of one shared [`context::Context`] current. Each controller subscribes
+//! to the caches it reads, queues the keys that changed, decides in a pure function and writes
+//! the difference through [`kube_cache::Api`], which shows every write to the caches at once.
 
 pub mod admin;
 mod catalogs;
-mod cluster;
+
 mod config;
 mod context;
 mod copies;
+mod crds;
 mod csv;
 mod custom_resources;
+mod events;
 mod fleet;
 mod groups;
 mod identity;
@@ -23,17 +25,17 @@ mod operators;
 mod packages;
 mod plans;
 mod proxy;
-mod queue;
+
 mod subscriptions;
 pub mod takeover;
 
 use std::sync::Arc;
 
-use cluster::Api;
-pub use cluster::ApiError;
 pub use config::Config;
 use context::Context;
 use inventory::Inventories;
+use kube_cache::Api;
+pub use kube_cache::ApiError;
 pub use leader::while_leading;
 use monitor::Activity;
 pub use monitor::Monitor;
@@ -44,8 +46,8 @@ use tokio_util::sync::CancellationToken;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// There is no usable way to reach the cluster.
-    #[error("cannot configure the Kubernetes client")]
-    Client(#[source] Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Client(#[from] kube_cache::ConnectError),
     /// A missing CRD was refused.
     #[error("cannot install the CustomResourceDefinition {name}")]
     InstallCrd {
@@ -56,7 +58,7 @@ pub enum Error {
     },
     /// Another replica may be acting by now.
     #[error("this agent is no longer the leader: {0}")]
-    LostLease(String),
+    LostLease(kube_cache::leader::LeaseLost),
     /// A request failed that is not tried again.
     #[error("a request to the cluster failed")]
     Request(#[from] ApiError),

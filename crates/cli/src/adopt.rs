@@ -71,7 +71,7 @@ impl Args {
     }
 
     async fn take_over(&self, takeover: &Takeover) -> anyhow::Result<Report> {
-        let (controllers, changes) = (takeover.to_stop(), takeover.rehearse().await?);
+        let (controllers, changes) = (takeover.to_stop(), takeover.dry_run().await?);
         let report = Report { outcome: Outcome::Checked, controllers, changes };
         if self.check {
             return Ok(report);

@@ -105,6 +105,29 @@ struct Requirement {
 }
 
 impl Selector {
+    /// Selects what has the label. Text that no label can have is refused: it would be syntax.
+    pub fn has(key: &str) -> Result<Self> {
+        check_key(key)?;
+        key.parse()
+    }
+
+    /// Selects what has the label with this value, and refuses text as [`Self::has`] does.
+    pub fn equals(key: &str, value: &str) -> Result<Self> {
+        check_key(key)?;
+        check_value(value)?;
+        format!("{key}={value}").parse()
+    }
+
+    /// Selects what both do.
+    pub fn and(mut self, other: Self) -> Self {
+        if !self.is_empty() && !other.is_empty() {
+            self.1.push(',');
+        }
+        self.0.extend(other.0);
+        self.1.push_str(&other.1);
+        self
+    }
+
     /// As it was written.
     pub fn as_str(&self) -> &str {
         &self.1
@@ -117,9 +140,16 @@ impl Selector {
 
     /// Whether `labels` meet every requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
+        self.matches_with(|key| labels.get(key).map(String::as_str))
+    }
+
+    /// Like [`Self::matches`], for labels that are kept in another form.
+    pub fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|Requirement { key, values, negated }| {
-            let wanted = |value| values.as_ref().is_none_or(|values| values.contains(value));
-            labels.get(key).is_some_and(wanted) != *negated
+            let wanted = |value: &str| {
+                values.as_ref().is_none_or(|values| values.iter().any(|listed| listed == value))
+            };
+            label(key).is_some_and(wanted) != *negated
         })
     }
 }
@@ -196,6 +226,17 @@ mod tests {
         for text in ["=a", "a=b=c", "a in (b", "a in b", "a,", "a b", "!a=b", "a>1", "A/b"] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn text_never_becomes_syntax() {
+        let selector = Selector::has("a.b/c").unwrap().and(Selector::equals("d", "e_f").unwrap());
+        assert_eq!(selector, "a.b/c,d=e_f".parse().unwrap());
+        for text in ["a!=b", "a,!b", "a notin (b)", "!a", " ", "a/b/c", "é", &"a".repeat(64)] {
+            assert!(Selector::has(text).is_err(), "{text}");
+            assert!(Selector::equals("key", text).is_err(), "{text}");
+        }
+        assert!(Selector::has("").is_err());
     }
 
     #[test]

@@ -3,26 +3,22 @@
 //! Nothing here decides a deletion: labels only find what is worth naming.
 
 use futures::future::try_join_all;
-use k8s_openapi::{
-    api::{
-        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-        apps::v1::Deployment,
-        rbac::v1::{ClusterRole, ClusterRoleBinding},
-    },
-    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use olmfleet_lifecycle::{
-    inventory::{Disposal, Installations, InventorySpec, Phase},
-    labels::{self, OWNER, OWNER_NAMESPACE},
-    removal::Operator,
-    steps::{BUNDLE_KINDS, CRD, CSV},
-};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube_cache::{Api, ApiError, Meta, Optional, Path};
+use olmfleet_lifecycle::inventory::{Disposal, Installations, InventorySpec, Phase};
+use olmfleet_lifecycle::labels::{self, OWNER, OWNER_NAMESPACE};
+use olmfleet_lifecycle::removal::Operator;
+use olmfleet_lifecycle::steps::{BUNDLE_KINDS, CRD, CSV};
+use olmfleet_model::labels::Selector;
 
-use super::{Item, uninstall::Outcome};
-use crate::{
-    cluster::{Api, ApiError, Meta, Optional, Path, Selector},
-    inventory,
-};
+use super::Item;
+use super::uninstall::Outcome;
+use crate::inventory;
 
 /// Adds the objects of `inventories`, and then those that only carry an operator's labels.
 pub async fn list(
@@ -55,7 +51,9 @@ pub async fn list(
         let label = Selector::has(&labels::operator_label(&operator.package, namespace));
         let selectors = Vec::from_iter(owned.chain(label));
         let searches = kinds(namespace).flat_map(|kind| {
-            selectors.iter().map(move |selector| (kind.clone(), kind.clone().labelled(selector)))
+            selectors
+                .iter()
+                .map(move |selector| (kind.clone(), kind.clone().labelled(selector.as_str())))
         });
         let lists = searches.map(|(kind, selected)| async move {
             Ok::<_, ApiError>((kind, api.list::<Meta>(&selected).await.optional()?))

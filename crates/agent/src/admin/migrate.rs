@@ -2,19 +2,15 @@
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_cache::{ApiError, Key, Meta, Optional, Path};
 use olmfleet_catalog::crd::Crd;
-use olmfleet_lifecycle::{
-    crd_safety::{review_migration, storage_version},
-    json::{items, text},
-};
+use olmfleet_lifecycle::crd_safety::{review_migration, storage_version};
+use olmfleet_lifecycle::json::{items, text};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Cluster, Error};
-use crate::{
-    cluster::{ApiError, Key, Meta, Optional, Path},
-    custom_resources,
-};
+use crate::custom_resources;
 
 const CONCURRENT_WRITES: usize = 16;
 const PAGE: usize = 500;

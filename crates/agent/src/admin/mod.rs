@@ -6,16 +6,17 @@ pub(crate) mod on_delete;
 mod uninstall;
 mod wait;
 
-use std::{future::Future, sync::Arc};
+use std::future::Future;
+use std::sync::Arc;
+
+use kube_cache::{Api, ApiError, Cache, Cached, Source};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use crate::fleet::MANAGED_FOR;
 
 pub use migrate::Migration;
-use tokio::{sync::Notify, task::JoinSet};
 pub use uninstall::{Item, Uninstall};
-
-use crate::{
-    cluster::{Api, ApiError, Mirror, Mirrored, Source},
-    fleet::MANAGED_FOR,
-};
 
 /// Why a command did not do what was asked.
 #[derive(Debug, thiserror::Error)]
@@ -83,21 +84,21 @@ impl Cluster {
     }
 }
 
-/// A mirror that lasts as long as a command needs it.
+/// A cache that lasts as long as a command needs it.
 struct Follower<T> {
-    mirror: Mirror<T>,
+    cache: Cache<T>,
     changed: Arc<Notify>,
     _watch: JoinSet<()>,
 }
 
-impl<T: Mirrored> Follower<T> {
+impl<T: Cached> Follower<T> {
     async fn start(api: &Api, source: Source) -> Self {
         let mut watch = JoinSet::new();
-        let (mirror, changed) = (Mirror::start(api, source, &mut watch), Arc::new(Notify::new()));
-        mirror.synced().await;
+        let (cache, changed) = (Cache::start(api, source, &mut watch), Arc::new(Notify::new()));
+        cache.synced().await;
         let notify = changed.clone();
-        mirror.subscribe(move |_, _, _| notify.notify_one());
-        Self { mirror, changed, _watch: watch }
+        cache.subscribe(move |_, _, _| notify.notify_one());
+        Self { cache, changed, _watch: watch }
     }
 
     fn changed(&self) -> impl Future<Output = ()> {

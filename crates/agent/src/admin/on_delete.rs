@@ -1,22 +1,19 @@
 //! Uninstalling the operator of a deleted Subscription that asks for it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
+use kube_cache::{ApiError, Key, Optional, Path, Queue};
 use olm_api::{ClusterServiceVersion, Subscription};
-use olmfleet_lifecycle::{
-    labels::annotation,
-    removal::{KEPT_FOR_DEPENDENTS, ON_DELETE, removal, uninstalls_on_delete},
-};
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_lifecycle::removal::{KEPT_FOR_DEPENDENTS, ON_DELETE, removal, uninstalls_on_delete};
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Error, Uninstall};
-use crate::{
-    cluster::{ApiError, Key, Optional, Path, reference},
-    context::Context,
-    inventory::Inventories,
-    queue::Queue,
-};
+use crate::context::Context;
+use crate::events::reference;
+use crate::inventory::Inventories;
 
 const FINALIZER: &str = "olmfleet.io/uninstall";
 const WORKERS: usize = 8;
@@ -25,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Keeps a finalizer on the Subscriptions that ask for one, and acts on it, for ever.
 pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
-    let queue = Queue::new("uninstalls");
+    let queue = Queue::of_objects("uninstalls");
     let adder = queue.clone();
     ctx.subscriptions.subscribe(move |key, _, new| {
         let Some(new) = new else { return };
@@ -109,7 +106,7 @@ pub async fn uninstall(
         }
         let mut uninstall =
             Uninstall::new(&ctx.api, namespace, &removal, &inventories.within(namespace));
-        let slow = |_| ApiError::Passing("its objects are still being deleted".to_owned());
+        let slow = |_| ApiError::Transient("its objects are still being deleted".to_owned());
         timeout(PATIENCE, uninstall.run(|_| {})).await.map_err(slow)??;
         tracing::info!(namespace, package = operator.package, "uninstalled");
     }

@@ -1,27 +1,25 @@
 //! Removing an operator, and the dependencies that nothing else needs.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures::future::try_join_all;
-use k8s_openapi::{
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Api, ApiError, Cached, Key, Meta, Optional, Path, Source};
 use olm_api::{ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription};
-use olmfleet_lifecycle::{
-    inventory::{Installations, Inventory, InventorySpec, Origin, Phase, Retained},
-    labels::{self, COPIED_FROM},
-    removal::{self, Operator, Removal},
-    steps::CRD,
+use olmfleet_lifecycle::inventory::{
+    Installations, Inventory, InventorySpec, Origin, Phase, Retained,
 };
+use olmfleet_lifecycle::labels::{self, COPIED_FROM};
+use olmfleet_lifecycle::removal::{self, Operator, Removal};
+use olmfleet_lifecycle::steps::CRD;
+use olmfleet_model::labels::Selector;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Cluster, Error, Follower, components};
-use crate::{
-    cluster::{Api, ApiError, Key, Meta, Mirrored, Optional, Path, Selector, Source},
-    fleet::MANAGED_FOR,
-};
+use crate::fleet::MANAGED_FOR;
 
 /// An object that an uninstall removes or keeps.
 #[derive(Clone, Debug, Serialize)]
@@ -139,10 +137,9 @@ impl Cluster {
     /// Those of the whole cluster, with the plans of one namespace.
     async fn installations(&self, namespace: &str) -> Result<Installations, ApiError> {
         let mut csvs = Vec::new();
-        let originals =
-            Path::all::<ClusterServiceVersion>().labelled(&Selector::lacks(COPIED_FROM)?);
+        let originals = Path::all::<ClusterServiceVersion>().labelled(&format!("!{COPIED_FROM}"));
         let mut keep = |csv: &str| {
-            let csv = serde_json::from_str(csv).ok().and_then(ClusterServiceVersion::trim);
+            let csv = serde_json::from_str(csv).ok().and_then(crate::context::trim_csv);
             csvs.extend(csv.map(Arc::new));
         };
         self.api.for_each(&originals, 20, &mut keep).await?;
@@ -290,7 +287,8 @@ impl Uninstall {
     pub async fn copies_gone(&self) {
         let Ok(from_here) = Selector::equals(COPIED_FROM, &self.namespace) else { return };
         for csv in self.csvs.iter().flatten() {
-            let copies = Path::all::<ClusterServiceVersion>().labelled(&from_here).only(&csv.name);
+            let copies =
+                Path::all::<ClusterServiceVersion>().labelled(from_here.as_str()).only(&csv.name);
             self.until_none(Source::new(copies).metadata_only(), |_: &Meta| true).await;
         }
     }
@@ -314,9 +312,9 @@ impl Uninstall {
         Ok(())
     }
 
-    async fn until_none<T: Mirrored>(&self, source: Source, counts: impl Fn(&T) -> bool) {
+    async fn until_none<T: Cached>(&self, source: Source, counts: impl Fn(&T) -> bool) {
         let follower = Follower::<T>::start(&self.api, source).await;
-        while follower.mirror.all().iter().any(|found| counts(found)) {
+        while follower.cache.all().iter().any(|found| counts(found)) {
             follower.changed().await;
         }
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use kube_cache::{Key, Path, Source};
 use olm_api::{ConditionStatus, Subscription, SubscriptionCondition};
 use olmfleet_model::{ConditionKind, HoldReason, Reason};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, Error, Follower};
-use crate::cluster::{Key, Path, Source};
 
 /// A status may predate the edit or approval that a script has just made, and a cause may be one
 /// that the script's other objects are about to end. Both show within this time.
@@ -46,7 +46,7 @@ impl Cluster {
         let follower = Follower::<Subscription>::start(&self.api, Source::new(selected)).await;
         let (mut last, mut believed_at) = (None::<Standing>, Instant::now());
         loop {
-            let subscription = follower.mirror.get(&key).ok_or_else(missing)?;
+            let subscription = follower.cache.get(&key).ok_or_else(missing)?;
             let now = standing(&subscription);
             if last.as_ref() != Some(&now) {
                 report(&now.reason, &now.message);

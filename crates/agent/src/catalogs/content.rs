@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
+use kube_cache::{Key, Path};
 use olmfleet_catalog::{BundleContent, BundleSource, InvalidBlob};
 use olmfleet_model::{CatalogRef, Digest, PlannedBundle};
 use olmfleet_sources::oci::{BadReference, Credentials, Reference};
 use olmfleet_sources::{ImageError, blocking};
 
-use crate::cluster::{Key, Path};
 use crate::context::Context;
 use crate::link::FetchError;
 

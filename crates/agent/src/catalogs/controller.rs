@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube_cache::{ApiError, Key, Optional, Path, Queue};
 use olm_api::{CatalogSource, CatalogSourceStatus};
 use olmfleet_model::{CatalogRef, CatalogState};
 use serde_json::{Value, json};
@@ -13,9 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::loader::Loader;
 use super::template::{self, Filled};
 use super::{Entry, Origin, Progress, status, uid};
-use crate::cluster::{ApiError, Key, Optional, Path};
 use crate::context::Context;
-use crate::queue::Queue;
 
 /// How many CatalogSources are read in a namespace other than the global one.
 const MOST_IN_NAMESPACE: usize = 64;
@@ -28,7 +27,7 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 pub async fn run(ctx: Arc<Context>) {
-    let queue = Queue::new("catalogsources");
+    let queue = Queue::of_objects("catalogsources");
     let changed = queue.clone();
     ctx.catalogs.subscribe(move |key| changed.add(key.clone()));
     tokio::join!(
@@ -136,7 +135,7 @@ async fn filled_template(
     let Some(template) = template::of(source) else { return Ok(None) };
     match tokio::time::timeout(VERSION_TIMEOUT, ctx.api.client().apiserver_version()).await {
         Ok(Ok(version)) => Ok(Some(Filled::new(template, &version.git_version))),
-        _ => Err(ApiError::Passing("cannot read the API server's version".into())),
+        _ => Err(ApiError::Transient("cannot read the API server's version".into())),
     }
 }
 

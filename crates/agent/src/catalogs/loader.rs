@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube_cache::{Cache, Key, Meta, Path, Source, backoff};
 use olm_api::ConfigMapReference;
 use olmfleet_catalog::{CatalogBuilder, LoadError};
 use olmfleet_sources::{Server, Stored, blocking, next_refresh, record};
@@ -16,9 +17,7 @@ use super::content::credentials;
 use super::origin::{ImageOrigin, Origin};
 use super::quota::{Load, Share};
 use super::status::Progress;
-use crate::cluster::{Key, Meta, Mirror, Path, Source};
 use crate::context::Context;
-use crate::queue::backoff;
 
 /// A server that is down costs nothing to try, and people wait for it to be noticed.
 const LONGEST_REDIAL: Duration = Duration::from_secs(5);
@@ -93,7 +92,7 @@ impl Loader {
         let (mut watch, edited) = (JoinSet::new(), Arc::new(Notify::new()));
         let source = Source::new(only_this).metadata_only();
         let wake = edited.clone();
-        Mirror::<Meta>::start(&self.ctx.api, source, &mut watch)
+        Cache::<Meta>::start(&self.ctx.api, source, &mut watch)
             .subscribe(move |_, _, _| wake.notify_one());
         loop {
             match self.load_config_map(&key).await {

@@ -17,8 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use content::{ContentError, blob, bundle_content, content_at, index_of};
-pub use controller::run;
+use kube_cache::{Cache, Key};
 use olm_api::CatalogSource;
 use olmfleet_model::{CatalogSourceView, Digest};
 use olmfleet_sources::CatalogImages;
@@ -31,14 +30,16 @@ use self::origin::Origin;
 use self::spool::Spool;
 use self::status::Progress;
 use self::turns::Turns;
-use crate::cluster::{Key, Mirror};
 use crate::{Config, Error};
+
+pub use content::{ContentError, blob, bundle_content, content_at, index_of};
+pub use controller::run;
 
 type Listener = Box<dyn Fn(&Key) + Send + Sync>;
 
 /// The cluster's catalogs.
 pub struct Catalogs {
-    sources: Mirror<CatalogSource>,
+    sources: Cache<CatalogSource>,
     entries: Mutex<BTreeMap<Key, Entry>>,
     listeners: RwLock<Vec<Listener>>,
     spool: Spool,
@@ -56,7 +57,7 @@ struct Entry {
 }
 
 impl Catalogs {
-    pub fn open(config: &Config, sources: Mirror<CatalogSource>) -> Result<Self, Error> {
+    pub fn open(config: &Config, sources: Cache<CatalogSource>) -> Result<Self, Error> {
         let directory = config.data_dir.join("catalogs");
         let spool = Spool::open(&directory).map_err(|source| Error::Spool { directory, source })?;
         let registries = Registries::new(config.registries.clone(), spool.scratch())?;

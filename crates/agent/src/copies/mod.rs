@@ -12,15 +12,13 @@ mod write;
 
 use std::sync::Arc;
 
+use kube_cache::{Filter, Meta, Source};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::labels::{self, COPIED_FROM};
 use tokio::task::JoinSet;
 
 use self::operations::Operations;
-use crate::{
-    cluster::{Filter, Meta, Mirrored, Source},
-    context::Context,
-};
+use crate::context::Context;
 
 /// What is remembered of a copy.
 #[derive(Debug, serde::Deserialize)]
@@ -51,8 +49,6 @@ impl From<Meta> for CopyMeta {
         }
     }
 }
-
-impl Mirrored for CopyMeta {}
 
 /// The hash of what an original's copies hold, or none if it is to have none.
 pub fn copy_hash(_: &Context, csv: &ClusterServiceVersion) -> Option<String> {

@@ -1,22 +1,22 @@
 //! The OLMConfig: what it asks of copies, and telling whether that has taken effect.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
+use kube_cache::{ApiError, Key, Meta, Optional, Path, Queue};
 use olm_api::{ClusterServiceVersion, Condition, OLMConfig, Time};
-use olmfleet_lifecycle::{copy::Detail, group::Targets, json, labels};
+use olmfleet_lifecycle::copy::Detail;
+use olmfleet_lifecycle::group::Targets;
+use olmfleet_lifecycle::{json, labels};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{
-    operations::Operations,
-    plan::{self, Original, Place},
-};
-use crate::{
-    cluster::{ApiError, Events, Key, Meta, Optional, Path, reference},
-    context::Context,
-    queue::Queue,
-};
+use super::operations::Operations;
+use super::plan::{self, Original, Place};
+use crate::context::Context;
+use crate::events::{Events, reference};
 
 const NAME: &str = "cluster";
 const COPIES: &str = "olmfleet.io/copies";

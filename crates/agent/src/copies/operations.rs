@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube_cache::{ApiError, Cache, Filter, Key, Path, Queue, Source};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::{copy, labels};
 use olmfleet_model::{CopyOperation, ObjectRef, Targets};
@@ -15,9 +16,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cluster::{ApiError, Filter, Key, Mirror, Mirrored, Path, Source};
 use crate::context::Context;
-use crate::queue::Queue;
 
 const CONFIG_MAP: &str = "olmfleet-copy-operations";
 const LABEL: &str = "olmfleet.io/copy-operations";
@@ -45,20 +44,18 @@ struct Stored {
     data: BTreeMap<String, String>,
 }
 
-impl Mirrored for Stored {}
-
 #[derive(Clone)]
 pub struct Operations {
     live: watch::Receiver<BTreeMap<String, Vec<CopyOperation>>>,
     link_has_failed: watch::Receiver<bool>,
-    stored: Mirror<Stored>,
+    stored: Cache<Stored>,
 }
 
 impl Operations {
     pub fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Self {
         let source = Source::all::<ConfigMap>().filter(Filter::WithLabel(LABEL));
         let (live, link_has_failed) = (ctx.link.copies(), ctx.link.has_failed());
-        Self { live, link_has_failed, stored: Mirror::start(&ctx.api, source, tasks) }
+        Self { live, link_has_failed, stored: Cache::start(&ctx.api, source, tasks) }
     }
 
     pub async fn synced(&self) {
@@ -95,7 +92,7 @@ impl Operations {
     /// Keeps the operations in the cluster, and calls `changed` with the name of each CSV whose
     /// order may have changed.
     pub async fn run(&self, ctx: &Arc<Context>, changed: impl Fn(&str)) {
-        let queue = Queue::new("copy operations");
+        let queue = Queue::of_namespaces("copy operations");
         let add = queue.clone();
         self.stored.subscribe(move |key, _, _| add.add(key.namespace.clone()));
         let follow = async {

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
+use kube_cache::Key;
 use olm_api::{ClusterServiceVersion, InstallPlanPhase};
-use olmfleet_lifecycle::{
-    group::{Reach, Targets},
-    labels,
-};
+use olmfleet_lifecycle::group::{Reach, Targets};
+use olmfleet_lifecycle::labels;
 
-use super::{
-    CopyMeta,
-    olm_config::Settings,
-    operations::{Operations, Order},
-};
-use crate::{cluster::Key, context::Context, groups};
+use super::CopyMeta;
+use super::olm_config::Settings;
+use super::operations::{Operations, Order};
+use crate::context::Context;
+use crate::groups;
 
 /// An original, and where it may be copied. The cluster's own state bounds the resolver's order,
 /// so a group narrows even while the resolver is away.

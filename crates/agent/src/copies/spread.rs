@@ -1,29 +1,23 @@
 //! Brings the copies of each CSV name in line with their originals, a batch at a time.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use kube_cache::{Api, ApiError, Key, Path, Queue, backoff};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{copy, group::Problem};
+use olmfleet_lifecycle::copy;
+use olmfleet_lifecycle::group::Problem;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    CopyMeta,
-    olm_config::{self, Settings},
-    operations::Operations,
-    plan::{self, Original, Place},
-    write::{Content, Known, Writer},
-};
-use crate::{
-    cluster::{Api, ApiError, Key, Path},
-    context::Context,
-    groups::{self, Problems},
-    queue::{Queue, backoff},
-};
+use super::CopyMeta;
+use super::olm_config::{self, Settings};
+use super::operations::Operations;
+use super::plan::{self, Original, Place};
+use super::write::{Content, Known, Writer};
+use crate::context::Context;
+use crate::groups::{self, Problems};
 
 /// How many copies a turn writes before it looks at the original again.
 const BATCH: usize = 200;
@@ -105,7 +99,7 @@ impl Spreader {
         let on_config = everything.clone();
         ctx.olm_configs.subscribe(move |_, _, _| on_config());
         ctx.namespaces.subscribe(move |_, old, new| {
-            let state = |ns: &crate::cluster::Meta| {
+            let state = |ns: &kube_cache::Meta| {
                 (ns.metadata.uid.clone(), ns.metadata.deletion_timestamp.is_some())
             };
             if old.map(state) != new.map(state) {

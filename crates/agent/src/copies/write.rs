@@ -2,17 +2,16 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use kube_cache::{Api, ApiError, Json, Key, Path};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{
-    copy::{self, Detail, Template},
-    json,
-    labels::{COPIED_FROM, OPERATOR_NAMESPACE},
-};
+use olmfleet_lifecycle::copy::{self, Detail, Template};
+use olmfleet_lifecycle::json;
+use olmfleet_lifecycle::labels::{COPIED_FROM, OPERATOR_NAMESPACE};
 use serde::Serialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::CopyMeta;
-use crate::cluster::{Api, ApiError, Json, Key, Path};
 
 /// Fingerprints of the two parts of a copy that are written separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +143,7 @@ impl Writer {
     async fn create(&self, path: &Path) -> Result<Found, ApiError> {
         match self.api.metadata_only().create(path, &self.body(None)).await {
             Ok(created) => Ok(Found { revision: revision_of(created)?, body: true, status: false }),
-            // Either a copy that has lost its label, or an original that the mirror has yet to show.
+            // Either a copy that has lost its label, or an original that the cache has yet to show.
             Err(ApiError::AlreadyExists(_)) => self.inspect(path).await,
             Err(error) => Err(error),
         }

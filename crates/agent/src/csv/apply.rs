@@ -1,12 +1,9 @@
 //! Makes the writes that were decided on.
 
-use olmfleet_lifecycle::{
-    csv::{Change, Kind, Write},
-    labels,
-};
+use kube_cache::{Api, ApiError, Meta, Path};
+use olmfleet_lifecycle::csv::{Change, Kind, Write};
+use olmfleet_lifecycle::labels;
 use serde_json::json;
-
-use crate::cluster::{Api, ApiError, Meta, Path};
 
 pub fn collection(kind: Kind) -> Path {
     let (api_version, _, plural) = kind.names();
@@ -42,7 +39,7 @@ async fn one(api: &Api, change: &Change) -> Result<Option<String>, ApiError> {
     let answer = match &change.write {
         Write::Create(object) => match api.create(&path, object).await {
             Err(exists @ ApiError::AlreadyExists(_)) if is_watched_by_label(change.kind) => {
-                // Labelled, it shows in its mirror, and the next pass can start from what it holds.
+                // Labelled, it shows in its cache, and the next pass can start from what it holds.
                 let label = json!({"metadata": {"labels": {labels::MANAGED: "true"}}});
                 api.patch(&path, &label).await?;
                 return Err(exists);
@@ -66,7 +63,7 @@ async fn one(api: &Api, change: &Change) -> Result<Option<String>, ApiError> {
     Ok(answer.parse::<Meta>()?.metadata.resource_version)
 }
 
-/// Whether only the objects of a kind that are labelled as managed are mirrored.
+/// Whether only the objects of a kind that are labelled as managed are cached.
 pub fn is_watched_by_label(kind: Kind) -> bool {
     matches!(kind, Kind::Deployment | Kind::Service | Kind::Secret)
 }

@@ -1,18 +1,17 @@
-//! What the API server serves, asked only when the mirrors cannot tell.
+//! What the API server serves, asked only when the caches cannot tell.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
+use kube_cache::{Api, ApiError, Key, Path};
 use olm_api::{ClusterServiceVersion, CsvPhase, GroupVersionKind};
-use olmfleet_lifecycle::{
-    csv::Kind,
-    json::{items, text},
-};
+use olmfleet_lifecycle::csv::Kind;
+use olmfleet_lifecycle::json::{items, text};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::Controller;
-use crate::cluster::{Api, ApiError, Key, Path};
 
 /// An aggregated API that hangs must not hold up its namespace for long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -65,7 +64,7 @@ impl Discovery {
         let path = Path::new(format!("{}/{}", api.group, api.version).trim_start_matches('/'), "");
         let answer = timeout(PATIENCE, client.get::<Value>(&path)).await;
         let answer =
-            answer.map_err(|late| ApiError::Passing(late.to_string()))??.unwrap_or_default();
+            answer.map_err(|late| ApiError::Transient(late.to_string()))??.unwrap_or_default();
         let kinds: Vec<_> =
             items(&answer["resources"]).iter().map(|r| text(&r["kind"]).to_owned()).collect();
         let is_listed = kinds.contains(&api.kind);
@@ -81,7 +80,7 @@ impl Discovery {
             return Ok(version);
         }
         let failed = |cause: String| {
-            ApiError::Passing(format!("cannot read the Kubernetes version: {cause}"))
+            ApiError::Transient(format!("cannot read the Kubernetes version: {cause}"))
         };
         let answer = timeout(PATIENCE, client.client().apiserver_version()).await;
         let answer = answer.map_err(|late| failed(late.to_string()))?;
@@ -92,14 +91,14 @@ impl Discovery {
 }
 
 pub async fn ask(controller: &Controller, csv: &ClusterServiceVersion) -> Result<Served, ApiError> {
-    let Controller { ctx, discovery, mirrors, .. } = controller;
+    let Controller { ctx, discovery, workloads, .. } = controller;
     let is_running = csv.status.phase == Some(CsvPhase::Succeeded);
     let mut served = Served::default();
     if !csv.spec.min_kube_version.is_empty() {
         served.version = discovery.version(&ctx.api, is_running).await?;
     }
     for api in named_by(csv) {
-        let registration = mirrors.get(Kind::ApiService, &Key::new("", &api_service_of(&api)));
+        let registration = workloads.get(Kind::ApiService, &Key::new("", &api_service_of(&api)));
         let is_up =
             |condition: &Value| condition["type"] == "Available" && condition["status"] == "True";
         if !registration

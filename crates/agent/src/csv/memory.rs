@@ -1,16 +1,15 @@
 //! What is remembered of a CSV between passes. Losing it costs a needless write, or the config
 //! of a Deployment that is gone together with its Subscription.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
-use olmfleet_lifecycle::{
-    csv::{Change, Configs, Kind, PodCause, Write},
-    hash,
-};
+use kube_cache::backoff;
+use olmfleet_lifecycle::csv::{Change, Configs, Kind, PodCause, Write};
+use olmfleet_lifecycle::hash;
 use tokio::time::Instant;
 
 use super::pods::PodWatches;
-use crate::queue::backoff;
 
 /// How long a status that is likely to be overtaken is kept back.
 const SETTLE: Duration = Duration::from_secs(1);

@@ -15,6 +15,7 @@ mod triggers;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use kube_cache::{ApiError, Key, Queue};
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason};
 use olmfleet_lifecycle::csv::{Chain, Kind, preflight, trials};
 use olmfleet_lifecycle::labels::{self, annotation};
@@ -23,24 +24,19 @@ use olmfleet_model::BundleName;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+use self::discovery::Discovery;
+use self::memory::Memory;
+use self::observed::{Observed, Workloads};
+use self::pass::Pass;
+use crate::context::Context;
+
 pub use self::configs::{Applied, AppliedConfigs};
-use self::{
-    discovery::Discovery,
-    memory::Memory,
-    observed::{Mirrors, Observed},
-    pass::Pass,
-};
-use crate::{
-    cluster::{ApiError, Key},
-    context::Context,
-    queue::Queue,
-};
 
 const WORKERS: usize = 8;
 
 pub struct Controller {
     ctx: Arc<Context>,
-    mirrors: Mirrors,
+    workloads: Workloads,
     discovery: Arc<Discovery>,
     queue: Queue<String>,
     /// By namespace, then by the CSV's UID.
@@ -51,9 +47,9 @@ impl Controller {
     /// Reads what the controller needs, and keeps that current for as long as `tasks` lives.
     pub async fn start(ctx: Arc<Context>, tasks: &mut JoinSet<()>) -> Arc<Self> {
         Arc::new(Self {
-            mirrors: Mirrors::start(&ctx, tasks).await,
+            workloads: Workloads::start(&ctx, tasks).await,
             discovery: Arc::default(),
-            queue: Queue::new("clusterserviceversions"),
+            queue: Queue::of_namespaces("clusterserviceversions"),
             memories: Mutex::default(),
             ctx,
         })
@@ -98,9 +94,9 @@ impl Controller {
     /// Calls `listener` with the namespace, or `""` for any, in which a preflight may now pass.
     pub fn on_preflight_change(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
         let relevant = [Kind::OperatorCondition, Kind::ApiService];
-        for (_, mirror) in self.mirrors.iter().filter(|(kind, _)| relevant.contains(kind)) {
+        for (_, cache) in self.workloads.iter().filter(|(kind, _)| relevant.contains(kind)) {
             let listener = listener.clone();
-            mirror.subscribe(move |key, _, _| listener(&key.namespace));
+            cache.subscribe(move |key, _, _| listener(&key.namespace));
         }
     }
 

@@ -1,22 +1,26 @@
-//! The cluster as the decisions see it, answered from mirrors.
+//! The cluster as the decisions see it, answered from caches.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::Metadata;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Cache, Cached, Filter, Key, Source};
 use olm_api::{ClusterServiceVersion, CsvPhase, GroupVersionKind};
-use olmfleet_lifecycle::{
-    csv::{Cluster, Crd, Grants, Kind, PodSummary},
-    json::{self, text},
-    labels::{self, Owner},
-    steps::NEXT_STORAGE,
-};
+use olmfleet_lifecycle::csv::{Cluster, Crd, Grants, Kind, PodSummary};
+use olmfleet_lifecycle::json::{self, text};
+use olmfleet_lifecycle::labels::{self, Owner};
+use olmfleet_lifecycle::steps::NEXT_STORAGE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{Controller, apply, discovery::Served, pods::Pods};
-use crate::cluster::{CrdSummary, Filter, Key, Mirror, Mirrored, Source};
-use crate::{context::Context, groups::held_rules};
+use super::discovery::Served;
+use super::pods::Pods;
+use super::{Controller, apply};
+use crate::context::Context;
+use crate::crds::CrdSummary;
+use crate::groups::held_rules;
 
 const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
 
@@ -50,12 +54,10 @@ impl Packed {
     }
 }
 
-impl Mirrored for Packed {}
+/// Caches of the kinds that only this controller reads whole.
+pub struct Workloads(Vec<(Kind, Cache<Packed>)>);
 
-/// Mirrors of the kinds that only this controller reads whole.
-pub struct Mirrors(Vec<(Kind, Mirror<Packed>)>);
-
-impl Mirrors {
+impl Workloads {
     pub async fn start(ctx: &Context, watches: &mut JoinSet<()>) -> Self {
         let mut kinds = vec![
             Kind::ApiService,
@@ -67,30 +69,30 @@ impl Mirrors {
             Kind::ValidatingWebhookConfiguration,
         ];
         kinds.extend(ctx.crds.named("proxies.config.openshift.io").map(|_| Kind::Proxy));
-        let mirrors = Vec::from_iter(kinds.into_iter().map(|kind| {
+        let workloads = Vec::from_iter(kinds.into_iter().map(|kind| {
             let by_label = apply::is_watched_by_label(kind);
             let filter = if by_label { Filter::WithLabel(labels::MANAGED) } else { Filter::All };
             (
                 kind,
-                Mirror::start(
+                Cache::start(
                     &ctx.api,
                     Source::new(apply::collection(kind)).filter(filter),
                     watches,
                 ),
             )
         }));
-        for (_, mirror) in &mirrors {
-            mirror.synced().await;
+        for (_, cache) in &workloads {
+            cache.synced().await;
         }
-        Self(mirrors)
+        Self(workloads)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(Kind, Mirror<Packed>)> {
+    pub fn iter(&self) -> impl Iterator<Item = &(Kind, Cache<Packed>)> {
         self.0.iter()
     }
 
-    fn of(&self, kind: Kind) -> Option<&Mirror<Packed>> {
-        self.iter().find(|(mirrored, _)| *mirrored == kind).map(|(_, mirror)| mirror)
+    fn of(&self, kind: Kind) -> Option<&Cache<Packed>> {
+        self.iter().find(|(cached, _)| *cached == kind).map(|(_, cache)| cache)
     }
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<Value> {
@@ -100,12 +102,12 @@ impl Mirrors {
     /// The objects of a kind whose owner passes `test`.
     pub fn owned(&self, kind: Kind, test: impl Fn(&Key) -> bool) -> Vec<(Key, Arc<Packed>)> {
         let owned =
-            |mirror: &Mirror<Packed>| mirror.select(|_, o| o.owner.as_ref().is_some_and(&test));
+            |cache: &Cache<Packed>| cache.select(|_, o| o.owner.as_ref().is_some_and(&test));
         self.of(kind).map(owned).unwrap_or_default()
     }
 }
 
-/// The mirrors, and what discovery says of the APIs that one CSV names.
+/// The caches, and what discovery says of the APIs that one CSV names.
 pub struct Observed<'a> {
     pub controller: &'a Controller,
     pub served: Served,
@@ -134,7 +136,7 @@ impl Cluster for Observed<'_> {
             Kind::ServiceAccount => {
                 Some(json!({"metadata": ctx.service_accounts.get(key)?.metadata}))
             }
-            _ => self.controller.mirrors.get(kind, key),
+            _ => self.controller.workloads.get(kind, key),
         }
     }
 
@@ -144,7 +146,7 @@ impl Cluster for Observed<'_> {
             Kind::RoleBinding => owned_by(&ctx.role_bindings, csv),
             Kind::ClusterRole => owned_by(&ctx.cluster_roles, csv),
             Kind::ClusterRoleBinding => owned_by(&ctx.cluster_role_bindings, csv),
-            _ => (self.controller.mirrors.owned(kind, |owner| *owner == key).into_iter())
+            _ => (self.controller.workloads.owned(kind, |owner| *owner == key).into_iter())
                 .filter(|(at, _)| at.namespace.is_empty() || at.namespace == key.namespace)
                 .map(|(_, object)| object.unpack())
                 .collect(),
@@ -176,12 +178,12 @@ impl Cluster for Observed<'_> {
     }
 }
 
-fn owned_by<T>(mirror: &Mirror<T>, csv: &ClusterServiceVersion) -> Vec<Value>
+fn owned_by<T>(cache: &Cache<T>, csv: &ClusterServiceVersion) -> Vec<Value>
 where
-    T: Mirrored + Serialize + Metadata<Ty = ObjectMeta>,
+    T: Cached + Serialize + Metadata<Ty = ObjectMeta>,
 {
     let owner = Owner::new::<ClusterServiceVersion>(&csv.metadata);
-    let owned = mirror.select(|_, object| owner.owns(object.metadata()));
+    let owned = cache.select(|_, object| owner.owns(object.metadata()));
     owned.iter().map(|(_, object)| json!(object)).collect()
 }
 

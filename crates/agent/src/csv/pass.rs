@@ -1,28 +1,27 @@
 //! One turn of one CSV: observe, decide, write, and record the outcome in a single status write.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use kube_cache::{ApiError, Key, Path, backoff};
 use olm_api::{
     ClusterServiceVersion, CsvPhase, CsvReason, CsvStatus, OperatorCondition, StringMap,
 };
-use olmfleet_lifecycle::{
-    csv::{
-        Chain, Change, Cluster, FINALIZER, Facts, InstallError, InstallFailure, Kind, Next, Plan,
-        Progress, Setting, Write, condition_changes, condition_status, made_for, merge_patch, plan,
-    },
-    group::Verdict,
-    json::text,
-    labels,
+use olmfleet_lifecycle::csv::{
+    Chain, Change, Cluster, FINALIZER, Facts, InstallError, InstallFailure, Kind, Next, Plan,
+    Progress, Setting, Write, condition_changes, condition_status, made_for, merge_patch, plan,
 };
+use olmfleet_lifecycle::group::Verdict;
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::labels;
 use serde_json::json;
 
-use super::{Controller, apply, discovery, memory::Memory, observed::Observed, pods};
-use crate::{
-    cluster::{ApiError, Key, Path, reference},
-    groups,
-    queue::backoff,
-};
+use super::memory::Memory;
+use super::observed::Observed;
+use super::{Controller, apply, discovery, pods};
+use crate::events::reference;
+use crate::groups;
 
 /// An error that may pass shows in the status once it has happened this often.
 const QUIET_FAILURES: u32 = 3;
@@ -324,7 +323,7 @@ impl<'a> Pass<'a> {
         if changes.iter().any(|change| change.kind == Kind::OperatorCondition) {
             apply::all(api, &condition_changes(&self.csv, &self.cluster)).await?;
         }
-        let Some(live) = self.controller.mirrors.get(Kind::OperatorCondition, &self.key) else {
+        let Some(live) = self.controller.workloads.get(Kind::OperatorCondition, &self.key) else {
             return Ok(());
         };
         let live: OperatorCondition = serde_json::from_value(live)?;

@@ -4,24 +4,22 @@
 //! gets a watch of its own while it is not rolled out, and an operator that runs costs none.
 //! Only in a namespace with a fleet assignment do the watches stay: a rollout counts restarts.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
-use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::Pod;
+use kube_cache::{Api, ApiError, Cache, Meta, Path, Queue, Source};
 use olm_api::CsvPhase;
-use olmfleet_lifecycle::{
-    csv::{PodSummary, is_observed, is_rolled_out},
-    hash::fnv,
-    json::{entries, text},
-    labels::annotation,
-};
+use olmfleet_lifecycle::csv::{PodSummary, is_observed, is_rolled_out};
+use olmfleet_lifecycle::hash::fnv;
+use olmfleet_lifecycle::json::{entries, text};
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_model::labels::Selector;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{task::JoinSet, time::timeout};
-
-use crate::{
-    cluster::{Api, ApiError, Meta, Mirror, Mirrored, Path, Selector, Source},
-    queue::Queue,
-};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -36,13 +34,11 @@ impl From<Pod> for Summarised {
     }
 }
 
-impl Mirrored for Summarised {}
-
 /// The pods and ReplicaSets that have the labels of one Deployment's template.
 #[derive(Clone)]
 pub struct Pods {
-    pods: Mirror<Summarised>,
-    replica_sets: Mirror<Meta>,
+    pods: Cache<Summarised>,
+    replica_sets: Cache<Meta>,
 }
 
 impl Pods {
@@ -103,7 +99,7 @@ impl PodWatches {
         let mut shown = HashMap::new();
         for (uid, (pods, _)) in &self.0 {
             let synced = async { tokio::join!(pods.pods.synced(), pods.replica_sets.synced()) };
-            let late = |_| ApiError::Passing("cannot list the operator's pods".to_owned());
+            let late = |_| ApiError::Transient("cannot list the operator's pods".to_owned());
             timeout(PATIENCE, synced).await.map_err(late)?;
             shown.insert(uid.clone(), pods.clone());
         }
@@ -118,14 +114,18 @@ fn start(
 ) -> Result<(Pods, JoinSet<()>), ApiError> {
     let labels = entries(&deployment["spec"]["template"]["metadata"]["labels"]);
     let selectors = labels.map(|(key, value)| Selector::equals(key, text(value)));
-    let selector = selectors.collect::<Result<Vec<_>, _>>()?.into_iter().reduce(Selector::and);
+    let selectors = selectors
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| ApiError::Invalid(error.to_string()))?;
+    let selector = selectors.into_iter().reduce(Selector::and);
     let source = |all: Path| {
         let here = all.within(text(&deployment["metadata"]["namespace"]));
-        Source::new(selector.iter().fold(here, Path::labelled)).advisory()
+        Source::new(selector.iter().fold(here, |path, selector| path.labelled(selector.as_str())))
+            .advisory()
     };
     let mut tasks = JoinSet::new();
-    let pods = Mirror::<Summarised>::start(api, source(Path::all::<Pod>()), &mut tasks);
-    let sets = Mirror::start(api, source(Path::all::<ReplicaSet>()).metadata_only(), &mut tasks);
+    let pods = Cache::<Summarised>::start(api, source(Path::all::<Pod>()), &mut tasks);
+    let sets = Cache::start(api, source(Path::all::<ReplicaSet>()).metadata_only(), &mut tasks);
     let (pod_changed, set_changed) = (queue.clone(), queue.clone());
     pods.subscribe(move |key, old, new| {
         if old.map(|pod| &pod.0) != new.map(|pod| &pod.0) {

@@ -1,18 +1,15 @@
 //! Cleaning up after CSVs.
 
+use kube_cache::{ApiError, Key, Meta, Optional, Path};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{
-    csv::{Chain, FINALIZER, Kind, calls_an_operator, made_for, removal},
-    json::text,
-    labels,
-};
+use olmfleet_lifecycle::csv::{Chain, FINALIZER, Kind, calls_an_operator, made_for, removal};
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::labels;
 use serde_json::json;
 
-use super::{Controller, apply, observed::Observed};
-use crate::{
-    cluster::{ApiError, Key, Meta, Optional, Path},
-    inventory,
-};
+use super::observed::Observed;
+use super::{Controller, apply};
+use crate::inventory;
 
 /// Removes what a deleted CSV leaves outside its namespace, then lets it go.
 pub async fn finalize(
@@ -52,13 +49,13 @@ pub async fn sweep(controller: &Controller, namespace: &str) -> Result<(), ApiEr
         Kind::ValidatingWebhookConfiguration,
     ];
     for kind in kinds {
-        for (key, orphan) in controller.mirrors.owned(kind, is_gone) {
+        for (key, orphan) in controller.workloads.owned(kind, is_gone) {
             let object = orphan.unpack();
             let Some(owner) = orphan.owner.as_ref().filter(|_| calls_an_operator(kind, &object))
             else {
                 continue;
             };
-            // The mirror may lag, and leaves out a CSV that it cannot read.
+            // The cache may lag, and leaves out a CSV that it cannot read.
             let path = Path::of::<ClusterServiceVersion>(owner);
             if ctx.api.metadata_only().get::<Meta>(&path).await?.is_none() {
                 let path = apply::collection(kind).named(&key.name);

@@ -2,21 +2,18 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::{api::rbac::v1::Subject, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::api::rbac::v1::Subject;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Cache, Cached, Key, Queue};
 use olm_api::{ClusterServiceVersion, Subscription};
-use olmfleet_lifecycle::{csv::Kind, labels::Owner};
+use olmfleet_lifecycle::csv::Kind;
+use olmfleet_lifecycle::labels::Owner;
 
-use super::{
-    Controller,
-    discovery::{Discovery, api_service_of, named_by},
-    observed::describe,
-};
-use crate::{
-    cluster::{Key, Mirror, Mirrored},
-    context::Context,
-    groups,
-    queue::Queue,
-};
+use super::Controller;
+use super::discovery::{Discovery, api_service_of, named_by};
+use super::observed::describe;
+use crate::context::Context;
+use crate::groups;
 
 #[derive(Clone)]
 struct Waker {
@@ -26,7 +23,7 @@ struct Waker {
 }
 
 pub fn subscribe(controller: &Controller) {
-    let Controller { ctx, queue, discovery, mirrors, .. } = controller;
+    let Controller { ctx, queue, discovery, workloads, .. } = controller;
     let waker = Waker { ctx: ctx.clone(), queue: queue.clone(), discovery: discovery.clone() };
     let queue = queue.clone();
     groups::on_verdict_change(ctx, move |csv| queue.add(csv.namespace));
@@ -39,9 +36,9 @@ pub fn subscribe(controller: &Controller) {
     });
     waker.on(&ctx.namespaces, |waker, key, _| waker.namespace(&key.name));
     waker.on(&ctx.service_accounts, |waker, key, _| waker.namespace(&key.namespace));
-    for (kind, mirror) in mirrors.iter() {
+    for (kind, cache) in workloads.iter() {
         let kind = *kind;
-        waker.on(mirror, move |waker, key, object| {
+        waker.on(cache, move |waker, key, object| {
             waker.namespace(&key.namespace);
             object.owner.iter().for_each(|owner| waker.queue.add(owner.namespace.clone()));
             match kind {
@@ -60,13 +57,13 @@ pub fn subscribe(controller: &Controller) {
 
 impl Waker {
     /// Shows `react` both the old and the new object.
-    fn on<T: Mirrored>(
+    fn on<T: Cached>(
         &self,
-        mirror: &Mirror<T>,
+        cache: &Cache<T>,
         react: impl Fn(&Self, &Key, &T) + Send + Sync + 'static,
     ) {
         let waker = self.clone();
-        mirror.subscribe(move |key, old, new| {
+        cache.subscribe(move |key, old, new| {
             old.into_iter().chain(new).for_each(|o| react(&waker, key, o))
         });
     }

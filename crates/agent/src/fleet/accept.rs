@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use kube_cache::Key;
 use olm_api::{Subscription, SubscriptionSpec};
 use olmfleet_lifecycle::labels;
 use olmfleet_protocol::v1::{Assignment, Departure};
 
 use super::record::{Adopted, Phase, Record, is_labelled};
-use crate::cluster::Key;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

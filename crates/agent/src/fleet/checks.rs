@@ -1,21 +1,22 @@
 //! An assignment's health checks. Each is a watch that keeps only the names of failing objects.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
+use kube_cache::{Cache, Key, Path, Queue, Source, WatchState};
 use olm_api::{ClusterServiceVersion, CsvPhase};
 use olmfleet_catalog::{HealthExpression, Unhealthy};
-use olmfleet_lifecycle::{group::Targets, json::text, labels};
+use olmfleet_lifecycle::group::Targets;
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::labels;
 use olmfleet_protocol::v1::{Assignment, HealthCheck};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use crate::{
-    cluster::{CrdSummary, Key, Mirror, Path, Source, WatchState},
-    context::Context,
-    custom_resources,
-    queue::Queue,
-};
+use crate::context::Context;
+use crate::crds::CrdSummary;
+use crate::custom_resources;
 
 /// However often objects change, the resolver hears of it no more often than this.
 const GATHER: Duration = Duration::from_millis(250);
@@ -40,7 +41,7 @@ struct Subject {
 struct Watches {
     csv_uid: Option<String>,
     subjects: Vec<Subject>,
-    failing: Vec<Mirror<Unhealthy>>,
+    failing: Vec<Cache<Unhealthy>>,
     _tasks: JoinSet<()>,
 }
 
@@ -103,23 +104,23 @@ impl Checks {
         for (index, subject) in subjects.iter().enumerate() {
             let expression = HealthExpression::compile(&subject.check.expression)
                 .map_err(|why| failure(index, &subject.check, &format!("is invalid: {why}")))?;
-            let mirror = watch(ctx, subject, expression, &mut tasks);
-            self.wake_on_change(&mirror, &key.namespace, &mut tasks);
-            failing.push(mirror);
+            let cache = watch(ctx, subject, expression, &mut tasks);
+            self.wake_on_change(&cache, &key.namespace, &mut tasks);
+            failing.push(cache);
         }
         Ok(Watches { csv_uid, subjects, failing, _tasks: tasks })
     }
 
-    fn wake_on_change(&self, mirror: &Mirror<Unhealthy>, namespace: &str, tasks: &mut JoinSet<()>) {
+    fn wake_on_change(&self, cache: &Cache<Unhealthy>, namespace: &str, tasks: &mut JoinSet<()>) {
         let (queue, namespace) = (self.queue.clone(), namespace.to_owned());
         let wake = move || queue.add_after(namespace.clone(), GATHER);
-        let (mut state, wake_for_state) = (mirror.watch_state(), wake.clone());
+        let (mut state, wake_for_state) = (cache.watch_state(), wake.clone());
         tasks.spawn(async move {
             while state.changed().await.is_ok() {
                 wake_for_state();
             }
         });
-        mirror.subscribe(move |_, old, new| {
+        cache.subscribe(move |_, old, new| {
             if old != new {
                 wake();
             }
@@ -155,7 +156,7 @@ fn failure(index: usize, check: &HealthCheck, why: &str) -> String {
 fn subject(
     check: &HealthCheck,
     csv: &ClusterServiceVersion,
-    crds: &Mirror<CrdSummary>,
+    crds: &Cache<CrdSummary>,
 ) -> Result<Subject, String> {
     let (group, version) = check.api_version.split_once('/').unwrap_or_default();
     let mut owned = csv.spec.crds.owned.iter().filter_map(|api| crds.named(&api.name));
@@ -187,7 +188,7 @@ fn watch(
     subject: &Subject,
     expression: HealthExpression,
     tasks: &mut JoinSet<()>,
-) -> Mirror<Unhealthy> {
+) -> Cache<Unhealthy> {
     let served = subject.namespaces.clone();
     let judge = move |json: &[u8]| {
         let Ok(object) = serde_json::from_slice::<Value>(json) else {
@@ -197,5 +198,5 @@ fn watch(
         Ok(is_served.then(|| expression.test(&object).err()).flatten())
     };
     let source = Source::new(subject.path.clone()).page_size(PAGE).advisory();
-    Mirror::start_with(&ctx.api, source, judge, tasks)
+    Cache::start_with(&ctx.api, source, judge, tasks)
 }

@@ -10,24 +10,21 @@ mod checks;
 mod objects;
 mod record;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
+use kube_cache::{ApiError, Key, Optional, Path, Queue};
 use olm_api::InstallPlan;
 use olmfleet_protocol::v1::{Assignment, AssignmentResult, Departure, PlanApproval};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use self::accept::{Refusal, accept};
+use self::checks::{Checks, Verdict};
+use crate::context::Context;
+use crate::inventory::Inventories;
+
 pub use self::record::{Assignments, MANAGED_FOR, crd};
-use self::{
-    accept::{Refusal, accept},
-    checks::{Checks, Verdict},
-};
-use crate::{
-    cluster::{ApiError, Key, Optional, Path},
-    context::Context,
-    inventory::Inventories,
-    queue::Queue,
-};
 
 const WORKERS: usize = 8;
 
@@ -41,7 +38,7 @@ struct Controller {
 
 pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
     // By namespace, so that two assignments never both create its OperatorGroup.
-    let queue = Queue::new("fleet");
+    let queue = Queue::of_namespaces("fleet");
     subscribe(&ctx, &queue);
     let checks = Checks::new(queue.clone());
     let controller = Controller { ctx, inventories, checks, reported: Mutex::default() };

@@ -3,6 +3,7 @@
 use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{ApiError, Key, Optional, Path};
 use olm_api::{OperatorGroup, OperatorGroupSpec, Subscription};
 use olmfleet_lifecycle::labels::label;
 use olmfleet_model::annotations::VERSION;
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::record::{MANAGED_FOR, Phase, Record};
 use crate::admin::on_delete;
-use crate::cluster::{ApiError, Key, Optional, Path};
 use crate::context::Context;
 use crate::inventory::Inventories;
 
@@ -51,7 +51,7 @@ async fn claim(ctx: &Context, wanted: &Record) -> Result<(), ApiError> {
     let key = wanted.key();
     let local = ctx.assignments.subscription(&key);
     if local.as_ref().is_some_and(|local| local.metadata.deletion_timestamp.is_some()) {
-        return Err(ApiError::Passing(format!("the Subscription {key} is being deleted")));
+        return Err(ApiError::Transient(format!("the Subscription {key} is being deleted")));
     }
     write_subscription(ctx, wanted, Path::of::<Subscription>(&key).dry_run()).await?;
     let Record { subscription, annotations, .. } =
@@ -133,7 +133,7 @@ async fn release_if_deleted(ctx: &Context, key: &Key) -> Result<(), ApiError> {
     };
     let patch = json!({"metadata": {"uid": held.metadata.uid, "finalizers": null}});
     ctx.api.patch(&Path::of::<Subscription>(key), &patch).await.optional()?;
-    Err(ApiError::Passing(format!("the Subscription {key} is being deleted")))
+    Err(ApiError::Transient(format!("the Subscription {key} is being deleted")))
 }
 
 /// Makes the Subscription a local one. Unpinned, it would take at once what waves had held back.
@@ -159,7 +159,7 @@ async fn uninstall(
     release_if_deleted(ctx, &key).await?;
     let subscription = record.applied_to(ctx.subscriptions.get(&key).as_deref());
     let removed = on_delete::uninstall(ctx, inventories, &key.namespace, &subscription).await;
-    removed.map_err(|error| ApiError::Passing(error.to_string()))?;
+    removed.map_err(|error| ApiError::Transient(error.to_string()))?;
     if let Some(live) = ctx.subscriptions.get(&key) {
         ctx.api.delete(&Path::of::<Subscription>(&key), live.metadata.uid.as_deref()).await?;
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::{ClusterResourceScope, Resource};
+use kube_cache::{Api, ApiError, Cache, Key, Path, Source};
 use olm_api::{OperatorGroupSpec, StringMap, Subscription, SubscriptionConfig, SubscriptionSpec};
 use olmfleet_lifecycle::csv::HONOR_SELECTOR;
 use olmfleet_lifecycle::inventory;
@@ -19,9 +20,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::Error;
-use crate::cluster::{
-    Api, ApiError, CrdSummary, Key, Mirror, Mirrored, Path, Source, install_crds,
-};
+use crate::crds::{CrdSummary, install_crds};
 
 /// Label: the FleetSubscription that an object was made for. On a Subscription it counts only
 /// where there is no record, as agents of format 1 kept none.
@@ -29,6 +28,7 @@ pub const MANAGED_FOR: &str = "olmfleet.io/fleet-subscription";
 
 #[derive(Deserialize)]
 pub struct FleetAssignment {
+    #[serde(deserialize_with = "kube_cache::without_managed_fields")]
     metadata: ObjectMeta,
     spec: Record,
 }
@@ -40,13 +40,6 @@ impl Resource for FleetAssignment {
     const VERSION: &str = "v1";
     const URL_PATH_SEGMENT: &str = "fleetassignments";
     type Scope = ClusterResourceScope;
-}
-
-impl Mirrored for FleetAssignment {
-    fn trim(mut self) -> Option<Self> {
-        self.metadata.managed_fields = None;
-        Some(self)
-    }
 }
 
 pub fn crd() -> Value {
@@ -155,24 +148,23 @@ pub fn effective(live: Arc<Subscription>, record: Option<&Record>) -> Arc<Subscr
 /// The cluster's records, and its Subscriptions as they read through them.
 pub struct Assignments {
     api: Api,
-    records: Mirror<FleetAssignment>,
-    subscriptions: Mirror<Subscription>,
+    records: Cache<FleetAssignment>,
+    subscriptions: Cache<Subscription>,
 }
 
 impl Assignments {
     /// Installs the CRD if it is absent, and reads the records. A dry run can do neither.
     pub async fn start(
         api: &Api,
-        crds: &Mirror<CrdSummary>,
-        subscriptions: Mirror<Subscription>,
+        crds: &Cache<CrdSummary>,
+        subscriptions: Cache<Subscription>,
         tasks: &mut JoinSet<()>,
     ) -> Result<Self, Error> {
-        let source = Source::all::<FleetAssignment>();
-        if api.is_rehearsing() {
-            return Ok(Self { api: api.clone(), records: Mirror::empty(source), subscriptions });
+        if api.is_dry_run() {
+            return Ok(Self { api: api.clone(), records: Cache::default(), subscriptions });
         }
         install_crds(api, crds, vec![crd()]).await?;
-        let records = Mirror::start(api, source, tasks);
+        let records = Cache::start(api, Source::all::<FleetAssignment>(), tasks);
         records.synced().await;
         Ok(Self { api: api.clone(), records, subscriptions })
     }

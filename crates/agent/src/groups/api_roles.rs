@@ -1,23 +1,17 @@
 //! The admin, edit and view roles of each API that a running operator owns.
 
 use futures::future::join_all;
-use k8s_openapi::{
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
-    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube_cache::{ApiError, Meta, Path};
 use olm_api::{ClusterServiceVersion, CsvPhase};
-use olmfleet_lifecycle::{
-    group::roles::{ApiRoles, Server, api_roles},
-    labels::{self, owner_reference},
-    steps::ALONGSIDE,
-};
+use olmfleet_lifecycle::group::roles::{ApiRoles, Server, api_roles};
+use olmfleet_lifecycle::labels::{self, owner_reference};
+use olmfleet_lifecycle::steps::ALONGSIDE;
 
 use super::rbac::Change;
-use crate::{
-    cluster::{ApiError, Meta, Path},
-    context::Context,
-};
+use crate::context::Context;
 
 /// Writes the roles, and returns what failed. They belong to the API, and outlive the CSV.
 pub async fn ensure(ctx: &Context, csv: &ClusterServiceVersion) -> Vec<String> {

@@ -1,22 +1,21 @@
 //! Keeps up the status, the claimed APIs and the ClusterRoles of each namespace's groups.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures::future::join_all;
-use k8s_openapi::{Resource, api::core::v1::ServiceAccount};
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::core::{Selector, SelectorExt};
+use kube_cache::{ApiError, Key, Optional, Path};
 use olm_api::{LabelSelector, OperatorGroup, StringMap, Time};
-use olmfleet_lifecycle::{
-    group::{self, Observed, PROVIDED_APIS, Problem, roles},
-    labels::{self, Owner},
-};
+use olmfleet_lifecycle::group::{self, Observed, PROVIDED_APIS, Problem, roles};
+use olmfleet_lifecycle::labels::{self, Owner};
 use serde_json::json;
 
 use super::{Problems, rbac, tenancy};
-use crate::{
-    cluster::{ApiError, Key, Optional, Path, reference},
-    context::Context,
-};
+use crate::context::Context;
+use crate::events::reference;
 
 pub async fn run(ctx: Arc<Context>) {
     subscribe(&ctx);

@@ -1,11 +1,10 @@
 //! The rights that a ServiceAccount holds.
 
-use k8s_openapi::{
-    api::rbac::v1::{PolicyRule, RoleRef, Subject},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::Key;
 
-use crate::{cluster::Key, context::Context};
+use crate::context::Context;
 
 /// The rules that bindings in `namespace` give an account; with `""`, ClusterRoleBindings. Only
 /// the bindings that pass `counts` are looked at.

@@ -1,20 +1,18 @@
 //! Labels each namespace with the groups that list it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
+use kube_cache::{ApiError, Optional, Path, Queue};
 use olm_api::OperatorGroup;
 use olmfleet_lifecycle::group::namespace_label_changes;
 use serde_json::json;
 
-use crate::{
-    cluster::{ApiError, Optional, Path},
-    context::Context,
-    queue::Queue,
-};
+use crate::context::Context;
 
 pub async fn run(ctx: Arc<Context>) {
-    let queue = Queue::new("namespaces");
+    let queue = Queue::of_namespaces("namespaces");
     let add = queue.clone();
     ctx.namespaces.subscribe(move |key, _, _| add.add(key.name.clone()));
     let add = queue.clone();

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use kube_cache::{Key, Queue};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::group::Problem;
 use parking_lot::Mutex;
 
-use crate::{
-    cluster::{Key, reference},
-    context::Context,
-    queue::Queue,
-};
+use crate::context::Context;
+use crate::events::reference;
 
 const LONGEST_MESSAGE: usize = 4096;
 
@@ -23,7 +21,7 @@ pub struct Problems {
 
 impl Default for Problems {
     fn default() -> Self {
-        Self { messages: Mutex::default(), groups: Queue::new("operatorgroups") }
+        Self { messages: Mutex::default(), groups: Queue::of_namespaces("operatorgroups") }
     }
 }
 

@@ -1,27 +1,23 @@
 //! Writing roles and bindings only where they differ from what is wanted.
 
-use k8s_openapi::{
-    Metadata,
-    api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::Metadata;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Api, ApiError, Cache, Cached, Key, Path};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{
-    cluster::{Api, ApiError, Key, Mirror, Mirrored, Path},
-    context::Context,
-};
+use crate::context::Context;
 
 /// One of the four RBAC kinds.
-pub trait Rbac: Mirrored + Metadata<Ty = ObjectMeta> + Serialize {
-    fn mirror(ctx: &Context) -> &Mirror<Self>;
+pub trait Rbac: Cached + Metadata<Ty = ObjectMeta> + Serialize {
+    fn cache(ctx: &Context) -> &Cache<Self>;
 }
 
 macro_rules! rbac {
     ($($kind:ty: $field:ident),*) => {$(
         impl Rbac for $kind {
-            fn mirror(ctx: &Context) -> &Mirror<Self> {
+            fn cache(ctx: &Context) -> &Cache<Self> {
                 &ctx.$field
             }
         }
@@ -41,7 +37,7 @@ pub struct Change {
 impl Change {
     pub fn to<K: Rbac>(ctx: &Context, wanted: &K) -> Self {
         let key = Key::of(wanted.metadata());
-        let live = K::mirror(ctx).get(&key).map(|live| json!(live));
+        let live = K::cache(ctx).get(&key).map(|live| json!(live));
         Self { path: Path::of::<K>(&key), wanted: json!(wanted), live }
     }
 
@@ -72,7 +68,7 @@ impl Change {
     }
 }
 
-/// Deletes an object as the mirror showed it.
+/// Deletes an object as the cache showed it.
 pub async fn delete<K: Rbac>(ctx: &Context, object: &K) -> Result<(), ApiError> {
     let metadata = object.metadata();
     ctx.api.delete(&Path::of::<K>(&Key::of(metadata)), metadata.uid.as_deref()).await

@@ -1,34 +1,25 @@
 //! Keeps each operator's rights in step with its group's targets: projected into listed
 //! namespaces, or lifted to the cluster for a global group.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::{
-    Resource,
-    api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::Resource;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{ApiError, Key, Queue};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{
-    csv::is_granted,
-    group::{Grant, LIFTED, Problem, Reach, Targets},
-    labels::{self, COPIED_FROM, Owner},
-};
+use olmfleet_lifecycle::csv::is_granted;
+use olmfleet_lifecycle::group::{Grant, LIFTED, Problem, Reach, Targets};
+use olmfleet_lifecycle::labels::{self, COPIED_FROM, Owner};
 
-use super::{
-    Problems, api_roles, held_rules,
-    rbac::{self, Change, Rbac},
-    tenancy,
-};
-use crate::{
-    cluster::{ApiError, Key},
-    context::Context,
-    queue::Queue,
-};
+use super::rbac::{self, Change, Rbac};
+use super::{Problems, api_roles, held_rules, tenancy};
+use crate::context::Context;
 
 pub async fn run(ctx: Arc<Context>) {
-    let queue = Queue::new("operator rights");
+    let queue = Queue::of_objects("operator rights");
     let add = queue.clone();
     ctx.csvs.subscribe(move |key, _, _| add.add(key.clone()));
     let add = queue.clone();
@@ -52,7 +43,7 @@ pub async fn run(ctx: Arc<Context>) {
 /// accounts or installer it may give rights to.
 fn subscribe<K: Rbac>(ctx: &Context, queue: &Queue<Key>) {
     let (queue, csvs) = (queue.clone(), ctx.csvs.clone());
-    K::mirror(ctx).subscribe(move |key, old, new| {
+    K::cache(ctx).subscribe(move |key, old, new| {
         for metadata in old.into_iter().chain(new).map(K::metadata) {
             if let Some(csv) = source(metadata) {
                 queue.add(csv);
@@ -197,7 +188,7 @@ impl Member<'_> {
     async fn remove<K: Rbac>(&self) -> Result<(), ApiError> {
         let mut outcome = Ok(());
         for (_, object) in
-            K::mirror(self.ctx).select(|key, object| self.is_surplus(key, object.metadata()))
+            K::cache(self.ctx).select(|key, object| self.is_surplus(key, object.metadata()))
         {
             outcome = outcome.and(rbac::delete(self.ctx, &*object).await);
         }

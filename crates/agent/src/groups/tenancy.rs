@@ -1,14 +1,15 @@
-//! Questions about membership, answered from the mirrors.
+//! Questions about membership, answered from the caches.
 
 use std::sync::Arc;
 
+use kube_cache::Key;
 use olm_api::{ClusterServiceVersion, OperatorGroup};
-use olmfleet_lifecycle::{
-    group::{Apis, Installation, Reach, Tenancy, Verdict, claimed_apis, provided_apis},
-    labels,
+use olmfleet_lifecycle::group::{
+    Apis, Installation, Reach, Tenancy, Verdict, claimed_apis, provided_apis,
 };
+use olmfleet_lifecycle::labels;
 
-use crate::{cluster::Key, context::Context};
+use crate::context::Context;
 
 /// What its group makes of an original CSV.
 pub fn verdict(ctx: &Context, csv: &ClusterServiceVersion) -> Verdict {

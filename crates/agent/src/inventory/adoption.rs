@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube_cache::{ApiError, Key};
 use olm_api::CsvPhase;
 use olmfleet_catalog::{BundleSource, Catalog};
 use olmfleet_lifecycle::inventory::{
@@ -21,7 +22,6 @@ use tokio::time::timeout;
 use super::manifests::pack;
 use super::{Inventories, object_path};
 use crate::catalogs::{self, ContentError};
-use crate::cluster::{ApiError, Key};
 use crate::context::Context;
 
 /// An upgrade waits for this, and the old bundle's image may be long gone.

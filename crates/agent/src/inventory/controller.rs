@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use k8s_openapi::Resource;
+use kube_cache::{ApiError, Key, Meta, Optional, Path, Queue};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{
-    inventory::{self, Disposal, Inventory, InventorySpec, Next, Phase, Retained},
-    json::text,
-    labels::{self, annotation},
-    steps::APPLYING,
+use olmfleet_lifecycle::inventory::{
+    self, Disposal, Inventory, InventorySpec, Next, Phase, Retained,
 };
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::labels::{self, annotation};
+use olmfleet_lifecycle::steps::APPLYING;
 
-use super::{Inventories, disposal::decide, object_path};
-use crate::{
-    cluster::{ApiError, Key, Meta, Optional, Path, install_crds, reference},
-    context::Context,
-    queue::Queue,
-};
+use super::disposal::decide;
+use super::{Inventories, object_path};
+use crate::context::Context;
+use crate::crds::install_crds;
+use crate::events::reference;
 
 pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
-    let retirements = Queue::new("inventories");
-    let adoptions = Queue::new("installations without an inventory");
+    let retirements = Queue::of_namespaces("inventories");
+    let adoptions = Queue::of_objects("installations without an inventory");
     subscribe(&inventories, &retirements, &adoptions);
     let on_catalog_change = {
         let (inventories, adoptions) = (Arc::downgrade(&inventories), adoptions.clone());

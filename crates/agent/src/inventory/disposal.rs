@@ -1,20 +1,18 @@
 //! Reading what is needed to decide on the objects of inventories that are retired.
 
 use futures::future::try_join_all;
+use kube_cache::{Api, ApiError, Optional, Path};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{
-    inventory::{
-        Disposal, Entry, Holders, Installations, Inventory, InventorySpec, NAMESPACE, Origin,
-        Retained,
-    },
-    json::items,
-    labels,
-    steps::CRD,
+use olmfleet_lifecycle::inventory::{
+    Disposal, Entry, Holders, Installations, Inventory, InventorySpec, NAMESPACE, Origin, Retained,
 };
+use olmfleet_lifecycle::json::items;
+use olmfleet_lifecycle::labels;
+use olmfleet_lifecycle::steps::CRD;
+use olmfleet_model::labels::Selector;
 use serde_json::{Value, json};
 
 use super::{object_path, users};
-use crate::cluster::{Api, ApiError, Optional, Path, Selector};
 
 /// What is to become of one object.
 pub struct Decided<'a> {
@@ -63,7 +61,9 @@ async fn read<'a>(
 /// Takes a deleted CSV off the objects that the garbage collector must not delete with it.
 pub async fn spare(api: &Api, csv: &ClusterServiceVersion) -> Result<(), ApiError> {
     let (namespace, name) = (labels::namespace(&csv.metadata), labels::name(&csv.metadata));
-    let here = Path::all::<Inventory>().labelled(&Selector::equals(NAMESPACE, namespace)?);
+    let selector = Selector::equals(NAMESPACE, namespace)
+        .map_err(|error| ApiError::Invalid(error.to_string()))?;
+    let here = Path::all::<Inventory>().labelled(selector.as_str());
     let inventories = api.list::<Inventory>(&here).await.optional()?.unwrap_or_default();
     let (own, others): (Vec<_>, Vec<_>) =
         inventories.iter().map(|inventory| &inventory.spec).partition(|spec| spec.csv == name);

@@ -14,39 +14,35 @@ mod users;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kube_cache::{Api, ApiError, Cache, Path, Source};
+use olm_api::{ClusterServiceVersion, InstallPlan, Subscription};
+use olmfleet_lifecycle::inventory::{
+    self, Claims, Entry, Installations, Inventory, InventorySpec, Phase,
+};
+use olmfleet_lifecycle::steps::{CRD, Step};
+use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::task::JoinSet;
+
+use crate::Error;
+use crate::context::Context;
+use crate::crds::install_crds;
+
 pub use controller::run;
 pub use disposal::{decide, spare};
-use olm_api::{ClusterServiceVersion, InstallPlan, Subscription};
-use olmfleet_lifecycle::{
-    inventory::{self, Claims, Entry, Installations, Inventory, InventorySpec, Phase},
-    steps::{CRD, Step},
-};
-use tokio::{
-    sync::{RwLock, RwLockReadGuard},
-    task::JoinSet,
-};
 
-use crate::{
-    Error,
-    cluster::{Api, ApiError, Mirror, Mirrored, Path, Source, install_crds},
-    context::Context,
-};
-
-impl Mirrored for Inventory {
-    fn trim(mut self) -> Option<Self> {
-        self.metadata.managed_fields = None;
-        Some(self)
-    }
+fn trim(mut inventory: Inventory) -> Option<Inventory> {
+    inventory.metadata.managed_fields = None;
+    Some(inventory)
 }
 
 /// The cluster's inventories, shared by the plans that write them and the controller that retires
 /// them.
 pub struct Inventories {
     api: Api,
-    cache: Mirror<Inventory>,
-    csvs: Mirror<ClusterServiceVersion>,
-    subscriptions: Mirror<Subscription>,
-    plans: Mirror<InstallPlan>,
+    cache: Cache<Inventory>,
+    csvs: Cache<ClusterServiceVersion>,
+    subscriptions: Cache<Subscription>,
+    plans: Cache<InstallPlan>,
     /// Held for writing from a look at who lists an object until that object is deleted.
     removal: RwLock<()>,
     sources: adoption::Sources,
@@ -68,7 +64,8 @@ impl Inventories {
     /// Installs the CRD if it is absent, and reads the inventories.
     pub async fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Result<Arc<Self>, Error> {
         install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()]).await?;
-        let cache = Mirror::start(&ctx.api, Source::all::<Inventory>().page_size(25), tasks);
+        let cache =
+            Cache::start_trimmed(&ctx.api, Source::all::<Inventory>().page_size(25), trim, tasks);
         cache.synced().await;
         Ok(Arc::new(Self {
             api: ctx.api.clone(),

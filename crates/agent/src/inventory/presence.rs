@@ -1,26 +1,20 @@
 //! Whether the objects that inventories list are still there.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use olmfleet_lifecycle::{
-    inventory::Entry,
-    labels::{MANAGED, label},
-    permissions::PERMISSIONS_HASH,
-    steps::Kind,
-};
+use kube_cache::{Cache, Cached, Filter, Key, Path, Source};
+use olmfleet_lifecycle::inventory::Entry;
+use olmfleet_lifecycle::labels::{MANAGED, label};
+use olmfleet_lifecycle::permissions::PERMISSIONS_HASH;
+use olmfleet_lifecycle::steps::Kind;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::{
-    cluster::{Filter, Key, Mirror, Mirrored, Path, Source},
-    context::Context,
-};
+use crate::context::Context;
 
 /// Is told of an object that was deleted, made anew or, if it is generated, edited. With no key:
 /// of any object of the kind.
@@ -36,26 +30,24 @@ struct Uid {
     uid: String,
 }
 
-impl Mirrored for Identity {}
-
 /// The agent's caches, and for other kinds a watch from when an inventory first lists one.
 pub struct Presence {
     ctx: Arc<Context>,
     listener: Listener,
     started: Mutex<(HashSet<&'static str>, JoinSet<()>)>,
-    synced: Arc<Mutex<HashMap<&'static str, Mirror<Identity>>>>,
+    synced: Arc<Mutex<HashMap<&'static str, Cache<Identity>>>>,
 }
 
 impl Presence {
     pub fn new(ctx: Arc<Context>, listener: Listener) -> Self {
-        fn follow<T: Mirrored>(
-            mirror: &Mirror<T>,
+        fn follow<T: Cached>(
+            cache: &Cache<T>,
             kind: &'static str,
             listener: &Listener,
             metadata: fn(&T) -> &ObjectMeta,
         ) {
             let listener = listener.clone();
-            mirror.subscribe(move |key, old, new| {
+            cache.subscribe(move |key, old, new| {
                 let Some(old) = old.map(metadata) else { return };
                 let is_same = new.is_some_and(|new| metadata(new).uid == old.uid);
                 if !is_same || label(old, PERMISSIONS_HASH).is_some() {
@@ -94,29 +86,29 @@ impl Presence {
                 json!(identified(ctx.crds.get(key).and_then(|crd| crd.metadata.uid.clone())))
             }
             _ => {
-                let found = self.mirror(entry.kind, &entry.version)?.get(key);
+                let found = self.cache(entry.kind, &entry.version)?.get(key);
                 json!(identified(found.map(|object| object.metadata.uid.clone())))
             }
         })
     }
 
-    fn mirror(&self, kind: &'static Kind, version: &str) -> Option<Mirror<Identity>> {
+    fn cache(&self, kind: &'static Kind, version: &str) -> Option<Cache<Identity>> {
         let (started, tasks) = &mut *self.started.lock();
         if started.insert(kind.name) {
             let source = Source::new(Path::new(&kind.api_version(version), kind.plural));
             let source = source.filter(Filter::WithLabel(MANAGED)).metadata_only().advisory();
-            let mirror = Mirror::<Identity>::start(&self.ctx.api, source, tasks);
+            let cache = Cache::<Identity>::start(&self.ctx.api, source, tasks);
             let (synced, listener) = (self.synced.clone(), self.listener.clone());
             tasks.spawn(async move {
-                mirror.synced().await;
+                cache.synced().await;
                 let on_change = listener.clone();
-                mirror.subscribe(move |key, old, new| {
+                cache.subscribe(move |key, old, new| {
                     let [old, new] = [old, new].map(|object| Some(&object?.metadata.uid));
                     if old.is_some() && old != new {
                         on_change(kind.name, Some(key));
                     }
                 });
-                synced.lock().insert(kind.name, mirror);
+                synced.lock().insert(kind.name, cache);
                 listener(kind.name, None);
             });
         }

@@ -1,29 +1,24 @@
 //! Brings back what a plan wrote and somebody deleted, and undoes edits of generated RBAC.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
+use kube_cache::{ApiError, Key, Meta, Path, Queue, backoff};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::{
-    inventory::{Entry, Inventory, InventorySpec, Phase},
-    labels::{annotation, name},
-    steps::{APPLYING, CRD, Change, Step, Surroundings},
-};
+use olmfleet_lifecycle::inventory::{Entry, Inventory, InventorySpec, Phase};
+use olmfleet_lifecycle::labels::{annotation, name};
+use olmfleet_lifecycle::steps::{APPLYING, CRD, Change, Step, Surroundings};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{
-    Inventories,
-    adoption::steps_of,
-    manifests::{Whole, unpack},
-    object_path,
-    presence::Presence,
-};
-use crate::{
-    cluster::{ApiError, Key, Meta, Path, reference},
-    context::Context,
-    queue::{Queue, backoff},
-};
+use super::adoption::steps_of;
+use super::manifests::{Whole, unpack};
+use super::presence::Presence;
+use super::{Inventories, object_path};
+use crate::context::Context;
+use crate::events::reference;
 
 /// Gathers a burst of deletions, as of a whole namespace, into one turn.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -40,7 +35,7 @@ struct Repairer<'a> {
 }
 
 pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>) {
-    let queue = Queue::new("repairs");
+    let queue = Queue::of_objects("repairs");
     let csv_of = |spec: &InventorySpec| Key::new(&spec.namespace, &spec.csv);
     let (cache, changed) = (inventories.cache.clone(), queue.clone());
     let wake = move |kind: &str, key: Option<&Key>| {
@@ -185,7 +180,7 @@ impl Repairer<'_> {
             let Some(step) = steps.iter().find(|step| is_step_of(step, entry)) else {
                 if !is_complete && api.metadata_only().get::<Meta>(&path).await?.is_none() {
                     let why = format!("{path} is missing, and its bundle is not to be had");
-                    outcome = outcome.and(Err(ApiError::Passing(why)));
+                    outcome = outcome.and(Err(ApiError::Transient(why)));
                 }
                 continue;
             };

@@ -1,19 +1,15 @@
 //! Bindings and pods that no installation made, and that need an object which one shipped.
 
-use k8s_openapi::api::{
-    core::v1::Pod,
-    rbac::v1::{ClusterRoleBinding, RoleBinding},
-};
-use olmfleet_lifecycle::{
-    inventory::{Disposal, Retained},
-    json::{items, text},
-    labels::OPERATOR_NAMESPACE,
-    steps::CSV,
-};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleBinding};
+use kube_cache::{Api, ApiError, Key, Path};
+use olmfleet_lifecycle::inventory::{Disposal, Retained};
+use olmfleet_lifecycle::json::{items, text};
+use olmfleet_lifecycle::labels::OPERATOR_NAMESPACE;
+use olmfleet_lifecycle::steps::CSV;
 use serde_json::Value;
 
 use super::disposal::Decided;
-use crate::cluster::{Api, ApiError, Key, Path};
 
 const PAGE: usize = 200;
 

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube_cache::Key;
 use olm_api::{ClusterServiceVersion, CsvPhase};
 use olmfleet_model::Digest;
 use parking_lot::Mutex;
 
 use super::exposition::{Family, Page};
-use crate::cluster::Key;
 use crate::context::Context;
 
 /// Quantiles describe this many of the latest resolutions.
@@ -25,7 +25,7 @@ pub struct Counters {
     failed: Durations,
 }
 
-/// Counts the changes that the mirrors show.
+/// Counts the changes that the caches show.
 pub fn follow(shared: &Arc<Mutex<Counters>>, ctx: &Arc<Context>) {
     let counters = shared.clone();
     ctx.subscriptions.subscribe(move |key, _, subscription| match subscription {

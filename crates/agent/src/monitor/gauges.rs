@@ -1,4 +1,4 @@
-//! Metrics that are read off the mirrors at each scrape, so that none outlives its object.
+//! Metrics that are read off the caches at each scrape, so that none outlives its object.
 
 use olm_api::CsvPhase;
 

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::{
-    Resource,
-    api::{
-        apps::v1::Deployment,
-        core::v1::{ConfigMap, Namespace, Secret, Service, ServiceAccount},
-        rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
-};
+use k8s_openapi::Resource;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service, ServiceAccount};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube_cache::{Cache, Cached, Filter, Key, Meta, Path, Source};
 use olm_api::{
     ClusterServiceVersion, ComponentRef, ConditionStatus, InstallPlan, OperatorCondition,
     Subscription, UpdatedCondition,
@@ -21,10 +18,8 @@ use olmfleet_lifecycle::labels;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use crate::{
-    cluster::{CrdSummary, Filter, Key, Meta, Mirror, Mirrored, Path, Source},
-    context::Context,
-};
+use crate::context::Context;
+use crate::crds::CrdSummary;
 
 pub struct Component {
     pub path: Path,
@@ -60,9 +55,9 @@ impl Inventory {
             .map(|kind| (kind, managed(kind).metadata_only()));
         let conditions = (Kind::of::<OperatorCondition>(), Source::all::<OperatorCondition>());
         for (kind, source) in whole.into_iter().chain(names).chain([conditions]) {
-            let mirror = Mirror::<Summary>::start(&ctx.api, source, watches);
-            mirror.synced().await;
-            inventory.0.push((kind, Box::new(mirror)));
+            let cache = Cache::start_trimmed(&ctx.api, source, Summary::trim, watches);
+            cache.synced().await;
+            inventory.0.push((kind, Box::new(cache)));
         }
         inventory
     }
@@ -115,7 +110,7 @@ trait Collection: Send + Sync {
     fn find(&self, kind: Kind, test: Test) -> Vec<Component>;
 }
 
-impl<T: Mirrored + Member> Collection for Mirror<T> {
+impl<T: Cached + Member> Collection for Cache<T> {
     fn listen(&self, listener: Listener) {
         self.subscribe(move |_, old, new| {
             old.into_iter().chain(new).for_each(|object| listener(object.metadata()));
@@ -142,9 +137,10 @@ struct SummaryStatus {
     conditions: Option<Vec<UpdatedCondition>>,
 }
 
-impl Mirrored for Summary {
+impl Summary {
     fn trim(mut self) -> Option<Self> {
-        (self.metadata.managed_fields, self.metadata.annotations) = (None, None);
+        self.metadata.managed_fields = None;
+        self.metadata.annotations = None;
         Some(self)
     }
 }

@@ -2,44 +2,39 @@
 
 mod components;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use k8s_openapi::{
-    Resource,
-    apimachinery::pkg::apis::meta::v1::{LabelSelectorRequirement, ObjectMeta},
-};
+use k8s_openapi::Resource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelectorRequirement, ObjectMeta};
+use kube_cache::{ApiError, Cache, Key, Optional, Path, Queue, Source};
 use olm_api::{ClusterServiceVersion, Components, LabelSelector, Operator, Subscription};
 use olmfleet_lifecycle::labels::{self, OPERATOR_PREFIX, Owner, operator_label};
+use olmfleet_model::labels::Selector;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use self::components::{Component, Inventory};
-use crate::{
-    cluster::{ApiError, Key, Mirror, Mirrored, Optional, Path, Selector, Source},
-    context::Context,
-    queue::Queue,
-};
+use crate::context::Context;
 
 /// An installation changes its components many times within a moment. One write covers them all.
 const SETTLE: Duration = Duration::from_secs(1);
 
-impl Mirrored for Operator {
-    fn trim(mut self) -> Option<Self> {
-        self.metadata.managed_fields = None;
-        Some(self)
-    }
-}
-
 struct Controller {
     ctx: Arc<Context>,
     inventory: Inventory,
-    operators: Mirror<Operator>,
+    operators: Cache<Operator>,
 }
 
 pub async fn run(ctx: Arc<Context>) {
     let mut watches = JoinSet::new();
     let inventory = Inventory::start(&ctx, &mut watches).await;
-    let operators = Mirror::start(&ctx.api, Source::all::<Operator>(), &mut watches);
+    let operators = Cache::start_trimmed(
+        &ctx.api,
+        Source::all::<Operator>(),
+        crate::context::trim,
+        &mut watches,
+    );
     operators.synced().await;
     let controller = Controller { ctx, inventory, operators };
     let queue = Queue::new("operators");

@@ -3,22 +3,25 @@
 //! The API server proves itself with its front-proxy certificate and names the user in headers.
 //! Whether that user may do what they ask is the API server's decision too.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use http::HeaderMap;
-use k8s_openapi::api::{authorization::v1::SubjectAccessReview, core::v1::ConfigMap};
-use rustls::{
-    RootCertStore,
-    crypto::aws_lc_rs,
-    pki_types::{CertificateDer, pem::PemObject},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
-};
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_cache::{Api, Cache, Key, Path, Source};
+use rustls::RootCertStore;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{GROUP, status::Refusal};
-use crate::cluster::{Api, Key, Mirror, Mirrored, Path, Source};
+use super::GROUP;
+use super::status::Refusal;
 
 const NAMESPACE: &str = "kube-system";
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
@@ -29,8 +32,6 @@ pub struct FrontProxy {
     #[serde(default)]
     data: BTreeMap<String, String>,
 }
-
-impl Mirrored for FrontProxy {}
 
 /// Who is asking, in the shape of a SubjectAccessReview's spec.
 #[derive(Debug, PartialEq, Serialize)]
@@ -51,13 +52,13 @@ pub struct Action<'a> {
 }
 
 impl FrontProxy {
-    pub fn mirror(api: &Api, tasks: &mut JoinSet<()>) -> Mirror<Self> {
+    pub fn cache(api: &Api, tasks: &mut JoinSet<()>) -> Cache<Self> {
         let path = Path::all::<ConfigMap>().within(NAMESPACE).only(CONFIG_MAP);
-        Mirror::start(api, Source::new(path), tasks)
+        Cache::start(api, Source::new(path), tasks)
     }
 
-    pub fn current(mirror: &Mirror<Self>) -> Arc<Self> {
-        mirror.get(&Key::new(NAMESPACE, CONFIG_MAP)).unwrap_or_default()
+    pub fn current(cache: &Cache<Self>) -> Arc<Self> {
+        cache.get(&Key::new(NAMESPACE, CONFIG_MAP)).unwrap_or_default()
     }
 
     /// Checks a client's certificate, if it shows one. `None` if no front proxy is configured.

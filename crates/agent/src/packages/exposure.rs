@@ -1,13 +1,15 @@
 //! How the API server finds and recognises this process, and the objects that tell it so.
 
-use std::{io, net::SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kube_cache::Path;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
 use super::GROUP;
-use crate::cluster::Path;
 
 /// The name of the Service, and of everything else that is not the APIService.
 pub const NAME: &str = "olmfleet-packages";

@@ -1,13 +1,14 @@
 //! A package's summary, in the shapes that clients ask for.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
+use kube_cache::Key;
 use olm_api::CatalogSource;
 use olmfleet_catalog::{ChannelSummary, Icon, PackageSummary};
 use serde_json::{Map, Value, json};
 
 use super::API_VERSION;
-use crate::cluster::Key;
 
 const PLACEHOLDER_ICON: &str = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 64 64"><path fill="#aaa" d="M32 4l25 14v28L32 60 7 46V18z"/></svg>"##;
 const ICON_TYPES: [&str; 5] =

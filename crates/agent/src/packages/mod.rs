@@ -19,13 +19,21 @@ mod server;
 mod shelf;
 mod status;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube_cache::Cache;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use self::auth::FrontProxy;
+use self::exposure::Exposure;
+use self::shelf::Shelf;
+use crate::context::Context;
 
 pub use registration::withdraw;
-use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
-
-use self::{auth::FrontProxy, exposure::Exposure, shelf::Shelf};
-use crate::{cluster::Mirror, context::Context};
 
 const GROUP: &str = "packages.operators.coreos.com";
 const API_VERSION: &str = "packages.operators.coreos.com/v1";
@@ -37,7 +45,7 @@ const START_AGAIN_AFTER: Duration = Duration::from_secs(10);
 /// What the parts of the API share.
 struct Packages {
     ctx: Arc<Context>,
-    front_proxy: Mirror<FrontProxy>,
+    front_proxy: Cache<FrontProxy>,
     exposure: Exposure,
     shelf: Shelf,
     reads: Semaphore,
@@ -63,7 +71,7 @@ async fn serve(ctx: Arc<Context>, address: SocketAddr) -> std::io::Result<()> {
     let packages = Arc::new(Packages {
         exposure: Exposure::new(ctx.own_namespace(), listener.local_addr()?)?,
         shelf: Shelf::open(ctx.config.data_dir.join("packages-v1")).await?,
-        front_proxy: FrontProxy::mirror(&ctx.api, &mut watches),
+        front_proxy: FrontProxy::cache(&ctx.api, &mut watches),
         reads: Semaphore::new(CONCURRENT_READS),
         ctx,
     });

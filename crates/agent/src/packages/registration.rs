@@ -1,25 +1,20 @@
 //! Keeps the APIService in existence exactly while the API server can use it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube_cache::{Api, ApiError, Backoff, Cache, Key, Path, Source};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{
-    sync::Notify,
-    task::JoinSet,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{
-    Packages,
-    auth::FrontProxy,
-    exposure::{API_SERVICE, Exposure, LABEL, Object},
-};
-use crate::{
-    Config,
-    cluster::{Api, ApiError, Key, Mirror, Mirrored, Path, Source},
-};
+use super::Packages;
+use super::auth::FrontProxy;
+use super::exposure::{API_SERVICE, Exposure, LABEL, Object};
+use crate::Config;
 
 /// The ClusterRoleBinding of the manifests in `deploy/`.
 const AGENT_BINDING: &str = "olmfleet-agent";
@@ -29,15 +24,13 @@ const PROBE_EVERY: Duration = Duration::from_millis(250);
 const PROBE_ANSWER: &str = "olmfleet is reachable";
 /// Longer than the 30 s between the API server's checks, so that one failed check is forgiven.
 const UNAVAILABLE_FOR: Duration = Duration::from_secs(45);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const RETRY: Backoff =
+    Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(600), jitter: 1.0..1.0 };
 /// Most of a pod's 30 s of grace: an APIService that is left keeps namespaces from being deleted.
 const WITHDRAW_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize)]
 struct Registered(Value);
-
-impl Mirrored for Registered {}
 
 impl Registered {
     fn is_ours(&self) -> bool {
@@ -72,21 +65,21 @@ enum Obstacle {
 
 struct Registrar<'a> {
     packages: &'a Packages,
-    registered: Mirror<Registered>,
+    registered: Cache<Registered>,
     changed: Arc<Notify>,
 }
 
 pub async fn keep_registered(packages: &Packages, watches: &mut JoinSet<()>) {
     let api = &packages.ctx.api;
     let source = Source::new(Path::all::<APIService>().only(API_SERVICE));
-    let (registered, changed) = (Mirror::start(api, source, watches), Arc::new(Notify::new()));
+    let (registered, changed) = (Cache::start(api, source, watches), Arc::new(Notify::new()));
     let notify = changed.clone();
     registered.subscribe(move |_, _, _| notify.notify_one());
     registered.synced().await;
     packages.front_proxy.synced().await;
 
     let registrar = Registrar { packages, registered, changed };
-    let mut pause = FIRST_PAUSE;
+    let mut failures = 0;
     loop {
         registrar.wait_until_vacant().await;
         let started = Instant::now();
@@ -95,10 +88,10 @@ pub async fn keep_registered(packages: &Packages, watches: &mut JoinSet<()>) {
             Err(obstacle) => obstacle,
         };
         remove_ours(api).await;
-        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+        failures = if started.elapsed() > RETRY.longest { 1 } else { failures + 1 };
+        let pause = RETRY.pause(failures);
         tracing::warn!(%cause, retry_in = ?pause, "PackageManifests are not registered");
         sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }
 

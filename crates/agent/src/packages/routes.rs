@@ -15,7 +15,7 @@ use super::{
     exposure::PROBE_PATH,
     manifest::{self, Origin},
     registration::answer_probe,
-    selector::Selector,
+    selector::ListOptions,
     status::{Refusal, Response, json_response, response},
 };
 
@@ -27,7 +27,7 @@ struct Read {
     namespace: String,
     name: String,
     subresource: &'static str,
-    selector: Selector,
+    selector: ListOptions,
     shape: Shape,
 }
 
@@ -121,7 +121,7 @@ impl Read {
             namespace: percent_decoded(namespace),
             name: percent_decoded(name),
             subresource,
-            selector: Selector::parse(parameter("labelSelector"), parameter("fieldSelector"))?,
+            selector: ListOptions::parse(parameter("labelSelector"), parameter("fieldSelector"))?,
             shape: if accept.is_some_and(|it| it.contains("as=Table")) {
                 table
             } else {

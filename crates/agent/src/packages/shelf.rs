@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use jiff::Timestamp;
+use kube_cache::{Key, Queue};
 use olmfleet_catalog::PackageSummary;
 use olmfleet_model::{CatalogRef, CatalogState, Digest};
 use olmfleet_sources::{blocking, write_synced};
@@ -15,9 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::manifest::Origin;
 use crate::catalogs;
-use crate::cluster::Key;
 use crate::context::Context;
-use crate::queue::Queue;
 
 const WORKERS: usize = 4;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -100,7 +99,7 @@ impl Shelf {
 
     /// Follows the cluster's catalogs and the resolver's, for ever.
     pub async fn keep_current(&self, ctx: &Context) {
-        let queue = Queue::new("package summaries");
+        let queue = Queue::of_objects("package summaries");
         let changed = queue.clone();
         ctx.catalogs.subscribe(move |key| changed.add(key.clone()));
         let follow_resolver = async {

@@ -6,13 +6,12 @@
 
 use std::collections::HashMap;
 
+use kube_cache::Key;
 use olm_api::InstallPlan;
 use olmfleet_lifecycle::labels::annotation;
 use olmfleet_model::annotations::BUNDLES;
 use olmfleet_model::{Digest, PlannedBundle};
 use parking_lot::Mutex;
-
-use crate::cluster::Key;
 
 /// The type of the condition, on each bundle lookup, whose message is the annotation's digest.
 pub(super) const PINNED: &str = "BundlePinned";

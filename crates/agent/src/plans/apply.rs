@@ -1,29 +1,25 @@
 //! Writing the steps of a checked plan, in waves of concurrent requests.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use futures::future::join_all;
+use kube_cache::{Api, ApiError, Json, Key, Meta};
 use olm_api::{ObjectReference, StepStatus};
-use olmfleet_lifecycle::{
-    inventory::{Entry, Phase},
-    json::text,
-    steps::{APPLYING, CRD, CSV, Change, Surroundings},
-};
+use olmfleet_lifecycle::inventory::{Entry, Phase};
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::steps::{APPLYING, CRD, CSV, Change, Surroundings};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{
-    content::Kept,
-    listing,
-    obstacle::{Cause, Obstacle},
-    work::Work,
-};
-use crate::{
-    cluster::{Api, ApiError, CrdSummary, Json, Key, Meta},
-    context::Context,
-    inventory::Inventories,
-};
+use super::content::Kept;
+use super::listing;
+use super::obstacle::{Cause, Obstacle};
+use super::work::Work;
+use crate::context::Context;
+use crate::crds::CrdSummary;
+use crate::inventory::Inventories;
 
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
 const ATTEMPTS: usize = 4;
@@ -194,7 +190,7 @@ impl<'a> Writer<'a> {
         let settled = changes.wait_for(|()| outcome().is_some());
         drop(tokio::time::timeout(ESTABLISH_TIMEOUT, settled).await);
         match outcome() {
-            None => return Err(obstacle(Cause::Passing, "is not Established yet".to_owned())),
+            None => return Err(obstacle(Cause::Transient, "is not Established yet".to_owned())),
             Some(Err(why)) => {
                 return Err(obstacle(Cause::Refused, format!("is not served: {why}")));
             }

@@ -3,24 +3,18 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
+use kube_cache::{Api, ApiError};
 use olm_api::OperatorGroup;
-use olmfleet_lifecycle::{
-    json::items,
-    steps::{CRD, CSV, Change, Step, Surroundings},
-};
+use olmfleet_lifecycle::json::items;
+use olmfleet_lifecycle::steps::{CRD, CSV, Change, Step, Surroundings};
 use serde_json::Value;
 
-use super::{
-    Prepared,
-    crd_check::{self, Findings},
-    obstacle::{Cause, Obstacle},
-    shared_crds::{self, Others},
-    work::Work,
-};
-use crate::{
-    cluster::{Api, ApiError},
-    context::Context,
-};
+use super::Prepared;
+use super::crd_check::{self, Findings};
+use super::obstacle::{Cause, Obstacle};
+use super::shared_crds::{self, Others};
+use super::work::Work;
+use crate::context::Context;
 
 /// The client that a namespace's plans write with, or why there is none.
 pub fn installer(ctx: &Context, namespace: &str) -> Result<Api, String> {
@@ -71,7 +65,7 @@ impl Checker<'_> {
         if let Some(live) = &work.live {
             if !live["metadata"]["deletionTimestamp"].is_null() {
                 let message = format!("{step} is being deleted");
-                return Err(Obstacle::of_bundle(Cause::Passing, &step.bundle, message));
+                return Err(Obstacle::of_bundle(Cause::Transient, &step.bundle, message));
             }
             if step.kind == CRD {
                 found = crd_check::check(self.ctx, &self.others, work, live).await;

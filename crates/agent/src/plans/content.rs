@@ -7,6 +7,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube_cache::{ApiError, Key, Path};
 use olm_api::InstallPlan;
 use olmfleet_lifecycle::labels::{self, owner_reference};
 use olmfleet_model::{Digest, PlannedBundle};
@@ -14,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::obstacle::{Cause, Obstacle};
-use crate::cluster::{ApiError, Key, Path};
 use crate::context::Context;
 use crate::inventory::Inventories;
 use crate::inventory::manifests::{LARGEST_PACKED, pack, unpack};
@@ -64,7 +64,11 @@ pub async fn load(
 ) -> Result<(Vec<Value>, Kept), Obstacle> {
     let (namespace, name) = (labels::namespace(&plan.metadata), bundle.name.as_str());
     let passing = |error: ApiError| {
-        Obstacle::of_bundle(Cause::Passing, name, format!("keeping the content of {name}: {error}"))
+        Obstacle::of_bundle(
+            Cause::Transient,
+            name,
+            format!("keeping the content of {name}: {error}"),
+        )
     };
     let step = plan.status.plan.iter().find(|step| step.resolving == name);
     let noted = step.and_then(|step| serde_json::from_str::<Kept>(&step.resource.manifest).ok());
@@ -87,7 +91,8 @@ pub async fn load(
         Obstacle::of_bundle(Cause::Content, name, format!("cannot fetch bundle {name}: {error}"))
     })?;
     let manifests = content.into_manifests();
-    let packed = pack(&manifests).map_err(|error| passing(ApiError::Passing(error.to_string())))?;
+    let packed =
+        pack(&manifests).map_err(|error| passing(ApiError::Transient(error.to_string())))?;
     let digest = Digest::of(&packed);
     let kept = Kept {
         bundle: name.to_owned(),

@@ -1,5 +1,6 @@
 //! Checking that replacing a CRD harms neither its objects nor the operators that share it.
 
+use kube_cache::Path;
 use olm_api::{ClusterServiceVersion, CsvPhase};
 use olmfleet_lifecycle::crd_safety::{self, Keeper, Objects, Replacement};
 use olmfleet_lifecycle::json::text;
@@ -11,7 +12,6 @@ use super::consent;
 use super::obstacle::{Cause, Obstacle};
 use super::shared_crds::{self, Others};
 use super::work::Work;
-use crate::cluster::Path;
 use crate::context::Context;
 use crate::custom_resources;
 
@@ -108,7 +108,7 @@ async fn check_objects(
             Ok(report) => report,
             Err(error) => {
                 let message = format!("cannot read the objects of {name}: {error}");
-                return obstacle(Cause::Passing, message).into();
+                return obstacle(Cause::Transient, message).into();
             }
         };
         for warning in report.warnings {

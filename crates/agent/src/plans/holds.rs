@@ -1,5 +1,6 @@
 //! An upgrade whose CSV could not start is not begun, and the old version runs on untouched.
 
+use kube_cache::Key;
 use olm_api::{ClusterServiceVersion, CsvReason};
 use olmfleet_lifecycle::csv::has_installed;
 use olmfleet_lifecycle::group::Verdict;
@@ -8,7 +9,6 @@ use olmfleet_model::HoldReason;
 
 use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
-use crate::cluster::Key;
 use crate::context::Context;
 use crate::{csv, groups};
 
@@ -29,7 +29,7 @@ pub async fn check(ctx: &Context, csvs: &csv::Controller, work: &[Work]) -> Vec<
         let (cause, why) = match refusal {
             Ok(Some((reason, why))) => (Cause::Held(hold_for(&reason)), why),
             Ok(None) => continue,
-            Err(error) => (Cause::Passing, error.to_string()),
+            Err(error) => (Cause::Transient, error.to_string()),
         };
         let message = format!("{} cannot start: {why}", step.bundle);
         holds.push(Obstacle::of_bundle(cause, &step.bundle, message));

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::{join_all, try_join_all};
+use kube_cache::{ApiError, Key};
 use olmfleet_lifecycle::inventory::{InventorySpec, Phase};
 use olmfleet_lifecycle::steps::CRD;
 use olmfleet_model::PlannedBundle;
@@ -11,7 +12,6 @@ use olmfleet_model::PlannedBundle;
 use super::content::Kept;
 use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
-use crate::cluster::{ApiError, Key};
 use crate::context::Context;
 use crate::inventory::Inventories;
 
@@ -83,7 +83,7 @@ fn unrecorded(error: ApiError) -> Obstacle {
         ApiError::AlreadyExists(_) | ApiError::Conflict(_) => Cause::Race,
         ApiError::Forbidden(_) => Cause::Forbidden,
         ApiError::Invalid(_) => Cause::Refused,
-        _ => Cause::Passing,
+        _ => Cause::Transient,
     };
     Obstacle::of_plan(cause, format!("cannot write the inventory: {error}"))
 }

@@ -22,24 +22,29 @@ mod status;
 mod waiting;
 mod work;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use admission::Admission;
-pub use admission::Ordered;
 use futures::future::join_all;
+use kube_cache::{Api, ApiError, Key, Path};
 use obstacle::{Cause, Obstacle};
 use olm_api::{InstallPlan, InstallPlanPhase};
 use olmfleet_lifecycle::steps;
 use olmfleet_model::{HoldReason, PlannedBundle};
 use status::{Progress, Report};
 use tokio::task::JoinSet;
+use tracing::Instrument;
 use waiting::Waiting;
 use work::Work;
 
-use crate::cluster::{Api, ApiError, Key, Path, reference};
 use crate::context::Context;
 use crate::csv;
+use crate::events::reference;
 use crate::inventory::Inventories;
+
+pub use admission::Ordered;
 
 const WORKERS: usize = 32;
 /// A plan that is ready sooner than this saves the write that says it is being prepared.
@@ -51,7 +56,10 @@ pub async fn run(ctx: Arc<Context>, inventories: Arc<Inventories>, csvs: Arc<csv
     let turn = |key| {
         // A task of its own, so that a large bundle does not hold up the other plans.
         let mut task = JoinSet::new();
-        task.spawn(reconcile(ctx.clone(), inventories.clone(), csvs.clone(), waiting.clone(), key));
+        task.spawn(
+            reconcile(ctx.clone(), inventories.clone(), csvs.clone(), waiting.clone(), key)
+                .in_current_span(),
+        );
         async move { task.join_all().await.into_iter().collect::<Result<(), ApiError>>() }
     };
     tokio::join!(waiting.queue.run(WORKERS, turn), waiting.follow_fleet(ctx.link.directives()));

@@ -1,9 +1,8 @@
 //! What keeps a plan from finishing.
 
+use kube_cache::{ApiError, Path};
 use olmfleet_lifecycle::steps::Step;
 use olmfleet_model::HoldReason;
-
-use crate::cluster::{ApiError, Path};
 
 /// The kind of an obstacle, which decides the plan's phase and when it is tried again.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,7 +10,7 @@ pub enum Cause {
     /// Somebody else wrote the object first.
     Race,
     /// The API server is in trouble, or something is still on its way.
-    Passing,
+    Transient,
     /// The bundle's content cannot be fetched.
     Content,
     /// It is unclear whose rights apply.
@@ -48,7 +47,7 @@ impl Cause {
 
     /// Whether nobody has to do anything about it.
     pub fn passes(&self) -> bool {
-        matches!(self, Self::Race | Self::Passing)
+        matches!(self, Self::Race | Self::Transient)
     }
 }
 
@@ -81,7 +80,7 @@ impl Obstacle {
                 format!("the InstallPlan contains invalid data: {step} of {bundle}"),
             ),
             ApiError::AlreadyExists(_) | ApiError::Conflict(_) => (Cause::Race, step.to_string()),
-            _ => (Cause::Passing, step.to_string()),
+            _ => (Cause::Transient, step.to_string()),
         };
         Self::of_bundle(cause, bundle, format!("{message}: {error}"))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kube_cache::{Api, Key};
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason, InstallPlanPhase};
 use olmfleet_lifecycle::crd_safety::User;
 use olmfleet_lifecycle::csv::has_installed;
@@ -14,7 +15,6 @@ use serde_json::Value;
 
 use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
-use crate::cluster::{Api, Key};
 use crate::context::Context;
 use crate::groups;
 

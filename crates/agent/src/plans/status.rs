@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kube_cache::{ApiError, Key, Path};
 use olm_api::{
     Approval, BundleLookup, CatalogSource, InstallPlan, InstallPlanPhase, InstallPlanStatus,
     ObjectReference, StepResource, StepStatus, Time, UpdatedCondition,
@@ -17,8 +18,8 @@ use super::admission::PINNED;
 use super::check::scoping_group;
 use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
-use crate::cluster::{ApiError, Key, Path, reference};
 use crate::context::Context;
+use crate::events::reference;
 
 /// How many obstacles or warnings a message spells out, and how much of each.
 const SPELLED_OUT: usize = 5;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Api, Cache, Cached, Key, Meta, Path, Queue, Source, backoff};
 use olm_api::{ClusterServiceVersion, InstallPlan, OperatorGroup};
 use olmfleet_lifecycle::labels::annotation;
 use olmfleet_model::annotations::BUNDLES;
@@ -18,10 +19,9 @@ use tokio::task::JoinSet;
 use super::consent;
 use super::obstacle::{Cause, Obstacle};
 use super::shared_crds::is_running;
-use crate::cluster::{Api, CrdSummary, Key, Meta, Mirror, Mirrored, Path, Source};
 use crate::context::Context;
+use crate::crds::CrdSummary;
 use crate::csv;
-use crate::queue::{Queue, backoff};
 
 /// Gathers a burst of changes into one pass, and lets the API server's authorizer catch up.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -53,7 +53,7 @@ struct Interests {
 
 impl Waiting {
     pub fn start(ctx: &Context, csvs: &csv::Controller) -> Arc<Self> {
-        let (queue, crd_changed) = (Queue::new("plans"), watch::Sender::new(()));
+        let (queue, crd_changed) = (Queue::of_objects("plans"), watch::Sender::new(()));
         let this = Arc::new(Self { queue, plans: Mutex::default(), crd_changed });
         let waiting = this.clone();
         ctx.plans.subscribe(move |key, old, new| {
@@ -100,13 +100,13 @@ impl Waiting {
     }
 
     /// A plan may need the consent of another namespace, and consent is rare: all plans look again.
-    fn follow_consent<T: Mirrored>(
+    fn follow_consent<T: Cached>(
         self: &Arc<Self>,
-        mirror: &Mirror<T>,
+        cache: &Cache<T>,
         metadata: fn(&T) -> &ObjectMeta,
     ) {
         let waiting = self.clone();
-        mirror.subscribe(move |_, old, new| {
+        cache.subscribe(move |_, old, new| {
             let [old, new] = [old, new].map(|object| consent::given_on(metadata(object?)));
             if old != new {
                 waiting.wake(|_, _| true);
@@ -127,7 +127,7 @@ impl Waiting {
     }
 
     /// An operator that stops running frees the CRDs that it used.
-    fn follow_users(self: &Arc<Self>, csvs: &Mirror<ClusterServiceVersion>) {
+    fn follow_users(self: &Arc<Self>, csvs: &Cache<ClusterServiceVersion>) {
         let waiting = self.clone();
         csvs.subscribe(move |_, old, new| {
             if let Some(old) = old.filter(|old| is_running(old) && !new.is_some_and(is_running)) {
@@ -137,9 +137,9 @@ impl Waiting {
         });
     }
 
-    fn follow_rights<T: Mirrored>(self: &Arc<Self>, mirror: &Mirror<T>) {
+    fn follow_rights<T: Cached>(self: &Arc<Self>, cache: &Cache<T>) {
         let waiting = self.clone();
-        mirror.subscribe(move |changed, _, _| {
+        cache.subscribe(move |changed, _, _| {
             let applies =
                 |plan: &Key| changed.namespace.is_empty() || changed.namespace == plan.namespace;
             waiting.wake(|plan, interests| interests.rights && applies(plan));
@@ -190,18 +190,18 @@ impl Waiting {
     /// While the first object in its way is unchanged a plan cannot run, so only that is watched.
     fn follow(&self, api: &Api, plan: &Key, culprit: &Path) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
-        let mirror = Mirror::<Meta>::start(
+        let cache = Cache::<Meta>::start(
             api,
             Source::new(culprit.clone()).metadata_only().advisory(),
             &mut tasks,
         );
         let (queue, plan) = (self.queue.clone(), plan.clone());
         tasks.spawn(async move {
-            mirror.synced().await;
+            cache.synced().await;
             // It may have changed before the watch began.
             queue.add_after(plan.clone(), SETTLE);
             let edits = AtomicU32::new(0);
-            mirror.subscribe(move |_, old, new| {
+            cache.subscribe(move |_, old, new| {
                 let edition = |it: &Meta| (it.metadata.uid.clone(), it.metadata.generation);
                 let pause = match new {
                     None => SETTLE,
@@ -227,7 +227,7 @@ fn matters(old: &InstallPlan, new: &InstallPlan) -> bool {
 /// How long to wait after so many failed passes. `None` if only a watched change can help.
 fn pause(cause: &Cause, failures: u32) -> Option<Duration> {
     match cause {
-        Cause::Race | Cause::Passing => Some(backoff(failures)),
+        Cause::Race | Cause::Transient => Some(backoff(failures)),
         Cause::Content => Some(backoff(failures + 5)),
         Cause::Forbidden
         | Cause::Group

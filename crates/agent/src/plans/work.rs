@@ -1,5 +1,6 @@
 //! A step, with what was seen of its object and what became of it.
 
+use kube_cache::{Api, Key, Path};
 use olm_api::{ClusterServiceVersion, StepStatus, Subscription, SubscriptionSpec};
 use olmfleet_lifecycle::csv::FINALIZER;
 use olmfleet_lifecycle::group::Verdict;
@@ -11,7 +12,6 @@ use olmfleet_model::{BundleName, PackageName, PlannedBundle};
 use serde_json::Value;
 
 use super::obstacle::{Cause, Obstacle};
-use crate::cluster::{Api, Key, Path};
 use crate::context::Context;
 use crate::groups;
 use crate::inventory::Inventories;

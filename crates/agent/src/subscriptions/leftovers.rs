@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use kube_cache::{ApiError, Key, Path};
 use olm_api::{ClusterServiceVersion, InstallPlanPhase, Subscription};
 use olmfleet_lifecycle::labels::{self, annotation};
 use olmfleet_lifecycle::steps::{APPLYING, GENERATED_BY};
 use olmfleet_model::Decision;
 
-use crate::cluster::{ApiError, Key, Path};
 use crate::context::Context;
 
 /// Deletes the CSVs that a plan began and none will finish, as they would contest what their fix

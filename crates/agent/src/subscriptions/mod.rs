@@ -10,15 +10,14 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube_cache::{ApiError, Cache, Cached, Key, Queue};
 use limits::{Reported, TooLarge, check_subscription};
 use olm_api::Subscription;
 use olmfleet_model::Reason;
 use orders::Orders;
 
-use crate::cluster::{ApiError, Key, Mirror, Mirrored};
 use crate::context::Context;
 use crate::link::Standing;
-use crate::queue::Queue;
 
 const WORKERS: usize = 8;
 /// How long a Subscription may go without a status before it says that it waits.
@@ -28,7 +27,7 @@ const ASK_FOR_ROOM_AFTER: Duration = Duration::from_secs(30);
 
 pub async fn run(ctx: Arc<Context>) {
     let _ = tokio::time::timeout(FIRST_LOOK, fleet_operators_observed(&ctx)).await;
-    let queue = Queue::new("subscriptions");
+    let queue = Queue::of_namespaces("subscriptions");
     follow(&ctx, &queue);
     let (orders, reported) = (Orders::default(), Reported::default());
     let turn = async |namespace: String| {
@@ -58,8 +57,8 @@ async fn fleet_operators_observed(ctx: &Context) {
 }
 
 fn follow(ctx: &Arc<Context>, queue: &Queue<String>) {
-    fn namespaces_of<T: Mirrored>(mirror: &Mirror<T>, queue: Queue<String>) {
-        mirror.subscribe(move |key, _, _| queue.add(key.namespace.clone()));
+    fn namespaces_of<T: Cached>(cache: &Cache<T>, queue: Queue<String>) {
+        cache.subscribe(move |key, _, _| queue.add(key.namespace.clone()));
     }
     namespaces_of(&ctx.subscriptions, queue.clone());
     namespaces_of(&ctx.csvs, queue.clone());

@@ -1,4 +1,4 @@
-//! From the mirrors to a namespace's view.
+//! From the caches to a namespace's view.
 
 use std::sync::Arc;
 

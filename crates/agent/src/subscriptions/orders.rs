@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{ApiError, Key, Meta, Path};
 use olm_api::{Approval, InstallPlan, InstallPlanSpec, Subscription};
 use olmfleet_lifecycle::labels;
 use olmfleet_model::{Decision, NewPlan, ObjectRef, annotations};
@@ -13,7 +14,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{leftovers, status};
-use crate::cluster::{ApiError, Key, Meta, Path};
 use crate::context::Context;
 
 /// A bundle is planned at most this often in a window, in case something undoes each installation.
@@ -94,7 +94,7 @@ impl Orders {
         let subject = names.chain(owners).collect::<Vec<_>>().join(",");
         if self.times_planned(&subject) >= REPEATS {
             let cause = "it was planned several times within a minute, and something removes it";
-            return Err(ApiError::Passing(cause.to_owned()));
+            return Err(ApiError::Transient(cause.to_owned()));
         }
         let object = manifest(namespace, plan)?;
         ctx.ordered_plans.insert(&object);

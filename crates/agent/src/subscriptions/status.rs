@@ -3,6 +3,7 @@
 use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{ApiError, Key, Optional, Path};
 use olm_api::{
     CatalogHealth, CatalogSource, ConditionStatus, InstallPlan, InstallPlanReference, Subscription,
     SubscriptionCondition, SubscriptionStatus, Time,
@@ -11,8 +12,8 @@ use olmfleet_lifecycle::labels;
 use olmfleet_model::{self as model, Condition, ConditionKind, HoldReason, NamespaceView, Reason};
 use serde_json::Value;
 
-use crate::cluster::{ApiError, Key, Optional, Path, reference};
 use crate::context::Context;
+use crate::events::reference;
 
 /// Writes what the resolver decided. `refusal` is why the plan that it names was not created.
 pub async fn write(

@@ -1,18 +1,16 @@
 //! Noticing that OLM's controllers run.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Api, Cache, Key, Path, Source};
 use serde::Deserialize;
-use tokio::{sync::Notify, task::JoinSet};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
 
-use crate::{
-    Config,
-    cluster::{Api, Key, Mirror, Mirrored, Path, Source},
-};
+use crate::Config;
 
 const CONTROLLERS: [&str; 2] = ["olm-operator", "catalog-operator"];
 
@@ -43,12 +41,10 @@ impl Controller {
     }
 }
 
-impl Mirrored for Controller {}
-
 /// Watches OLM's Deployments.
 pub struct Guard {
     namespaces: BTreeSet<String>,
-    mirrors: Vec<Mirror<Controller>>,
+    caches: Vec<Cache<Controller>>,
     changed: Arc<Notify>,
     _watches: JoinSet<()>,
 }
@@ -56,19 +52,19 @@ pub struct Guard {
 impl Guard {
     pub async fn start(api: &Api, config: &Config) -> Self {
         let (mut watches, changed) = (JoinSet::new(), Arc::new(Notify::new()));
-        let mut mirrors = Vec::new();
+        let mut caches = Vec::new();
         for name in CONTROLLERS {
             let named = Path::all::<Deployment>().only(name);
-            let (mirror, notify) =
-                (Mirror::start(api, Source::new(named), &mut watches), changed.clone());
-            mirror.subscribe(move |_, _, _| notify.notify_one());
-            mirror.synced().await;
-            mirrors.push(mirror);
+            let (cache, notify) =
+                (Cache::start(api, Source::new(named), &mut watches), changed.clone());
+            cache.subscribe(move |_, _, _| notify.notify_one());
+            cache.synced().await;
+            caches.push(cache);
         }
         let namespaces = NAMESPACES.into_iter().chain([&*config.global_catalog_namespace]);
         Self {
             namespaces: namespaces.map(str::to_owned).collect(),
-            mirrors,
+            caches,
             changed,
             _watches: watches,
         }
@@ -79,7 +75,7 @@ impl Guard {
         let is_olm = |key: &Key, _: &Controller| {
             CONTROLLERS.contains(&&*key.name) && self.namespaces.contains(&key.namespace)
         };
-        let all = self.mirrors.iter().flat_map(|mirror| mirror.select(is_olm));
+        let all = self.caches.iter().flat_map(|cache| cache.select(is_olm));
         Vec::from_iter(all.collect::<BTreeMap<_, _>>())
     }
 

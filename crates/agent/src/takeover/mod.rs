@@ -2,19 +2,18 @@
 //!
 //! Agents stand by while OLM's controllers run, so both directions only scale those Deployments.
 
+mod dry_run;
 mod guard;
-mod rehearsal;
 
+use kube_cache::{Api, Key, Path};
 use olmfleet_lifecycle::labels;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::rehearsal::{Action, Change};
-pub(crate) use self::{guard::Guard, rehearsal::Recorder};
-use crate::{
-    Config, Error,
-    cluster::{Api, Key, Path},
-};
+use crate::{Config, Error};
+
+pub use self::dry_run::{Action, Change};
+pub(crate) use self::guard::Guard;
 
 /// Annotation on OLM's Deployments while the cluster is adopted: the replicas that each had.
 const REPLICAS: &str = "olmfleet.io/replicas-before-adoption";
@@ -72,8 +71,8 @@ impl Takeover {
     }
 
     /// What an agent would write on taking over. Nothing is changed.
-    pub async fn rehearse(&self) -> Result<Vec<Change>, Error> {
-        rehearsal::rehearse(&self.api, self.config.clone()).await
+    pub async fn dry_run(&self) -> Result<Vec<Change>, Error> {
+        dry_run::run(&self.api, self.config.clone()).await
     }
 
     /// Scales OLM's controllers down, and waits until their Deployments count no pod.

@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use kube::core::response::{Status, StatusCause};
+
 /// Why a request to the Kubernetes API failed. Each variant holds the server's own words.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
@@ -28,67 +30,52 @@ pub enum ApiError {
     Expired(String),
     /// A timeout, a lost connection or a server in trouble: worth trying again.
     #[error("{0}")]
-    Passing(String),
+    Transient(String),
 }
 
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct Status {
-    code: u16,
-    reason: String,
-    message: String,
-    details: Details,
+/// The API server gives a reason for its own refusals, and for each of their causes. A policy's
+/// denial has a cause without one, and a webhook's has none at all unless it chooses one.
+fn is_denial(status: &Status) -> bool {
+    has_cause(status, |cause| cause.reason.is_empty())
+        || status.code != 0 && status.reason.is_empty()
 }
 
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct Details {
-    causes: Vec<Cause>,
-}
-
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct Cause {
-    reason: String,
-}
-
-impl Status {
-    /// The API server gives a reason for its own refusals, and for each of their causes. A policy's
-    /// denial has a cause without one, and a webhook's has none at all unless it chooses one.
-    fn is_denial(&self) -> bool {
-        let by_policy = self.details.causes.iter().any(|cause| cause.reason.is_empty());
-        by_policy || self.code != 0 && self.reason.is_empty()
-    }
+fn has_cause(status: &Status, test: impl Fn(&StatusCause) -> bool) -> bool {
+    status.details.iter().flat_map(|details| &details.causes).any(test)
 }
 
 impl ApiError {
     /// Reads a `Status` object. `code` is used when the body has none.
-    pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
+    pub(crate) fn from_status(code: u16, body: &[u8]) -> Self {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
         let code = if status.code == 0 { code } else { status.code };
-        let is_denial = status.is_denial();
-        let message = match status.message {
-            message if message.is_empty() => format!("the API server answered with status {code}"),
-            message => message,
+
+        let message = match status.message.as_str() {
+            "" => format!("the API server answered with status {code}"),
+            message => message.to_owned(),
         };
         match code {
             404 => Self::NotFound(message),
-            409 if status.reason == "AlreadyExists" => Self::AlreadyExists(message),
+            409 if status.is_already_exists() => Self::AlreadyExists(message),
             409 => Self::Conflict(message),
-            403 if message.contains("because it is being terminated") => Self::Terminating(message),
+            403 if has_cause(&status, |cause| cause.reason == "NamespaceTerminating") => {
+                Self::Terminating(message)
+            }
             403 => Self::Forbidden(message),
-            400 | 401 | 413 | 422 if is_denial => Self::Forbidden(message),
+            400 | 401 | 413 | 422 if is_denial(&status) => Self::Forbidden(message),
             410 => Self::Expired(message),
             // A UID in a patch is checked as an immutable field, not as a precondition.
-            422 if message.contains("metadata.uid: Invalid value") => Self::Conflict(message),
+            422 if has_cause(&status, |cause| cause.field == "metadata.uid") => {
+                Self::Conflict(message)
+            }
             400 | 405 | 406 | 413 | 415 | 422 => Self::Invalid(abridged(message)),
-            _ => Self::Passing(message),
+            _ => Self::Transient(message),
         }
     }
 
-    pub(super) fn unreachable(error: &(dyn Error + 'static)) -> Self {
+    pub(crate) fn unreachable(error: &(dyn Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |&error| error.source()).last();
-        Self::Passing(format!("cannot reach the API server: {}", cause.unwrap_or(error)))
+        Self::Transient(format!("cannot reach the API server: {}", cause.unwrap_or(error)))
     }
 }
 
@@ -136,6 +123,24 @@ mod tests {
         let status = json!({"code": 422, "reason": "Invalid", "message": message});
         let shown = ApiError::from_status(422, status.to_string().as_bytes()).to_string();
         assert!(shown.len() < 1000 && shown.ends_with("quantities must match"), "{shown}");
+    }
+
+    #[test]
+    fn a_cause_decides_and_the_words_do_not() {
+        let error = |code: u16, cause| {
+            let details = json!({"causes": [cause]});
+            let status =
+                json!({"code": code, "reason": "Some", "message": "no", "details": details});
+            ApiError::from_status(code, status.to_string().as_bytes())
+        };
+        assert_eq!(
+            error(403, json!({"reason": "NamespaceTerminating"})),
+            ApiError::Terminating("no".into())
+        );
+        let uid = json!({"reason": "FieldValueInvalid", "field": "metadata.uid"});
+        assert_eq!(error(422, uid), ApiError::Conflict("no".into()));
+        let quoted = json!({"reason": "Other", "message": "because it is being terminated"});
+        assert_eq!(error(403, quoted), ApiError::Forbidden("no".into()));
     }
 
     #[test]

@@ -1,35 +1,33 @@
 //! A local, always current copy of a collection.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use parking_lot::RwLock;
-use serde::{Deserialize, de::DeserializeOwned};
-use tokio::{sync::watch, task::JoinSet};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use super::{
-    Api, Key, Source, WatchState,
-    watch::{Header, Sink, follow},
-};
+use crate::meta::Header;
+use crate::watch::{Sink, follow};
+use crate::{Api, Key, Path, Source, WatchState};
 
-/// What a mirror keeps of each object. Fields that the type leaves out cost no memory.
-pub trait Mirrored: DeserializeOwned + Send + Sync + 'static {
-    /// Drops what nobody reads. `None` keeps the object out of the mirror.
-    fn trim(self) -> Option<Self> {
-        Some(self)
-    }
-}
+/// What a cache keeps of each object. Fields that the type leaves out cost no memory.
+pub trait Cached: DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: DeserializeOwned + Send + Sync + 'static> Cached for T {}
 
 type Listener<T> = Box<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
 
 type Parser<T> = Box<dyn Fn(&[u8]) -> serde_json::Result<Option<T>> + Send + Sync>;
 
 /// A collection as a watch last showed it, plus this process's own writes since.
-pub struct Mirror<T>(Arc<Shared<T>>);
+///
+/// The default one follows nothing and is never synced. [`Self::insert`] fills it.
+pub struct Cache<T>(Arc<Shared<T>>);
 
-impl<T> Clone for Mirror<T> {
+impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -86,23 +84,38 @@ impl<T> Content<T> {
     }
 }
 
-impl<T: Mirrored> Mirror<T> {
+impl<T: Cached> Cache<T> {
     /// Starts following `source`, for as long as `tasks` lives.
     pub fn start(api: &Api, source: Source, tasks: &mut JoinSet<()>) -> Self {
         Self::start_with(api, source, parse, tasks)
     }
 
-    /// A mirror that follows nothing, and is never synced.
-    pub fn empty(source: Source) -> Self {
+    /// Like [`Self::start`], but keeps what `trim` leaves of each object, if anything.
+    pub fn start_trimmed(
+        api: &Api,
+        source: Source,
+        trim: fn(T) -> Option<T>,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
+        Self::start_with(api, source, move |object| serde_json::from_slice(object).map(trim), tasks)
+    }
+
+    fn empty(source: Source) -> Self {
         Self::new(source, Box::new(parse))
     }
 }
 
-fn parse<T: Mirrored>(object: &[u8]) -> serde_json::Result<Option<T>> {
-    serde_json::from_slice(object).map(T::trim)
+impl<T: Cached> Default for Cache<T> {
+    fn default() -> Self {
+        Self::empty(Source::new(Path::new("", "")))
+    }
 }
 
-impl<T: Send + Sync + 'static> Mirror<T> {
+fn parse<T: Cached>(object: &[u8]) -> serde_json::Result<Option<T>> {
+    serde_json::from_slice(object).map(Some)
+}
+
+impl<T: Send + Sync + 'static> Cache<T> {
     /// Like [`Self::start`], but keeps of each object's JSON what `parser` makes of it.
     pub fn start_with(
         api: &Api,
@@ -110,15 +123,15 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         parser: impl Fn(&[u8]) -> serde_json::Result<Option<T>> + Send + Sync + 'static,
         tasks: &mut JoinSet<()>,
     ) -> Self {
-        let mirror = Self::new(source, Box::new(parser));
-        let sink: Arc<dyn Sink> = mirror.0.clone();
+        let cache = Self::new(source, Box::new(parser));
+        let sink: Arc<dyn Sink> = cache.0.clone();
         api.show_writes_to(Arc::downgrade(&sink));
-        let (api, listeners) = (api.clone(), ListenersGuard(mirror.clone()));
+        let (api, listeners) = (api.clone(), ListenersGuard(cache.clone()));
         tasks.spawn(async move {
             let _listeners = listeners;
             follow(api, sink).await;
         });
-        mirror
+        cache
     }
 
     fn new(source: Source, parser: Parser<T>) -> Self {
@@ -133,6 +146,17 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         }))
     }
 
+    /// Stores an object as if a watch had shown it as the latest. For a cache that follows nothing.
+    pub fn insert(&self, object: &serde_json::Value) {
+        let object = object.to_string();
+        let header = Header::of(object.as_bytes());
+        if let Some(known) = self.0.state.write().entries.get_mut(&header.key()) {
+            known.origin = Origin::Earlier;
+        }
+        self.0.store(&header, object.as_bytes(), Origin::Observed);
+    }
+
+    /// Whether the cache shows its collection, now and later.
     pub fn watch_state(&self) -> watch::Receiver<WatchState> {
         self.0.watch_state.subscribe()
     }
@@ -156,6 +180,7 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         }
     }
 
+    /// The object, unless it is absent or malformed.
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.0.state.read().entries.get(key)?.content.object()
     }
@@ -181,7 +206,7 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         self.select(|_, _| true)
     }
 
-    /// The objects that pass `test`, which must not use this mirror.
+    /// The objects that pass `test`, which must not use this cache.
     pub fn select(&self, test: impl Fn(&Key, &T) -> bool) -> Vec<(Key, Arc<T>)> {
         let state = self.0.state.read();
         let passing = state.entries.iter().filter_map(|(key, entry)| match &entry.content {
@@ -209,8 +234,8 @@ impl<T: Send + Sync + 'static> Mirror<T> {
     }
 }
 
-/// Listeners tend to hold their mirror, so they are dropped with the watch.
-struct ListenersGuard<T>(Mirror<T>);
+/// Listeners tend to hold their cache, so they are dropped with the watch.
+struct ListenersGuard<T>(Cache<T>);
 
 impl<T> Drop for ListenersGuard<T> {
     fn drop(&mut self) {
@@ -358,93 +383,100 @@ impl<T: Send + Sync> Sink for Shared<T> {
 mod tests {
     use serde_json::json;
 
-    use super::{super::Path, *};
+    use super::*;
 
     #[derive(Deserialize)]
     struct Thing {
         size: u32,
     }
 
-    impl Mirrored for Thing {}
-
     fn thing(name: &str, revision: u32) -> Vec<u8> {
         let metadata = json!({"name": name, "uid": name, "resourceVersion": revision.to_string()});
         json!({"metadata": metadata, "size": revision}).to_string().into()
     }
 
-    fn mirror() -> Mirror<Thing> {
-        Mirror::empty(Source::new(Path::new("v1", "things")))
+    fn cache() -> Cache<Thing> {
+        Cache::default()
     }
 
-    fn sizes(mirror: &Mirror<Thing>) -> Vec<u32> {
-        mirror.all().iter().map(|thing| thing.size).collect()
+    fn sizes(cache: &Cache<Thing>) -> Vec<u32> {
+        cache.all().iter().map(|thing| thing.size).collect()
     }
 
     #[test]
     fn a_lagging_watch_does_not_undo_our_writes() {
-        let mirror = mirror();
-        mirror.0.written_by_us(&thing("a", 5));
-        mirror.0.changed(&thing("a", 4));
-        assert_eq!(sizes(&mirror), [5]);
-        mirror.0.deleted_by_us(&Key::new("", "a"), br#"{"details": {"uid": "a"}}"#);
-        mirror.0.changed(&thing("a", 5));
-        assert!(mirror.all().is_empty());
+        let cache = cache();
+        cache.0.written_by_us(&thing("a", 5));
+        cache.0.changed(&thing("a", 4));
+        assert_eq!(sizes(&cache), [5]);
+        cache.0.deleted_by_us(&Key::new("", "a"), br#"{"details": {"uid": "a"}}"#);
+        cache.0.changed(&thing("a", 5));
+        assert!(cache.all().is_empty());
     }
 
     #[test]
-    fn our_write_to_another_object_stays_out_of_a_mirror_of_one_name() {
-        let mirror = Mirror::empty(Source::new(Path::new("v1", "things").only("a")));
-        mirror.0.written_by_us(&thing("a", 1));
-        mirror.0.written_by_us(&thing("b", 2));
-        assert_eq!(sizes(&mirror), [1]);
+    fn our_write_to_another_object_stays_out_of_a_cache_of_one_name() {
+        let cache = Cache::empty(Source::new(Path::new("v1", "things").only("a")));
+        cache.0.written_by_us(&thing("a", 1));
+        cache.0.written_by_us(&thing("b", 2));
+        assert_eq!(sizes(&cache), [1]);
     }
 
     #[test]
     fn a_late_answer_does_not_bring_back_a_deleted_object() {
-        let mirror = mirror();
-        mirror.0.changed(&thing("a", 5));
-        mirror.0.deleted(&thing("a", 6));
-        mirror.0.written_by_us(&thing("a", 5));
-        assert!(mirror.all().is_empty());
+        let cache = cache();
+        cache.0.changed(&thing("a", 5));
+        cache.0.deleted(&thing("a", 6));
+        cache.0.written_by_us(&thing("a", 5));
+        assert!(cache.all().is_empty());
     }
 
     #[test]
     fn a_new_list_drops_what_vanished_and_keeps_what_is_newer() {
-        let mirror = mirror();
-        mirror.0.changed(&thing("stays", 1));
-        mirror.0.changed(&thing("vanishes", 2));
-        mirror.0.list_started();
-        mirror.0.written_by_us(&thing("written", 9));
-        mirror.0.written_by_us(&thing("edited", 10));
-        mirror.0.listed(&thing("edited", 3));
-        mirror.0.listed(&thing("stays", 1));
-        mirror.0.list_ended(8);
-        assert_eq!(sizes(&mirror), [10, 1, 9]);
+        let cache = cache();
+        cache.0.changed(&thing("stays", 1));
+        cache.0.changed(&thing("vanishes", 2));
+        cache.0.list_started();
+        cache.0.written_by_us(&thing("written", 9));
+        cache.0.written_by_us(&thing("edited", 10));
+        cache.0.listed(&thing("edited", 3));
+        cache.0.listed(&thing("stays", 1));
+        cache.0.list_ended(8);
+        assert_eq!(sizes(&cache), [10, 1, 9]);
     }
 
     #[test]
     fn a_list_wins_over_all_that_came_before_it() {
         for revision_after_restore in [4, 1000] {
-            let mirror = mirror();
-            mirror.0.changed(&thing("deleted", 1));
-            mirror.0.changed(&thing("edited", 7));
-            mirror.0.changed(&thing("created", 8));
-            mirror.0.written_by_us(&thing("written", 9));
-            mirror.0.deleted_by_us(&Key::new("", "deleted"), br#"{"details": {"uid": "deleted"}}"#);
-            mirror.0.list_started();
-            mirror.0.listed(&thing("deleted", 1));
-            mirror.0.listed(&thing("edited", 2));
-            mirror.0.list_ended(revision_after_restore);
-            assert_eq!(sizes(&mirror), [1, 2]);
+            let cache = cache();
+            cache.0.changed(&thing("deleted", 1));
+            cache.0.changed(&thing("edited", 7));
+            cache.0.changed(&thing("created", 8));
+            cache.0.written_by_us(&thing("written", 9));
+            cache.0.deleted_by_us(&Key::new("", "deleted"), br#"{"details": {"uid": "deleted"}}"#);
+            cache.0.list_started();
+            cache.0.listed(&thing("deleted", 1));
+            cache.0.listed(&thing("edited", 2));
+            cache.0.list_ended(revision_after_restore);
+            assert_eq!(sizes(&cache), [1, 2]);
         }
     }
 
     #[test]
+    fn a_cache_is_filled_from_objects_that_have_no_revision() {
+        let cache = cache();
+        for (name, size) in [("a", 1), ("b", 2), ("a", 3)] {
+            cache.insert(&json!({"metadata": {"name": name}, "size": size}));
+        }
+        assert_eq!(sizes(&cache), [3, 2]);
+    }
+
+    #[test]
     fn a_malformed_object_hides_no_other() {
-        let mirror = mirror();
-        mirror.0.changed(br#"{"metadata": {"name": "bad", "resourceVersion": "1"}, "size": "x"}"#);
-        mirror.0.changed(&thing("good", 2));
-        assert_eq!(sizes(&mirror), [2]);
-        assert_eq!(mirror.malformed("")[0].0, "bad");
+        let cache = cache();
+        cache.0.changed(br#"{"metadata": {"name": "bad", "resourceVersion": "1"}, "size": "x"}"#);
+        cache.0.changed(&thing("good", 2));
+        assert_eq!(sizes(&cache), [2]);
+        assert_eq!(cache.malformed("")[0].0, "bad");
     }
 }

@@ -2,16 +2,14 @@
 
 use std::collections::VecDeque;
 
-use k8s_openapi::{
-    Resource,
-    api::core::v1::{Event, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube_cache::{Api, ApiError, Path};
 use olmfleet_lifecycle::hash;
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, task::JoinSet};
-
-use super::{Api, ApiError, ObjectMeta, Path};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 const BACKLOG: usize = 256;
 const LONGEST_MESSAGE: usize = 1024;

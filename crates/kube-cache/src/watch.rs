@@ -1,10 +1,7 @@
 //! Lists a collection, then follows its changes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -12,8 +9,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Api, ApiError, Key, Path, epoch::Epoch};
-use crate::queue::backoff;
+use crate::epoch::Epoch;
+use crate::meta::Header;
+use crate::{Api, ApiError, Key, Path, Source, backoff};
 
 /// The server ends each watch after one to two times this.
 const WATCH_SECONDS: u64 = 300;
@@ -22,142 +20,20 @@ const WATCH_SECONDS: u64 = 300;
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 /// A watch that ends more than this before its time was cut.
 const EARLY_END: Duration = Duration::from_secs(5);
-/// How many objects' metadata one request reads in the search for a sparse source.
-const SEARCH_PAGE: usize = 100;
 
-/// Which objects of a collection to follow.
-#[derive(Clone, Copy, Debug)]
-pub enum Filter {
-    All,
-    WithLabel(&'static str),
-    WithoutLabel(&'static str),
-}
-
-impl Filter {
-    pub(super) fn admits(self, object: &[u8]) -> bool {
-        #[derive(Deserialize)]
-        struct Labelled {
-            metadata: Labels,
-        }
-        #[derive(Deserialize)]
-        struct Labels {
-            #[serde(default)]
-            labels: BTreeMap<String, serde::de::IgnoredAny>,
-        }
-        let has = |label| {
-            serde_json::from_slice(object)
-                .is_ok_and(|object: Labelled| object.metadata.labels.contains_key(label))
-        };
-        match self {
-            Self::All => true,
-            Self::WithLabel(label) => has(label),
-            Self::WithoutLabel(label) => !has(label),
-        }
-    }
-}
-
-/// What a mirror follows.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub(super) path: Path,
-    pub(super) filter: Filter,
-    metadata_only: bool,
-    is_advisory: bool,
-    is_sparse: bool,
-    page_size: usize,
-}
-
-impl Source {
-    pub fn new(path: Path) -> Self {
-        Self {
-            path,
-            filter: Filter::All,
-            metadata_only: false,
-            is_advisory: false,
-            is_sparse: false,
-            page_size: 100,
-        }
-    }
-
-    /// All objects of the kind `K`.
-    pub fn all<K: k8s_openapi::Resource>() -> Self {
-        Self::new(Path::all::<K>())
-    }
-
-    pub fn filter(self, filter: Filter) -> Self {
-        Self { filter, ..self }
-    }
-
-    pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
-    }
-
-    /// For a mirror that only wakes a controller, so that its failures hold back no write.
-    pub fn advisory(self) -> Self {
-        Self { is_advisory: true, ..self }
-    }
-
-    /// For a filter that passes a few among very many objects.
-    pub fn sparse(self) -> Self {
-        Self { is_sparse: true, ..self }
-    }
-
-    /// Lists in small pages, to bound memory when objects can be large.
-    pub fn large(self) -> Self {
-        self.page_size(8)
-    }
-
-    pub fn page_size(self, page_size: usize) -> Self {
-        Self { page_size, ..self }
-    }
-
-    /// Shows `visit` each object, and returns the revision.
-    async fn list(
-        &self,
-        api: &Api,
-        visit: &mut (dyn FnMut(&str) + Send),
-    ) -> Result<String, ApiError> {
-        if !self.is_sparse {
-            return api.for_each(&self.selected(), self.page_size, visit).await;
-        }
-        // To fill one page of a selection the server may read the whole collection, and time out.
-        // Its cache would be quick, but may be stale. So search in pages that have no selector.
-        let mut namespaces = BTreeSet::new();
-        let mut note = |object: &str| {
-            if self.filter.admits(object.as_bytes()) {
-                namespaces.insert(Header::of(object.as_bytes()).namespace);
-            }
-        };
-        let revision = api.metadata_only().for_each(&self.path, SEARCH_PAGE, &mut note).await?;
-        for namespace in namespaces {
-            let path = self.selected().within(&namespace);
-            api.for_each_at(Some(&revision), &path, self.page_size, visit).await?;
-        }
-        Ok(revision)
-    }
-
-    fn selected(&self) -> Path {
-        let path = self.path.clone();
-        match self.filter {
-            Filter::All => path,
-            Filter::WithLabel(label) => path.param("labelSelector", label),
-            Filter::WithoutLabel(label) => path.param("labelSelector", &format!("!{label}")),
-        }
-    }
-}
-
-/// Whether a mirror shows its collection.
+/// Whether a cache shows its collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchState {
     /// The first list is under way.
     Starting,
+    /// The collection has been listed, and its changes are watched.
     Following,
-    /// The collection cannot be listed, so what the mirror shows may be old.
+    /// The collection cannot be listed, so what the cache shows may be old.
     Failing,
 }
 
 /// Receives a collection's objects, as JSON.
-pub(super) trait Sink: Send + Sync {
+pub(crate) trait Sink: Send + Sync {
     fn source(&self) -> &Source;
     fn set_state(&self, state: WatchState);
     fn list_started(&self);
@@ -169,36 +45,6 @@ pub(super) trait Sink: Send + Sync {
     fn deleted_by_us(&self, key: &Key, answer: &[u8]);
 }
 
-/// The fields that identify one revision of an object.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Header {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub deletion_timestamp: Option<String>,
-}
-
-impl Header {
-    pub fn of(object: &[u8]) -> Self {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Header,
-        }
-        serde_json::from_slice(object).map(|object: Object| object.metadata).unwrap_or_default()
-    }
-
-    pub fn key(&self) -> Key {
-        Key::new(&self.namespace, &self.name)
-    }
-
-    /// Revisions of one kind are ordered as integers.
-    pub fn revision(&self) -> u64 {
-        self.resource_version.parse().unwrap_or_default()
-    }
-}
-
 #[derive(Deserialize)]
 struct Event<'a> {
     #[serde(rename = "type")]
@@ -207,7 +53,7 @@ struct Event<'a> {
     object: &'a RawValue,
 }
 
-/// What a mirror's task does next.
+/// What a cache's task does next.
 #[derive(Clone, Copy)]
 enum Step {
     List,
@@ -217,7 +63,7 @@ enum Step {
 }
 
 /// Keeps `sink` current, for ever.
-pub(super) async fn follow(api: Api, sink: Arc<dyn Sink>) {
+pub(crate) async fn follow(api: Api, sink: Arc<dyn Sink>) {
     let api = if sink.source().metadata_only { api.metadata_only() } else { api };
     let mut follower = Follower { api, sink, revision: String::new(), epoch: Epoch::default() };
     let (mut step, mut failures) = (Step::List, 0);
@@ -239,7 +85,7 @@ pub(super) async fn follow(api: Api, sink: Arc<dyn Sink>) {
                 next
             }
             Err(error) => {
-                // Every mirror fails at once, so an outage is mentioned less and less often.
+                // Every cache fails at once, so an outage is mentioned less and less often.
                 if !matches!(error, ApiError::Expired(_)) && u32::is_power_of_two(failures + 1) {
                     let kind = &follower.sink.source().path;
                     tracing::warn!(%kind, %error, "cannot watch; trying again");
@@ -279,7 +125,7 @@ impl Follower {
 
     fn recover(&mut self, failed: Step, error: &ApiError) -> Step {
         match (failed, error) {
-            (Step::Watch, ApiError::Passing(_)) => return Step::Verify,
+            (Step::Watch, ApiError::Transient(_)) => return Step::Verify,
             // No list will come of a kind that is gone.
             (_, ApiError::NotFound(_)) => self.epoch = self.epoch.detached(),
             (Step::Watch, ApiError::Expired(_)) | (Step::Verify, _) => self.end_epoch(error),
@@ -377,8 +223,8 @@ mod tests {
     use tokio::{sync::mpsc, task::JoinSet};
     use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
 
-    use super::super::{Meta, Mirror};
     use super::*;
+    use crate::{Cache, Meta};
 
     /// Serves empty collections. Like the real one, it takes a watch from any revision.
     #[derive(Default)]
@@ -422,7 +268,7 @@ mod tests {
     }
 
     impl Rig {
-        /// Mirrors of pods and of nodes, at revision 7.
+        /// Caches of pods and of nodes, at revision 7.
         async fn start(nodes: impl FnOnce(Source) -> Source) -> Self {
             let server = Arc::new(Mutex::new(Server { revision: 7, ..Server::default() }));
             let state = server.clone();
@@ -436,8 +282,8 @@ mod tests {
             let (api, mut tasks) =
                 (Api::new(kube::Client::new(service, "default")), JoinSet::new());
             let source = |plural| Source::new(Path::new("v1", plural));
-            Mirror::<Meta>::start(&api, source("pods"), &mut tasks);
-            Mirror::<Meta>::start(&api, nodes(source("nodes")), &mut tasks);
+            Cache::<Meta>::start(&api, source("pods"), &mut tasks);
+            Cache::<Meta>::start(&api, nodes(source("nodes")), &mut tasks);
             let rig = Self { api, server, _tasks: tasks };
             assert_eq!(rig.requests(1).await, "list nodes, list pods, watch nodes, watch pods");
             rig
@@ -493,11 +339,12 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn nothing_is_written_until_every_mirror_that_counts_has_listed_again() {
+    async fn nothing_is_written_until_every_cache_that_counts_has_listed_again() {
         for (status, is_advisory, holds) in
             [(503, false, true), (404, false, false), (503, true, false)]
         {
-            let rig = Rig::start(|source| Source { is_advisory, ..source }).await;
+            let rig =
+                Rig::start(|source| if is_advisory { source.advisory() } else { source }).await;
             rig.server.lock().refusals.insert("nodes", status);
             rig.send("ERROR", json!({"code": 410}));
             assert!(rig.requests(30).await.contains("watch pods"));

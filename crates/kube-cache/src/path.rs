@@ -2,22 +2,27 @@
 
 use std::fmt::{self, Write};
 
-use k8s_openapi::{Resource, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::Resource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{ApiError, Selector};
+use crate::ApiError;
 
 /// Names an object of a known kind. The namespace of a cluster-scoped one is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
+    /// Empty for a cluster-scoped object.
     pub namespace: String,
+    /// Unique among the objects of its kind in the namespace.
     pub name: String,
 }
 
 impl Key {
+    /// With an empty `namespace`, the key of a cluster-scoped object.
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
+    /// The key of the object that has this metadata.
     pub fn of(metadata: &ObjectMeta) -> Self {
         Self {
             namespace: metadata.namespace.clone().unwrap_or_default(),
@@ -74,15 +79,17 @@ impl Path {
         Self { namespace: namespace.to_owned(), ..self }
     }
 
+    /// Narrows a collection to one object.
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self }
     }
 
+    /// Such as `status`.
     pub fn subresource(self, subresource: &'static str) -> Self {
         Self { subresource: Some(subresource), ..self }
     }
 
-    pub(super) fn param(mut self, name: &'static str, value: &str) -> Self {
+    pub(crate) fn param(mut self, name: &'static str, value: &str) -> Self {
         self.query.push((name, value.to_owned()));
         self
     }
@@ -92,9 +99,9 @@ impl Path {
         self.param("fieldSelector", &by_name(name))
     }
 
-    /// Narrows a collection by label.
-    pub fn labelled(self, selector: &Selector) -> Self {
-        self.param("labelSelector", &selector.to_string())
+    /// Narrows a collection by a label selector, which the caller has checked.
+    pub fn labelled(self, selector: &str) -> Self {
+        self.param("labelSelector", selector)
     }
 
     /// Asks for the first so many objects of a collection.
@@ -112,29 +119,30 @@ impl Path {
         Self { name: None, subresource: None, ..self.clone() }
     }
 
-    pub(super) fn key(&self) -> Option<Key> {
+    pub(crate) fn key(&self) -> Option<Key> {
         Some(Key::new(&self.namespace, self.name.as_ref()?))
     }
 
-    pub(super) fn is_page(&self) -> bool {
+    pub(crate) fn is_page(&self) -> bool {
         self.query.iter().any(|(name, _)| *name == "limit")
     }
 
     /// Whether [`Self::only`] has left room for an object of that name.
-    pub(super) fn selects(&self, name: &str) -> bool {
+    pub(crate) fn selects(&self, name: &str) -> bool {
         let mut selectors = self.query.iter().filter(|(param, _)| *param == "fieldSelector");
         selectors.all(|(_, selector)| *selector == by_name(name))
     }
 
     /// Whether a write here changes an object of the collection `other`, and is answered with it.
-    pub(super) fn writes_to(&self, other: &Self) -> bool {
+    pub(crate) fn writes_to(&self, other: &Self) -> bool {
         (&self.api_version, &self.plural) == (&other.api_version, &other.plural)
             && (other.namespace.is_empty() || other.namespace == self.namespace)
             && matches!(self.subresource, None | Some("status"))
             && self.query.iter().all(|(name, _)| *name != "dryRun")
     }
 
-    pub(super) fn url(&self) -> Result<String, ApiError> {
+    /// Not built by kube-core, which leaves a `?` in a name unescaped.
+    pub(crate) fn url(&self) -> Result<String, ApiError> {
         let mut url = if self.api_version.contains('/') { "/apis" } else { "/api" }.to_owned();
         let namespace = (!self.namespace.is_empty()).then_some(["namespaces", &self.namespace]);
         let segments = (self.api_version.splitn(2, '/'))

@@ -1,30 +1,25 @@
 //! Requests to the API server.
 
-use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
-use kube::{
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::{
-    ApiError, Optional, Path,
-    epoch::Epochs,
-    pacing::{Lane, Pacing},
-    watch::Sink,
-};
-use crate::{Error, takeover::Recorder};
+use crate::epoch::Epochs;
+use crate::pacing::{Lane, Pacing};
+use crate::watch::Sink;
+use crate::{ApiError, Optional, Path, backoff};
 
 const FIELD_MANAGER: &str = "olmfleet";
 const JSON: &str = "application/json";
@@ -37,6 +32,7 @@ const THROTTLED_ATTEMPTS: u32 = 6;
 pub struct Json(Bytes, Vec<String>);
 
 impl Json {
+    /// Reads it as a `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         Ok(serde_json::from_slice(&self.0)?)
     }
@@ -47,9 +43,20 @@ impl Json {
     }
 }
 
+/// There is no usable way to reach the cluster.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot configure the Kubernetes client")]
+pub struct ConnectError(#[source] Box<dyn std::error::Error + Send + Sync>);
+
+/// Is told what the writes of a dry run would have done.
+pub trait DryRunObserver: Send + Sync {
+    /// `before` is null if the write creates the object, and `after` if it deletes it.
+    fn note(&self, path: &Path, before: &Value, after: &Value);
+}
+
 /// One page of a list.
 #[derive(Deserialize)]
-pub(super) struct Page<'a> {
+pub(crate) struct Page<'a> {
     pub metadata: PageMeta,
     #[serde(borrow)]
     pub items: Option<Vec<&'a RawValue>>,
@@ -57,21 +64,21 @@ pub(super) struct Page<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct PageMeta {
+pub(crate) struct PageMeta {
     pub resource_version: String,
     #[serde(rename = "continue")]
     pub next: String,
 }
 
 /// A client with timeouts and bounded concurrency, which waits when the server says to. The
-/// outcome of each write is in the mirrors by the time the call returns.
+/// outcome of each write is in the caches by the time the call returns.
 #[derive(Clone)]
 pub struct Api {
     shared: Arc<Shared>,
     impersonate: Option<Arc<str>>,
     metadata_only: bool,
     lane: Lane,
-    rehearsal: Option<Arc<Recorder>>,
+    dry_run: Option<Arc<dyn DryRunObserver>>,
 }
 
 struct Shared {
@@ -79,26 +86,27 @@ struct Shared {
     pacing: Pacing,
     requests: AtomicU64,
     warnings: AtomicU64,
-    mirrors: RwLock<Vec<Weak<dyn Sink>>>,
+    caches: RwLock<Vec<Weak<dyn Sink>>>,
     epochs: Epochs,
 }
 
 impl Api {
     /// Makes a client. No request is sent yet.
-    pub async fn connect(kubeconfig: Option<&std::path::Path>) -> Result<Self, Error> {
-        let mut config = client_config(kubeconfig).await.map_err(Error::Client)?;
+    pub async fn connect(kubeconfig: Option<&std::path::Path>) -> Result<Self, ConnectError> {
+        let mut config = client_config(kubeconfig).await.map_err(ConnectError)?;
         config.default_retry = false;
-        let client = kube::Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
+        let client = kube::Client::try_from(config).map_err(|error| ConnectError(error.into()))?;
         Ok(Self::new(client))
     }
 
-    pub(super) fn new(client: kube::Client) -> Self {
+    /// Wraps a client that does not retry by itself.
+    pub fn new(client: kube::Client) -> Self {
         let shared = Shared {
             client,
             pacing: Pacing::new(),
             requests: AtomicU64::new(0),
             warnings: AtomicU64::new(0),
-            mirrors: RwLock::default(),
+            caches: RwLock::default(),
             epochs: Epochs::default(),
         };
         Self {
@@ -106,7 +114,7 @@ impl Api {
             impersonate: None,
             metadata_only: false,
             lane: Lane::Normal,
-            rehearsal: None,
+            dry_run: None,
         }
     }
 
@@ -121,18 +129,19 @@ impl Api {
         Self { impersonate: Some(user.into()), ..self.clone() }
     }
 
-    /// A client that is answered with metadata only. Not for writes to kinds mirrored whole.
+    /// A client that is answered with metadata only. Not for writes to kinds cached whole.
     pub fn metadata_only(&self) -> Self {
         Self { metadata_only: true, ..self.clone() }
     }
 
     /// A client that changes nothing, and tells `recorder` what its writes would have done.
-    pub fn rehearsing(self, recorder: Arc<Recorder>) -> Self {
-        Self { rehearsal: Some(recorder), ..self }
+    pub fn dry_run(self, recorder: Arc<dyn DryRunObserver>) -> Self {
+        Self { dry_run: Some(recorder), ..self }
     }
 
-    pub fn is_rehearsing(&self) -> bool {
-        self.rehearsal.is_some()
+    /// Whether this client was made by [`Self::dry_run`].
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run.is_some()
     }
 
     /// How many requests have been answered, watches aside.
@@ -150,7 +159,7 @@ impl Api {
         self.shared.pacing.is_idle()
     }
 
-    /// How long some mirror has been unable to follow the cluster, if one is.
+    /// How long some cache has been unable to follow the cluster, if one is.
     pub fn outdated_for(&self) -> Option<Duration> {
         self.epochs().mixed_since().map(|since| since.elapsed())
     }
@@ -184,7 +193,7 @@ impl Api {
     }
 
     /// Like [`Self::for_each`], but of the collection as it was at `revision`, if one is given.
-    pub(super) async fn for_each_at(
+    pub(crate) async fn for_each_at(
         &self,
         revision: Option<&str>,
         path: &Path,
@@ -208,7 +217,7 @@ impl Api {
     }
 
     /// The revision that a collection is at now.
-    pub(super) async fn revision(&self, path: &Path) -> Result<String, ApiError> {
+    pub(crate) async fn revision(&self, path: &Path) -> Result<String, ApiError> {
         let (api, path) = (self.metadata_only(), path.clone().param("limit", "1"));
         let answer = api.request(Method::GET, &path, JSON, Bytes::new()).await?;
         Ok(serde_json::from_slice::<Page>(&answer.0)?.metadata.resource_version)
@@ -247,7 +256,7 @@ impl Api {
     pub async fn patch_status(
         &self,
         path: &Path,
-        seen: &super::ObjectMeta,
+        seen: &ObjectMeta,
         status: Value,
     ) -> Result<Json, ApiError> {
         let metadata = json!({"uid": seen.uid, "resourceVersion": seen.resource_version});
@@ -267,7 +276,7 @@ impl Api {
 
     async fn delete_if(&self, path: &Path, preconditions: Value) -> Result<(), ApiError> {
         let key = path.key().ok_or_else(|| ApiError::Invalid(format!("no name in {path}")))?;
-        if let Some(recorder) = &self.rehearsal {
+        if let Some(recorder) = &self.dry_run {
             recorder.note(path, &self.get(path).await?.unwrap_or_default(), &Value::Null);
             return Ok(());
         }
@@ -277,7 +286,7 @@ impl Api {
             Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => return Ok(()),
             other => other?,
         };
-        self.mirrors_of(path).iter().for_each(|mirror| mirror.deleted_by_us(&key, &answer.0));
+        self.caches_of(path).iter().for_each(|cache| cache.deleted_by_us(&key, &answer.0));
         Ok(())
     }
 
@@ -289,7 +298,7 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<Json, ApiError> {
         let path = path.param("fieldManager", FIELD_MANAGER);
-        if let Some(recorder) = &self.rehearsal {
+        if let Some(recorder) = &self.dry_run {
             let before = if path.key().is_some() { self.get(&path).await? } else { None };
             let dry_run = path.clone().dry_run();
             let answer = self.request(method, &dry_run, content_type, body.into()).await?;
@@ -297,24 +306,24 @@ impl Api {
             return Ok(answer);
         }
         let answer = self.request(method, &path, content_type, body.into()).await?;
-        self.mirrors_of(&path).iter().for_each(|mirror| mirror.written_by_us(&answer.0));
+        self.caches_of(&path).iter().for_each(|cache| cache.written_by_us(&answer.0));
         Ok(answer)
     }
 
-    pub(super) fn show_writes_to(&self, mirror: Weak<dyn Sink>) {
-        let mut mirrors = self.shared.mirrors.write();
-        mirrors.retain(|mirror| mirror.strong_count() > 0);
-        mirrors.push(mirror);
+    pub(crate) fn show_writes_to(&self, cache: Weak<dyn Sink>) {
+        let mut caches = self.shared.caches.write();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(cache);
     }
 
-    pub(super) fn epochs(&self) -> &Epochs {
+    pub(crate) fn epochs(&self) -> &Epochs {
         &self.shared.epochs
     }
 
-    fn mirrors_of(&self, path: &Path) -> Vec<Arc<dyn Sink>> {
-        let mirrors = self.shared.mirrors.read();
-        let live = mirrors.iter().filter_map(Weak::upgrade);
-        live.filter(|mirror| path.writes_to(&mirror.source().path)).collect()
+    fn caches_of(&self, path: &Path) -> Vec<Arc<dyn Sink>> {
+        let caches = self.shared.caches.read();
+        let live = caches.iter().filter_map(Weak::upgrade);
+        live.filter(|cache| path.writes_to(&cache.source().path)).collect()
     }
 
     async fn request(
@@ -326,10 +335,10 @@ impl Api {
     ) -> Result<Json, ApiError> {
         let mut attempt = 0;
         loop {
-            // Refused rather than delayed: it was decided on what the mirrors showed.
+            // Refused rather than delayed: it was decided on what the caches showed.
             if method != Method::GET && self.epochs().are_mixed() {
                 let why = "the cluster is being read again, after losing track of the API server";
-                return Err(ApiError::Passing(why.into()));
+                return Err(ApiError::Transient(why.into()));
             }
             let _slot = self.shared.pacing.admit(self.lane, method != Method::GET).await;
             let exchange = async {
@@ -362,11 +371,11 @@ impl Api {
 
     fn throttle(&self, headers: &header::HeaderMap, attempt: u32) {
         let asked = headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
-        let pause = Duration::from_secs(asked.unwrap_or(0)).max(crate::queue::backoff(attempt));
+        let pause = Duration::from_secs(asked.unwrap_or(0)).max(backoff(attempt));
         self.shared.pacing.throttle(pause);
     }
 
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &self,
         method: Method,
         path: &Path,

@@ -11,12 +11,9 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
+use tracing::Instrument;
 
-/// The pause after so many failures in a row: from 25 ms, doubling to 30 s, with jitter.
-pub fn backoff(failures: u32) -> Duration {
-    let pause = Duration::from_millis(25 << failures.saturating_sub(1).min(12));
-    pause.min(Duration::from_secs(30)).mul_f64(0.8 + 0.4 * fastrand::f64())
-}
+use crate::{Key, backoff};
 
 /// Keys waiting for work. A key waits at most once and is never worked on twice at a time; one
 /// added during its own turn gets another.
@@ -30,6 +27,7 @@ impl<K> Clone for Queue<K> {
 
 struct Shared<K> {
     name: &'static str,
+    namespace_of: fn(&K) -> Option<&str>,
     state: Mutex<State<K>>,
     wake: Notify,
 }
@@ -66,8 +64,12 @@ impl<K: Clone + Eq + Hash> State<K> {
 }
 
 impl<K: Clone + Eq + Hash + Display> Queue<K> {
-    /// `name` says in the log what the keys name.
+    /// `name` stands for the controller in the log.
     pub fn new(name: &'static str) -> Self {
+        Self::with_namespaces(name, |_| None)
+    }
+
+    fn with_namespaces(name: &'static str, namespace_of: fn(&K) -> Option<&str>) -> Self {
         let state = State {
             ready: VecDeque::new(),
             wanted: HashSet::new(),
@@ -75,9 +77,10 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
             delayed: HashMap::new(),
             failures: HashMap::new(),
         };
-        Self(Arc::new(Shared { name, state: Mutex::new(state), wake: Notify::new() }))
+        Self(Arc::new(Shared { name, namespace_of, state: Mutex::new(state), wake: Notify::new() }))
     }
 
+    /// Adds the key, unless it is waiting already.
     pub fn add(&self, key: K) {
         self.0.state.lock().add(key);
         self.0.wake.notify_one();
@@ -102,7 +105,9 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
             let next_due = self.0.state.lock().release_due();
             while running.len() < workers {
                 let Some(key) = self.0.state.lock().take() else { break };
-                let turn = work(key.clone());
+                let namespace = (self.0.namespace_of)(&key);
+                let span = tracing::info_span!("reconcile", controller = self.0.name, namespace);
+                let turn = span.in_scope(|| work(key.clone())).instrument(span);
                 running.push(async move { (key, turn.await.map_err(|error| error.to_string())) });
             }
             let timer = tokio::time::sleep_until(next_due.unwrap_or_else(Instant::now));
@@ -133,6 +138,22 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
             tracing::warn!(queue = self.0.name, %key, error, "trying again");
         }
         self.add_after(key, backoff(earlier + 1));
+    }
+}
+
+impl Queue<Key> {
+    /// A queue whose keys name objects.
+    pub fn of_objects(name: &'static str) -> Self {
+        Self::with_namespaces(name, |key| {
+            Some(key.namespace.as_str()).filter(|namespace| !namespace.is_empty())
+        })
+    }
+}
+
+impl Queue<String> {
+    /// A queue whose keys name namespaces.
+    pub fn of_namespaces(name: &'static str) -> Self {
+        Self::with_namespaces(name, |namespace| Some(namespace))
     }
 }
 

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionNames, CustomResourceDefinitionStatus,
 };
-use serde::Deserialize;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_cache::{Api, ApiError, Cache, Path, backoff};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::{Api, ApiError, Mirror, Mirrored, ObjectMeta, Path};
-use crate::{Error, queue::backoff};
+use crate::Error;
 
 /// A CRD without its schemas and its large annotations.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct CrdSummary {
+    #[serde(deserialize_with = "without_large_fields")]
     pub metadata: ObjectMeta,
     pub spec: CrdSpec,
     pub status: CustomResourceDefinitionStatus,
@@ -49,20 +51,18 @@ impl CrdSummary {
     }
 }
 
-impl Mirrored for CrdSummary {
-    fn trim(mut self) -> Option<Self> {
-        self.metadata.managed_fields = None;
-        if let Some(annotations) = &mut self.metadata.annotations {
-            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        }
-        Some(self)
+fn without_large_fields<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
+    let mut metadata = kube_cache::without_managed_fields(json)?;
+    if let Some(annotations) = &mut metadata.annotations {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     }
+    Ok(metadata)
 }
 
 /// Creates those of `manifests` that are absent, and waits until all are served.
 pub async fn install_crds(
     api: &Api,
-    crds: &Mirror<CrdSummary>,
+    crds: &Cache<CrdSummary>,
     manifests: Vec<Value>,
 ) -> Result<(), Error> {
     let changed = Arc::new(Notify::new());
@@ -90,7 +90,7 @@ async fn create(api: &Api, manifest: &Value) -> Result<(), ApiError> {
     loop {
         match api.create(&Path::all::<CustomResourceDefinition>(), manifest).await {
             Ok(_) | Err(ApiError::AlreadyExists(_)) => return Ok(()),
-            Err(ApiError::Passing(error)) => tracing::warn!(error, "cannot install a CRD yet"),
+            Err(ApiError::Transient(error)) => tracing::warn!(error, "cannot install a CRD yet"),
             Err(error) => return Err(error),
         }
         failures += 1;

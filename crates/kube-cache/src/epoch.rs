@@ -1,7 +1,7 @@
-//! Keeps writes from resting on mirrors that show different histories of the cluster.
+//! Keeps writes from resting on caches that show different histories of the cluster.
 //!
 //! etcd may have been restored whenever the API server was away or has forgotten our revision.
-//! That ends the epoch, and every mirror lists again. Until the last has done so some would show
+//! That ends the epoch, and every cache lists again. Until the last has done so some would show
 //! the restored cluster and some the lost one, which together can ask for what neither does.
 
 use std::sync::{Arc, Weak};
@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// A time in which the cluster's history is known to be unbroken. A mirror holds the one that it
+/// A time in which the cluster's history is known to be unbroken. A cache holds the one that it
 /// last listed in.
 #[derive(Clone, Default)]
-pub(super) struct Epoch(Arc<CancellationToken>);
+pub(crate) struct Epoch(Arc<CancellationToken>);
 
 impl Epoch {
     pub async fn ended(&self) {
@@ -27,13 +27,13 @@ impl Epoch {
 }
 
 #[derive(Default)]
-pub(super) struct Epochs(Mutex<State>);
+pub(crate) struct Epochs(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     current: Epoch,
     ended: Vec<Weak<CancellationToken>>,
-    /// When the mirrors last ceased to be all of one epoch.
+    /// When the caches last ceased to be all of one epoch.
     broken: Option<Instant>,
 }
 
@@ -58,7 +58,7 @@ impl Epochs {
         is_current
     }
 
-    /// Whether some mirror has yet to list in the current epoch.
+    /// Whether some cache has yet to list in the current epoch.
     pub fn are_mixed(&self) -> bool {
         self.mixed_since().is_some()
     }

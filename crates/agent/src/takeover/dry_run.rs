@@ -1,22 +1,19 @@
 //! Runs the real controllers with every write turned into a dry run, and notes what would change.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
+use kube_cache::{Api, DryRunObserver, Meta, Path};
 use olmfleet_lifecycle::json::{entries, text};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use crate::{
-    Config, Error,
-    cluster::{Api, Meta, Path},
-    context::Context,
-};
+use crate::context::Context;
+use crate::{Config, Error};
 
 /// The controllers are done once they have made no request for this long.
 const QUIET: Duration = Duration::from_secs(3);
@@ -47,13 +44,12 @@ pub struct Change {
     pub disruption: Option<String>,
 }
 
-/// Collects the writes of a client that only rehearses.
+/// Collects the writes of a dry run.
 #[derive(Debug, Default)]
-pub struct Recorder(Mutex<BTreeMap<(String, Action), Change>>);
+struct Recorder(Mutex<BTreeMap<(String, Action), Change>>);
 
-impl Recorder {
-    /// Notes a write. `before` is null if it creates the object, `after` if it deletes it.
-    pub fn note(&self, path: &Path, before: &Value, after: &Value) {
+impl DryRunObserver for Recorder {
+    fn note(&self, path: &Path, before: &Value, after: &Value) {
         let Some(change) = describe(path, before, after) else { return };
         let mut changes = self.0.lock();
         let key = (change.object.clone(), change.action);
@@ -63,7 +59,7 @@ impl Recorder {
     }
 }
 
-pub async fn rehearse(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
+pub async fn run(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
     let definitions = Path::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
     for crd in olm_api::crds() {
         let name = text(&crd["metadata"]["name"]);
@@ -72,7 +68,7 @@ pub async fn rehearse(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
         }
     }
     let (recorder, mut tasks) = (Arc::new(Recorder::default()), JoinSet::new());
-    let api = Api::connect(config.kubeconfig.as_deref()).await?.rehearsing(recorder.clone());
+    let api = Api::connect(config.kubeconfig.as_deref()).await?.dry_run(recorder.clone());
     let ctx = Context::start(config, api, &mut tasks).await?;
     // The other controllers act on the resolver's decisions, which cannot be known here.
     let csvs = crate::csv::Controller::start(ctx.clone(), &mut tasks).await;
