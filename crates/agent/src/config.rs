@@ -1,10 +1,13 @@
 //! The agent's settings.
 
-use kube_cache::Api;
-use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use crate::Monitor;
+use kube_cache::Api;
 use olmfleet_sources::oci::RegistryConfig;
+
+use crate::monitor::Monitor;
 
 /// The agent's settings.
 #[derive(Clone, Debug)]

@@ -4,8 +4,9 @@ use kube_cache::leader::{self, Waiting};
 use kube_cache::{Api, Key};
 use tokio_util::sync::CancellationToken;
 
+use crate::config::Config;
+use crate::error::Error;
 use crate::monitor::Activity;
-use crate::{Config, Error};
 
 const LEASE_NAME: &str = "olmfleet-agent";
 

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::epoch::Epoch;
 use crate::meta::Header;
-use crate::{Api, ApiError, Key, Path, Source, backoff};
+use crate::{Api, ApiError, Key, Source, backoff};
 
 /// The server ends each watch after one to two times this.
 const WATCH_SECONDS: u64 = 300;
@@ -224,7 +224,7 @@ mod tests {
     use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
 
     use super::*;
-    use crate::{Cache, Meta};
+    use crate::{Cache, Meta, Path};
 
     /// Serves empty collections. Like the real one, it takes a watch from any revision.
     #[derive(Default)]

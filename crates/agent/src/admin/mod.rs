@@ -2,7 +2,7 @@
 
 mod components;
 mod migrate;
-pub(crate) mod on_delete;
+
 mod uninstall;
 mod wait;
 
@@ -13,7 +13,7 @@ use kube_cache::{Api, ApiError, Cache, Cached, Source};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::fleet::MANAGED_FOR;
+use crate::state::assignments::MANAGED_FOR;
 
 pub use migrate::Migration;
 pub use uninstall::{Item, Uninstall};
@@ -74,7 +74,9 @@ pub struct Cluster {
 
 impl Cluster {
     /// Without `kubeconfig`: `$KUBECONFIG`, `~/.kube/config` or the pod's account.
-    pub async fn connect(kubeconfig: Option<&std::path::Path>) -> Result<Self, crate::Error> {
+    pub async fn connect(
+        kubeconfig: Option<&std::path::Path>,
+    ) -> Result<Self, crate::error::Error> {
         Ok(Self { api: Api::connect(kubeconfig).await? })
     }
 

@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Cluster, Error, Follower, components};
-use crate::fleet::MANAGED_FOR;
+use crate::state::assignments::MANAGED_FOR;
 
 /// An object that an uninstall removes or keeps.
 #[derive(Clone, Debug, Serialize)]
@@ -139,7 +139,7 @@ impl Cluster {
         let mut csvs = Vec::new();
         let originals = Path::all::<ClusterServiceVersion>().labelled(&format!("!{COPIED_FROM}"));
         let mut keep = |csv: &str| {
-            let csv = serde_json::from_str(csv).ok().and_then(crate::context::trim_csv);
+            let csv = serde_json::from_str(csv).ok().and_then(crate::state::trim_csv);
             csvs.extend(csv.map(Arc::new));
         };
         self.api.for_each(&originals, 20, &mut keep).await?;
@@ -154,7 +154,7 @@ impl Cluster {
 }
 
 impl Uninstall {
-    pub(super) fn new(api: &Api, namespace: &str, removal: &Removal, all: &Installations) -> Self {
+    pub(crate) fn new(api: &Api, namespace: &str, removal: &Removal, all: &Installations) -> Self {
         let leaving = &removal.leaving;
         let stage = |operators: Vec<&Operator>| {
             operators.iter().flat_map(|operator| csvs_of(operator, "with its copies")).collect()

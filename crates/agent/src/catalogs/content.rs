@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
-use kube_cache::{Key, Path};
+use kube_cache::{Api, Key, Path};
 use olmfleet_catalog::{BundleContent, BundleSource, InvalidBlob};
 use olmfleet_model::{CatalogRef, Digest, PlannedBundle};
 use olmfleet_sources::oci::{BadReference, Credentials, Reference};
 use olmfleet_sources::{ImageError, blocking};
 
-use crate::context::Context;
+use super::Catalogs;
 use crate::link::FetchError;
 
 /// Why content is not to be had now. The message is for people; a later attempt may succeed.
@@ -24,53 +24,57 @@ pub enum ContentError {
     Image(String),
 }
 
-/// A blob of any catalog that this cluster sees: from disk, or else from the resolver.
-pub async fn blob(ctx: &Context, digest: Digest) -> Result<Bytes, ContentError> {
-    match ctx.catalogs.blob(digest).await {
-        Some(bytes) => Ok(bytes),
-        None => Ok(ctx.link.fetch(digest).await?),
-    }
-}
-
-/// The digest of a catalog's index, whether this agent or the resolver has loaded it.
-pub fn index_of(ctx: &Context, catalog: &CatalogRef) -> Option<Digest> {
-    match ctx.catalogs.views(&catalog.namespace).remove(&catalog.name) {
-        Some(view) if view.fetch.is_none() => view.state.index,
-        _ => ctx.link.catalogs().borrow().get(catalog)?.index,
-    }
-}
-
-/// A planned bundle's manifests.
-pub async fn bundle_content(
-    ctx: &Context,
-    bundle: &PlannedBundle,
-) -> Result<BundleContent, ContentError> {
-    let image = || BundleSource::Image(bundle.image.clone());
-    content_at(ctx, &bundle.catalog, &bundle.content.map_or_else(image, BundleSource::Content))
-        .await
-}
-
-/// The manifests of a bundle of `catalog`.
-pub async fn content_at(
-    ctx: &Context,
-    catalog: &CatalogRef,
-    source: &BundleSource,
-) -> Result<BundleContent, ContentError> {
-    let reference: Reference = match source {
-        BundleSource::Image(image) => image.parse()?,
-        BundleSource::Content(digest) => {
-            let bytes = blob(ctx, *digest).await?;
-            return Ok(blocking(move || BundleContent::from_bytes(&bytes)).await?);
+impl Catalogs {
+    /// A blob of any catalog that this cluster sees: from disk, or else from the resolver.
+    pub async fn fetch_blob(&self, digest: Digest) -> Result<Bytes, ContentError> {
+        match self.blob(digest).await {
+            Some(bytes) => Ok(bytes),
+            None => Ok(self.link.fetch(digest).await?),
         }
-    };
-    let source = ctx.catalog_sources.get(&Key::new(&catalog.namespace, &catalog.name));
-    let names = source.as_ref().map_or(&[][..], |source| &source.spec.secrets);
-    let secrets = credentials(ctx, &catalog.namespace, names).await;
-    let pull =
-        async { ctx.catalogs.registries.locate(&reference, &secrets.usable).await?.bundle().await };
-    pull.await.map_err(|error: ImageError| {
-        ContentError::Image(secrets.explain(format!("cannot read the image {reference}: {error}")))
-    })
+    }
+
+    /// The digest of a catalog's index, whether this agent or the resolver has loaded it.
+    pub fn index_of(&self, catalog: &CatalogRef) -> Option<Digest> {
+        match self.views(&catalog.namespace).remove(&catalog.name) {
+            Some(view) if view.fetch.is_none() => view.state.index,
+            _ => self.link.catalogs().borrow().get(catalog)?.index,
+        }
+    }
+
+    /// A planned bundle's manifests.
+    pub async fn bundle_content(
+        &self,
+        bundle: &PlannedBundle,
+    ) -> Result<BundleContent, ContentError> {
+        let image = || BundleSource::Image(bundle.image.clone());
+        self.content_at(&bundle.catalog, &bundle.content.map_or_else(image, BundleSource::Content))
+            .await
+    }
+
+    /// The manifests of a bundle of `catalog`.
+    pub async fn content_at(
+        &self,
+        catalog: &CatalogRef,
+        source: &BundleSource,
+    ) -> Result<BundleContent, ContentError> {
+        let reference: Reference = match source {
+            BundleSource::Image(image) => image.parse()?,
+            BundleSource::Content(digest) => {
+                let bytes = self.fetch_blob(*digest).await?;
+                return Ok(blocking(move || BundleContent::from_bytes(&bytes)).await?);
+            }
+        };
+        let source = self.sources.get(&Key::new(&catalog.namespace, &catalog.name));
+        let names = source.as_ref().map_or(&[][..], |source| &source.spec.secrets);
+        let secrets = credentials(&self.api, &catalog.namespace, names).await;
+        let pull =
+            async { self.registries.locate(&reference, &secrets.usable).await?.bundle().await };
+        pull.await.map_err(|error: ImageError| {
+            ContentError::Image(
+                secrets.explain(format!("cannot read the image {reference}: {error}")),
+            )
+        })
+    }
 }
 
 /// What came of reading a CatalogSource's pull secrets. As for a pod, a bad one does not stop a pull.
@@ -87,20 +91,19 @@ impl PullSecrets {
     }
 }
 
-pub(super) async fn credentials(ctx: &Context, namespace: &str, names: &[String]) -> PullSecrets {
+pub(super) async fn credentials(api: &Api, namespace: &str, names: &[String]) -> PullSecrets {
     let mut secrets = PullSecrets::default();
     for name in names.iter().filter(|name| !name.is_empty()) {
         let key = Key::new(namespace, name);
-        if let Err(fault) = add_secret(ctx, &key, &mut secrets.usable).await {
+        if let Err(fault) = add_secret(api, &key, &mut secrets.usable).await {
             secrets.faults.push(format!("the pull secret {key} is not used: {fault}"));
         }
     }
     secrets
 }
 
-async fn add_secret(ctx: &Context, key: &Key, usable: &mut Credentials) -> Result<(), String> {
-    let secret =
-        ctx.api.get::<Secret>(&Path::of::<Secret>(key)).await.map_err(|e| e.to_string())?;
+async fn add_secret(api: &Api, key: &Key, usable: &mut Credentials) -> Result<(), String> {
+    let secret = api.get::<Secret>(&Path::of::<Secret>(key)).await.map_err(|e| e.to_string())?;
     let data = secret.ok_or("it does not exist")?.data.unwrap_or_default();
     let config = data.get(".dockerconfigjson").or_else(|| data.get(".dockercfg"));
     let config = config.ok_or("it has no key .dockerconfigjson")?;

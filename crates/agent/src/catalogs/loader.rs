@@ -16,8 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::content::credentials;
 use super::origin::{ImageOrigin, Origin};
 use super::quota::{Load, Share};
-use super::status::Progress;
-use crate::context::Context;
+use super::{Catalogs, Progress};
 
 /// A server that is down costs nothing to try, and people wait for it to be noticed.
 const LONGEST_REDIAL: Duration = Duration::from_secs(5);
@@ -25,7 +24,7 @@ const LONGEST_REDIAL: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Loader {
-    ctx: Arc<Context>,
+    catalogs: Arc<Catalogs>,
     key: Key,
     uid: String,
     progress: Progress,
@@ -43,8 +42,8 @@ enum Retry {
 }
 
 impl Loader {
-    pub fn new(ctx: Arc<Context>, key: Key, uid: &str, progress: Progress) -> Self {
-        Self { ctx, key, uid: uid.to_owned(), progress, failures: 0 }
+    pub fn new(catalogs: Arc<Catalogs>, key: Key, uid: &str, progress: Progress) -> Self {
+        Self { catalogs, key, uid: uid.to_owned(), progress, failures: 0 }
     }
 
     pub async fn follow(mut self, origin: Origin) {
@@ -92,7 +91,7 @@ impl Loader {
         let (mut watch, edited) = (JoinSet::new(), Arc::new(Notify::new()));
         let source = Source::new(only_this).metadata_only();
         let wake = edited.clone();
-        Cache::<Meta>::start(&self.ctx.api, source, &mut watch)
+        Cache::<Meta>::start(&self.catalogs.api, source, &mut watch)
             .subscribe(move |_, _, _| wake.notify_one());
         loop {
             match self.load_config_map(&key).await {
@@ -103,21 +102,21 @@ impl Loader {
     }
 
     async fn load_config_map(&mut self, key: &Key) -> Retry {
-        let ctx = self.ctx.clone();
-        let in_namespace = ctx.catalogs.config_map_turns.in_namespace(&key.namespace).await;
-        let ConfigMap { metadata, data, .. } = match ctx.api.get(&Path::of::<ConfigMap>(key)).await
-        {
-            Ok(Some(config_map)) => config_map,
-            Ok(None) => {
-                self.report(Err(format!("ConfigMap {key} does not exist"))).await;
-                return Retry::OnEdit;
-            }
-            Err(error) => {
-                self.report(Err(format!("cannot read ConfigMap {key}: {error}"))).await;
-                return Retry::Soon;
-            }
-        };
-        let turns = (in_namespace, ctx.catalogs.config_map_turns.in_cluster().await);
+        let catalogs = self.catalogs.clone();
+        let in_namespace = catalogs.config_map_turns.in_namespace(&key.namespace).await;
+        let ConfigMap { metadata, data, .. } =
+            match catalogs.api.get(&Path::of::<ConfigMap>(key)).await {
+                Ok(Some(config_map)) => config_map,
+                Ok(None) => {
+                    self.report(Err(format!("ConfigMap {key} does not exist"))).await;
+                    return Retry::OnEdit;
+                }
+                Err(error) => {
+                    self.report(Err(format!("cannot read ConfigMap {key}: {error}"))).await;
+                    return Retry::Soon;
+                }
+            };
+        let turns = (in_namespace, catalogs.config_map_turns.in_cluster().await);
         let load = self.begin_load();
         let sink = load.clone();
         let outcome = blocking(move || {
@@ -145,16 +144,16 @@ impl Loader {
     }
 
     fn begin_load(&self) -> Arc<Load> {
-        let is_global = self.key.namespace == self.ctx.config.global_catalog_namespace;
+        let is_global = self.key.namespace == self.catalogs.global_namespace;
         let share = if is_global { Share::GLOBAL } else { Share::TENANT };
-        self.ctx.catalogs.spool.load(&self.key.namespace, &self.uid, share)
+        self.catalogs.spool.load(&self.key.namespace, &self.uid, share)
     }
 
     async fn follow_image(&mut self, image: &ImageOrigin) {
-        let ctx = self.ctx.clone();
-        let mut follower = ctx.catalogs.images.follow(&image.reference, &image.directory);
+        let catalogs = self.catalogs.clone();
+        let mut follower = catalogs.images.follow(&image.reference, &image.directory);
         loop {
-            let secrets = credentials(&ctx, &self.key.namespace, &image.secrets).await;
+            let secrets = credentials(&catalogs.api, &self.key.namespace, &image.secrets).await;
             let load = self.begin_load();
             let outcome = follower.refresh_into(load.clone(), &secrets.usable).await;
             self.report(admitted(&load, outcome.map_err(|failure| secrets.explain(failure)))).await;
@@ -164,7 +163,7 @@ impl Loader {
     }
 
     async fn report(&mut self, outcome: Result<Stored, String>) {
-        let (catalogs, before) = (&self.ctx.catalogs, self.progress.state.clone());
+        let (catalogs, before) = (&self.catalogs, self.progress.state.clone());
         self.failures = if outcome.is_ok() { 0 } else { self.failures + 1 };
         self.progress.settled = true;
         let state = &mut self.progress.state;

@@ -1,44 +1,47 @@
-//! Loads the catalogs of CatalogSources, reports on them, and hands out their content.
+//! Loads the catalogs of CatalogSources, and hands out their content.
 //!
 //! Each CatalogSource has one task that follows its [`Origin`] and is replaced when that changes.
 //! Its last good content outlives both that task and the process.
 
 mod content;
-mod controller;
+mod following;
 mod loader;
 mod origin;
 mod quota;
 mod spool;
-mod status;
-mod template;
+
 mod turns;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kube_cache::{Cache, Key};
-use olm_api::CatalogSource;
-use olmfleet_model::{CatalogSourceView, Digest};
+use kube_cache::{Api, Cache, Key};
+use olm_api::{CatalogSource, ConfigMapReference};
+use olmfleet_model::{CatalogSourceView, CatalogState, Digest};
 use olmfleet_sources::CatalogImages;
-use olmfleet_sources::oci::Registries;
+use olmfleet_sources::oci::{Registries, RegistryConfig};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::origin::Origin;
 use self::spool::Spool;
-use self::status::Progress;
 use self::turns::Turns;
-use crate::{Config, Error};
+use crate::error::Error;
+use crate::link::Link;
 
-pub use content::{ContentError, blob, bundle_content, content_at, index_of};
-pub use controller::run;
+pub use content::ContentError;
+pub use origin::{Origin, interval_fault};
 
 type Listener = Box<dyn Fn(&Key) + Send + Sync>;
 
 /// The cluster's catalogs.
 pub struct Catalogs {
+    /// The namespace whose CatalogSources every namespace may use.
+    pub global_namespace: String,
+    api: Api,
+    link: Arc<Link>,
     sources: Cache<CatalogSource>,
     entries: Mutex<BTreeMap<Key, Entry>>,
     listeners: RwLock<Vec<Listener>>,
@@ -46,6 +49,16 @@ pub struct Catalogs {
     config_map_turns: Turns,
     registries: Registries,
     images: CatalogImages,
+}
+
+/// How loading from the current origin went.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub state: CatalogState,
+    /// Whether an attempt has ended since the origin was set.
+    pub settled: bool,
+    /// The revision of the ConfigMap that was last loaded.
+    pub config_map: Option<ConfigMapReference>,
 }
 
 struct Entry {
@@ -57,13 +70,30 @@ struct Entry {
 }
 
 impl Catalogs {
-    pub fn open(config: &Config, sources: Cache<CatalogSource>) -> Result<Self, Error> {
-        let directory = config.data_dir.join("catalogs");
+    pub fn open(
+        data_dir: &Path,
+        registries: RegistryConfig,
+        global_namespace: &str,
+        api: Api,
+        link: Arc<Link>,
+        sources: Cache<CatalogSource>,
+    ) -> Result<Arc<Self>, Error> {
+        let directory = data_dir.join("catalogs");
         let spool = Spool::open(&directory).map_err(|source| Error::Spool { directory, source })?;
-        let registries = Registries::new(config.registries.clone(), spool.scratch())?;
+        let registries = Registries::new(registries, spool.scratch())?;
         let images = CatalogImages::new(registries.clone(), Arc::new(spool.blobs.clone()));
-        let (entries, listeners, config_map_turns) = Default::default();
-        Ok(Self { sources, entries, listeners, spool, config_map_turns, registries, images })
+        Ok(Arc::new(Self {
+            global_namespace: global_namespace.to_owned(),
+            api,
+            link,
+            sources,
+            entries: Mutex::default(),
+            listeners: RwLock::default(),
+            spool,
+            config_map_turns: Turns::default(),
+            registries,
+            images,
+        }))
     }
 
     /// The CatalogSources of a namespace, by name.

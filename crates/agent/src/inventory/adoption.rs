@@ -21,8 +21,7 @@ use tokio::time::timeout;
 
 use super::manifests::pack;
 use super::{Inventories, object_path};
-use crate::catalogs::{self, ContentError};
-use crate::context::Context;
+use crate::catalogs::ContentError;
 
 /// An upgrade waits for this, and the old bundle's image may be long gone.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,18 +35,11 @@ pub struct Sources {
     awaited: parking_lot::Mutex<HashSet<Key>>,
 }
 
-impl Sources {
-    /// The CSVs to adopt again when a catalog changes.
-    pub fn awaited(&self) -> Vec<Key> {
-        self.awaited.lock().iter().cloned().collect()
-    }
-}
-
 /// By CSV name. `None` if the catalog no longer has it.
 type Located = HashMap<String, Option<BundleSource>>;
 
 /// The steps that wrote an installed bundle. None if `manifests` are no valid bundle of its name.
-pub(super) fn steps_of(spec: &InventorySpec, manifests: Vec<Value>) -> Vec<Step> {
+pub fn steps_of(spec: &InventorySpec, manifests: Vec<Value>) -> Vec<Step> {
     let target = Target {
         namespace: &spec.namespace,
         bundle: &spec.csv,
@@ -59,9 +51,14 @@ pub(super) fn steps_of(spec: &InventorySpec, manifests: Vec<Value>) -> Vec<Step>
 }
 
 impl Inventories {
+    /// The CSVs to adopt again when a catalog changes.
+    pub fn awaited(&self) -> Vec<Key> {
+        self.sources.awaited.lock().iter().cloned().collect()
+    }
+
     /// Gives an installed CSV its inventory if it has none, or a partial one. `upgrade` holds the
     /// steps of the bundle that is about to replace it, which likely shipped the same names.
-    pub async fn adopt(&self, ctx: &Context, key: &Key, upgrade: &[&Step]) -> Result<(), ApiError> {
+    pub async fn adopt(&self, key: &Key, upgrade: &[&Step]) -> Result<(), ApiError> {
         let known = self.get(&key.namespace, &key.name);
         let is_awaited = self.sources.awaited.lock().remove(key);
         // What a plan has listed, or a successor has written over, is not read anew.
@@ -88,7 +85,7 @@ impl Inventories {
         let plans = Vec::from_iter(plans.iter().map(Arc::as_ref));
         // Before the fetch, so that a catalog that arrives during it is not missed.
         self.sources.awaited.lock().insert(key.clone());
-        let manifests = self.fetch(ctx, &spec).await;
+        let manifests = self.fetch(&spec).await;
         if manifests.is_some() {
             self.sources.awaited.lock().remove(key);
         }
@@ -129,7 +126,7 @@ impl Inventories {
     }
 
     /// The manifests of an installed bundle, if its Subscription's catalog can give them now.
-    pub(super) async fn fetch(&self, ctx: &Context, spec: &InventorySpec) -> Option<Vec<Value>> {
+    pub async fn fetch(&self, spec: &InventorySpec) -> Option<Vec<Value>> {
         let (subscriptions, csv) = (self.subscriptions.within(&spec.namespace), spec.csv.as_str());
         let subscription = subscriptions.iter().find(|found| found.spec.name == spec.package)?;
         let catalog = CatalogRef {
@@ -137,12 +134,12 @@ impl Inventories {
             name: subscription.spec.source.clone(),
         };
         let home = subscription.metadata.namespace.as_ref()?;
-        if ![home, &ctx.config.global_catalog_namespace].contains(&&catalog.namespace) {
+        if ![home, &self.catalogs.global_namespace].contains(&&catalog.namespace) {
             return None;
         }
         let fetch = async {
-            let Some(source) = self.locate(ctx, &catalog, csv).await? else { return Ok(None) };
-            catalogs::content_at(ctx, &catalog, &source).await.map(Some)
+            let Some(source) = self.locate(&catalog, csv).await? else { return Ok(None) };
+            self.catalogs.content_at(&catalog, &source).await.map(Some)
         };
         let content = timeout(FETCH_TIMEOUT, fetch).await.ok()?;
         let content = content.inspect_err(|error: &ContentError| {
@@ -153,17 +150,17 @@ impl Inventories {
 
     async fn locate(
         &self,
-        ctx: &Context,
+
         catalog: &CatalogRef,
         csv: &str,
     ) -> Result<Option<BundleSource>, ContentError> {
-        let Some(index) = catalogs::index_of(ctx, catalog) else { return Ok(None) };
+        let Some(index) = self.catalogs.index_of(catalog) else { return Ok(None) };
         let mut sources = self.sources.located.lock().await;
         let read = sources.get(catalog).filter(|(read, _)| *read == index);
         if let Some(source) = read.and_then(|(_, located)| located.get(csv)) {
             return Ok(source.clone());
         }
-        let blob = catalogs::blob(ctx, index).await?;
+        let blob = self.catalogs.fetch_blob(index).await?;
         let mut located: Located =
             self.csvs.entries().into_iter().map(|(key, _)| (key.name, None)).collect();
         let located = blocking(move || {
@@ -176,7 +173,7 @@ impl Inventories {
         })
         .await?;
         let source = located.get(csv).cloned().flatten();
-        sources.retain(|catalog, _| catalogs::index_of(ctx, catalog).is_some());
+        sources.retain(|catalog, _| self.catalogs.index_of(catalog).is_some());
         sources.insert(catalog.clone(), (index, located));
         Ok(source)
     }

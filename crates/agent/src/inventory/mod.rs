@@ -4,11 +4,10 @@
 //! lists; `olmfleet uninstall` marks the inventory and waits.
 
 mod adoption;
-mod controller;
+
 mod disposal;
 pub mod manifests;
-mod presence;
-pub mod repair;
+
 mod users;
 
 use std::sync::Arc;
@@ -20,30 +19,26 @@ use olmfleet_lifecycle::inventory::{
     self, Claims, Entry, Installations, Inventory, InventorySpec, Phase,
 };
 use olmfleet_lifecycle::steps::{CRD, Step};
-use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::task::JoinSet;
 
-use crate::Error;
-use crate::context::Context;
-use crate::crds::install_crds;
+use crate::catalogs::Catalogs;
+use crate::error::Error;
+use crate::state::{Caches, install_crds};
 
-pub use controller::run;
+pub use adoption::steps_of;
 pub use disposal::{decide, spare};
-
-fn trim(mut inventory: Inventory) -> Option<Inventory> {
-    inventory.metadata.managed_fields = None;
-    Some(inventory)
-}
 
 /// The cluster's inventories, shared by the plans that write them and the controller that retires
 /// them.
 pub struct Inventories {
     api: Api,
-    cache: Cache<Inventory>,
+    catalogs: Arc<Catalogs>,
+    pub cache: Cache<Inventory>,
     csvs: Cache<ClusterServiceVersion>,
     subscriptions: Cache<Subscription>,
     plans: Cache<InstallPlan>,
-    /// Held for writing from a look at who lists an object until that object is deleted.
+
     removal: RwLock<()>,
     sources: adoption::Sources,
 }
@@ -62,17 +57,23 @@ pub fn object_path(namespace: &str, entry: &Entry) -> Path {
 
 impl Inventories {
     /// Installs the CRD if it is absent, and reads the inventories.
-    pub async fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Result<Arc<Self>, Error> {
-        install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()]).await?;
+    pub async fn start(
+        api: &Api,
+        caches: &Caches,
+        catalogs: Arc<Catalogs>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Arc<Self>, Error> {
+        install_crds(api, &caches.crds, vec![inventory::crd()]).await?;
         let cache =
-            Cache::start_trimmed(&ctx.api, Source::all::<Inventory>().page_size(25), trim, tasks);
+            Cache::start_trimmed(api, Source::all::<Inventory>().page_size(25), trim, tasks);
         cache.synced().await;
         Ok(Arc::new(Self {
-            api: ctx.api.clone(),
+            api: api.clone(),
+            catalogs,
             cache,
-            csvs: ctx.csvs.clone(),
-            subscriptions: ctx.subscriptions.clone(),
-            plans: ctx.plans.clone(),
+            csvs: caches.csvs.clone(),
+            subscriptions: caches.subscriptions.clone(),
+            plans: caches.plans.clone(),
             removal: RwLock::default(),
             sources: adoption::Sources::default(),
         }))
@@ -92,7 +93,7 @@ impl Inventories {
         }
     }
 
-    fn all(&self) -> Installations {
+    pub fn all(&self) -> Installations {
         Installations {
             inventories: self.cache.all(),
             csvs: self.csvs.all(),
@@ -121,6 +122,11 @@ impl Inventories {
             side.extend(lists(&inventory));
         }
         claims
+    }
+
+    /// To be held from a look at who lists an object until that object is deleted.
+    pub async fn begin_removal(&self) -> RwLockWriteGuard<'_, ()> {
+        self.removal.write().await
     }
 
     /// Nothing is deleted while this is held, and afterwards nothing that has been listed.
@@ -157,7 +163,7 @@ impl Inventories {
     }
 
     /// Fails if the inventory is no longer `known`. With no `packed`, its manifests stay.
-    async fn write(
+    pub async fn write(
         &self,
         known: Option<&Inventory>,
         spec: &InventorySpec,
@@ -175,4 +181,9 @@ impl Inventories {
             Some(_) => self.api.patch(&path, &object).await.map(drop),
         }
     }
+}
+
+fn trim(mut inventory: Inventory) -> Option<Inventory> {
+    inventory.metadata.managed_fields = None;
+    Some(inventory)
 }

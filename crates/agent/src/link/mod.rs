@@ -29,12 +29,21 @@ use tonic::transport::Channel;
 pub(crate) use twin::Twin;
 
 use self::session::Broken;
-use crate::Monitor;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const CHECK_TOUCH_EVERY: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) const OUT_OF_TOUCH: &str = "the agent has lost track of its API server";
+
+/// Whoever follows the agent's health.
+pub(crate) trait Observer: Send + Sync {
+    /// Whether what the agent knows of its cluster is too old to vouch for.
+    fn is_out_of_touch(&self) -> bool;
+    /// Is told how long the resolver took to decide about a namespace.
+    fn resolved(&self, decision: &Decision, took: Duration);
+}
 
 /// What a link needs from the agent that it speaks for.
 pub trait Peer: Sync {
@@ -97,13 +106,12 @@ pub struct Link {
     directives: watch::Sender<v1::Directives>,
     has_failed: watch::Sender<bool>,
     twin: watch::Sender<Option<Twin>>,
-    monitor: Monitor,
+    observer: Option<Box<dyn Observer>>,
 }
 
 impl Link {
-    /// A link that tells `monitor` how long answers take.
-    pub(crate) fn monitored(monitor: Monitor) -> Self {
-        Self { monitor, ..Self::default() }
+    pub(crate) fn observed(observer: impl Observer + 'static) -> Self {
+        Self { observer: Some(Box::new(observer)), ..Self::default() }
     }
 
     /// Keeps a stream open for ever. Report every namespace first: the first snapshot says that
@@ -132,7 +140,7 @@ impl Link {
     }
 
     async fn until_out_of_touch_is(&self, wanted: bool) {
-        while self.monitor.is_out_of_touch() != wanted {
+        while self.observer.as_ref().is_some_and(|observer| observer.is_out_of_touch()) != wanted {
             tokio::time::sleep(CHECK_TOUCH_EVERY).await;
         }
     }
@@ -272,8 +280,10 @@ impl Link {
         if !Arc::ptr_eq(&known.view, view) {
             return;
         }
-        if let Standing::Asked(since) = known.standing {
-            self.monitor.resolved(&answer.decision, since.elapsed());
+        if let Standing::Asked(since) = known.standing
+            && let Some(observer) = &self.observer
+        {
+            observer.resolved(&answer.decision, since.elapsed());
         }
         let copies = answer.decision.copies.clone();
         known.standing = Standing::Answered(Arc::new(answer));

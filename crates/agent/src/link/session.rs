@@ -35,7 +35,7 @@ pub(super) enum Broken {
     Silent,
     #[error("the resolver closed the stream")]
     Closed,
-    #[error("{}", crate::monitor::OUT_OF_TOUCH)]
+    #[error("{}", super::OUT_OF_TOUCH)]
     OutOfTouch,
     #[error("the resolver sent a malformed message: {0}")]
     Malformed(#[from] Malformed),

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_cache::Key;
+use kube_cache::{Api, Key};
 use olm_api::{ClusterServiceVersion, CsvPhase};
 use olmfleet_model::Digest;
 use parking_lot::Mutex;
 
 use super::exposition::{Family, Page};
-use crate::context::Context;
+use crate::catalogs::Catalogs;
+use crate::state::Caches;
 
 /// Quantiles describe this many of the latest resolutions.
 const WINDOW: usize = 500;
@@ -26,16 +27,16 @@ pub struct Counters {
 }
 
 /// Counts the changes that the caches show.
-pub fn follow(shared: &Arc<Mutex<Counters>>, ctx: &Arc<Context>) {
+pub fn follow(shared: &Arc<Mutex<Counters>>, caches: &Caches, catalogs: &Arc<Catalogs>) {
     let counters = shared.clone();
-    ctx.subscriptions.subscribe(move |key, _, subscription| match subscription {
+    caches.subscriptions.subscribe(move |key, _, subscription| match subscription {
         Some(_) => *counters.lock().syncs.entry(key.clone()).or_default() += 1,
         None => drop(counters.lock().syncs.remove(key)),
     });
-    let (counters, weak) = (shared.clone(), Arc::downgrade(ctx));
-    ctx.catalogs.subscribe(move |key| {
+    let (counters, weak) = (shared.clone(), Arc::downgrade(catalogs));
+    catalogs.subscribe(move |key| {
         let view =
-            weak.upgrade().and_then(|ctx| ctx.catalogs.views(&key.namespace).remove(&key.name));
+            weak.upgrade().and_then(|catalogs| catalogs.views(&key.namespace).remove(&key.name));
         let snapshots = &mut counters.lock().snapshots;
         let Some(view) = view else {
             snapshots.remove(key);
@@ -49,7 +50,7 @@ pub fn follow(shared: &Arc<Mutex<Counters>>, ctx: &Arc<Context>) {
         }
     });
     let counters = shared.clone();
-    ctx.csvs.subscribe(move |_, old, new| {
+    caches.csvs.subscribe(move |_, old, new| {
         let replacing = |csv: &ClusterServiceVersion| csv.status.phase == Some(CsvPhase::Replacing);
         if old.is_some_and(|old| !replacing(old)) && new.is_some_and(replacing) {
             counters.lock().upgrades += 1;
@@ -62,17 +63,17 @@ impl Counters {
         if succeeded { &mut self.succeeded } else { &mut self.failed }.add(took);
     }
 
-    pub fn write(&self, ctx: &Context, page: &mut Page) {
+    pub fn write(&self, caches: &Caches, api: &Api, page: &mut Page) {
         page.counter("csv_upgrade_count", "CSVs that began to be replaced.")
             .sample(&[], self.upgrades);
 
         page.counter("installplan_warnings_total", "Warnings that the API server gave on writes.")
-            .sample(&[], ctx.api.warnings());
+            .sample(&[], api.warnings());
         page.counter(
             "olmfleet_agent_api_requests_total",
             "Requests to the API server, watches aside.",
         )
-        .sample(&[], ctx.api.requests());
+        .sample(&[], api.requests());
 
         let mut snapshots =
             page.counter("catalog_source_snapshots_total", "Catalog contents read.");
@@ -82,7 +83,7 @@ impl Counters {
 
         let mut syncs =
             page.counter("subscription_sync_total", "Changes of a Subscription handled.");
-        for ([approval, channel, installed, name, package], count) in self.syncs_by_labels(ctx) {
+        for ([approval, channel, installed, name, package], count) in self.syncs_by_labels(caches) {
             let labels = [
                 ("approval", &*approval),
                 ("channel", &channel),
@@ -100,10 +101,10 @@ impl Counters {
     }
 
     /// The metric has no namespace label, so Subscriptions that are alike share a series.
-    fn syncs_by_labels(&self, ctx: &Context) -> BTreeMap<[String; 5], u64> {
+    fn syncs_by_labels(&self, caches: &Caches) -> BTreeMap<[String; 5], u64> {
         let mut series = BTreeMap::new();
         for (key, count) in &self.syncs {
-            let Some(subscription) = ctx.subscriptions.get(key) else { continue };
+            let Some(subscription) = caches.subscriptions.get(key) else { continue };
             let (spec, installed) = (&subscription.spec, &subscription.status.installed_csv);
             let labels = [
                 spec.install_plan_approval.as_str(),

@@ -3,21 +3,22 @@
 use olm_api::CsvPhase;
 
 use super::exposition::Page;
-use crate::context::Context;
+use crate::link::Link;
+use crate::state::Caches;
 
-pub fn write(ctx: &Context, page: &mut Page) {
-    let (csvs, sources) = (ctx.csvs.entries(), ctx.catalog_sources.entries());
+pub fn write(caches: &Caches, link: &Link, page: &mut Page) {
+    let (csvs, sources) = (caches.csvs.entries(), caches.catalog_sources.entries());
     for (name, help, count) in [
         ("csv_count", "ClusterServiceVersions, without copies.", csvs.len()),
-        ("subscription_count", "Subscriptions.", ctx.subscriptions.all().len()),
-        ("install_plan_count", "InstallPlans.", ctx.plans.all().len()),
+        ("subscription_count", "Subscriptions.", caches.subscriptions.all().len()),
+        ("install_plan_count", "InstallPlans.", caches.plans.all().len()),
         ("catalog_source_count", "CatalogSources.", sources.len()),
     ] {
         page.gauge(name, help).sample(&[], count);
     }
 
     page.gauge("olmfleet_agent_resolver_connected", "Whether the resolver is connected.")
-        .sample(&[], u8::from(ctx.link.is_connected()));
+        .sample(&[], u8::from(link.is_connected()));
 
     let mut ready = page.gauge("catalogsource_ready", "Whether the CatalogSource is READY.");
     for (key, source) in &sources {

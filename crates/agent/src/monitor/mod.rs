@@ -8,17 +8,25 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use kube_cache::{Api, ApiError};
 use olmfleet_model::{ConditionKind, Decision};
 use parking_lot::Mutex;
 
 use self::counters::Counters;
 use self::exposition::Page;
-use crate::ApiError;
-use crate::context::Context;
+use crate::catalogs::Catalogs;
+use crate::link::{Link, OUT_OF_TOUCH, Observer};
+use crate::state::Caches;
 
 /// Long enough for an API server to restart.
 const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(20);
-pub(crate) const OUT_OF_TOUCH: &str = "the agent has lost track of its API server";
+
+/// What the metrics of a running agent are read from.
+pub(crate) struct Subject {
+    pub caches: Arc<Caches>,
+    pub api: Api,
+    pub link: Arc<Link>,
+}
 
 /// What the agent is doing.
 #[derive(Clone, Default)]
@@ -31,7 +39,7 @@ pub(crate) enum Activity {
     CannotClaim(ApiError),
     /// It leaves the cluster to these Deployments of OLM.
     Yielding(String),
-    Running(Weak<Context>),
+    Running(Weak<Subject>),
 }
 
 /// A view of a running agent, for health checks and Prometheus. Clones share it.
@@ -64,38 +72,39 @@ impl Monitor {
     /// The metrics, in Prometheus' text format.
     pub fn metrics(&self) -> String {
         let activity = self.activity.lock().clone();
-        let ctx = if let Activity::Running(ctx) = &activity { ctx.upgrade() } else { None };
+        let subject =
+            if let Activity::Running(subject) = &activity { subject.upgrade() } else { None };
         let mut page = Page::default();
         page.gauge("olmfleet_agent_active", "Whether this replica manages the cluster.")
-            .sample(&[], u8::from(ctx.is_some()));
+            .sample(&[], u8::from(subject.is_some()));
         page.gauge("olmfleet_agent_olm_running", "Whether a running OLM holds the agent back.")
             .sample(&[], u8::from(matches!(activity, Activity::Yielding(_))));
-        if let Some(ctx) = ctx {
-            gauges::write(&ctx, &mut page);
-            self.counters.lock().write(&ctx, &mut page);
+        if let Some(subject) = subject {
+            gauges::write(&subject.caches, &subject.link, &mut page);
+            self.counters.lock().write(&subject.caches, &subject.api, &mut page);
         }
         page.finish()
-    }
-
-    /// Whether what the agent knows of its cluster is too old to vouch for.
-    pub(crate) fn is_out_of_touch(&self) -> bool {
-        let Activity::Running(ctx) = self.activity.lock().clone() else { return false };
-        let outdated = ctx.upgrade().and_then(|ctx| ctx.api.outdated_for());
-        outdated.is_some_and(|time| time > OUT_OF_TOUCH_AFTER)
     }
 
     pub(crate) fn set(&self, activity: Activity) {
         *self.activity.lock() = activity;
     }
 
-    /// Reports on `ctx` from now on.
-    pub(crate) fn follow(&self, ctx: &Arc<Context>) {
-        counters::follow(&self.counters, ctx);
-        self.set(Activity::Running(Arc::downgrade(ctx)));
+    /// Reports on `subject` from now on.
+    pub(crate) fn follow(&self, subject: &Arc<Subject>, catalogs: &Arc<Catalogs>) {
+        counters::follow(&self.counters, &subject.caches, catalogs);
+        self.set(Activity::Running(Arc::downgrade(subject)));
+    }
+}
+
+impl Observer for Monitor {
+    fn is_out_of_touch(&self) -> bool {
+        let Activity::Running(subject) = self.activity.lock().clone() else { return false };
+        let outdated = subject.upgrade().and_then(|subject| subject.api.outdated_for());
+        outdated.is_some_and(|time| time > OUT_OF_TOUCH_AFTER)
     }
 
-    /// Records how long the resolver took to decide about a namespace.
-    pub(crate) fn resolved(&self, decision: &Decision, took: Duration) {
+    fn resolved(&self, decision: &Decision, took: Duration) {
         let mut subscriptions = decision.subscriptions.iter();
         let failed = subscriptions.any(|s| s.condition(ConditionKind::ResolutionFailed).is_some());
         self.counters.lock().resolved(!failed, took);

@@ -12,8 +12,11 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::context::Context;
-use crate::{Config, Error};
+use crate::config::Config;
+use crate::controllers::{csv, groups, operators};
+use crate::error::Error;
+use crate::events::Events;
+use crate::state::{Caches, Problems};
 
 /// The controllers are done once they have made no request for this long.
 const QUIET: Duration = Duration::from_secs(3);
@@ -69,19 +72,23 @@ pub async fn run(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
     }
     let (recorder, mut tasks) = (Arc::new(Recorder::default()), JoinSet::new());
     let api = Api::connect(config.kubeconfig.as_deref()).await?.dry_run(recorder.clone());
-    let ctx = Context::start(config, api, &mut tasks).await?;
+    let caches = Caches::start(&api, &mut tasks).await?;
+    let events = Events::start(&api, &mut tasks);
+    let problems = Arc::new(Problems::new(caches.csvs.clone(), events.clone()));
     // The other controllers act on the resolver's decisions, which cannot be known here.
-    let csvs = crate::csv::Controller::start(ctx.clone(), &mut tasks).await;
+    let csvs =
+        csv::Controller::start(caches.clone(), api.clone(), events, Arc::default(), &mut tasks)
+            .await;
     tasks.spawn(csvs.run());
-    tasks.spawn(crate::operators::run(ctx.clone()));
-    crate::groups::start(&ctx, &mut tasks);
+    tasks.spawn(operators::run(caches.clone(), api.clone()));
+    groups::start(&caches, &api, &problems, &mut tasks);
     loop {
-        let before = ctx.api.requests();
+        let before = api.requests();
         tokio::select! {
             () = sleep(QUIET) => {}
             Some(Err(panic)) = tasks.join_next() => return Err(panic.into()),
         }
-        if ctx.api.is_idle() && ctx.api.requests() == before {
+        if api.is_idle() && api.requests() == before {
             return Ok(recorder.0.lock().values().cloned().collect());
         }
     }

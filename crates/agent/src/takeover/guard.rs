@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::Config;
+use crate::config::Config;
 
 const CONTROLLERS: [&str; 2] = ["olm-operator", "catalog-operator"];
 

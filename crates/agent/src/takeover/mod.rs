@@ -10,7 +10,8 @@ use olmfleet_lifecycle::labels;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Config, Error};
+use crate::config::Config;
+use crate::error::Error;
 
 pub use self::dry_run::{Action, Change};
 pub(crate) use self::guard::Guard;

@@ -57,19 +57,51 @@ pub const CRD: &Kind = &Kind {
     existing: Existing::Replaced,
     ..global("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions")
 };
+/// `secrets`.
+pub const SECRET: &Kind = &core("Secret", "secrets");
+/// `configmaps`.
+pub const CONFIG_MAP: &Kind = &core("ConfigMap", "configmaps");
+/// `services`.
+pub const SERVICE: &Kind = &Kind { existing: Existing::Merged, ..core("Service", "services") };
+/// `serviceaccounts`.
+pub const SERVICE_ACCOUNT: &Kind =
+    &Kind { owned: Owned::IfGenerated, ..core("ServiceAccount", "serviceaccounts") };
+/// `roles.rbac.authorization.k8s.io`.
+pub const ROLE: &Kind = &rbac(local("Role", RBAC, "roles"));
+/// `rolebindings.rbac.authorization.k8s.io`.
+pub const ROLE_BINDING: &Kind = &rbac(local("RoleBinding", RBAC, "rolebindings"));
+/// `clusterroles.rbac.authorization.k8s.io`.
+pub const CLUSTER_ROLE: &Kind = &rbac(global("ClusterRole", RBAC, "clusterroles"));
+/// `clusterrolebindings.rbac.authorization.k8s.io`.
+pub const CLUSTER_ROLE_BINDING: &Kind =
+    &rbac(global("ClusterRoleBinding", RBAC, "clusterrolebindings"));
+
+// The agent lists these among the components of an Operator. No bundle may hold one.
+
+/// `namespaces`.
+pub const NAMESPACE: &Kind = &global("Namespace", "", "namespaces");
+/// `deployments.apps`.
+pub const DEPLOYMENT: &Kind = &local("Deployment", "apps", "deployments");
+/// `apiservices.apiregistration.k8s.io`.
+pub const API_SERVICE: &Kind = &global("APIService", "apiregistration.k8s.io", "apiservices");
+/// `installplans.operators.coreos.com`.
+pub const INSTALL_PLAN: &Kind = &olm("InstallPlan", "installplans");
+/// `operatorconditions.operators.coreos.com`.
+pub const OPERATOR_CONDITION: &Kind =
+    &Kind { version: "v2", ..olm("OperatorCondition", "operatorconditions") };
 
 /// Every kind that a bundle may hold.
 pub const BUNDLE_KINDS: &[&Kind] = &[
     CSV,
     CRD,
-    &core("Secret", "secrets"),
-    &core("ConfigMap", "configmaps"),
-    &Kind { existing: Existing::Merged, ..core("Service", "services") },
-    &Kind { owned: Owned::IfGenerated, ..core("ServiceAccount", "serviceaccounts") },
-    &rbac(local("Role", RBAC, "roles")),
-    &rbac(local("RoleBinding", RBAC, "rolebindings")),
-    &rbac(global("ClusterRole", RBAC, "clusterroles")),
-    &rbac(global("ClusterRoleBinding", RBAC, "clusterrolebindings")),
+    SECRET,
+    CONFIG_MAP,
+    SERVICE,
+    SERVICE_ACCOUNT,
+    ROLE,
+    ROLE_BINDING,
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
     &local("PrometheusRule", MONITORING, "prometheusrules"),
     &local("ServiceMonitor", MONITORING, "servicemonitors"),
     &local("PodMonitor", MONITORING, "podmonitors"),

@@ -3,7 +3,7 @@
 //! Manifests stay JSON from the bundle to the API server, so no field is dropped on the way.
 
 mod change;
-mod kinds;
+pub mod kinds;
 #[cfg(test)]
 mod tests;
 

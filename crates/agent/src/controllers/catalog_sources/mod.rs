@@ -1,0 +1,157 @@
+//! Keeps one loader running for each CatalogSource, and its status true.
+
+mod status;
+mod template;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube_cache::{Api, ApiError, Cache, Key, Optional, Path, Queue};
+use olm_api::{CatalogSource, CatalogSourceStatus};
+use olmfleet_model::{CatalogRef, CatalogState};
+use serde_json::{Value, json};
+
+use self::template::Filled;
+use crate::catalogs::{Catalogs, Origin, Progress};
+use crate::link::Link;
+
+/// How many CatalogSources are read in a namespace other than the global one.
+const MOST_IN_NAMESPACE: usize = 64;
+const WORKERS: usize = 4;
+/// Most loads end sooner than this, which saves writing that they have begun.
+const QUIET_START: Duration = Duration::from_millis(500);
+/// An upgrade of Kubernetes is no event that can be watched.
+const VERSION_CHECK_EVERY: Duration = Duration::from_secs(300);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Controller {
+    pub sources: Cache<CatalogSource>,
+    pub api: Api,
+    pub link: Arc<Link>,
+    pub catalogs: Arc<Catalogs>,
+}
+
+pub async fn run(controller: Controller) {
+    let queue = Queue::of_objects("catalogsources");
+    let changed = queue.clone();
+    controller.catalogs.subscribe(move |key| changed.add(key.clone()));
+    let reload_damaged = async {
+        loop {
+            controller.catalogs.next_sweep().await.into_iter().for_each(|key| queue.add(key));
+        }
+    };
+    tokio::join!(
+        queue.run(WORKERS, |key| reconcile(&controller, &queue, key)),
+        follow_resolver(&controller.link, &controller.sources, &queue),
+        reload_damaged
+    );
+}
+
+async fn follow_resolver(link: &Link, sources: &Cache<CatalogSource>, queue: &Queue<Key>) {
+    let (mut allowed, mut states) = (link.allowed_registries(), link.catalogs());
+    loop {
+        sources.entries().into_iter().for_each(|(key, _)| queue.add(key));
+        tokio::select! {
+            Ok(()) = allowed.changed() => {}
+            Ok(()) = states.changed() => {}
+            else => return,
+        }
+    }
+}
+
+async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Result<(), ApiError> {
+    let Some(source) = controller.sources.get(&key) else {
+        if controller.catalogs.forget(&key).await {
+            // One that was past the limit may now be within it.
+            let neighbours = controller.sources.within(&key.namespace).into_iter();
+            neighbours.for_each(|source| queue.add(Key::of(&source.metadata)));
+        }
+        return Ok(());
+    };
+    let template = filled_template(&controller.api, &source).await?;
+    if template.is_some() {
+        queue.add_after(key.clone(), VERSION_CHECK_EVERY);
+    }
+    if let Some(image) =
+        template.as_ref().and_then(Filled::image).filter(|i| *i != source.spec.image)
+    {
+        let seen = json!({"resourceVersion": source.metadata.resource_version});
+        let patch = json!({"metadata": seen, "spec": {"image": image}});
+        return controller
+            .api
+            .patch(&Path::of::<CatalogSource>(&key), &patch)
+            .await
+            .optional()
+            .map(drop);
+    }
+    let origin = match key.namespace != controller.catalogs.global_namespace
+        && is_one_too_many(&controller.sources, &key, &source)
+    {
+        true => Origin::Invalid(format!(
+            "a namespace may have {MOST_IN_NAMESPACE} CatalogSources, and this one came later"
+        )),
+        false => Origin::of(&source.spec, controller.link.allowed_registries().borrow().as_deref()),
+    };
+    let (since, mut progress) = controller
+        .catalogs
+        .follow(&key, &source, &origin, status::loaded_at(&source, &origin))
+        .await;
+    let at_resolver = resolver_progress(&controller.link, &key);
+    if let Origin::Resolver(_) = origin {
+        progress = at_resolver;
+    } else if let CatalogState { index: index @ Some(_), failure: refusal @ Some(_), .. } =
+        at_resolver.state
+        && index == progress.state.index
+    {
+        // The resolver cannot use what was loaded here, so none of it serves.
+        (progress.state.index, progress.state.failure) = (None, refusal);
+    }
+    if let Some(wait) = QUIET_START.checked_sub(since.elapsed()).filter(|_| !progress.settled) {
+        queue.add_after(key, wait);
+        return Ok(());
+    }
+    let desired = status::desired(&source, &origin, &progress, template.as_ref(), Timestamp::now());
+    if desired != source.status {
+        let patch = replacement(&source.status, &desired);
+        let path = Path::of::<CatalogSource>(&key);
+        controller.api.patch_status(&path, &source.metadata, patch).await.optional()?;
+    }
+    Ok(())
+}
+
+fn is_one_too_many(sources: &Cache<CatalogSource>, key: &Key, source: &CatalogSource) -> bool {
+    fn seniority(CatalogSource { metadata, .. }: &CatalogSource) -> impl Ord {
+        (&metadata.creation_timestamp, &metadata.name)
+    }
+    let all = sources.within(&key.namespace);
+    let mut earlier = all.iter().filter(|other| seniority(other) < seniority(source));
+    earlier.nth(MOST_IN_NAMESPACE - 1).is_some()
+}
+
+async fn filled_template(api: &Api, source: &CatalogSource) -> Result<Option<Filled>, ApiError> {
+    let Some(template) = template::of(source) else { return Ok(None) };
+    match tokio::time::timeout(VERSION_TIMEOUT, api.client().apiserver_version()).await {
+        Ok(Ok(version)) => Ok(Some(Filled::new(template, &version.git_version))),
+        _ => Err(ApiError::Transient("cannot read the API server's version".into())),
+    }
+}
+
+fn resolver_progress(link: &Link, key: &Key) -> Progress {
+    let catalog = CatalogRef { namespace: key.namespace.clone(), name: key.name.clone() };
+    let state = link.catalogs().borrow().get(&catalog).cloned().unwrap_or_default();
+    Progress { settled: state.index.is_some() || state.failure.is_some(), state, config_map: None }
+}
+
+/// The merge patch that turns one status into another.
+fn replacement(current: &CatalogSourceStatus, desired: &CatalogSourceStatus) -> Value {
+    fn clear_absent(current: &Value, patch: &mut Value) {
+        let (Value::Object(current), Value::Object(patch)) = (current, patch) else { return };
+        for (key, old) in current {
+            clear_absent(old, patch.entry(key).or_insert(Value::Null));
+        }
+    }
+    let mut patch = json!(desired);
+    clear_absent(&json!(current), &mut patch);
+    patch
+}

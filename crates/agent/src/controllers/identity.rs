@@ -1,0 +1,194 @@
+//! The agent's certificate: enrolling for the first, keeping it in a Secret, and renewing it.
+//!
+//! Every step can be cut short. The key is saved before the join token is spent, and the resolver
+//! lets that key use the token again; renewing leaves the old certificate valid.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube_cache::{Api, Backoff, Key, Path};
+use olmfleet_model::Digest;
+use olmfleet_protocol::certificate::{CertificateInfo, Credential, generate_key, request_for};
+use olmfleet_protocol::v1::identity_client::IdentityClient;
+use olmfleet_protocol::v1::{EnrollRequest, RenewRequest};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::link::{self, DialError as Failure, Enrolment, Tls, connect};
+
+const SECRET: &str = "olmfleet-agent-identity";
+const CERTIFICATE: &str = "tls.crt";
+const KEY: &str = "tls.key";
+/// The key for an enrolment that is under way.
+const NEXT_KEY: &str = "next.key";
+/// The hash of the join token that was spent, which tells it from a new one.
+const SPENT_TOKEN: &str = "spent-token";
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    longest: Duration::from_secs(30),
+    jitter: 0.5..1.0,
+};
+/// Timers stand still while a machine sleeps, so the clock is read again this often.
+const LONGEST_SLEEP: Duration = Duration::from_hours(1);
+
+/// The entries of the Secret.
+type Entries = BTreeMap<String, String>;
+
+pub async fn run(api: Api, resolver: link::Config, namespace: String) {
+    let Some(tls) = &resolver.tls else { return };
+    let mut keeper =
+        Keeper { api: &api, resolver: &resolver, namespace: &namespace, tls, entries: None };
+    let mut failures = 0u32;
+    let mut last_failure = String::new();
+    loop {
+        let kept = timeout(CALL_TIMEOUT, keeper.keep()).await.unwrap_or_else(|e| Err(e.into()));
+        let Err(failure) = kept.map_err(|error| describe(&*error)) else {
+            failures = 0;
+            sleep(keeper.until_renewal().clamp(RETRY.first, LONGEST_SLEEP)).await;
+            continue;
+        };
+        if failure != last_failure {
+            tracing::warn!(error = failure, "cannot get a certificate; trying again");
+        }
+        tls.lacks_credential(&failure);
+        last_failure = failure;
+        failures = failures.saturating_add(1);
+        sleep(RETRY.pause(failures)).await;
+    }
+}
+
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    match (error.source(), error.downcast_ref::<tonic::Status>()) {
+        (Some(cause), _) => describe(cause),
+        (None, Some(status)) => status.message().to_owned(),
+        (None, None) => error.to_string(),
+    }
+}
+
+struct Keeper<'a> {
+    api: &'a Api,
+    resolver: &'a link::Config,
+    /// Where the Secret is.
+    namespace: &'a str,
+    tls: &'a Tls,
+    /// `None` until the Secret has been read.
+    entries: Option<Entries>,
+}
+
+impl Keeper<'_> {
+    async fn keep(&mut self) -> Result<(), Failure> {
+        if self.entries.is_none() {
+            self.adopt(self.load().await?);
+        }
+        // A new token that does not work must not let a good certificate expire.
+        let enrolled = self.enrol().await;
+        let renewed = self.renew().await;
+        enrolled.and(renewed)
+    }
+
+    fn entry(&self, name: &str) -> Option<String> {
+        self.entries.as_ref()?.get(name).cloned()
+    }
+
+    fn credential(&self) -> Option<Credential> {
+        Some(Credential { certificate: self.entry(CERTIFICATE)?, key: self.entry(KEY)? })
+    }
+
+    fn until_renewal(&self) -> Duration {
+        let held = self.entry(CERTIFICATE).and_then(|pem| CertificateInfo::from_pem(&pem).ok());
+        let left = held.and_then(|held| held.renewal_time().duration_since(SystemTime::now()).ok());
+        left.unwrap_or_default()
+    }
+
+    /// Spends the join token, unless that has been done.
+    async fn enrol(&mut self) -> Result<(), Failure> {
+        let Enrolment::Secret { join_token: Some(token) } = &self.tls.enrolment else {
+            return Ok(());
+        };
+        let (join_token, hash) = (token.0.clone(), Digest::of(&token.0).to_string());
+        if self.entry(SPENT_TOKEN).as_ref() == Some(&hash) {
+            return Ok(());
+        }
+        let key = self.entry(NEXT_KEY).map_or_else(generate_key, Ok)?;
+        if self.entry(NEXT_KEY).is_none() {
+            self.save([(NEXT_KEY, Some(key.clone()))]).await?;
+        }
+        let request = EnrollRequest { join_token, certificate_request: request_for(&key)? };
+        let mut resolver = IdentityClient::new(connect(self.resolver, None).await?);
+        let certificate = Some(resolver.enroll(request).await?.into_inner().certificate);
+        let spent = (SPENT_TOKEN, Some(hash));
+        self.save([(CERTIFICATE, certificate), (KEY, Some(key)), (NEXT_KEY, None), spent]).await?;
+        tracing::info!("enrolled with the resolver");
+        Ok(())
+    }
+
+    async fn renew(&mut self) -> Result<(), Failure> {
+        let advice = "`olmfleet cluster add NAME --rejoin` issues a join token";
+        let held = self.credential().ok_or_else(|| format!("there is no join token; {advice}"))?;
+        if !self.until_renewal().is_zero() {
+            return Ok(());
+        }
+        let key = generate_key()?;
+        let request = RenewRequest { certificate_request: request_for(&key)? };
+        let channel = connect(self.resolver, Some(held)).await?;
+        let certificate =
+            IdentityClient::new(channel).renew(request).await?.into_inner().certificate;
+        self.save([(CERTIFICATE, Some(certificate)), (KEY, Some(key))]).await?;
+        tracing::info!("renewed the certificate");
+        Ok(())
+    }
+
+    fn adopt(&mut self, entries: Entries) {
+        self.entries = Some(entries);
+        if let Some(credential) = self.credential() {
+            self.tls.present(credential);
+        }
+    }
+
+    fn path(&self) -> Path {
+        Path::of::<Secret>(&Key::new(self.namespace, SECRET))
+    }
+
+    async fn load(&self) -> Result<Entries, Failure> {
+        if let Enrolment::Given(Credential { certificate, key }) = self.tls.enrolment.clone() {
+            return Ok([(CERTIFICATE.into(), certificate), (KEY.into(), key)].into());
+        }
+        let secret = self.api.get::<Secret>(&self.path()).await?;
+        let data = secret.and_then(|secret| secret.data).unwrap_or_default().into_iter();
+        Ok(data
+            .filter_map(|(name, bytes)| Some((name, String::from_utf8(bytes.0).ok()?)))
+            .collect())
+    }
+
+    /// Sets entries, or with `None` removes them.
+    async fn save<const N: usize>(
+        &mut self,
+        changes: [(&str, Option<String>); N],
+    ) -> Result<(), Failure> {
+        let mut entries = self.entries.clone().unwrap_or_default();
+        for (name, value) in changes {
+            entries.remove(name);
+            entries.extend(value.map(|value| (name.to_owned(), value)));
+        }
+        if let Enrolment::Secret { .. } = self.tls.enrolment {
+            let data = entries.iter().map(|(name, text)| (name, ByteString(text.clone().into())));
+            let secret = json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": SECRET},
+                "data": data.collect::<BTreeMap<_, _>>(),
+            });
+            let saved = self.api.apply(&self.path(), &secret).await;
+            let namespace = self.namespace;
+            saved.map_err(|error| {
+                format!("cannot write the Secret {namespace}/{SECRET}: {error}")
+            })?;
+        }
+        self.adopt(entries);
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! Checking that replacing a CRD harms neither its objects nor the operators that share it.
+
+use kube_cache::{Api, Path};
+use olm_api::{ClusterServiceVersion, CsvPhase};
+use olmfleet_lifecycle::crd_safety::{self, Keeper, Objects, Replacement};
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::steps::Step;
+use olmfleet_model::annotations::ALLOW_FIELD_LOSS;
+use serde_json::Value;
+
+use super::obstacle::{Cause, Obstacle};
+use super::shared_crds::{self, Others};
+use super::work::Work;
+use super::{Controller, consent};
+use crate::custom_resources;
+use crate::state::Caches;
+
+/// What the check of one step found.
+#[derive(Default)]
+pub struct Findings {
+    pub obstacles: Vec<Obstacle>,
+    pub warnings: Vec<String>,
+    /// Whether the CRD must keep the definition that it has.
+    pub keeps_live: bool,
+}
+
+impl Findings {
+    fn keep(warning: String) -> Self {
+        Self { warnings: vec![warning], keeps_live: true, ..Self::default() }
+    }
+}
+
+impl From<Obstacle> for Findings {
+    fn from(obstacle: Obstacle) -> Self {
+        Self { obstacles: vec![obstacle], ..Self::default() }
+    }
+}
+
+/// Checks the step that would replace the CRD `live`.
+pub async fn check(
+    controller: &Controller,
+    others: &Others<'_>,
+    work: &Work,
+    live: &Value,
+) -> Findings {
+    let Step { name, bundle, namespace, manifest, .. } = &work.step;
+    let replacement = Replacement::new(live, manifest, work.converted);
+    let (old, new) = (&replacement.live, &replacement.new);
+    if new.served().any(|version| old.serves(&version.name))
+        && let Some(csv) = shared_crds::newer_user(&controller.caches, work, live)
+    {
+        return Findings::keep(format!("{name} stays as the newer {csv} defines it"));
+    }
+    let users = others.users_of(name);
+    let mut staying = users.iter().filter(|user| !others.moves_to(user, bundle));
+    if let Some((user, what)) = staying.find_map(|user| Some((user, user.would_lose(old, new)?))) {
+        if old.covers(new) {
+            return Findings::keep(format!("{name} stays as it is, since {user} uses {what}"));
+        }
+        let message = format!(
+            "{bundle} would take {what} of {name} from the running operator {user}. Upgrade or \
+             uninstall that; this plan then resumes by itself"
+        );
+        return Obstacle::of_bundle(Cause::InUse, bundle, message).into();
+    }
+    let owners = users.iter().filter(|user| user.owns).map(|user| &user.namespace);
+    let keepers: Vec<_> = owners
+        .chain([namespace])
+        .map(|home| consent::keeper(&controller.caches, &controller.link, home, bundle))
+        .collect();
+    let only =
+        crd_safety::storage_version(live).filter(|_| is_converter_down(&controller.caches, live));
+    check_objects(&controller.api, &work.step, &replacement, &keepers, only).await
+}
+
+/// Whether a CRD converts through an operator that does not run.
+fn is_converter_down(caches: &Caches, crd: &Value) -> bool {
+    let converts = |csv: &ClusterServiceVersion| {
+        let mut converted = csv.spec.webhooks.iter().flat_map(|hook| &hook.conversion_crds);
+        converted.any(|name| crd["metadata"]["name"] == *name)
+    };
+    let service = &crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"];
+    let mut converters = caches.csvs.within(text(&service["namespace"]));
+    converters.retain(|csv| converts(csv));
+    !converters.is_empty()
+        && converters.iter().all(|csv| csv.status.phase != Some(CsvPhase::Succeeded))
+}
+
+/// With `only`, reads the objects at that version alone.
+async fn check_objects(
+    api: &Api,
+    step: &Step,
+    replacement: &Replacement<'_>,
+    keepers: &[Keeper],
+    only: Option<&str>,
+) -> Findings {
+    let Step { name, bundle, .. } = step;
+    let obstacle = |cause, message| Obstacle::of_bundle(cause, bundle, message);
+    let review = replacement.review();
+    if let Some(loss) = review.data_loss {
+        return obstacle(Cause::DataLoss, loss.to_string()).into();
+    }
+    let (mut warnings, mut loss, mut rejection) = (Vec::new(), None, None);
+    for scan in review.scans {
+        if let Some(stored) = only.filter(|stored| *stored != scan.version()) {
+            warnings.push(format!(
+                "the objects of {name} are checked as {stored} and not as {}, because its \
+                 conversion webhook is down",
+                scan.version()
+            ));
+            continue;
+        }
+        let all = custom_resources::path(name, scan.version());
+        let may_lose = |namespace: &str| crd_safety::may_lose(keepers, namespace);
+        let report = match custom_resources::scan(api, &all, scan, &may_lose).await {
+            Ok(report) => report,
+            Err(error) => {
+                let message = format!("cannot read the objects of {name}: {error}");
+                return obstacle(Cause::Transient, message).into();
+            }
+        };
+        for warning in report.warnings {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+        // Each version shows the same objects, so the first to find any speaks for all.
+        loss = loss.or_else(|| {
+            Some(obstacle(blocked_by(&all, &report.lost)?, field_loss(step, &report.lost)))
+        });
+        rejection = rejection.or_else(|| {
+            let rejection = report.rejection?;
+            Some(obstacle(blocked_by(&all, &rejection.objects)?, rejection.to_string()))
+        });
+    }
+    Findings { obstacles: loss.into_iter().chain(rejection).collect(), warnings, keeps_live: false }
+}
+
+fn blocked_by(all: &Path, objects: &Objects) -> Option<Cause> {
+    let (namespace, name) = objects.first()?;
+    Some(Cause::Objects(all.clone().within(namespace).only(name).into()))
+}
+
+fn field_loss(Step { name, bundle, .. }: &Step, objects: &Objects) -> String {
+    format!(
+        "risk of data loss updating {name}: {bundle} drops fields that existing objects set: \
+         {objects}. Remove these fields; this plan then resumes by itself. To give them up instead, \
+         set the annotation {ALLOW_FIELD_LOSS}={bundle} on the Subscription (for objects in its \
+         namespace) or on the OperatorGroup (for all that it serves), or `allowFieldLoss: {bundle}` \
+         in the FleetSubscription. Objects that another installation serves need its consent"
+    )
+}

@@ -1,0 +1,279 @@
+//! A plan's status.
+
+use std::collections::BTreeSet;
+
+use kube_cache::{Api, ApiError, Key, Path};
+use olm_api::{
+    Approval, BundleLookup, CatalogSource, InstallPlan, InstallPlanPhase, InstallPlanStatus,
+    ObjectReference, StepResource, StepStatus, Time, UpdatedCondition,
+};
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_lifecycle::steps::SUBSCRIPTION;
+use olmfleet_model::annotations::BLOCKED_BY;
+use olmfleet_model::{Digest, HoldReason, PlannedBundle};
+use serde_json::{Value, json};
+
+use super::check::scoping_group;
+use super::obstacle::{Cause, Obstacle};
+use super::work::Work;
+use super::{Controller, Prepared};
+use crate::events::{Events, reference};
+use crate::state::PINNED;
+
+/// How many obstacles or warnings a message spells out, and how much of each.
+const SPELLED_OUT: usize = 5;
+const LONGEST_PART: usize = 4096;
+const ATTEMPTS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Preparing,
+    Unfinished,
+    Complete,
+}
+
+pub fn is_approved(plan: &InstallPlan) -> bool {
+    plan.spec.approved || plan.spec.approval != Approval::Manual
+}
+
+/// Says how a pass is going.
+pub struct Report<'a> {
+    plan: &'a InstallPlan,
+    bundles: &'a [PlannedBundle],
+    pin: Digest,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(plan: &'a InstallPlan, bundles: &'a [PlannedBundle], pin: Digest) -> Self {
+        Self { plan, bundles, pin }
+    }
+
+    /// Writes what has changed. Fails if the plan is gone, so that a withdrawn one goes no further.
+    pub async fn write(
+        &self,
+        controller: &Controller,
+        progress: Progress,
+        prepared: &Prepared,
+    ) -> Result<(), ApiError> {
+        let key = Key::of(&self.plan.metadata);
+        let path = Path::of::<InstallPlan>(&key);
+        let mut seen = controller.caches.plans.get(&key);
+        for _ in 0..ATTEMPTS {
+            let Some(plan) = seen.filter(|plan| plan.metadata.uid == self.plan.metadata.uid) else {
+                break;
+            };
+            let mut status =
+                self.status(&plan.status, progress, prepared, Time(jiff::Timestamp::now()));
+            let group = scoping_group(&controller.caches, &key.namespace);
+            status.attenuated_service_account_ref =
+                group.and_then(|g| g.status.service_account_ref.clone());
+            match save(
+                &controller.api,
+                &controller.events,
+                &path,
+                &plan,
+                &status,
+                &prepared.obstacles,
+            )
+            .await
+            {
+                Err(ApiError::Conflict(_)) => {
+                    seen = controller.api.get::<InstallPlan>(&path).await?.map(Into::into)
+                }
+                outcome => return outcome.map(|()| controller.ordered_plans.pinned(&key)),
+            }
+        }
+        Err(ApiError::Conflict(format!("{path} is gone, or keeps changing")))
+    }
+
+    fn status(
+        &self,
+        old: &InstallPlanStatus,
+        progress: Progress,
+        prepared: &Prepared,
+        now: Time,
+    ) -> InstallPlanStatus {
+        let (obstacles, approved) = (&prepared.obstacles, is_approved(self.plan));
+        let phase = match progress {
+            Progress::Complete => InstallPlanPhase::Complete,
+            Progress::Preparing if !approved => InstallPlanPhase::Planning,
+            _ if !approved => InstallPlanPhase::RequiresApproval,
+            _ if obstacles.iter().any(|obstacle| obstacle.cause.fails()) => {
+                InstallPlanPhase::Failed
+            }
+            _ => InstallPlanPhase::Installing,
+        };
+        let message = describe(obstacles);
+        let mut conditions = Vec::new();
+        if !prepared.warnings.is_empty() {
+            let warnings = join(prepared.warnings.iter().cloned());
+            conditions.push(condition("CRDValidation", true, "AppliesWithWarnings", warnings));
+        }
+        // Scripts read the last condition.
+        if progress == Progress::Complete {
+            conditions.push(condition("Installed", true, "", String::new()));
+        } else if let Some(reason) = reason(obstacles) {
+            conditions.push(condition("Installed", false, reason, message.clone()));
+        }
+        date(&mut conditions, &old.conditions, &now);
+        let catalogs: BTreeSet<_> = self.bundles.iter().map(|b| b.catalog.name.clone()).collect();
+        InstallPlanStatus {
+            phase: Some(phase),
+            message,
+            conditions,
+            catalog_sources: catalogs.into_iter().collect(),
+            plan: self.bundles.iter().flat_map(|bundle| steps(bundle, prepared, old)).collect(),
+            bundle_lookups: self
+                .bundles
+                .iter()
+                .map(|bundle| self.lookup(bundle, obstacles))
+                .collect(),
+            attenuated_service_account_ref: None,
+            start_time: old.start_time.clone().or(approved.then_some(now)),
+        }
+    }
+
+    fn lookup(&self, bundle: &PlannedBundle, obstacles: &[Obstacle]) -> BundleLookup {
+        let missing = obstacles.iter().filter(|obstacle| {
+            obstacle.cause == Cause::Content
+                && obstacle.bundle.as_deref() == Some(bundle.name.as_str())
+        });
+        let failed = missing.map(|obstacle| {
+            condition("BundleLookupFailed", true, "BundleUnpackFailed", obstacle.message.clone())
+        });
+        BundleLookup {
+            path: bundle.source(),
+            identifier: bundle.name.to_string(),
+            replaces: bundle.replaces.as_ref().map(ToString::to_string).unwrap_or_default(),
+            catalog_source_ref: ObjectReference {
+                namespace: Some(bundle.catalog.namespace.clone()),
+                name: Some(bundle.catalog.name.clone()),
+                ..reference::<CatalogSource>(&Default::default())
+            },
+            properties: String::new(),
+            conditions: failed.chain([condition(PINNED, true, "", self.pin.to_string())]).collect(),
+        }
+    }
+}
+
+async fn save(
+    api: &Api,
+    events: &Events,
+    path: &Path,
+    plan: &InstallPlan,
+    status: &InstallPlanStatus,
+    obstacles: &[Obstacle],
+) -> Result<(), ApiError> {
+    let lasting = obstacles.iter().filter(|obstacle| !obstacle.cause.passes());
+    let culprits: BTreeSet<_> = lasting.filter_map(|obstacle| obstacle.bundle.as_deref()).collect();
+    let culprits = (!culprits.is_empty()).then(|| Vec::from_iter(culprits).join(","));
+    let mut seen = plan.metadata.clone();
+    if culprits.as_deref() != annotation(&seen, BLOCKED_BY) {
+        let patch = json!({"metadata": {"uid": seen.uid, "annotations": {BLOCKED_BY: culprits}}});
+        seen = api.patch(path, &patch).await?.parse::<InstallPlan>()?.metadata;
+    }
+    if *status == plan.status {
+        return Ok(());
+    }
+    // In a merge patch, a field that has become empty must be null.
+    let mut patch = json!(plan.status);
+    patch.as_object_mut().into_iter().flatten().for_each(|(_, field)| *field = Value::Null);
+    olmfleet_lifecycle::json::entries(&json!(status))
+        .for_each(|(name, new)| patch[name] = new.clone());
+    api.patch_status(path, &seen, patch).await?;
+    let object = reference::<InstallPlan>(&plan.metadata);
+    for news in status.conditions.iter().filter(|now| !plan.status.conditions.contains(now)) {
+        match news.type_.as_str() {
+            "Installed" if news.reason.is_empty() => {}
+            "Installed" => events.warning(&object, &news.reason, &news.message),
+            other => events.warning(&object, other, &news.message),
+        }
+    }
+    Ok(())
+}
+
+/// The steps of one bundle. If they could not be worked out this time, the earlier ones stay.
+fn steps(
+    bundle: &PlannedBundle,
+    prepared: &Prepared,
+    old: &InstallPlanStatus,
+) -> Vec<olm_api::Step> {
+    let name = bundle.name.as_str();
+    let earlier = || old.plan.iter().filter(move |step| step.resolving == name);
+    let Some(kept) = prepared.kept.iter().find(|kept| kept.bundle == name) else {
+        return earlier().cloned().collect();
+    };
+    let shown = |Work { step, status, .. }: &Work| {
+        let resource = StepResource {
+            source_name: bundle.catalog.name.clone(),
+            source_namespace: bundle.catalog.namespace.clone(),
+            group: step.kind.group.to_owned(),
+            version: step.version.clone(),
+            kind: step.kind.name.to_owned(),
+            name: step.name.clone(),
+            manifest: if step.kind == SUBSCRIPTION { step.manifest.clone() } else { json!(kept) }
+                .to_string(),
+        };
+        let before = earlier().find(|step| step.resource == resource).map(|step| &step.status);
+        let status = match (before, status) {
+            (Some(before), StepStatus::Unknown) => before.clone(),
+            (Some(StepStatus::Created | StepStatus::WaitingForApi), StepStatus::Present) => {
+                StepStatus::Created
+            }
+            (_, now) => now.clone(),
+        };
+        olm_api::Step { resolving: name.to_owned(), resource, status, optional: false }
+    };
+    prepared.work.iter().filter(|work| work.step.bundle == name).map(shown).collect()
+}
+
+/// The reason of a False `Installed` condition, if the obstacles call for one.
+fn reason(obstacles: &[Obstacle]) -> Option<&'static str> {
+    let any = |test: fn(&Cause) -> bool| obstacles.iter().any(|obstacle| test(&obstacle.cause));
+    let holds = obstacles.iter().filter_map(|obstacle| match obstacle.cause {
+        Cause::Held(reason) if obstacle.cause.fails() || !any(Cause::fails) => Some(reason),
+        _ => None,
+    });
+    if let Some(hold) = holds.min_by_key(|reason| *reason == HoldReason::NotUpgradeable) {
+        Some(hold.as_str())
+    } else if any(Cause::fails) {
+        Some("InstallComponentFailed")
+    } else {
+        any(|cause| matches!(cause, Cause::Forbidden | Cause::Group))
+            .then_some("InstallCheckFailed")
+    }
+}
+
+/// What is in the way, the gravest first.
+fn describe(obstacles: &[Obstacle]) -> String {
+    let mut obstacles: Vec<_> = obstacles.iter().collect();
+    obstacles.sort_by_key(|obstacle| (!obstacle.cause.fails(), obstacle.cause.passes()));
+    join(obstacles.into_iter().map(|Obstacle { cause, message, .. }| match cause.passes() {
+        true => format!("retrying execution due to error: {message}"),
+        false => message.clone(),
+    }))
+}
+
+fn join(parts: impl ExactSizeIterator<Item = String>) -> String {
+    let more = parts.len().checked_sub(SPELLED_OUT).filter(|more| *more > 0);
+    let cut = |part: String| part[..part.floor_char_boundary(LONGEST_PART)].to_owned();
+    let parts = parts.take(SPELLED_OUT).map(cut).chain(more.map(|more| format!("and {more} more")));
+    parts.collect::<Vec<_>>().join("; ")
+}
+
+fn condition(type_: &str, holds: bool, reason: &str, message: String) -> UpdatedCondition {
+    let (type_, reason) = (type_.to_owned(), reason.to_owned());
+    UpdatedCondition { type_, status: holds.into(), reason, message, ..UpdatedCondition::default() }
+}
+
+/// Sets the times of `conditions`, keeping the old ones where nothing has changed.
+fn date(conditions: &mut [UpdatedCondition], old: &[UpdatedCondition], now: &Time) {
+    for new in conditions {
+        let same_status = old.iter().find(|old| old.type_ == new.type_ && old.status == new.status);
+        let same = same_status.filter(|old| old.reason == new.reason && old.message == new.message);
+        let or_now = |time: Option<Time>| time.or_else(|| Some(now.clone()));
+        new.last_transition_time =
+            or_now(same_status.and_then(|old| old.last_transition_time.clone()));
+        new.last_update_time = or_now(same.and_then(|old| old.last_update_time.clone()));
+    }
+}

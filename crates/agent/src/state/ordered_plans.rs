@@ -1,0 +1,67 @@
+//! Which plans may run.
+//!
+//! A plan's bundles are an annotation, which anyone who may approve the plan can edit, and CRDs
+//! are written with the agent's own rights. So a plan runs only if this process made it, or if its
+//! status, which takes a right of its own to write, pins that annotation.
+
+use std::collections::HashMap;
+
+use kube_cache::Key;
+use olm_api::InstallPlan;
+use olmfleet_lifecycle::labels::annotation;
+use olmfleet_model::annotations::BUNDLES;
+use olmfleet_model::{Digest, PlannedBundle};
+use parking_lot::Mutex;
+
+/// The type of the condition, on each bundle lookup, whose message is the annotation's digest.
+pub const PINNED: &str = "BundlePinned";
+
+/// The plans that this process has created, until their status pins them.
+#[derive(Default)]
+pub struct OrderedPlans(Mutex<HashMap<Key, Digest>>);
+
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    /// OLM or a person made it.
+    Foreign,
+    /// It is to be deleted, for this reason. The resolver then plans again.
+    Untrusted(&'static str),
+    Admitted {
+        bundles: Vec<PlannedBundle>,
+        pin: Digest,
+    },
+}
+
+impl OrderedPlans {
+    /// Vouches for a plan that is about to be created.
+    pub fn insert(&self, plan: &InstallPlan) {
+        let bundles = annotation(&plan.metadata, BUNDLES).unwrap_or_default();
+        self.0.lock().insert(Key::of(&plan.metadata), Digest::of(bundles.as_bytes()));
+    }
+
+    pub fn pinned(&self, key: &Key) {
+        self.0.lock().remove(key);
+    }
+
+    pub fn admit(&self, plan: &InstallPlan) -> Admission {
+        let mut conditions =
+            plan.status.bundle_lookups.iter().flat_map(|lookup| &lookup.conditions);
+        let pinned = conditions.find(|condition| condition.type_ == PINNED);
+        let annotated = annotation(&plan.metadata, BUNDLES);
+        let pin = Digest::of(annotated.unwrap_or_default().as_bytes());
+        match (pinned, annotated) {
+            (None, None) => return Admission::Foreign,
+            (Some(pinned), _) if pinned.message != pin.to_string() => {
+                return Admission::Untrusted("its bundles were edited after it was made");
+            }
+            (None, _) if self.0.lock().get(&Key::of(&plan.metadata)) != Some(&pin) => {
+                return Admission::Untrusted("nothing shows that the resolver chose its bundles");
+            }
+            _ => {}
+        }
+        match serde_json::from_str(annotated.unwrap_or_default()) {
+            Ok(bundles) => Admission::Admitted { bundles, pin },
+            Err(_) => Admission::Untrusted("this version cannot read its bundles"),
+        }
+    }
+}
