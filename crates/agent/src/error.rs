@@ -30,7 +30,7 @@ pub enum Error {
     OlmTooOld(String),
     /// The data directory cannot be used.
     #[error("cannot keep catalogs in {}", directory.display())]
-    Spool {
+    CatalogCache {
         /// The directory.
         directory: std::path::PathBuf,
         /// Why not.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use olmfleet_agent::Config;
-use olmfleet_agent::takeover::{Change, Scaling, Takeover};
+use olmfleet_agent::takeover::{PlannedWrite, Scaling, Takeover};
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -40,7 +40,7 @@ pub struct Args {
 struct Report {
     outcome: Outcome,
     controllers: Vec<Scaling>,
-    changes: Vec<Change>,
+    changes: Vec<PlannedWrite>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

@@ -22,7 +22,7 @@ enum Outlook {
 
 /// Where a Subscription stands.
 #[derive(Debug, PartialEq)]
-struct Standing {
+struct WaitState {
     outlook: Outlook,
     reason: String,
     message: String,
@@ -44,10 +44,10 @@ impl Cluster {
         self.api.get::<Subscription>(&path).await?.ok_or_else(missing)?;
         let selected = path.collection().only(name);
         let follower = Follower::<Subscription>::start(&self.api, Source::new(selected)).await;
-        let (mut last, mut believed_at) = (None::<Standing>, Instant::now());
+        let (mut last, mut believed_at) = (None::<WaitState>, Instant::now());
         loop {
             let subscription = follower.cache.get(&key).ok_or_else(missing)?;
-            let now = standing(&subscription);
+            let now = wait_state(&subscription);
             if last.as_ref() != Some(&now) {
                 report(&now.reason, &now.message);
                 let doubtful = last.is_none() || now.outlook == Outlook::NeedsAPerson;
@@ -67,18 +67,18 @@ impl Cluster {
     }
 }
 
-fn standing(subscription: &Subscription) -> Standing {
+fn wait_state(subscription: &Subscription) -> WaitState {
     let conditions = &subscription.status.conditions;
     let find = |kind: ConditionKind| conditions.iter().find(|found| found.type_ == kind.as_str());
     let raised = |kind| find(kind).filter(|found| found.status == ConditionStatus::True);
-    let of = |outlook, condition: &SubscriptionCondition| Standing {
+    let of = |outlook, condition: &SubscriptionCondition| WaitState {
         outlook,
         reason: condition.reason.clone(),
         message: condition.message.clone(),
     };
     let Some(ready) = find(ConditionKind::Ready) else {
         let message = "no agent has reported on the Subscription yet".to_owned();
-        return Standing { outlook: Outlook::UnderWay, reason: "Unknown".to_owned(), message };
+        return WaitState { outlook: Outlook::UnderWay, reason: "Unknown".to_owned(), message };
     };
     let reason = Reason::parse(&ready.reason);
     if !matches!(reason, Some(Reason::Succeeded | Reason::OperatorPending)) {
@@ -116,7 +116,7 @@ mod tests {
             |(type_, status, reason)| json!({"type": type_, "status": status, "reason": reason}),
         );
         let subscription = json!({"status": {"conditions": Vec::from_iter(conditions)}});
-        standing(&serde_json::from_value(subscription).unwrap()).outlook
+        wait_state(&serde_json::from_value(subscription).unwrap()).outlook
     }
 
     #[test]

@@ -28,7 +28,7 @@ impl Catalogs {
         let uid = uid(source);
         let predecessor = self.entries.lock().get(key).map(|entry| entry.uid.clone());
         if let Some(gone) = predecessor.filter(|other| other != uid) {
-            self.spool.forget(&gone).await;
+            self.cache.forget(&gone).await;
         }
         let known = match self.entries.lock().get(key).filter(|entry| entry.uid == uid) {
             Some(entry) if entry.origin == *origin => return (entry.since, entry.progress.clone()),
@@ -37,7 +37,7 @@ impl Catalogs {
         let last_good = match known {
             Some(state) => CatalogState { failure: None, ..state },
             None => {
-                let kept = self.spool.last_good(&key.namespace, uid).await;
+                let kept = self.cache.last_good(&key.namespace, uid).await;
                 // An empty data directory is no news about the catalog.
                 CatalogState { loaded_at: loaded_at.or(kept.loaded_at), ..kept }
             }
@@ -65,17 +65,17 @@ impl Catalogs {
     pub async fn forget(&self, key: &Key) -> bool {
         let removed = self.entries.lock().remove(key).map(|entry| entry.uid);
         let Some(uid) = removed else { return false };
-        self.spool.forget(&uid).await;
+        self.cache.forget(&uid).await;
         true
     }
 
     /// Removes content that nothing uses, when that is next due. Returns the CatalogSources whose
     /// content has gone missing, and that are no longer followed.
     pub async fn next_sweep(&self) -> Vec<Key> {
-        let _ = tokio::time::timeout(SWEEP_EVERY, self.spool.sweep_due()).await;
+        let _ = tokio::time::timeout(SWEEP_EVERY, self.cache.sweep_due()).await;
         let mut sources = self.sources.entries();
         let live = sources.iter().map(|(_, source)| uid(source).to_owned()).collect();
-        let damaged = self.spool.sweep(live).await.unwrap_or_else(|error| {
+        let damaged = self.cache.sweep(live).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot remove unused catalog content");
             Vec::new()
         });

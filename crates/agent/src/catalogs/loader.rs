@@ -146,7 +146,7 @@ impl Loader {
     fn begin_load(&self) -> Arc<Load> {
         let is_global = self.key.namespace == self.catalogs.global_namespace;
         let share = if is_global { Share::GLOBAL } else { Share::TENANT };
-        self.catalogs.spool.load(&self.key.namespace, &self.uid, share)
+        self.catalogs.cache.load(&self.key.namespace, &self.uid, share)
     }
 
     async fn follow_image(&mut self, image: &ImageOrigin) {
@@ -172,7 +172,7 @@ impl Loader {
             Ok(stored) if state.index != before.index => {
                 tracing::info!(catalog = %self.key, index = %stored.index, "loaded a catalog");
                 catalogs
-                    .spool
+                    .cache
                     .remember(&self.key.namespace, &self.uid, stored, state.loaded_at)
                     .await;
             }

@@ -3,12 +3,12 @@
 //! Each CatalogSource has one task that follows its [`Origin`] and is replaced when that changes.
 //! Its last good content outlives both that task and the process.
 
+mod cache;
 mod content;
 mod following;
 mod loader;
 mod origin;
 mod quota;
-mod spool;
 
 mod turns;
 
@@ -26,7 +26,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::spool::Spool;
+use self::cache::CatalogCache;
 use self::turns::Turns;
 use crate::error::Error;
 use crate::link::Link;
@@ -45,7 +45,7 @@ pub struct Catalogs {
     sources: Cache<CatalogSource>,
     entries: Mutex<BTreeMap<Key, Entry>>,
     listeners: RwLock<Vec<Listener>>,
-    spool: Spool,
+    cache: CatalogCache,
     config_map_turns: Turns,
     registries: Registries,
     images: CatalogImages,
@@ -79,9 +79,10 @@ impl Catalogs {
         sources: Cache<CatalogSource>,
     ) -> Result<Arc<Self>, Error> {
         let directory = data_dir.join("catalogs");
-        let spool = Spool::open(&directory).map_err(|source| Error::Spool { directory, source })?;
-        let registries = Registries::new(registries, spool.scratch())?;
-        let images = CatalogImages::new(registries.clone(), Arc::new(spool.blobs.clone()));
+        let cache = CatalogCache::open(&directory)
+            .map_err(|source| Error::CatalogCache { directory, source })?;
+        let registries = Registries::new(registries, cache.scratch())?;
+        let images = CatalogImages::new(registries.clone(), Arc::new(cache.blobs.clone()));
         Ok(Arc::new(Self {
             global_namespace: global_namespace.to_owned(),
             api,
@@ -89,7 +90,7 @@ impl Catalogs {
             sources,
             entries: Mutex::default(),
             listeners: RwLock::default(),
-            spool,
+            cache,
             config_map_turns: Turns::default(),
             registries,
             images,
@@ -126,7 +127,7 @@ impl Catalogs {
 
     /// Content that this agent holds.
     pub async fn blob(&self, digest: Digest) -> Option<Bytes> {
-        self.spool.read(digest).await
+        self.cache.read(digest).await
     }
 
     fn notify(&self, key: &Key) {

@@ -1,4 +1,4 @@
-//! How much of the spool each namespace takes, and which blobs the loads under way have written.
+//! How much of the cache each namespace takes, and which blobs the loads under way have written.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};

@@ -35,7 +35,7 @@ pub enum Action {
 
 /// What an agent would do to one object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Change {
+pub struct PlannedWrite {
     /// The write.
     pub action: Action,
     /// Such as `deployments.apps team/etcd`.
@@ -49,7 +49,7 @@ pub struct Change {
 
 /// Collects the writes of a dry run.
 #[derive(Debug, Default)]
-struct Recorder(Mutex<BTreeMap<(String, Action), Change>>);
+struct Recorder(Mutex<BTreeMap<(String, Action), PlannedWrite>>);
 
 impl DryRunObserver for Recorder {
     fn note(&self, path: &Path, before: &Value, after: &Value) {
@@ -62,7 +62,7 @@ impl DryRunObserver for Recorder {
     }
 }
 
-pub async fn run(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
+pub async fn run(api: &Api, config: Config) -> Result<Vec<PlannedWrite>, Error> {
     let definitions = Path::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
     for crd in olm_api::crds() {
         let name = text(&crd["metadata"]["name"]);
@@ -94,7 +94,7 @@ pub async fn run(api: &Api, config: Config) -> Result<Vec<Change>, Error> {
     }
 }
 
-fn describe(path: &Path, before: &Value, after: &Value) -> Option<Change> {
+fn describe(path: &Path, before: &Value, after: &Value) -> Option<PlannedWrite> {
     let (action, object) = match (before, after) {
         (Value::Null, Value::Null) => return None,
         (Value::Null, created) => (Action::Create, created),
@@ -109,7 +109,7 @@ fn describe(path: &Path, before: &Value, after: &Value) -> Option<Change> {
     let name = metadata["generateName"].as_str().filter(|_| action == Action::Create);
     let named = path.collection().named(name.unwrap_or(text(&metadata["name"])));
     let is_news = action != Action::Update || !fields.is_empty();
-    (is_news && object["kind"] != "Event").then(|| Change {
+    (is_news && object["kind"] != "Event").then(|| PlannedWrite {
         action,
         object: named.to_string(),
         fields,

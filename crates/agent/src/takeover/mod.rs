@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::config::Config;
 use crate::error::Error;
 
-pub use self::dry_run::{Action, Change};
+pub use self::dry_run::{Action, PlannedWrite};
 pub(crate) use self::guard::Guard;
 
 /// Annotation on OLM's Deployments while the cluster is adopted: the replicas that each had.
@@ -72,7 +72,7 @@ impl Takeover {
     }
 
     /// What an agent would write on taking over. Nothing is changed.
-    pub async fn dry_run(&self) -> Result<Vec<Change>, Error> {
+    pub async fn dry_run(&self) -> Result<Vec<PlannedWrite>, Error> {
         dry_run::run(&self.api, self.config.clone()).await
     }
 

@@ -34,7 +34,7 @@ impl Settings {
         let config = caches.olm_configs.named(NAME);
         let slim = config
             .as_ref()
-            .is_some_and(|it| labels::annotation(&it.metadata, COPIES) == Some("slim"));
+            .is_some_and(|config| labels::annotation(&config.metadata, COPIES) == Some("slim"));
         Self {
             disabled: config.is_some_and(|config| config.spec.features.disable_copied_csvs),
             detail: if slim { Detail::Slim } else { Detail::Full },
@@ -84,7 +84,7 @@ impl Reporter {
             .collect();
         self.announced
             .lock()
-            .retain(|uid, _| originals.iter().any(|it| it.csv.metadata.uid == *uid));
+            .retain(|uid, _| originals.iter().any(|original| original.csv.metadata.uid == *uid));
         let mut outcome = Ok(());
         for original in &originals {
             outcome = outcome.and(self.announce(api, original).await);
@@ -134,7 +134,7 @@ fn condition(caches: &Caches, originals: &[Original]) -> Condition {
     let mut global = originals.iter().filter(|original| is_global(original));
     let (holds, reason, message) = if Settings::of(caches).disabled {
         let unexpected =
-            global.any(|it| !plan::surplus(caches, originals, &it.key.name).is_empty());
+            global.any(|original| !plan::surplus(caches, originals, &original.key.name).is_empty());
         let found = match unexpected {
             true => "at least one unexpected copied CSV was found for an operator",
             false => "no unexpected copied CSVs were found for operators",
@@ -143,8 +143,11 @@ fn condition(caches: &Caches, originals: &[Original]) -> Condition {
             format!("Copied CSVs are disabled and {found} installed in AllNamespace mode");
         (!unexpected, "CopiedCSVsDisabled", message)
     } else {
-        let is_missing = |it: &Original| {
-            it.targets(caches).iter().any(|ns| matches!(it.place(caches, ns), Place::Free))
+        let is_missing = |original: &Original| {
+            original
+                .targets(caches)
+                .iter()
+                .any(|ns| matches!(original.place(caches, ns), Place::Free))
         };
         let state = match global.any(is_missing) {
             true => "at least one copied CSVs is missing",

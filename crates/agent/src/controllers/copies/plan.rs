@@ -107,8 +107,9 @@ pub fn originals(caches: &Caches, operations: &Operations, name: &str) -> Vec<Or
 pub fn surplus(caches: &Caches, originals: &[Original], name: &str) -> Vec<(Key, Arc<CopyMeta>)> {
     let mut copies = caches.copies.select(|key, copy| key.name == name && !copy.deleting);
     copies.retain(|(key, copy)| {
-        let original =
-            originals.iter().find(|it| labels::namespace(&it.csv.metadata) == &*copy.home);
+        let original = originals
+            .iter()
+            .find(|original| labels::namespace(&original.csv.metadata) == &*copy.home);
         let kept = match original {
             Some(original) => original.keeps(&key.namespace),
             None => caches.csvs.is_malformed(&Key::new(&copy.home, name)),

@@ -126,15 +126,15 @@ impl Spreader {
         let started = Instant::now();
         let originals = plan::originals(&self.caches, &self.operations, &name);
         let mut outcome = Ok(());
-        let mut obstacles = Vec::new();
+        let mut blockers = Vec::new();
         for original in &originals {
             let (stale, taken) = self.survey(original, &memory);
             outcome = outcome.and(self.write(original, stale, &mut memory).await);
-            obstacles.extend(taken.into_iter().map(|message| (original.key.clone(), message)));
+            blockers.extend(taken.into_iter().map(|message| (original.key.clone(), message)));
         }
         self.remove(plan::surplus(&self.caches, &originals, &name), &mut memory).await;
         self.forget_the_gone(&name, started, &mut memory);
-        self.report(&name, obstacles, &memory);
+        self.report(&name, blockers, &memory);
         if let Some(soonest) = memory.failures.values().map(|failure| failure.retry_at).min() {
             self.names.add_after(name.clone(), soonest.saturating_duration_since(Instant::now()));
         }
@@ -250,7 +250,7 @@ impl Spreader {
         memory.failures.retain(|_, failure| failure.retry_at > started);
     }
 
-    fn report(&self, name: &str, obstacles: Vec<(Key, String)>, memory: &Memory) {
+    fn report(&self, name: &str, blockers: Vec<(Key, String)>, memory: &Memory) {
         // A first failure is mostly a race with another writer.
         let lasting = memory.failures.values().filter(|failure| failure.count > 1);
         let failures =
@@ -258,7 +258,7 @@ impl Spreader {
         let reported = self.problems.affected(Problem::Copies).into_iter();
         let mut by_original: BTreeMap<_, _> =
             reported.filter(|key| key.name == name).map(|key| (key, Vec::new())).collect();
-        for (key, message) in failures.chain(obstacles) {
+        for (key, message) in failures.chain(blockers) {
             by_original.entry(key).or_default().push(message);
         }
         for (key, messages) in by_original {

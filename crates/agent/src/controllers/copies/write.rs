@@ -81,7 +81,8 @@ impl Writer {
         let source = Key::of(&csv.metadata);
         let manifest: Option<Value> = api.get(&Path::of::<ClusterServiceVersion>(&source)).await?;
         let seen = json!(csv.metadata.resource_version);
-        let Some(manifest) = manifest.filter(|it| it["metadata"]["resourceVersion"] == seen) else {
+        let Some(manifest) = manifest.filter(|read| read["metadata"]["resourceVersion"] == seen)
+        else {
             return Ok(None);
         };
         let template = Template::new(csv, manifest, detail);

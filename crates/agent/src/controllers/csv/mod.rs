@@ -7,8 +7,8 @@ mod apply;
 mod discovery;
 mod memory;
 mod observed;
-mod pass;
 mod pods;
+mod reconcile;
 mod removal;
 mod triggers;
 
@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 use self::discovery::Discovery;
 use self::memory::Memory;
 use self::observed::{Observed, Workloads};
-use self::pass::Pass;
+use self::reconcile::Reconcile;
 use crate::events::Events;
 use crate::state::{AppliedConfigs, Caches, Turn, config_snapshot};
 
@@ -128,7 +128,7 @@ impl Controller {
             let turn = if csv.metadata.deletion_timestamp.is_some() {
                 removal::finalize(self, &csv).await
             } else if self.caches.is_active(&namespace) {
-                Pass::new(self, csv, &mut memory).run().await
+                Reconcile::new(self, csv, &mut memory).run().await
             } else {
                 Ok(())
             };

@@ -21,7 +21,7 @@ use crate::state::{Caches, CrdSummary};
 const GATHER: Duration = Duration::from_millis(250);
 const PAGE: usize = 50;
 
-pub enum Verdict {
+pub enum CheckResult {
     /// The objects are still being read.
     Unknown,
     Pass,
@@ -45,7 +45,7 @@ struct Watches {
 }
 
 pub struct Checks {
-    /// Gets the namespace of each assignment whose verdict may have changed.
+    /// Gets the namespace of each assignment whose result may have changed.
     queue: Queue<String>,
     watches: Mutex<HashMap<Key, Watches>>,
 }
@@ -66,21 +66,21 @@ impl Checks {
         self.watches.lock().remove(key);
     }
 
-    pub fn verdict(
+    pub fn result(
         &self,
         caches: &Caches,
         api: &Api,
         key: &Key,
         checks: &[HealthCheck],
-    ) -> Verdict {
+    ) -> CheckResult {
         let earlier = self.watches.lock().remove(key);
         match self.follow(caches, api, key, checks, earlier) {
             Ok(watches) => {
-                let verdict = watches.verdict();
+                let result = watches.result();
                 self.watches.lock().insert(key.clone(), watches);
-                verdict
+                result
             }
-            Err(why) => Verdict::Fail(why),
+            Err(why) => CheckResult::Fail(why),
         }
     }
 
@@ -135,22 +135,22 @@ impl Checks {
 }
 
 impl Watches {
-    fn verdict(&self) -> Verdict {
-        let mut verdict = Verdict::Pass;
+    fn result(&self) -> CheckResult {
+        let mut result = CheckResult::Pass;
         for (index, (subject, failing)) in self.subjects.iter().zip(&self.failing).enumerate() {
             let state = *failing.watch_state().borrow();
             let why = match (state, failing.entries().first()) {
                 (WatchState::Failing, _) => "cannot list its objects; see the agent's log".into(),
                 (_, Some((object, fault))) => format!("fails for {object}: {fault}"),
                 (WatchState::Starting, None) => {
-                    verdict = Verdict::Unknown;
+                    result = CheckResult::Unknown;
                     continue;
                 }
                 (WatchState::Following, None) => continue,
             };
-            return Verdict::Fail(failure(index, &subject.check, &why));
+            return CheckResult::Fail(failure(index, &subject.check, &why));
         }
-        verdict
+        result
     }
 }
 

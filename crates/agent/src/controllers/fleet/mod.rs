@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use self::accept::{Refusal, accept};
-use self::checks::{Checks, Verdict};
+use self::checks::{CheckResult, Checks};
 use super::on_delete::Uninstaller;
 use crate::link::Link;
 use crate::state::Caches;
@@ -154,11 +154,11 @@ impl Controller {
         if told.health_checks.is_empty() || told.departure() != Departure::Unspecified {
             self.checks.stop(&key);
         } else {
-            match self.checks.verdict(&self.caches, &self.api, &key, &told.health_checks) {
+            match self.checks.result(&self.caches, &self.api, &key, &told.health_checks) {
                 // To say anything would make each restart of the agent a relapse.
-                Verdict::Unknown => return Ok(()),
-                Verdict::Pass => result.checks_pass = true,
-                Verdict::Fail(why) => result.check_failure = why,
+                CheckResult::Unknown => return Ok(()),
+                CheckResult::Pass => result.checks_pass = true,
+                CheckResult::Fail(why) => result.check_failure = why,
             }
         }
         self.report(told, result);

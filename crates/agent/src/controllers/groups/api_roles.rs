@@ -10,7 +10,7 @@ use olmfleet_lifecycle::group::roles::{ApiRoles, Server, api_roles};
 use olmfleet_lifecycle::labels::{self, owner_reference};
 use olmfleet_lifecycle::steps::ALONGSIDE;
 
-use super::rbac::Change;
+use super::rbac::RbacUpdate;
 use crate::state::Caches;
 
 /// Writes the roles, and returns what failed. They belong to the API, and outlive the CSV.
@@ -46,7 +46,7 @@ async fn ensure_api(
     };
     let changes = owned.roles.into_iter().map(|mut role| {
         role.metadata.owner_references = Some(vec![owner.clone()]);
-        async move { Change::to(caches, &role).make(writer).await }
+        async move { RbacUpdate::to(caches, &role).make(writer).await }
     });
     join_all(changes).await.into_iter().collect()
 }

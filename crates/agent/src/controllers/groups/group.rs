@@ -143,7 +143,7 @@ async fn write_roles(caches: &Caches, api: &Api, group: &OperatorGroup) -> Resul
     let mut apis = tenancy::claims(caches, group);
     let members = caches.csvs.within(labels::namespace(&group.metadata));
     apis.extend(members.iter().flat_map(|csv| group::provided_apis(csv)));
-    let changes = roles::group_roles(group, &apis).map(|role| rbac::Change::to(caches, &role));
+    let changes = roles::group_roles(group, &apis).map(|role| rbac::RbacUpdate::to(caches, &role));
     join_all(changes.iter().map(|change| change.make(api))).await.into_iter().collect()
 }
 

@@ -28,13 +28,13 @@ rbac!(Role: roles, RoleBinding: role_bindings);
 rbac!(ClusterRole: cluster_roles, ClusterRoleBinding: cluster_role_bindings);
 
 /// An object as it should be, and as it is.
-pub struct Change {
+pub struct RbacUpdate {
     pub path: Path,
     wanted: Value,
     live: Option<Value>,
 }
 
-impl Change {
+impl RbacUpdate {
     pub fn to<K: Rbac>(caches: &Caches, wanted: &K) -> Self {
         let key = Key::of(wanted.metadata());
         let live = K::cache(caches).get(&key).map(|live| json!(live));

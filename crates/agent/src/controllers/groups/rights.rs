@@ -15,7 +15,7 @@ use olmfleet_lifecycle::group::{Grant, LIFTED, Problem, Reach, Targets};
 use olmfleet_lifecycle::labels::{self, COPIED_FROM, Owner};
 
 use super::api_roles;
-use super::rbac::{self, Change, Rbac};
+use super::rbac::{self, Rbac, RbacUpdate};
 use crate::state::{Caches, Problems, held_rules, tenancy};
 
 pub async fn run(caches: Arc<Caches>, api: Api, problems: Arc<Problems>) {
@@ -119,13 +119,13 @@ impl Member<'_> {
                     names.iter().filter_map(|ns| self.projected(grant, ns)).collect()
                 }
             })
-            .filter(|pair| pair.iter().any(Change::is_needed))
+            .filter(|pair| pair.iter().any(RbacUpdate::is_needed))
             .collect();
         let outcomes = stream::iter(pairs).map(|pair| self.write(pair)).buffered(4);
         outcomes.collect::<Vec<_>>().await.into_iter().filter_map(Result::err).collect()
     }
 
-    async fn write(&self, pair: [Change; 2]) -> Result<(), String> {
+    async fn write(&self, pair: [RbacUpdate; 2]) -> Result<(), String> {
         let api = self
             .caches
             .installer(self.api, &self.key.namespace)
@@ -139,12 +139,12 @@ impl Member<'_> {
         Ok(())
     }
 
-    fn lifted(&self, grant: &Grant) -> Option<[Change; 2]> {
+    fn lifted(&self, grant: &Grant) -> Option<[RbacUpdate; 2]> {
         let (role, binding) = grant.lifted(&self.lifted_name(grant));
         self.unless_held(
             grant,
             "",
-            [Change::to(self.caches, &role), Change::to(self.caches, &binding)],
+            [RbacUpdate::to(self.caches, &role), RbacUpdate::to(self.caches, &binding)],
         )
     }
 
@@ -155,7 +155,7 @@ impl Member<'_> {
         if taken || owner_of(&qualified).is_some() { qualified } else { grant.name().to_owned() }
     }
 
-    fn projected(&self, grant: &Grant, target: &str) -> Option<[Change; 2]> {
+    fn projected(&self, grant: &Grant, target: &str) -> Option<[RbacUpdate; 2]> {
         let key = Key::new(target, &self.key.name);
         // An original that has just replaced the copy has roles of the same names.
         let copy = self.caches.copies.get(&key).filter(|_| self.caches.csvs.get(&key).is_none())?;
@@ -166,7 +166,7 @@ impl Member<'_> {
         self.unless_held(
             grant,
             target,
-            [Change::to(self.caches, &role), Change::to(self.caches, &binding)],
+            [RbacUpdate::to(self.caches, &role), RbacUpdate::to(self.caches, &binding)],
         )
     }
 
@@ -174,9 +174,9 @@ impl Member<'_> {
         &self,
         grant: &Grant,
         namespace: &str,
-        pair: [Change; 2],
-    ) -> Option<[Change; 2]> {
-        (pair.iter().any(Change::exists) || !self.holds(grant, namespace)).then_some(pair)
+        pair: [RbacUpdate; 2],
+    ) -> Option<[RbacUpdate; 2]> {
+        (pair.iter().any(RbacUpdate::exists) || !self.holds(grant, namespace)).then_some(pair)
     }
 
     /// Whether the account has a grant's rights in a namespace, or with `""` in all, by bindings

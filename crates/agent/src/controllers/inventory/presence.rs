@@ -79,7 +79,10 @@ impl Presence {
             "ClusterRoleBinding" => json!(self.caches.cluster_role_bindings.get(key)),
             "ServiceAccount" => {
                 json!(identified(
-                    self.caches.service_accounts.get(key).and_then(|it| it.metadata.uid.clone())
+                    self.caches
+                        .service_accounts
+                        .get(key)
+                        .and_then(|account| account.metadata.uid.clone())
                 ))
             }
             "CustomResourceDefinition" => {

@@ -31,11 +31,11 @@ type Test<'a> = &'a (dyn Fn(&str, &ObjectMeta) -> bool + Sync);
 type Listener = Arc<dyn Fn(&ObjectMeta) + Send + Sync>;
 
 /// Every object that could be a component.
-pub struct Inventory(Vec<(Kind, Box<dyn Collection>)>);
+pub struct Candidates(Vec<(Kind, Box<dyn Collection>)>);
 
-impl Inventory {
+impl Candidates {
     pub async fn start(caches: &Caches, api: &Api, watches: &mut JoinSet<()>) -> Self {
-        let mut inventory = Self(vec![
+        let mut candidates = Self(vec![
             (Kind::of::<Subscription>(), Box::new(caches.subscriptions.clone())),
             (Kind::of::<InstallPlan>(), Box::new(caches.plans.clone())),
             (Kind::of::<ClusterServiceVersion>(), Box::new(caches.csvs.clone())),
@@ -56,9 +56,9 @@ impl Inventory {
         for (kind, source) in whole.into_iter().chain(names).chain([conditions]) {
             let cache = Cache::start_trimmed(api, source, Summary::trim, watches);
             cache.synced().await;
-            inventory.0.push((kind, Box::new(cache)));
+            candidates.0.push((kind, Box::new(cache)));
         }
-        inventory
+        candidates
     }
 
     /// Shows `listener` the metadata of each object, and from then on the old and the new.

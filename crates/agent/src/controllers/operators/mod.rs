@@ -14,7 +14,7 @@ use olmfleet_model::labels::Selector;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use self::components::{Component, Inventory};
+use self::components::{Candidates, Component};
 use crate::state::Caches;
 
 /// An installation changes its components many times within a moment. One write covers them all.
@@ -23,17 +23,17 @@ const SETTLE: Duration = Duration::from_secs(1);
 struct Controller {
     caches: Arc<Caches>,
     api: Api,
-    inventory: Inventory,
+    candidates: Candidates,
     operators: Cache<Operator>,
 }
 
 pub async fn run(caches: Arc<Caches>, api: Api) {
     let mut watches = JoinSet::new();
-    let inventory = Inventory::start(&caches, &api, &mut watches).await;
+    let candidates = Candidates::start(&caches, &api, &mut watches).await;
     let operators =
         Cache::start_trimmed(&api, Source::all::<Operator>(), crate::state::trim, &mut watches);
     operators.synced().await;
-    let controller = Controller { caches, api, inventory, operators };
+    let controller = Controller { caches, api, candidates, operators };
     let queue = Queue::new("operators");
     controller.queue_changes(&queue);
     queue.run(2, |label| controller.reconcile(label)).await;
@@ -44,7 +44,7 @@ impl Controller {
     fn queue_changes(&self, queue: &Queue<String>) {
         let (csvs, subscriptions) = (self.caches.csvs.clone(), self.caches.subscriptions.clone());
         let changed = queue.clone();
-        self.inventory.subscribe(move |object| {
+        self.candidates.subscribe(move |object| {
             let owners = owning_csvs(object).filter_map(|owner| csvs.get(&owner));
             let mut labels: Vec<_> = operator_labels(object).collect();
             owners.for_each(|csv| labels.extend(operator_labels(&csv.metadata)));
@@ -78,8 +78,8 @@ impl Controller {
 
     async fn adopt(&self, label: &str) -> Result<(), ApiError> {
         let claims = self.claims(label);
-        let wrong = self.inventory.select(&|kind, object| {
-            claims.verdict(kind, object).is_some_and(|belongs| belongs != has(object, label))
+        let wrong = self.candidates.select(&|kind, object| {
+            claims.belongs(kind, object).is_some_and(|belongs| belongs != has(object, label))
         });
         let mut outcome = Ok(());
         for component in wrong {
@@ -105,7 +105,7 @@ impl Controller {
 
     async fn publish(&self, label: &str) -> Result<(), ApiError> {
         let name = label.trim_start_matches(OPERATOR_PREFIX);
-        let components = listing(label, self.inventory.select(&|_, object| has(object, label)));
+        let components = listing(label, self.candidates.select(&|_, object| has(object, label)));
         let path = Path::all::<Operator>().named(name);
         let operator = match self.operators.named(name) {
             Some(operator) => operator,
@@ -137,7 +137,7 @@ struct Claims {
 
 impl Claims {
     /// Whether the object should have the Operator's label, or `None` to leave it as it is.
-    fn verdict(&self, kind: &str, object: &ObjectMeta) -> Option<bool> {
+    fn belongs(&self, kind: &str, object: &ObjectMeta) -> Option<bool> {
         let (namespace, name) = (labels::namespace(object), labels::name(object));
         let is = |key: &Key| key.namespace == namespace && key.name == name;
         let mut csvs = self.csvs.iter();

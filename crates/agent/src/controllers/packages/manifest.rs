@@ -96,7 +96,8 @@ fn labels(origin: &Origin, head: &Value) -> Map<String, Value> {
         labels.insert(label.into(), head["provider"][field].as_str().unwrap_or_default().into());
     }
     // One label that is not text would make clients drop the whole list.
-    let own = head["labels"].as_object().into_iter().flatten().filter(|(_, it)| it.is_string());
+    let own =
+        head["labels"].as_object().into_iter().flatten().filter(|(_, value)| value.is_string());
     labels.extend(own.map(|(name, value)| (name.clone(), value.clone())));
     // After the package's own, so that it cannot pass for another catalog's.
     labels.insert("catalog".into(), origin.key.name.as_str().into());

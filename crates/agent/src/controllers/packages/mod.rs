@@ -3,20 +3,20 @@
 //! ```text
 //! kubectl ─> API server ─> server ─> auth ─> routes ─> manifest
 //!                ^                              ^
-//!           registration                      shelf <─ catalogs, resolver
+//!           registration                      cache <─ catalogs, resolver
 //! ```
 //!
 //! An APIService that does not answer keeps every namespace from being deleted. So answers come
 //! from disk alone, and the APIService exists only while the API server can reach this process.
 
 mod auth;
+mod cache;
 mod exposure;
 mod manifest;
 mod registration;
 mod routes;
 mod selector;
 mod server;
-mod shelf;
 mod status;
 
 use std::net::SocketAddr;
@@ -30,8 +30,8 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::auth::FrontProxy;
+use self::cache::PackageCache;
 use self::exposure::Exposure;
-use self::shelf::Shelf;
 use crate::catalogs::Catalogs;
 use crate::link::Link;
 use crate::state::Caches;
@@ -60,7 +60,7 @@ struct Packages {
     api: Api,
     front_proxy: Cache<FrontProxy>,
     exposure: Exposure,
-    shelf: Shelf,
+    cache: PackageCache,
     reads: Semaphore,
 }
 
@@ -82,7 +82,7 @@ pub async fn run(
             let sources = caches.catalog_sources.clone();
             let packages = Arc::new(Packages {
                 exposure: Exposure::new(&settings.namespace, listener.local_addr()?)?,
-                shelf: Shelf::open(
+                cache: PackageCache::open(
                     settings.directory.clone(),
                     sources,
                     catalogs.global_namespace.clone(),
@@ -94,7 +94,7 @@ pub async fn run(
                 api: api.clone(),
             });
             tokio::join!(
-                packages.shelf.keep_current(&catalogs, &link),
+                packages.cache.keep_current(&catalogs, &link),
                 server::accept(listener, &packages),
                 registration::keep_registered(&packages, &mut watches),
             );

@@ -42,14 +42,16 @@ impl Registered {
         let mut conditions = self.0["status"]["conditions"].as_array().into_iter().flatten();
         match conditions.find(|condition| condition["type"] == "Available") {
             Some(available) if available["status"] == "True" => None,
-            condition => condition.and_then(|it| it["message"].as_str()).or(Some("not checked")),
+            condition => {
+                condition.and_then(|found| found["message"].as_str()).or(Some("not checked"))
+            }
         }
     }
 }
 
 /// Why the API is not registered.
 #[derive(Debug, thiserror::Error)]
-enum Obstacle {
+enum Blocker {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(
@@ -84,7 +86,7 @@ pub async fn keep_registered(packages: &Packages, watches: &mut JoinSet<()>) {
         let started = Instant::now();
         let cause = match registrar.register().await {
             Ok(()) => registrar.wait_for_trouble().await,
-            Err(obstacle) => obstacle,
+            Err(blocker) => blocker,
         };
         remove_ours(api).await;
         failures = if started.elapsed() > RETRY.longest { 1 } else { failures + 1 };
@@ -96,7 +98,7 @@ pub async fn keep_registered(packages: &Packages, watches: &mut JoinSet<()>) {
 
 impl Registrar<'_> {
     fn is_taken(&self) -> bool {
-        self.registered.named(API_SERVICE).is_some_and(|it| !it.is_ours())
+        self.registered.named(API_SERVICE).is_some_and(|found| !found.is_ours())
     }
 
     /// On a cluster taken over from OLM, its `packageserver` keeps the name until it is deleted.
@@ -109,15 +111,15 @@ impl Registrar<'_> {
         }
     }
 
-    async fn register(&self) -> Result<(), Obstacle> {
+    async fn register(&self) -> Result<(), Blocker> {
         let Packages { caches, api, exposure, front_proxy, .. } = self.packages;
-        FrontProxy::current(front_proxy).verifier().ok_or(Obstacle::NoFrontProxy)?;
+        FrontProxy::current(front_proxy).verifier().ok_or(Blocker::NoFrontProxy)?;
         for Object { path, body } in exposure.service() {
             api.apply(&path, &body).await?;
         }
         probe(api, exposure).await?;
         if self.is_taken() {
-            return Err(Obstacle::Displaced);
+            return Err(Blocker::Displaced);
         }
         let Object { path, mut body } = exposure.api_service();
         // An agent that is uninstalled may lose its rights before it can withdraw.
@@ -132,13 +134,14 @@ impl Registrar<'_> {
         Ok(())
     }
 
-    async fn wait_for_trouble(&self) -> Obstacle {
+    async fn wait_for_trouble(&self) -> Blocker {
         let ca_bundle = self.packages.exposure.ca_bundle.as_str();
         let mut deadline = None;
         loop {
             let registered = self.registered.named(API_SERVICE);
-            let Some(ours) = registered.filter(|it| it.0["spec"]["caBundle"] == ca_bundle) else {
-                return Obstacle::Displaced;
+            let Some(ours) = registered.filter(|found| found.0["spec"]["caBundle"] == ca_bundle)
+            else {
+                return Blocker::Displaced;
             };
             let Some(fault) = ours.fault() else {
                 deadline = None;
@@ -147,7 +150,7 @@ impl Registrar<'_> {
             };
             let deadline = *deadline.get_or_insert(Instant::now() + UNAVAILABLE_FOR);
             if timeout_at(deadline, self.changed.notified()).await.is_err() {
-                return Obstacle::Unreachable(fault.into());
+                return Blocker::Unreachable(fault.into());
             }
         }
     }
@@ -155,7 +158,7 @@ impl Registrar<'_> {
 
 /// Has the API server call this process, without registering anything that others depend on.
 /// It reaches a webhook as it reaches an aggregated API: same Service, route and certificate.
-async fn probe(api: &Api, exposure: &Exposure) -> Result<(), Obstacle> {
+async fn probe(api: &Api, exposure: &Exposure) -> Result<(), Blocker> {
     let (webhook, subject) = (exposure.probe(), exposure.probe_subject());
     api.apply(&webhook.path, &webhook.body).await?;
     let deadline = Instant::now() + PROBE_FOR;
@@ -166,7 +169,7 @@ async fn probe(api: &Api, exposure: &Exposure) -> Result<(), Obstacle> {
             Ok(_) => "it does not call admission webhooks".into(),
         };
         if Instant::now() > deadline {
-            break Err(Obstacle::Unreachable(failure));
+            break Err(Blocker::Unreachable(failure));
         }
         sleep(PROBE_EVERY).await;
     };

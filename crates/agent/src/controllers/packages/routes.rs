@@ -115,14 +115,14 @@ impl Read {
         if head.method != Method::GET || matches!(parameter("watch"), "true" | "1") {
             return Err(Refusal::MethodNotAllowed);
         }
-        let accept = head.headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
+        let accept = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
         let table = Shape::Table { whole_objects: parameter("includeObject") == "Object" };
         Ok(Self {
             namespace: percent_decoded(namespace),
             name: percent_decoded(name),
             subresource,
             selector: ListOptions::parse(parameter("labelSelector"), parameter("fieldSelector"))?,
-            shape: if accept.is_some_and(|it| it.contains("as=Table")) {
+            shape: if accept.is_some_and(|accept| accept.contains("as=Table")) {
                 table
             } else {
                 Shape::Objects
@@ -137,9 +137,9 @@ impl Read {
 
     /// Names repeat across catalogs; the first wins.
     fn get(&self, packages: &Packages) -> Result<Response, Refusal> {
-        let mut catalogs = packages.shelf.visible(&self.namespace).into_iter();
+        let mut catalogs = packages.cache.visible(&self.namespace).into_iter();
         let found = catalogs.find_map(|origin| {
-            let mut summaries = packages.shelf.read(&origin.key).into_iter();
+            let mut summaries = packages.cache.read(&origin.key).into_iter();
             Some((summaries.find(|package| package.name == *self.name)?, origin))
         });
         let (package, origin) = found.ok_or_else(|| Refusal::NotFound(self.name.clone()))?;
@@ -161,9 +161,9 @@ impl Read {
             let admitted = self.selector.admits_labels(&manifest["metadata"]["labels"]);
             admitted.then(|| self.item(manifest, origin))
         };
-        let catalogs = packages.shelf.visible(&self.namespace).into_iter();
+        let catalogs = packages.cache.visible(&self.namespace).into_iter();
         Ok(self.collection(catalogs.flat_map(|origin| {
-            let summaries = packages.shelf.read(&origin.key).into_iter();
+            let summaries = packages.cache.read(&origin.key).into_iter();
             summaries.filter_map(move |package| admitted(package, &origin))
         })))
     }

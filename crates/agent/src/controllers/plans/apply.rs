@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::blocker::{Blocker, Cause};
 use super::content::Kept;
-use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
 use super::{Controller, listing};
 use crate::state::CrdSummary;
@@ -67,19 +67,19 @@ impl<'a> Writer<'a> {
         Self { controller, plan, installer, crd_changes, csvs: Mutex::default() }
     }
 
-    /// Stops after the first wave that meets obstacles, and returns them.
-    pub async fn apply(&self, work: &mut [Work], contents: &[Kept]) -> Vec<Obstacle> {
+    /// Stops after the first wave that meets blockers, and returns them.
+    pub async fn apply(&self, work: &mut [Work], contents: &[Kept]) -> Vec<Blocker> {
         match listing::claim(&self.controller.api, &self.controller.inventories, work, contents)
             .await
         {
             Ok(()) => self.waves(work).await.err().unwrap_or_default(),
-            Err(obstacle) => vec![obstacle],
+            Err(blocker) => vec![blocker],
         }
     }
 
     /// Writes only the CSV of an upgrade that the running operator objects to. It starts nothing
     /// until its plan goes on, and shows the reason where scripts that were written for OLM look.
-    pub async fn announce(&self, work: &mut [Work], bundle: &str) -> Result<(), Obstacle> {
+    pub async fn announce(&self, work: &mut [Work], bundle: &str) -> Result<(), Blocker> {
         let csv = work.iter_mut().find(|work| work.step.kind == CSV && work.step.name == bundle);
         match csv {
             Some(csv) => self.write(csv).await,
@@ -87,7 +87,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    async fn waves(&self, work: &mut [Work]) -> Result<(), Vec<Obstacle>> {
+    async fn waves(&self, work: &mut [Work]) -> Result<(), Vec<Blocker>> {
         for wave in [Wave::Owners, Wave::Objects, Wave::Bindings, Wave::Dependents] {
             if wave == Wave::Dependents {
                 let crds = work.iter_mut().filter(|work| work.step.kind == CRD);
@@ -99,12 +99,12 @@ impl<'a> Writer<'a> {
         }
         let recorded =
             listing::record(&self.controller.inventories, work, Phase::Installed, &[]).await;
-        recorded.map_err(|obstacle| vec![obstacle])?;
+        recorded.map_err(|blocker| vec![blocker])?;
         let csvs = work.iter().filter(|work| work.step.kind == CSV);
         all(csvs.map(|csv| self.release(csv))).await
     }
 
-    async fn write(&self, work: &mut Work) -> Result<(), Obstacle> {
+    async fn write(&self, work: &mut Work) -> Result<(), Blocker> {
         let mut attempts = 1;
         let outcome = loop {
             match self.attempt(work).await {
@@ -117,7 +117,7 @@ impl<'a> Writer<'a> {
                 other => break other,
             }
         };
-        let (status, entry) = outcome.map_err(|error| Obstacle::of_request(&work.step, &error))?;
+        let (status, entry) = outcome.map_err(|error| Blocker::of_request(&work.step, &error))?;
         work.status = status;
         work.entry = Some(entry);
         work.live = None;
@@ -184,18 +184,17 @@ impl<'a> Writer<'a> {
         Ok((status, entry))
     }
 
-    async fn established(&self, work: &mut Work) -> Result<(), Obstacle> {
+    async fn established(&self, work: &mut Work) -> Result<(), Blocker> {
         let step = &work.step;
-        let obstacle =
-            |cause, why| Obstacle::of_bundle(cause, &step.bundle, format!("{step} {why}"));
+        let blocker = |cause, why| Blocker::of_bundle(cause, &step.bundle, format!("{step} {why}"));
         let mut changes = self.crd_changes.clone();
         let outcome = || readiness(&*self.controller.caches.crds.named(&step.name)?);
         let settled = changes.wait_for(|()| outcome().is_some());
         drop(tokio::time::timeout(ESTABLISH_TIMEOUT, settled).await);
         match outcome() {
-            None => return Err(obstacle(Cause::Transient, "is not Established yet".to_owned())),
+            None => return Err(blocker(Cause::Transient, "is not Established yet".to_owned())),
             Some(Err(why)) => {
-                return Err(obstacle(Cause::Refused, format!("is not served: {why}")));
+                return Err(blocker(Cause::Refused, format!("is not served: {why}")));
             }
             Some(Ok(())) if work.status == StepStatus::WaitingForApi => {
                 work.status = StepStatus::Created
@@ -206,16 +205,16 @@ impl<'a> Writer<'a> {
     }
 
     /// Lets the CSV's own controller go ahead.
-    async fn release(&self, csv: &Work) -> Result<(), Obstacle> {
+    async fn release(&self, csv: &Work) -> Result<(), Blocker> {
         for name in &csv.removes {
             let deleted = self.installer.delete(&csv.path().named(name.as_str()), None).await;
-            deleted.map_err(|error| Obstacle::of_request(&csv.step, &error))?;
+            deleted.map_err(|error| Blocker::of_request(&csv.step, &error))?;
         }
         let uid = self.csvs.lock().get(&csv.step.bundle).cloned();
         let patch = json!({"metadata": {"uid": uid, "annotations": {APPLYING: null}}});
         match self.controller.api.patch(&csv.path(), &patch).await {
             Ok(_) => Ok(()),
-            Err(error) => Err(Obstacle::of_request(&csv.step, &error)),
+            Err(error) => Err(Blocker::of_request(&csv.step, &error)),
         }
     }
 }
@@ -230,8 +229,8 @@ fn readiness(crd: &CrdSummary) -> Option<Result<(), String>> {
 }
 
 async fn all(
-    writes: impl Iterator<Item = impl Future<Output = Result<(), Obstacle>>>,
-) -> Result<(), Vec<Obstacle>> {
-    let obstacles: Vec<_> = join_all(writes).await.into_iter().filter_map(Result::err).collect();
-    if obstacles.is_empty() { Ok(()) } else { Err(obstacles) }
+    writes: impl Iterator<Item = impl Future<Output = Result<(), Blocker>>>,
+) -> Result<(), Vec<Blocker>> {
+    let blockers: Vec<_> = join_all(writes).await.into_iter().filter_map(Result::err).collect();
+    if blockers.is_empty() { Ok(()) } else { Err(blockers) }
 }

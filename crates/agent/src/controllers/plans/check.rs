@@ -9,8 +9,8 @@ use olmfleet_lifecycle::json::items;
 use olmfleet_lifecycle::steps::{CRD, CSV, Change, Step, Surroundings};
 use serde_json::Value;
 
+use super::blocker::{Blocker, Cause};
 use super::crd_check::{self, Findings};
-use super::obstacle::{Cause, Obstacle};
 use super::shared_crds::{self, Others};
 use super::work::Work;
 use super::{Controller, Prepared};
@@ -38,7 +38,7 @@ pub fn scoping_group(caches: &Caches, namespace: &str) -> Option<Arc<OperatorGro
 
 /// Adds what would go wrong with any step to `prepared`.
 pub async fn all(controller: &Controller, prepared: &mut Prepared) {
-    let Prepared { work, installer, obstacles, warnings, .. } = prepared;
+    let Prepared { work, installer, blockers, warnings, .. } = prepared;
     for i in 0..work.len() {
         work[i].needs_own_crd = work.iter().any(|other| other.step.defines(&work[i].step));
     }
@@ -50,7 +50,7 @@ pub async fn all(controller: &Controller, prepared: &mut Prepared) {
     for found in join_all(work.iter_mut().map(|work| checker.check(work))).await {
         let found = found.unwrap_or_else(Findings::from);
         warnings.extend(found.warnings);
-        obstacles.extend(found.obstacles);
+        blockers.extend(found.blockers);
     }
 }
 
@@ -61,7 +61,7 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    async fn check(&self, work: &mut Work) -> Result<Findings, Obstacle> {
+    async fn check(&self, work: &mut Work) -> Result<Findings, Blocker> {
         let (step, mut found) = (&work.step, Findings::default());
         if step.kind == CSV {
             self.others.check_ownership(step)?;
@@ -69,7 +69,7 @@ impl Checker<'_> {
         if let Some(live) = &work.live {
             if !live["metadata"]["deletionTimestamp"].is_null() {
                 let message = format!("{step} is being deleted");
-                return Err(Obstacle::of_bundle(Cause::Transient, &step.bundle, message));
+                return Err(Blocker::of_bundle(Cause::Transient, &step.bundle, message));
             }
             if step.kind == CRD {
                 found = crd_check::check(self.controller, &self.others, work, live).await;
@@ -78,14 +78,14 @@ impl Checker<'_> {
                 work.step.manifest["spec"] = live["spec"].clone();
             }
         }
-        if found.obstacles.is_empty() {
-            found.obstacles.extend(self.dry_run(work).await.err());
+        if found.blockers.is_empty() {
+            found.blockers.extend(self.dry_run(work).await.err());
         }
         Ok(found)
     }
 
     /// Has the API server judge the write without making it.
-    async fn dry_run(&self, work: &Work) -> Result<(), Obstacle> {
+    async fn dry_run(&self, work: &Work) -> Result<(), Blocker> {
         let step = &work.step;
         let Some(installer) = self.installer else { return Ok(()) };
         // What we generate is well-formed, but for a bundle's odd rules: only rights can stop it.
@@ -118,12 +118,12 @@ impl Checker<'_> {
             // Its role is still to be written.
             Err(ApiError::NotFound(_)) if step.is_binding() => Ok(()),
             Err(ApiError::NotFound(_)) if work.live.is_none() => Err(not_served(step)),
-            Err(error) => Err(Obstacle::of_request(step, &error)),
+            Err(error) => Err(Blocker::of_request(step, &error)),
         }
     }
 }
 
-fn not_served(step: &Step) -> Obstacle {
+fn not_served(step: &Step) -> Blocker {
     let Step { kind, version, name, bundle, .. } = step;
     let message = format!(
         "api-server resource not found installing {} {name} of {bundle}: this cluster does not \
@@ -131,5 +131,5 @@ fn not_served(step: &Step) -> Obstacle {
         kind.name,
         kind.full_name(),
     );
-    Obstacle::of_bundle(Cause::NotServed, bundle, message)
+    Blocker::of_bundle(Cause::NotServed, bundle, message)
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Controller;
-use super::obstacle::{Cause, Obstacle};
+use super::blocker::{Blocker, Cause};
 use crate::inventory::manifests::{LARGEST_PACKED, pack, unpack};
 
 /// A ConfigMap holds 1 MiB.
@@ -60,10 +60,10 @@ pub async fn load(
 
     plan: &InstallPlan,
     bundle: &PlannedBundle,
-) -> Result<(Vec<Value>, Kept), Obstacle> {
+) -> Result<(Vec<Value>, Kept), Blocker> {
     let (namespace, name) = (labels::namespace(&plan.metadata), bundle.name.as_str());
-    let passing = |error: ApiError| {
-        Obstacle::of_bundle(
+    let transient = |error: ApiError| {
+        Blocker::of_bundle(
             Cause::Transient,
             name,
             format!("keeping the content of {name}: {error}"),
@@ -73,7 +73,7 @@ pub async fn load(
     let noted = step.and_then(|step| serde_json::from_str::<Kept>(&step.resource.manifest).ok());
     if let Some(mut kept) = noted.clone() {
         kept.bundle = name.to_owned();
-        kept.packed = read(&controller.api, namespace, &kept).await.map_err(passing)?;
+        kept.packed = read(&controller.api, namespace, &kept).await.map_err(transient)?;
         if Digest::of(&kept.packed) == kept.digest {
             kept.config_maps = ConfigMaps::Intact;
         } else {
@@ -81,7 +81,7 @@ pub async fn load(
                 .inventories
                 .packed(namespace, name)
                 .await
-                .map_err(passing)?
+                .map_err(transient)?
                 .unwrap_or_default();
         }
         if let Some(manifests) =
@@ -91,11 +91,11 @@ pub async fn load(
         }
     }
     let content = controller.catalogs.bundle_content(bundle).await.map_err(|error| {
-        Obstacle::of_bundle(Cause::Content, name, format!("cannot fetch bundle {name}: {error}"))
+        Blocker::of_bundle(Cause::Content, name, format!("cannot fetch bundle {name}: {error}"))
     })?;
     let manifests = content.into_manifests();
     let packed =
-        pack(&manifests).map_err(|error| passing(ApiError::Transient(error.to_string())))?;
+        pack(&manifests).map_err(|error| transient(ApiError::Transient(error.to_string())))?;
     let digest = Digest::of(&packed);
     let kept = Kept {
         bundle: name.to_owned(),

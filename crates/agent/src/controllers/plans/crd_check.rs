@@ -8,7 +8,7 @@ use olmfleet_lifecycle::steps::Step;
 use olmfleet_model::annotations::ALLOW_FIELD_LOSS;
 use serde_json::Value;
 
-use super::obstacle::{Cause, Obstacle};
+use super::blocker::{Blocker, Cause};
 use super::shared_crds::{self, Others};
 use super::work::Work;
 use super::{Controller, consent};
@@ -18,7 +18,7 @@ use crate::state::Caches;
 /// What the check of one step found.
 #[derive(Default)]
 pub struct Findings {
-    pub obstacles: Vec<Obstacle>,
+    pub blockers: Vec<Blocker>,
     pub warnings: Vec<String>,
     /// Whether the CRD must keep the definition that it has.
     pub keeps_live: bool,
@@ -30,9 +30,9 @@ impl Findings {
     }
 }
 
-impl From<Obstacle> for Findings {
-    fn from(obstacle: Obstacle) -> Self {
-        Self { obstacles: vec![obstacle], ..Self::default() }
+impl From<Blocker> for Findings {
+    fn from(blocker: Blocker) -> Self {
+        Self { blockers: vec![blocker], ..Self::default() }
     }
 }
 
@@ -61,7 +61,7 @@ pub async fn check(
             "{bundle} would take {what} of {name} from the running operator {user}. Upgrade or \
              uninstall that; this plan then resumes by itself"
         );
-        return Obstacle::of_bundle(Cause::InUse, bundle, message).into();
+        return Blocker::of_bundle(Cause::InUse, bundle, message).into();
     }
     let owners = users.iter().filter(|user| user.owns).map(|user| &user.namespace);
     let keepers: Vec<_> = owners
@@ -95,10 +95,10 @@ async fn check_objects(
     only: Option<&str>,
 ) -> Findings {
     let Step { name, bundle, .. } = step;
-    let obstacle = |cause, message| Obstacle::of_bundle(cause, bundle, message);
+    let blocker = |cause, message| Blocker::of_bundle(cause, bundle, message);
     let review = replacement.review();
     if let Some(loss) = review.data_loss {
-        return obstacle(Cause::DataLoss, loss.to_string()).into();
+        return blocker(Cause::DataLoss, loss.to_string()).into();
     }
     let (mut warnings, mut loss, mut rejection) = (Vec::new(), None, None);
     for scan in review.scans {
@@ -116,7 +116,7 @@ async fn check_objects(
             Ok(report) => report,
             Err(error) => {
                 let message = format!("cannot read the objects of {name}: {error}");
-                return obstacle(Cause::Transient, message).into();
+                return blocker(Cause::Transient, message).into();
             }
         };
         for warning in report.warnings {
@@ -126,14 +126,14 @@ async fn check_objects(
         }
         // Each version shows the same objects, so the first to find any speaks for all.
         loss = loss.or_else(|| {
-            Some(obstacle(blocked_by(&all, &report.lost)?, field_loss(step, &report.lost)))
+            Some(blocker(blocked_by(&all, &report.lost)?, field_loss(step, &report.lost)))
         });
         rejection = rejection.or_else(|| {
             let rejection = report.rejection?;
-            Some(obstacle(blocked_by(&all, &rejection.objects)?, rejection.to_string()))
+            Some(blocker(blocked_by(&all, &rejection.objects)?, rejection.to_string()))
         });
     }
-    Findings { obstacles: loss.into_iter().chain(rejection).collect(), warnings, keeps_live: false }
+    Findings { blockers: loss.into_iter().chain(rejection).collect(), warnings, keeps_live: false }
 }
 
 fn blocked_by(all: &Path, objects: &Objects) -> Option<Cause> {

@@ -7,13 +7,13 @@ use olmfleet_lifecycle::group::Verdict;
 use olmfleet_lifecycle::steps::{CRD, CSV};
 use olmfleet_model::HoldReason;
 
-use super::obstacle::{Cause, Obstacle};
+use super::blocker::{Blocker, Cause};
 use super::work::Work;
 use crate::controllers::csv;
 use crate::state::{Caches, tenancy};
 
 /// The upgrades of a plan that must wait. A first install, or a rollback, has nothing to protect.
-pub async fn check(caches: &Caches, csvs: &csv::Controller, work: &[Work]) -> Vec<Obstacle> {
+pub async fn check(caches: &Caches, csvs: &csv::Controller, work: &[Work]) -> Vec<Blocker> {
     let mut holds = Vec::new();
     for Work { step, removes, is_upgrade, .. } in work.iter().filter(|work| work.step.kind == CSV) {
         let Ok(csv) = ClusterServiceVersion::from_manifest(step.manifest.clone()) else { continue };
@@ -32,7 +32,7 @@ pub async fn check(caches: &Caches, csvs: &csv::Controller, work: &[Work]) -> Ve
             Err(error) => (Cause::Transient, error.to_string()),
         };
         let message = format!("{} cannot start: {why}", step.bundle);
-        holds.push(Obstacle::of_bundle(cause, &step.bundle, message));
+        holds.push(Blocker::of_bundle(cause, &step.bundle, message));
     }
     holds
 }

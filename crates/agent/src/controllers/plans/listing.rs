@@ -9,8 +9,8 @@ use olmfleet_lifecycle::inventory::{InventorySpec, Phase};
 use olmfleet_lifecycle::steps::CRD;
 use olmfleet_model::PlannedBundle;
 
+use super::blocker::{Blocker, Cause};
 use super::content::Kept;
-use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
 use crate::inventory::Inventories;
 
@@ -21,7 +21,7 @@ pub async fn observe(
     namespace: &str,
     bundles: &[PlannedBundle],
     work: &mut [Work],
-) -> Result<(), Obstacle> {
+) -> Result<(), Blocker> {
     for bundle in bundles {
         let steps = work.iter().map(|work| &work.step);
         let steps = Vec::from_iter(steps.filter(|step| bundle.name == *step.bundle));
@@ -40,7 +40,7 @@ pub async fn claim(
     inventories: &Inventories,
     work: &mut [Work],
     contents: &[Kept],
-) -> Result<(), Obstacle> {
+) -> Result<(), Blocker> {
     let _paused = inventories.pause_removal().await;
     // One may have deleted or changed an object since the check.
     let shared = work.iter_mut().filter(|work| work.live.is_some() && work.step.kind != CRD);
@@ -57,7 +57,7 @@ pub async fn record(
     work: &[Work],
     phase: Phase,
     contents: &[Kept],
-) -> Result<(), Obstacle> {
+) -> Result<(), Blocker> {
     let mut bundles = BTreeMap::new();
     for Work { step, package, entry, .. } in work {
         let spec = bundles.entry(&step.bundle).or_insert_with(|| InventorySpec {
@@ -77,12 +77,12 @@ pub async fn record(
     writes.into_iter().collect::<Result<(), _>>().map_err(unrecorded)
 }
 
-fn unrecorded(error: ApiError) -> Obstacle {
+fn unrecorded(error: ApiError) -> Blocker {
     let cause = match error {
         ApiError::AlreadyExists(_) | ApiError::Conflict(_) => Cause::Race,
         ApiError::Forbidden(_) => Cause::Forbidden,
         ApiError::Invalid(_) => Cause::Refused,
         _ => Cause::Transient,
     };
-    Obstacle::of_plan(cause, format!("cannot write the inventory: {error}"))
+    Blocker::of_plan(cause, format!("cannot write the inventory: {error}"))
 }

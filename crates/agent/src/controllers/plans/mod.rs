@@ -2,20 +2,20 @@
 //!
 //! ```text
 //! admit ─► load content ─► check every step ─► wait for approval ─► apply ─► Complete
-//!              └───────────────┴── obstacle: say so, and start over when it may be gone ──┘
+//!              └───────────────┴── blocker: say so, and start over when it may be gone ──┘
 //! ```
 //!
 //! Each pass starts from what is in the cluster, so no phase but Complete is final and a pass may
 //! be cut short anywhere.
 
 mod apply;
+mod blocker;
 mod check;
 mod consent;
 mod content;
 mod crd_check;
 mod holds;
 mod listing;
-mod obstacle;
 mod shared_crds;
 mod status;
 mod waiting;
@@ -25,13 +25,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use blocker::{Blocker, Cause};
 use futures::future::join_all;
 use kube_cache::{Api, ApiError, Key, Path};
-use obstacle::{Cause, Obstacle};
 use olm_api::{InstallPlan, InstallPlanPhase};
 use olmfleet_lifecycle::steps;
 use olmfleet_model::{HoldReason, PlannedBundle};
-use status::{Progress, Report};
+use status::{Progress, StatusWriter};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 use waiting::Waiting;
@@ -102,16 +102,22 @@ async fn reconcile(
                 .await
         }
         Admission::Admitted { bundles, pin } => {
-            let report = Report::new(&plan, &bundles, pin);
-            Pass { controller: &controller, waiting: &waiting, key, plan: &plan, bundles: &bundles }
-                .run(report)
-                .await
+            let status_writer = StatusWriter::new(&plan, &bundles, pin);
+            Reconcile {
+                controller: &controller,
+                waiting: &waiting,
+                key,
+                plan: &plan,
+                bundles: &bundles,
+            }
+            .run(status_writer)
+            .await
         }
     }
 }
 
 /// One attempt at one plan.
-struct Pass<'a> {
+struct Reconcile<'a> {
     controller: &'a Controller,
     waiting: &'a Waiting,
     key: Key,
@@ -124,53 +130,53 @@ struct Pass<'a> {
 struct Prepared {
     work: Vec<Work>,
     kept: Vec<content::Kept>,
-    /// The client for all steps but CRDs. Absent only with an obstacle.
+    /// The client for all steps but CRDs. Absent only with a blocker.
     installer: Option<Api>,
-    obstacles: Vec<Obstacle>,
+    blockers: Vec<Blocker>,
     warnings: Vec<String>,
 }
 
-impl Pass<'_> {
-    async fn run(&self, report: Report<'_>) -> Result<(), ApiError> {
+impl Reconcile<'_> {
+    async fn run(&self, status_writer: StatusWriter<'_>) -> Result<(), ApiError> {
         let mut preparing = pin!(self.prepare());
         let mut prepared = match tokio::time::timeout(SILENCE, &mut preparing).await {
             Ok(prepared) => prepared,
             Err(_) if self.plan.status.phase.is_some() => preparing.await,
             Err(_) => {
                 let nothing = Prepared::default();
-                let said = report.write(self.controller, Progress::Preparing, &nothing);
+                let said = status_writer.write(self.controller, Progress::Preparing, &nothing);
                 let (said, prepared) = tokio::join!(said, preparing);
                 said.map(|()| prepared)?
             }
         };
         let approved = status::is_approved(self.plan);
-        let clear = prepared.obstacles.is_empty() && approved;
+        let clear = prepared.blockers.is_empty() && approved;
         content::keep(&self.controller.api, self.plan, &mut prepared.kept, clear).await;
         let writer = prepared.installer.clone().filter(|_| approved).map(|installer| {
             let plan = reference::<InstallPlan>(&self.plan.metadata);
             let crd_changes = self.waiting.crd_changes();
             apply::Writer::new(self.controller, plan, installer, crd_changes)
         });
-        if let (Some(writer), [Obstacle { cause, bundle: Some(bundle), .. }]) =
-            (&writer, &prepared.obstacles.clone()[..])
+        if let (Some(writer), [Blocker { cause, bundle: Some(bundle), .. }]) =
+            (&writer, &prepared.blockers.clone()[..])
             && *cause == Cause::Held(HoldReason::NotUpgradeable)
         {
-            report.write(self.controller, Progress::Unfinished, &prepared).await?;
-            prepared.obstacles.extend(writer.announce(&mut prepared.work, bundle).await.err());
+            status_writer.write(self.controller, Progress::Unfinished, &prepared).await?;
+            prepared.blockers.extend(writer.announce(&mut prepared.work, bundle).await.err());
         }
         if let Some(writer) = writer.filter(|_| clear) {
-            report.write(self.controller, Progress::Unfinished, &prepared).await?;
-            prepared.obstacles = writer.apply(&mut prepared.work, &prepared.kept).await;
-            if prepared.obstacles.is_empty() {
-                report.write(self.controller, Progress::Complete, &prepared).await?;
+            status_writer.write(self.controller, Progress::Unfinished, &prepared).await?;
+            prepared.blockers = writer.apply(&mut prepared.work, &prepared.kept).await;
+            if prepared.blockers.is_empty() {
+                status_writer.write(self.controller, Progress::Complete, &prepared).await?;
                 tracing::info!(plan = %self.key, "applied");
                 self.waiting.forget(&self.key);
                 content::discard(&self.controller.api, &self.key.namespace, &prepared.kept).await;
                 return Ok(());
             }
         }
-        if self.waiting.retry(&self.controller.api, &self.key, &prepared.obstacles) {
-            report.write(self.controller, Progress::Unfinished, &prepared).await?;
+        if self.waiting.retry(&self.controller.api, &self.key, &prepared.blockers) {
+            status_writer.write(self.controller, Progress::Unfinished, &prepared).await?;
         }
         Ok(())
     }
@@ -187,7 +193,7 @@ impl Pass<'_> {
             });
             match work {
                 Ok(work) => prepared.work.extend(work),
-                Err(obstacle) => prepared.obstacles.push(obstacle),
+                Err(blocker) => prepared.blockers.push(blocker),
             }
         }
         // Before anything is read, so that no change after the reading goes unnoticed.
@@ -195,7 +201,7 @@ impl Pass<'_> {
             .watch_crds(&self.key, prepared.work.iter().map(|work| &work.step).flat_map(crds_of));
         match check::installer(&self.controller.caches, &self.controller.api, &self.key.namespace) {
             Ok(installer) => prepared.installer = Some(installer),
-            Err(message) => prepared.obstacles.push(Obstacle::of_plan(Cause::Group, message)),
+            Err(message) => prepared.blockers.push(Blocker::of_plan(Cause::Group, message)),
         }
         let Self { key, bundles, .. } = self;
         match listing::observe(
@@ -214,12 +220,12 @@ impl Pass<'_> {
                 // An operator may be busy for days, and each check reads all its objects.
                 let is_busy =
                     holds.iter().any(|hold| hold.cause == Cause::Held(HoldReason::NotUpgradeable));
-                prepared.obstacles.extend(holds);
+                prepared.blockers.extend(holds);
                 if !is_busy {
                     check::all(self.controller, &mut prepared).await;
                 }
             }
-            Err(obstacle) => prepared.obstacles.push(obstacle),
+            Err(blocker) => prepared.blockers.push(blocker),
         }
         prepared
     }

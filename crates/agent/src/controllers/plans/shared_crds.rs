@@ -13,7 +13,7 @@ use olmfleet_lifecycle::steps::{CRD, CSV, Step, alongside};
 use olmfleet_model::Version;
 use serde_json::Value;
 
-use super::obstacle::{Cause, Obstacle};
+use super::blocker::{Blocker, Cause};
 use super::work::Work;
 use crate::state::{Caches, tenancy};
 
@@ -89,7 +89,7 @@ impl<'a> Others<'a> {
 
     /// Refuses a CSV that would fail over an API that is not its to own, as the rest of its bundle
     /// would by then have been written over what is there.
-    pub fn check_ownership(&self, step: &Step) -> Result<(), Obstacle> {
+    pub fn check_ownership(&self, step: &Step) -> Result<(), Blocker> {
         let Ok(csv) = ClusterServiceVersion::from_manifest(step.manifest.clone()) else {
             return Ok(());
         };
@@ -121,6 +121,6 @@ impl<'a> Others<'a> {
              OperatorGroups; this plan then resumes by itself",
             step.bundle
         );
-        Err(Obstacle::of_bundle(Cause::InUse, &step.bundle, message))
+        Err(Blocker::of_bundle(Cause::InUse, &step.bundle, message))
     }
 }

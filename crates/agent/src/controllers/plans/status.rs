@@ -13,14 +13,14 @@ use olmfleet_model::annotations::BLOCKED_BY;
 use olmfleet_model::{Digest, HoldReason, PlannedBundle};
 use serde_json::{Value, json};
 
+use super::blocker::{Blocker, Cause};
 use super::check::scoping_group;
-use super::obstacle::{Cause, Obstacle};
 use super::work::Work;
 use super::{Controller, Prepared};
 use crate::events::{Events, reference};
 use crate::state::PINNED;
 
-/// How many obstacles or warnings a message spells out, and how much of each.
+/// How many blockers or warnings a message spells out, and how much of each.
 const SPELLED_OUT: usize = 5;
 const LONGEST_PART: usize = 4096;
 const ATTEMPTS: usize = 4;
@@ -37,13 +37,13 @@ pub fn is_approved(plan: &InstallPlan) -> bool {
 }
 
 /// Says how a pass is going.
-pub struct Report<'a> {
+pub struct StatusWriter<'a> {
     plan: &'a InstallPlan,
     bundles: &'a [PlannedBundle],
     pin: Digest,
 }
 
-impl<'a> Report<'a> {
+impl<'a> StatusWriter<'a> {
     pub fn new(plan: &'a InstallPlan, bundles: &'a [PlannedBundle], pin: Digest) -> Self {
         Self { plan, bundles, pin }
     }
@@ -73,7 +73,7 @@ impl<'a> Report<'a> {
                 &path,
                 &plan,
                 &status,
-                &prepared.obstacles,
+                &prepared.blockers,
             )
             .await
             {
@@ -93,17 +93,15 @@ impl<'a> Report<'a> {
         prepared: &Prepared,
         now: Time,
     ) -> InstallPlanStatus {
-        let (obstacles, approved) = (&prepared.obstacles, is_approved(self.plan));
+        let (blockers, approved) = (&prepared.blockers, is_approved(self.plan));
         let phase = match progress {
             Progress::Complete => InstallPlanPhase::Complete,
             Progress::Preparing if !approved => InstallPlanPhase::Planning,
             _ if !approved => InstallPlanPhase::RequiresApproval,
-            _ if obstacles.iter().any(|obstacle| obstacle.cause.fails()) => {
-                InstallPlanPhase::Failed
-            }
+            _ if blockers.iter().any(|blocker| blocker.cause.fails()) => InstallPlanPhase::Failed,
             _ => InstallPlanPhase::Installing,
         };
-        let message = describe(obstacles);
+        let message = describe(blockers);
         let mut conditions = Vec::new();
         if !prepared.warnings.is_empty() {
             let warnings = join(prepared.warnings.iter().cloned());
@@ -112,7 +110,7 @@ impl<'a> Report<'a> {
         // Scripts read the last condition.
         if progress == Progress::Complete {
             conditions.push(condition("Installed", true, "", String::new()));
-        } else if let Some(reason) = reason(obstacles) {
+        } else if let Some(reason) = reason(blockers) {
             conditions.push(condition("Installed", false, reason, message.clone()));
         }
         date(&mut conditions, &old.conditions, &now);
@@ -126,20 +124,20 @@ impl<'a> Report<'a> {
             bundle_lookups: self
                 .bundles
                 .iter()
-                .map(|bundle| self.lookup(bundle, obstacles))
+                .map(|bundle| self.lookup(bundle, blockers))
                 .collect(),
             attenuated_service_account_ref: None,
             start_time: old.start_time.clone().or(approved.then_some(now)),
         }
     }
 
-    fn lookup(&self, bundle: &PlannedBundle, obstacles: &[Obstacle]) -> BundleLookup {
-        let missing = obstacles.iter().filter(|obstacle| {
-            obstacle.cause == Cause::Content
-                && obstacle.bundle.as_deref() == Some(bundle.name.as_str())
+    fn lookup(&self, bundle: &PlannedBundle, blockers: &[Blocker]) -> BundleLookup {
+        let missing = blockers.iter().filter(|blocker| {
+            blocker.cause == Cause::Content
+                && blocker.bundle.as_deref() == Some(bundle.name.as_str())
         });
-        let failed = missing.map(|obstacle| {
-            condition("BundleLookupFailed", true, "BundleUnpackFailed", obstacle.message.clone())
+        let failed = missing.map(|blocker| {
+            condition("BundleLookupFailed", true, "BundleUnpackFailed", blocker.message.clone())
         });
         BundleLookup {
             path: bundle.source(),
@@ -162,10 +160,10 @@ async fn save(
     path: &Path,
     plan: &InstallPlan,
     status: &InstallPlanStatus,
-    obstacles: &[Obstacle],
+    blockers: &[Blocker],
 ) -> Result<(), ApiError> {
-    let lasting = obstacles.iter().filter(|obstacle| !obstacle.cause.passes());
-    let culprits: BTreeSet<_> = lasting.filter_map(|obstacle| obstacle.bundle.as_deref()).collect();
+    let lasting = blockers.iter().filter(|blocker| !blocker.cause.is_transient());
+    let culprits: BTreeSet<_> = lasting.filter_map(|blocker| blocker.bundle.as_deref()).collect();
     let culprits = (!culprits.is_empty()).then(|| Vec::from_iter(culprits).join(","));
     let mut seen = plan.metadata.clone();
     if culprits.as_deref() != annotation(&seen, BLOCKED_BY) {
@@ -227,11 +225,11 @@ fn steps(
     prepared.work.iter().filter(|work| work.step.bundle == name).map(shown).collect()
 }
 
-/// The reason of a False `Installed` condition, if the obstacles call for one.
-fn reason(obstacles: &[Obstacle]) -> Option<&'static str> {
-    let any = |test: fn(&Cause) -> bool| obstacles.iter().any(|obstacle| test(&obstacle.cause));
-    let holds = obstacles.iter().filter_map(|obstacle| match obstacle.cause {
-        Cause::Held(reason) if obstacle.cause.fails() || !any(Cause::fails) => Some(reason),
+/// The reason of a False `Installed` condition, if the blockers call for one.
+fn reason(blockers: &[Blocker]) -> Option<&'static str> {
+    let any = |test: fn(&Cause) -> bool| blockers.iter().any(|blocker| test(&blocker.cause));
+    let holds = blockers.iter().filter_map(|blocker| match blocker.cause {
+        Cause::Held(reason) if blocker.cause.fails() || !any(Cause::fails) => Some(reason),
         _ => None,
     });
     if let Some(hold) = holds.min_by_key(|reason| *reason == HoldReason::NotUpgradeable) {
@@ -245,10 +243,10 @@ fn reason(obstacles: &[Obstacle]) -> Option<&'static str> {
 }
 
 /// What is in the way, the gravest first.
-fn describe(obstacles: &[Obstacle]) -> String {
-    let mut obstacles: Vec<_> = obstacles.iter().collect();
-    obstacles.sort_by_key(|obstacle| (!obstacle.cause.fails(), obstacle.cause.passes()));
-    join(obstacles.into_iter().map(|Obstacle { cause, message, .. }| match cause.passes() {
+fn describe(blockers: &[Blocker]) -> String {
+    let mut blockers: Vec<_> = blockers.iter().collect();
+    blockers.sort_by_key(|blocker| (!blocker.cause.fails(), blocker.cause.is_transient()));
+    join(blockers.into_iter().map(|Blocker { cause, message, .. }| match cause.is_transient() {
         true => format!("retrying execution due to error: {message}"),
         false => message.clone(),
     }))

@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::blocker::{Blocker, Cause};
 use super::consent;
-use super::obstacle::{Cause, Obstacle};
 use super::shared_crds::is_running;
 use crate::controllers::csv;
 use crate::state::{Caches, CrdSummary};
@@ -165,11 +165,11 @@ impl Waiting {
     }
 
     /// Arranges the next pass. Returns whether the outcome of this one is worth reporting.
-    pub fn retry(&self, api: &Api, plan: &Key, obstacles: &[Obstacle]) -> bool {
-        let causes = || obstacles.iter().map(|obstacle| &obstacle.cause);
+    pub fn retry(&self, api: &Api, plan: &Key, blockers: &[Blocker]) -> bool {
+        let causes = || blockers.iter().map(|blocker| &blocker.cause);
         let mut plans = self.plans.lock();
         let interests = plans.entry(plan.clone()).or_default();
-        interests.failures = if obstacles.is_empty() { 0 } else { interests.failures + 1 };
+        interests.failures = if blockers.is_empty() { 0 } else { interests.failures + 1 };
         interests.rights = causes().any(|cause| matches!(cause, Cause::Forbidden | Cause::Group));
         interests.is_held = causes().any(|cause| matches!(cause, Cause::Held(_)));
         let culprit = causes().find_map(|cause| match cause {
@@ -201,7 +201,8 @@ impl Waiting {
             queue.add_after(plan.clone(), SETTLE);
             let edits = AtomicU32::new(0);
             cache.subscribe(move |_, old, new| {
-                let edition = |it: &Meta| (it.metadata.uid.clone(), it.metadata.generation);
+                let edition =
+                    |object: &Meta| (object.metadata.uid.clone(), object.metadata.generation);
                 let pause = match new {
                     None => SETTLE,
                     Some(_) if old.map(edition) == new.map(edition) => AFTER_STATUS_CHANGE,

@@ -11,7 +11,7 @@ use olmfleet_lifecycle::steps::{self, InvalidBundle, Step, Target};
 use olmfleet_model::{BundleName, PackageName, PlannedBundle};
 use serde_json::Value;
 
-use super::obstacle::{Cause, Obstacle};
+use super::blocker::{Blocker, Cause};
 use crate::inventory::Inventories;
 use crate::state::{Caches, tenancy};
 
@@ -45,7 +45,7 @@ impl Work {
     }
 
     /// Reads the object, and what the inventories say of it.
-    pub async fn observe(&mut self, api: &Api, inventories: &Inventories) -> Result<(), Obstacle> {
+    pub async fn observe(&mut self, api: &Api, inventories: &Inventories) -> Result<(), Blocker> {
         self.read(api, inventories).await?;
         let package = self.package.as_str();
         if self.live.as_ref().is_some_and(|live| self.step.step_aside(package, live, &self.claims))
@@ -55,9 +55,9 @@ impl Work {
         Ok(())
     }
 
-    async fn read(&mut self, api: &Api, inventories: &Inventories) -> Result<(), Obstacle> {
+    async fn read(&mut self, api: &Api, inventories: &Inventories) -> Result<(), Blocker> {
         let live = api.get(&self.path()).await;
-        self.live = live.map_err(|error| Obstacle::of_request(&self.step, &error))?;
+        self.live = live.map_err(|error| Blocker::of_request(&self.step, &error))?;
         self.claims = inventories.claims(&self.step, self.package.as_str());
         Ok(())
     }
@@ -69,11 +69,11 @@ pub fn of_bundle(
     plan: &Key,
     bundle: &PlannedBundle,
     manifests: Vec<Value>,
-) -> Result<Vec<Work>, Obstacle> {
+) -> Result<Vec<Work>, Blocker> {
     let name = bundle.name.as_str();
     let steps = steps_of(caches, plan, bundle, manifests).map_err(|why| {
         let message = format!("the InstallPlan contains invalid data: bundle {name}: {why}");
-        Obstacle::of_bundle(Cause::InvalidBundle, name, message)
+        Blocker::of_bundle(Cause::InvalidBundle, name, message)
     })?;
     let converted = |crd: &Step| crd.kind == steps::CRD && steps[0].converts(&crd.name);
     let converted: Vec<_> = steps.iter().map(converted).collect();

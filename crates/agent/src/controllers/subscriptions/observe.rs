@@ -169,9 +169,10 @@ fn plan_view(plan: &InstallPlan) -> PlanView {
     let planned = annotation(metadata, annotations::BUNDLES).map(serde_json::from_str);
     let planned: Vec<PlannedBundle> = planned.and_then(Result::ok).unwrap_or_default();
     let source = |name: &str| planned.iter().find(|bundle| bundle.name.as_str() == name);
-    let refusal = status.conditions.iter().rfind(|it| it.status == ConditionStatus::False);
+    let refusal =
+        status.conditions.iter().rfind(|condition| condition.status == ConditionStatus::False);
     let mut lookups = status.bundle_lookups.iter().flat_map(|lookup| &lookup.conditions);
-    let failed_lookup = lookups.find(|it| it.type_ == "BundleLookupFailed");
+    let failed_lookup = lookups.find(|condition| condition.type_ == "BundleLookupFailed");
     let trouble = refusal.or(failed_lookup);
     let culprits = annotation(metadata, annotations::BLOCKED_BY).unwrap_or_default().split(',');
     PlanView {

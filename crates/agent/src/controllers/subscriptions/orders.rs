@@ -39,7 +39,7 @@ fn wish(Subscription { metadata, .. }: &Subscription) -> Wish {
 impl Orders {
     /// Whether each has been edited since the last decision or, after a restart, the first call.
     pub fn edited(&self, namespace: &str, subscriptions: &[Arc<Subscription>]) -> Vec<bool> {
-        let wishes = || subscriptions.iter().map(|it| wish(it));
+        let wishes = || subscriptions.iter().map(|found| wish(found));
         let mut answered = self.answered.lock();
         let known = answered.entry(namespace.to_owned()).or_insert_with(|| wishes().collect());
         wishes().map(|wish| !known.contains(&wish)).collect()
@@ -52,7 +52,7 @@ impl Orders {
         subscriptions: &[Arc<Subscription>],
         decision: &Decision,
     ) -> Result<(), ApiError> {
-        let wishes = subscriptions.iter().map(|it| wish(it)).collect();
+        let wishes = subscriptions.iter().map(|found| wish(found)).collect();
         match subscriptions {
             [] => self.answered.lock().remove(namespace),
             _ => self.answered.lock().insert(namespace.to_owned(), wishes),
@@ -78,7 +78,8 @@ impl Orders {
         leftovers::remove_superseded(&controller.api, subscriptions).await?;
         let writes = decision.subscriptions.iter().filter_map(|wanted| {
             let uid = Some(&wanted.uid);
-            let subscription = subscriptions.iter().find(|it| it.metadata.uid.as_ref() == uid)?;
+            let subscription =
+                subscriptions.iter().find(|found| found.metadata.uid.as_ref() == uid)?;
             let refusal = wanted.plan.as_ref().and_then(|plan| refused.get(plan.name.as_str()));
             Some(status::write(controller, subscription, wanted, refusal))
         });

@@ -55,7 +55,7 @@ pub async fn write(
         catalog_health: wanted
             .catalog_health
             .iter()
-            .map(|it| health(&controller.caches, it, old, &now))
+            .map(|catalog| health(&controller.caches, catalog, old, &now))
             .collect(),
         conditions: stamped(conditions, old, &now),
         ..old.clone()
@@ -75,7 +75,7 @@ pub async fn write_undecided(
     let old = &subscription.status;
     let mut conditions: Vec<_> = old.conditions.iter().map(unstamped).collect();
     let is_ready = |condition: &Condition| condition.kind == ConditionKind::Ready.as_str();
-    let old_ready = conditions.iter().find(|it| is_ready(it)).cloned();
+    let old_ready = conditions.iter().find(|condition| is_ready(condition)).cloned();
     let was_ready = old_ready.as_ref().map(|ready| ready.holds);
     let installed = view.csvs.get_key_value(old.installed_csv.as_str());
     match installed.map(|(name, csv)| model::readiness(name, csv)) {
@@ -136,9 +136,10 @@ fn health(
     let uid = caches.catalog_sources.get(&key).and_then(|source| source.metadata.uid.clone());
     let (namespace, name) = (Some(key.namespace), Some(key.name));
     let source = reference::<CatalogSource>(&ObjectMeta { namespace, name, uid, ..<_>::default() });
-    let same =
-        |it: &&CatalogHealth| it.catalog_source_ref == source && it.healthy == wanted.healthy;
-    let since = old.catalog_health.iter().find(same).and_then(|it| it.last_updated.clone());
+    let same = |known: &&CatalogHealth| {
+        known.catalog_source_ref == source && known.healthy == wanted.healthy
+    };
+    let since = old.catalog_health.iter().find(same).and_then(|known| known.last_updated.clone());
     let last_updated = since.or_else(|| Some(now.clone()));
     CatalogHealth { catalog_source_ref: source, healthy: wanted.healthy, last_updated }
 }

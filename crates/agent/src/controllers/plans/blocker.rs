@@ -4,7 +4,7 @@ use kube_cache::{ApiError, Path};
 use olmfleet_lifecycle::steps::Step;
 use olmfleet_model::HoldReason;
 
-/// The kind of an obstacle, which decides the plan's phase and when it is tried again.
+/// The kind of a blocker, which decides the plan's phase and when it is tried again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     /// Somebody else wrote the object first.
@@ -46,20 +46,20 @@ impl Cause {
     }
 
     /// Whether nobody has to do anything about it.
-    pub fn passes(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Race | Self::Transient)
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Obstacle {
+pub struct Blocker {
     pub cause: Cause,
     /// The bundle at fault, if one is.
     pub bundle: Option<String>,
     pub message: String,
 }
 
-impl Obstacle {
+impl Blocker {
     pub fn of_plan(cause: Cause, message: String) -> Self {
         Self { cause, bundle: None, message }
     }

@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(3600);
 const SPARE_BYTES: u64 = 256 << 20;
 
 /// Everything in it can be fetched again, so what cannot be read counts as absent.
-pub struct Spool {
+pub struct CatalogCache {
     pub blobs: BlobDir,
     root: PathBuf,
     quota: Arc<Quota>,
@@ -44,15 +44,15 @@ impl Record {
     }
 }
 
-impl Spool {
+impl CatalogCache {
     pub fn open(root: &Path) -> io::Result<Self> {
         let blobs = BlobDir::open(root.join("blobs"))?;
-        let spool = Self { blobs, root: root.to_owned(), quota: Arc::default() };
+        let cache = Self { blobs, root: root.to_owned(), quota: Arc::default() };
         // What a killed process was unpacking.
-        let _ = fs::remove_dir_all(spool.scratch());
-        fs::create_dir_all(spool.scratch())?;
-        fs::create_dir_all(spool.records())?;
-        Ok(spool)
+        let _ = fs::remove_dir_all(cache.scratch());
+        fs::create_dir_all(cache.scratch())?;
+        fs::create_dir_all(cache.records())?;
+        Ok(cache)
     }
 
     pub fn scratch(&self) -> PathBuf {
@@ -154,15 +154,15 @@ mod tests {
     #[tokio::test]
     async fn last_good_content_outlasts_a_restart_only_if_it_is_whole() {
         let directory = tempfile::tempdir().unwrap();
-        let spool = Spool::open(directory.path()).unwrap();
-        let (index, summary) = (spool.blobs.put(b"index").unwrap(), Digest::of(b"summary"));
+        let cache = CatalogCache::open(directory.path()).unwrap();
+        let (index, summary) = (cache.blobs.put(b"index").unwrap(), Digest::of(b"summary"));
         let stored = Stored { index, summary, blobs: vec![index, summary], warning: String::new() };
-        spool.remember("team", "uid", stored, Some(Timestamp::UNIX_EPOCH)).await;
+        cache.remember("team", "uid", stored, Some(Timestamp::UNIX_EPOCH)).await;
 
-        let spool = Spool::open(directory.path()).unwrap();
-        assert_eq!(spool.last_good("team", "uid").await, CatalogState::default());
-        assert_eq!(spool.sweep(vec!["uid".into()]).await.unwrap(), ["uid"]);
-        spool.blobs.put(b"summary").unwrap();
-        assert_eq!(spool.last_good("team", "uid").await.index, Some(index));
+        let cache = CatalogCache::open(directory.path()).unwrap();
+        assert_eq!(cache.last_good("team", "uid").await, CatalogState::default());
+        assert_eq!(cache.sweep(vec!["uid".into()]).await.unwrap(), ["uid"]);
+        cache.blobs.put(b"summary").unwrap();
+        assert_eq!(cache.last_good("team", "uid").await.index, Some(index));
     }
 }

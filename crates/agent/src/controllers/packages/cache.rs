@@ -25,7 +25,7 @@ const WORKERS: usize = 4;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// One file a catalog: a line with its [`Label`], then its summary blob.
-pub struct Shelf {
+pub struct PackageCache {
     directory: PathBuf,
     sources: Cache<CatalogSource>,
     global_namespace: String,
@@ -50,7 +50,7 @@ fn split(file: &[u8]) -> Option<(Label, &[u8])> {
     Some((serde_json::from_slice(label).ok()?, blob))
 }
 
-impl Shelf {
+impl PackageCache {
     /// Takes up what an earlier process left. What is damaged is removed, and so fetched again.
     pub async fn open(
         directory: PathBuf,
@@ -59,20 +59,20 @@ impl Shelf {
     ) -> io::Result<Self> {
         blocking(move || {
             fs::create_dir_all(&directory)?;
-            let shelf = Self { directory, sources, global_namespace, labels: Mutex::default() };
-            for entry in fs::read_dir(&shelf.directory)? {
+            let cache = Self { directory, sources, global_namespace, labels: Mutex::default() };
+            for entry in fs::read_dir(&cache.directory)? {
                 let path = entry?.path();
                 match split(&fs::read(&path)?) {
                     Some((label, blob))
                         if Digest::of(blob) == label.summary
-                            && path == shelf.path(&key_of(&label.catalog)) =>
+                            && path == cache.path(&key_of(&label.catalog)) =>
                     {
-                        shelf.labels.lock().insert(key_of(&label.catalog), label);
+                        cache.labels.lock().insert(key_of(&label.catalog), label);
                     }
                     _ => fs::remove_file(path)?,
                 }
             }
-            Ok(shelf)
+            Ok(cache)
         })
         .await
     }

@@ -30,7 +30,7 @@ const FORBIDDEN_RETRY: Duration = Duration::from_secs(300);
 /// Timers stop while a machine sleeps, and certificates age all the same.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-pub struct Pass<'a> {
+pub struct Reconcile<'a> {
     controller: &'a Controller,
     cluster: Observed<'a>,
     key: Key,
@@ -38,7 +38,7 @@ pub struct Pass<'a> {
     memory: &'a mut Memory,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Reconcile<'a> {
     pub fn new(
         controller: &'a Controller,
         csv: Arc<ClusterServiceVersion>,
