@@ -16,6 +16,8 @@ mod controllers;
 mod custom_resources;
 mod error;
 mod events;
+#[cfg(test)]
+mod fixtures;
 mod inventory;
 mod leader;
 pub mod link;

@@ -13,7 +13,7 @@ pub struct Meta {
     pub metadata: ObjectMeta,
 }
 
-/// For `deserialize_with`. Managed fields are often most of an object, and no controller reads them.
+/// For `deserialize_with`. Managed fields are often most of an object, and nothing reads them.
 pub fn without_managed_fields<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {
     Ok(ObjectMeta { managed_fields: None, ..ObjectMeta::deserialize(json)? })
 }

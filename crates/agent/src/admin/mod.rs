@@ -2,7 +2,6 @@
 
 mod components;
 mod migrate;
-
 mod uninstall;
 mod wait;
 

@@ -9,7 +9,6 @@ mod following;
 mod loader;
 mod origin;
 mod quota;
-
 mod turns;
 
 use std::collections::BTreeMap;

@@ -109,10 +109,8 @@ impl Keeper<'_> {
         let Enrolment::Secret { join_token: Some(token) } = &self.tls.enrolment else {
             return Ok(());
         };
-        let (join_token, hash) = (token.0.clone(), Digest::of(&token.0).to_string());
-        if self.entry(SPENT_TOKEN).as_ref() == Some(&hash) {
-            return Ok(());
-        }
+        let Some(hash) = hash_if_unspent(&token.0, self.entries.as_ref()) else { return Ok(()) };
+        let join_token = token.0.clone();
         let key = self.entry(NEXT_KEY).map_or_else(generate_key, Ok)?;
         if self.entry(NEXT_KEY).is_none() {
             self.save([(NEXT_KEY, Some(key.clone()))]).await?;
@@ -158,10 +156,7 @@ impl Keeper<'_> {
             return Ok([(CERTIFICATE.into(), certificate), (KEY.into(), key)].into());
         }
         let secret = self.api.get::<Secret>(&self.path()).await?;
-        let data = secret.and_then(|secret| secret.data).unwrap_or_default().into_iter();
-        Ok(data
-            .filter_map(|(name, bytes)| Some((name, String::from_utf8(bytes.0).ok()?)))
-            .collect())
+        Ok(secret.map(entries_of).unwrap_or_default())
     }
 
     /// Sets entries, or with `None` removes them.
@@ -190,5 +185,29 @@ impl Keeper<'_> {
         }
         self.adopt(entries);
         Ok(())
+    }
+}
+
+fn entries_of(secret: Secret) -> Entries {
+    let data = secret.data.into_iter().flatten();
+    data.filter_map(|(name, bytes)| Some((name, String::from_utf8(bytes.0).ok()?))).collect()
+}
+
+fn hash_if_unspent(token: &str, entries: Option<&Entries>) -> Option<String> {
+    let spent = entries.and_then(|entries| entries.get(SPENT_TOKEN));
+    Some(Digest::of(token).to_string()).filter(|hash| spent != Some(hash))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_join_token_is_spent_once_and_a_new_one_again() {
+        let hash = hash_if_unspent("first", None).unwrap();
+        let data = [(SPENT_TOKEN.to_owned(), ByteString(hash.into()))].into();
+        let entries = entries_of(Secret { data: Some(data), ..Secret::default() });
+        assert_eq!(hash_if_unspent("first", Some(&entries)), None);
+        assert!(hash_if_unspent("second", Some(&entries)).is_some());
     }
 }

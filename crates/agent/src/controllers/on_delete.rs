@@ -46,31 +46,31 @@ impl Uninstaller {
 
     async fn reconcile(&self, key: Key) -> Result<(), Error> {
         let Some(subscription) = self.caches.assignments.subscription(&key) else { return Ok(()) };
-        let held = finalizers(&subscription).any(|finalizer| finalizer == FINALIZER);
-        let (asked, deleted) = (
-            uninstalls_on_delete(&subscription),
-            subscription.metadata.deletion_timestamp.is_some(),
-        );
+        let Wish { uninstall, has_finalizer, needs_finalizer } = Wish::of(&subscription);
         let object = reference::<Subscription>(&subscription.metadata);
-        if !asked && annotation(&subscription.metadata, ON_DELETE).is_some() {
+        if !uninstalls_on_delete(&subscription)
+            && annotation(&subscription.metadata, ON_DELETE).is_some()
+        {
             let message = format!("{ON_DELETE} has no effect unless its value is `uninstall`");
             self.events.warning(&object, "InvalidAnnotation", &message);
         }
-        if held && asked && deleted {
+        if uninstall {
             let outcome = self.uninstall(&key.namespace, &subscription).await;
             outcome.inspect_err(|error| {
                 self.events.warning(&object, "UninstallFailed", &error.to_string())
             })?;
         }
-        let hold = asked && !deleted;
-        let Some(latest) = self.caches.subscriptions.get(&key).filter(|_| hold != held) else {
+
+        let Some(latest) =
+            self.caches.subscriptions.get(&key).filter(|_| needs_finalizer != has_finalizer)
+        else {
             return Ok(());
         };
         let others = finalizers(&latest).filter(|finalizer| *finalizer != FINALIZER);
         let patch = json!({"metadata": {
             "uid": subscription.metadata.uid,
             "resourceVersion": latest.metadata.resource_version,
-            "finalizers": Vec::from_iter(others.chain(hold.then_some(FINALIZER))),
+            "finalizers": Vec::from_iter(others.chain(needs_finalizer.then_some(FINALIZER))),
         }});
         self.api.patch(&Path::of::<Subscription>(&key), &patch).await.optional()?;
         Ok(())
@@ -124,6 +124,51 @@ impl Uninstaller {
     }
 }
 
+/// What a Subscription asks for now.
+struct Wish {
+    uninstall: bool,
+    has_finalizer: bool,
+    needs_finalizer: bool,
+}
+
+impl Wish {
+    fn of(subscription: &Subscription) -> Self {
+        let has_finalizer = finalizers(subscription).any(|finalizer| finalizer == FINALIZER);
+        let asks = uninstalls_on_delete(subscription);
+        let is_deleted = subscription.metadata.deletion_timestamp.is_some();
+        Self {
+            uninstall: has_finalizer && asks && is_deleted,
+            has_finalizer,
+            needs_finalizer: asks && !is_deleted,
+        }
+    }
+}
+
 fn finalizers(subscription: &Subscription) -> impl Iterator<Item = &str> {
     subscription.metadata.finalizers.iter().flatten().map(String::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use olmfleet_lifecycle::inventory;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn a_tenant_cannot_uninstall_what_the_fleet_has_assigned() {
+        let metadata = json!({
+            "annotations": {ON_DELETE: "uninstall"},
+            "finalizers": [FINALIZER],
+            "deletionTimestamp": "2020-01-01T00:00:00Z",
+        });
+        let subscription = |key| object("Subscription", key, json!({"metadata": metadata}));
+        let record = json!({"spec": {"namespace": "team", "name": "assigned"}});
+        let record = object("FleetAssignment", &inventory::name("team", "assigned"), record);
+        let caches = caches([subscription("team/local"), subscription("team/assigned"), record]);
+        let wish =
+            |name| Wish::of(&caches.assignments.subscription(&Key::new("team", name)).unwrap());
+        assert!(wish("local").uninstall && !wish("local").needs_finalizer);
+        assert!(!wish("assigned").uninstall && !wish("assigned").needs_finalizer);
+    }
 }

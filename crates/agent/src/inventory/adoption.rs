@@ -150,7 +150,6 @@ impl Inventories {
 
     async fn locate(
         &self,
-
         catalog: &CatalogRef,
         csv: &str,
     ) -> Result<Option<BundleSource>, ContentError> {

@@ -4,10 +4,8 @@
 //! lists; `olmfleet uninstall` marks the inventory and waits.
 
 mod adoption;
-
 mod disposal;
 pub mod manifests;
-
 mod users;
 
 use std::sync::Arc;
@@ -38,7 +36,6 @@ pub struct Inventories {
     csvs: Cache<ClusterServiceVersion>,
     subscriptions: Cache<Subscription>,
     plans: Cache<InstallPlan>,
-
     removal: RwLock<()>,
     sources: adoption::Sources,
 }

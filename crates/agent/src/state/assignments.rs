@@ -153,6 +153,10 @@ pub struct Assignments {
 }
 
 impl Assignments {
+    pub fn new(records: Cache<FleetAssignment>, subscriptions: Cache<Subscription>) -> Self {
+        Self { records, subscriptions }
+    }
+
     /// Installs the CRD if it is absent, and reads the records. A dry run can do neither.
     pub async fn start(
         api: &Api,
@@ -161,12 +165,12 @@ impl Assignments {
         tasks: &mut JoinSet<()>,
     ) -> Result<Self, Error> {
         if api.is_dry_run() {
-            return Ok(Self { records: Cache::default(), subscriptions });
+            return Ok(Self::new(Cache::default(), subscriptions));
         }
         install_crds(api, crds, vec![crd()]).await?;
         let records = Cache::start(api, Source::all::<FleetAssignment>(), tasks);
         records.synced().await;
-        Ok(Self { records, subscriptions })
+        Ok(Self::new(records, subscriptions))
     }
 
     /// Calls `listener` with the namespace of each record that exists, changes or goes.

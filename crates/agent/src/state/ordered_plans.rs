@@ -65,3 +65,30 @@ impl OrderedPlans {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::object;
+
+    #[test]
+    fn a_plan_runs_only_with_the_bundles_that_this_process_ordered() {
+        let plan = |annotations| {
+            let plan = object(
+                "InstallPlan",
+                "team/plan",
+                json!({"metadata": {"annotations": annotations}}),
+            );
+            serde_json::from_value::<InstallPlan>(plan).unwrap()
+        };
+        let ordered = OrderedPlans::default();
+        let ours = plan(json!({BUNDLES: "[]"}));
+        assert_eq!(ordered.admit(&plan(json!({}))), Admission::Foreign);
+        assert!(matches!(ordered.admit(&ours), Admission::Untrusted(_)));
+        ordered.insert(&ours);
+        assert!(matches!(ordered.admit(&ours), Admission::Admitted { .. }));
+        assert!(matches!(ordered.admit(&plan(json!({BUNDLES: "[{}]"}))), Admission::Untrusted(_)));
+    }
+}

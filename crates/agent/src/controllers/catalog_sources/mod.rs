@@ -93,20 +93,11 @@ async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Res
         )),
         false => Origin::of(&source.spec, controller.link.allowed_registries().borrow().as_deref()),
     };
-    let (since, mut progress) = controller
+    let (since, own) = controller
         .catalogs
         .follow(&key, &source, &origin, status::loaded_at(&source, &origin))
         .await;
-    let at_resolver = resolver_progress(&controller.link, &key);
-    if let Origin::Resolver(_) = origin {
-        progress = at_resolver;
-    } else if let CatalogState { index: index @ Some(_), failure: refusal @ Some(_), .. } =
-        at_resolver.state
-        && index == progress.state.index
-    {
-        // The resolver cannot use what was loaded here, so none of it serves.
-        (progress.state.index, progress.state.failure) = (None, refusal);
-    }
+    let progress = serving(&origin, own, resolver_progress(&controller.link, &key));
     if let Some(wait) = QUIET_START.checked_sub(since.elapsed()).filter(|_| !progress.settled) {
         queue.add_after(key, wait);
         return Ok(());
@@ -118,6 +109,22 @@ async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Res
         controller.api.patch_status(&path, &source.metadata, patch).await.optional()?;
     }
     Ok(())
+}
+
+/// What serves, of the agent's `own` load and the resolver's.
+fn serving(origin: &Origin, mut own: Progress, at_resolver: Progress) -> Progress {
+    if let Origin::Resolver(_) = origin {
+        return at_resolver;
+    }
+    if let CatalogState { index: index @ Some(_), failure: refusal @ Some(_), .. } =
+        at_resolver.state
+        && index == own.state.index
+    {
+        // The resolver cannot use what was loaded here, so none of it serves.
+        own.state.index = None;
+        own.state.failure = refusal;
+    }
+    own
 }
 
 fn is_one_too_many(sources: &Cache<CatalogSource>, key: &Key, source: &CatalogSource) -> bool {
@@ -154,4 +161,24 @@ fn replacement(current: &CatalogSourceStatus, desired: &CatalogSourceStatus) -> 
     let mut patch = json!(desired);
     clear_absent(&json!(current), &mut patch);
     patch
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn the_latest_catalog_source_is_the_one_past_the_limit() {
+        let source = |key: &str, created| {
+            object("CatalogSource", key, json!({"metadata": {"creationTimestamp": created}}))
+        };
+        let early =
+            (0..MOST_IN_NAMESPACE).map(|n| source(&format!("team/z{n}"), "2020-01-01T00:00:00Z"));
+        let late = ["team/a", "other/a"].map(|key| source(key, "2021-01-01T00:00:00Z"));
+        let sources = caches(early.chain(late)).catalog_sources;
+        let mut refused = sources.entries();
+        refused.retain(|(key, source)| is_one_too_many(&sources, key, source));
+        assert_eq!(Vec::from_iter(refused.iter().map(|(key, _)| key.to_string())), ["team/a"]);
+    }
 }

@@ -1,6 +1,5 @@
 //! A CatalogSource's status, from how loading it went.
 
-use crate::catalogs::Progress;
 use jiff::Timestamp;
 use olm_api::{
     CatalogSource, CatalogSourceStatus, Condition, ConfigMapReference, ConnectionState, Time,
@@ -8,7 +7,7 @@ use olm_api::{
 use serde_json::json;
 
 use super::template::{self, Filled};
-use crate::catalogs::{Origin, interval_fault};
+use crate::catalogs::{Origin, Progress, interval_fault};
 
 const CONTENT_VALID: &str = "ContentValid";
 

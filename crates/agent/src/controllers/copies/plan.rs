@@ -118,3 +118,47 @@ pub fn surplus(caches: &Caches, originals: &[Original], name: &str) -> Vec<(Key,
     });
     copies
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn disabled_copies_stay_only_in_protected_namespaces() {
+        let copy = |key| {
+            object(
+                "ClusterServiceVersion",
+                key,
+                json!({"metadata": {"labels": {labels::COPIED_FROM: "home"}}}),
+            )
+        };
+        let namespaces =
+            ["home", "console", "team"].map(|name| object("Namespace", name, json!({})));
+        let csvs = [
+            object("ClusterServiceVersion", "home/a", json!({})),
+            copy("console/a"),
+            copy("team/a"),
+        ];
+        let caches = caches(namespaces.into_iter().chain(csvs));
+        let key = Key::new("home", "a");
+        let original = |disabled| Original {
+            key: key.clone(),
+            csv: caches.csvs.get(&key).unwrap(),
+            reach: Reach::Serves(Targets::All),
+            order: Order::Undecided,
+            disabled,
+            protected: Arc::new(["console".to_owned()].into()),
+        };
+        let going = |originals: &[Original]| {
+            Vec::from_iter(
+                surplus(&caches, originals, "a").into_iter().map(|(key, _)| key.namespace),
+            )
+        };
+        assert!(going(&[original(false)]).is_empty());
+        assert_eq!(going(&[original(true)]), ["team"]);
+        assert_eq!(going(&[]), ["console", "team"]);
+    }
+}

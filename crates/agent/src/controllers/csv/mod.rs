@@ -3,7 +3,6 @@
 //! The unit of work is a namespace, so that two versions of an operator never write at once.
 
 mod apply;
-
 mod discovery;
 mod memory;
 mod observed;

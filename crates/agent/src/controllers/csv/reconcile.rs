@@ -15,7 +15,7 @@ use olmfleet_lifecycle::csv::{
 use olmfleet_lifecycle::group::Verdict;
 use olmfleet_lifecycle::json::text;
 use olmfleet_lifecycle::labels;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::memory::Memory;
 use super::observed::Observed;
@@ -49,7 +49,8 @@ impl<'a> Reconcile<'a> {
     }
 
     pub async fn run(mut self) -> Result<(), ApiError> {
-        (self.memory.cause, self.memory.is_behind) = (None, false);
+        self.memory.cause = None;
+        self.memory.is_behind = false;
         let verdict = tenancy::verdict(&self.controller.caches, &self.csv);
         let (Verdict::Member { annotations }
         | Verdict::Wait { annotations }
@@ -96,24 +97,10 @@ impl<'a> Reconcile<'a> {
         self.controller.queue.add_after(self.key.namespace.clone(), delay.min(LONGEST_WAIT));
     }
 
-    /// Gives the CSV its finalizer and its group's annotations.
     async fn enrol(&mut self, annotations: &StringMap) -> Result<(), ApiError> {
-        let metadata = &self.csv.metadata;
-        let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
-        if !finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
-            finalizers.push(FINALIZER.to_owned());
-        } else if annotations
-            .iter()
-            .all(|(key, value)| labels::annotation(metadata, key) == Some(value))
-        {
-            return Ok(());
+        if let Some(patch) = enrolment(&self.csv, annotations) {
+            self.csv = self.controller.api.patch(&self.path(), &patch).await?.parse()?;
         }
-        let patch = json!({"metadata": {
-            "resourceVersion": metadata.resource_version,
-            "annotations": annotations,
-            "finalizers": finalizers,
-        }});
-        self.csv = self.controller.api.patch(&self.path(), &patch).await?.parse()?;
         Ok(())
     }
 
@@ -350,4 +337,52 @@ fn is_passing(before: &CsvStatus, after: &CsvStatus) -> bool {
     );
     let is_first = before.phase.is_none() && after.phase == Some(CsvPhase::Pending);
     is_first && only_waits || before.conditions == after.conditions
+}
+
+/// The patch that gives a CSV its finalizer and its group's annotations, if it lacks any.
+fn enrolment(csv: &ClusterServiceVersion, annotations: &StringMap) -> Option<Value> {
+    let metadata = &csv.metadata;
+    let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
+    if !finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
+        finalizers.push(FINALIZER.to_owned());
+    } else if annotations
+        .iter()
+        .all(|(key, value)| labels::annotation(metadata, key) == Some(value))
+    {
+        return None;
+    }
+    Some(json!({"metadata": {
+        "resourceVersion": metadata.resource_version,
+        "annotations": annotations,
+        "finalizers": finalizers,
+    }}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn a_member_is_enrolled_once_and_keeps_other_finalizers() {
+        let spec = json!({"installModes": [{"type": "AllNamespaces", "supported": true}]});
+        let caches = caches([
+            object("OperatorGroup", "team/all", json!({"status": {"namespaces": [""]}})),
+            object(
+                "ClusterServiceVersion",
+                "team/a",
+                json!({"metadata": {"finalizers": ["theirs"]}, "spec": spec}),
+            ),
+        ]);
+        let csv = caches.csvs.get(&Key::new("team", "a")).unwrap();
+        let (Verdict::Member { annotations } | Verdict::Wait { annotations }) =
+            tenancy::verdict(&caches, &csv)
+        else {
+            panic!("its group refuses it");
+        };
+        let patch = enrolment(&csv, &annotations).unwrap();
+        assert_eq!(patch["metadata"]["finalizers"], json!(["theirs", FINALIZER]));
+        assert_eq!(patch["metadata"]["annotations"][labels::OPERATOR_NAMESPACE], "team");
+        assert_eq!(enrolment(&serde_json::from_value(patch).unwrap(), &annotations), None);
+    }
 }

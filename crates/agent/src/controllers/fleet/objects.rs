@@ -138,17 +138,22 @@ async fn release_if_deleted(caches: &Caches, api: &Api, key: &Key) -> Result<(),
     Err(ApiError::Transient(format!("the Subscription {key} is being deleted")))
 }
 
-/// Makes the Subscription a local one. Unpinned, it would take at once what waves had held back.
 async fn hand_over(caches: &Caches, api: &Api, record: &Record) -> Result<(), ApiError> {
-    let Some(live) = caches.subscriptions.get(&record.key()) else { return Ok(()) };
+    let Some(local) = as_local(caches, record) else { return Ok(()) };
+    let operations = replacement(&local.metadata, json!(local.spec));
+    api.json_patch(&Path::of::<Subscription>(&record.key()), &operations).await.map(drop)
+}
+
+/// The Subscription as a local one. Unpinned, it would take at once what waves had held back.
+fn as_local(caches: &Caches, record: &Record) -> Option<Subscription> {
+    let live = caches.subscriptions.get(&record.key())?;
     let installed = caches.csvs.get(&Key::new(&record.namespace, &live.status.installed_csv));
     let running = installed.map(|csv| csv.spec.version.clone()).filter(|text| !text.is_empty());
     let pin = running.or_else(|| record.annotations.get(VERSION).cloned());
     let annotations = pin.map(|pin| (VERSION.to_owned(), pin)).into_iter().collect();
     let mut local = Record { annotations, ..record.clone() }.applied_to(Some(&live));
     local.metadata.labels.get_or_insert_default().remove(MANAGED_FOR);
-    let operations = replacement(&local.metadata, json!(local.spec));
-    api.json_patch(&Path::of::<Subscription>(&record.key()), &operations).await.map(drop)
+    Some(local)
 }
 
 /// Removes the operator by its package, so that it goes even if its Subscription has gone first.
@@ -167,4 +172,31 @@ async fn uninstall(
         api.delete(&Path::of::<Subscription>(&key), live.metadata.uid.as_deref()).await?;
     }
     release_if_deleted(caches, api, &key).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn a_subscription_is_handed_over_pinned_to_what_runs() {
+        let labels = json!({MANAGED_FOR: "shop", "team": "a"});
+        let subscription =
+            json!({"metadata": {"labels": labels}, "status": {"installedCSV": "shop.v1"}});
+        let caches = caches([
+            object("Subscription", "team/shop", subscription),
+            object("ClusterServiceVersion", "team/shop.v1", json!({"spec": {"version": "1.0.0"}})),
+        ]);
+        let annotations = [(VERSION.to_owned(), "2.0.0".to_owned())].into();
+        let record = Record {
+            namespace: "team".into(),
+            name: "shop".into(),
+            annotations,
+            ..Record::default()
+        };
+        let local = as_local(&caches, &record).unwrap().metadata;
+        assert_eq!(json!(local.annotations), json!({VERSION: "1.0.0"}));
+        assert_eq!(json!(local.labels), json!({"team": "a"}));
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use k8s_openapi::Resource;
 use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::core::{Selector, SelectorExt};
 use kube_cache::{Api, ApiError, Key, Optional, Path};
 use olm_api::{LabelSelector, OperatorGroup, StringMap, Time};
@@ -71,9 +72,10 @@ async fn reconcile(
                 false => write_claims(caches, api, group).await,
             }
         };
-        let steps =
+        let (claimed, labelled, written) =
             tokio::join!(claim, label_account(caches, api, group), write_roles(caches, api, group));
-        (outcome, roles) = (outcome.and(steps.0).and(steps.1), roles.and(steps.2));
+        outcome = outcome.and(claimed).and(labelled);
+        roles = roles.and(written);
     }
     let failure = Vec::from_iter(roles.as_ref().err().map(ApiError::to_string));
     problems.report(Problem::Roles, &Key::new(&namespace, "ClusterRoles"), &failure);
@@ -163,8 +165,20 @@ async fn remove_orphaned_roles(
     namespace: &str,
     groups: &[Arc<OperatorGroup>],
 ) -> Result<(), ApiError> {
+    for role in orphaned_roles(caches, namespace, groups) {
+        rbac::delete(api, &*role).await?;
+    }
+    Ok(())
+}
+
+/// The ClusterRoles of the namespace's groups that are gone. One that cannot be read is not gone.
+fn orphaned_roles(
+    caches: &Caches,
+    namespace: &str,
+    groups: &[Arc<OperatorGroup>],
+) -> Vec<Arc<ClusterRole>> {
     if !caches.groups.malformed(namespace).is_empty() {
-        return Ok(());
+        return Vec::new();
     }
     let orphans = caches.cluster_roles.select(|key, role| {
         Owner::of(&role.metadata).is_some_and(|owner| {
@@ -173,8 +187,27 @@ async fn remove_orphaned_roles(
                 && groups.iter().all(|group| roles::group_owner(group) != owner)
         })
     });
-    for (_, role) in orphans {
-        rbac::delete(api, &*role).await?;
+    orphans.into_iter().map(|(_, role)| role).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn roles_are_orphans_once_their_group_is_gone_and_not_while_it_is_unreadable() {
+        let group = object("OperatorGroup", "team/group", json!({}));
+        let roles = roles::group_roles(
+            &serde_json::from_value(group.clone()).unwrap(),
+            &Default::default(),
+        );
+        let orphans = |group: Option<_>| {
+            let caches = caches(roles.iter().map(|role| json!(role)).chain(group));
+            orphaned_roles(&caches, "team", &caches.groups.within("team")).len()
+        };
+        assert_eq!(orphans(Some(group)), 0);
+        assert_eq!(orphans(Some(object("OperatorGroup", "team/group", json!({"spec": 1})))), 0);
+        assert_eq!(orphans(None), roles.len());
     }
-    Ok(())
 }

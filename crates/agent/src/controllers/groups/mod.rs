@@ -2,9 +2,7 @@
 
 mod api_roles;
 mod group;
-
 mod namespaces;
-
 mod rbac;
 mod rights;
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube_cache::{Api, ApiError, Optional, Path, Queue};
 use olm_api::OperatorGroup;
 use olmfleet_lifecycle::group::namespace_label_changes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::state::Caches;
 
@@ -31,15 +31,42 @@ fn listed(group: Option<&OperatorGroup>) -> BTreeSet<(&Option<String>, &String)>
 }
 
 async fn reconcile(caches: &Caches, api: &Api, name: String) -> Result<(), ApiError> {
-    let Some(namespace) = caches.namespaces.named(&name).filter(|_| caches.is_active(&name)) else {
-        return Ok(());
-    };
+    let Some(patch) = label_patch(caches, &name) else { return Ok(()) };
+    api.patch(&Path::all::<Namespace>().named(&name), &patch).await.optional().map(drop)
+}
+
+fn label_patch(caches: &Caches, name: &str) -> Option<Value> {
+    let namespace = caches.namespaces.named(name).filter(|_| caches.is_active(name))?;
     let labels = namespace.metadata.labels.clone().unwrap_or_default();
     let changes =
-        namespace_label_changes(&name, &labels, caches.groups.all().iter().map(|group| &**group));
-    if changes.is_empty() {
-        return Ok(());
+        namespace_label_changes(name, &labels, caches.groups.all().iter().map(Arc::as_ref));
+    (!changes.is_empty())
+        .then(|| json!({"metadata": {"uid": namespace.metadata.uid, "labels": changes}}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn only_a_listed_namespace_that_stays_is_labelled() {
+        let caches = caches([
+            object(
+                "OperatorGroup",
+                "team/group",
+                json!({"status": {"namespaces": ["listed", "going"]}}),
+            ),
+            object("Namespace", "listed", json!({})),
+            object("Namespace", "other", json!({})),
+            object(
+                "Namespace",
+                "going",
+                json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}}),
+            ),
+        ]);
+        let patch = label_patch(&caches, "listed").unwrap();
+        assert_eq!(patch["metadata"]["labels"], json!({"olm.operatorgroup.uid/team/group": ""}));
+        assert_eq!(label_patch(&caches, "other").or(label_patch(&caches, "going")), None);
     }
-    let patch = json!({"metadata": {"uid": namespace.metadata.uid, "labels": changes}});
-    api.patch(&Path::all::<Namespace>().named(&name), &patch).await.optional().map(drop)
 }

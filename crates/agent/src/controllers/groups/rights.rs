@@ -81,14 +81,13 @@ async fn reconcile(
     }
     let csv = caches.csvs.get(&key);
     let member = Member {
-        caches: caches,
-        api: api,
+        caches,
         key: &key,
         grants: csv.as_deref().map(Grant::of).unwrap_or_default(),
         reach: csv.as_deref().map_or(Reach::Nowhere, |csv| tenancy::reach(caches, csv)),
     };
-    let mut failures = member.extend().await;
-    if let Err(error) = member.take_back().await {
+    let mut failures = member.extend(api).await;
+    if let Err(error) = member.take_back(api).await {
         failures.push(format!("cannot take rights back: {error}"));
     }
     if let Some(csv) = csv.filter(|_| matches!(member.reach, Reach::Serves(_))) {
@@ -100,7 +99,6 @@ async fn reconcile(
 
 struct Member<'a> {
     caches: &'a Caches,
-    api: &'a Api,
     key: &'a Key,
     grants: Vec<Grant>,
     reach: Reach,
@@ -108,11 +106,17 @@ struct Member<'a> {
 
 impl Member<'_> {
     /// Writes what is missing or has drifted, with the installer's rights. Returns what failed.
-    async fn extend(&self) -> Vec<String> {
+    async fn extend(&self, api: &Api) -> Vec<String> {
+        let outcomes = stream::iter(self.missing()).map(|pair| self.write(api, pair)).buffered(4);
+        outcomes.collect::<Vec<_>>().await.into_iter().filter_map(Result::err).collect()
+    }
+
+    /// Each role with its binding, where either is missing or has drifted.
+    fn missing(&self) -> Vec<[RbacUpdate; 2]> {
         let Reach::Serves(targets) = &self.reach else { return Vec::new() };
         // A CSV can ask for anything. Only what its account was given at home goes further.
         let earned = self.grants.iter().filter(|grant| self.holds(grant, &self.key.namespace));
-        let pairs: Vec<_> = earned
+        earned
             .flat_map(|grant| match targets {
                 Targets::All => Vec::from_iter(self.lifted(grant)),
                 Targets::List(names) => {
@@ -120,16 +124,12 @@ impl Member<'_> {
                 }
             })
             .filter(|pair| pair.iter().any(RbacUpdate::is_needed))
-            .collect();
-        let outcomes = stream::iter(pairs).map(|pair| self.write(pair)).buffered(4);
-        outcomes.collect::<Vec<_>>().await.into_iter().filter_map(Result::err).collect()
+            .collect()
     }
 
-    async fn write(&self, pair: [RbacUpdate; 2]) -> Result<(), String> {
-        let api = self
-            .caches
-            .installer(self.api, &self.key.namespace)
-            .map_err(|error| error.to_string())?;
+    async fn write(&self, api: &Api, pair: [RbacUpdate; 2]) -> Result<(), String> {
+        let api =
+            self.caches.installer(api, &self.key.namespace).map_err(|error| error.to_string())?;
         for change in pair {
             match change.make(&api).await {
                 Ok(()) | Err(ApiError::Terminating(_)) => {}
@@ -193,18 +193,18 @@ impl Member<'_> {
         grant.rules().iter().all(|rule| is_granted(rule, &held))
     }
 
-    async fn take_back(&self) -> Result<(), ApiError> {
+    async fn take_back(&self, api: &Api) -> Result<(), ApiError> {
         let bindings =
-            self.remove::<ClusterRoleBinding>().await.and(self.remove::<RoleBinding>().await);
-        bindings.and(self.remove::<ClusterRole>().await).and(self.remove::<Role>().await)
+            self.remove::<ClusterRoleBinding>(api).await.and(self.remove::<RoleBinding>(api).await);
+        bindings.and(self.remove::<ClusterRole>(api).await).and(self.remove::<Role>(api).await)
     }
 
-    async fn remove<K: Rbac>(&self) -> Result<(), ApiError> {
+    async fn remove<K: Rbac>(&self, api: &Api) -> Result<(), ApiError> {
         let mut outcome = Ok(());
         for (_, object) in
             K::cache(self.caches).select(|key, object| self.is_surplus(key, object.metadata()))
         {
-            outcome = outcome.and(rbac::delete(self.api, &*object).await);
+            outcome = outcome.and(rbac::delete(api, &*object).await);
         }
         outcome
     }
@@ -229,5 +229,40 @@ impl Member<'_> {
             }
         };
         extension && !(granted && reached)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube_cache::Path;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn only_rights_that_an_account_holds_at_home_are_lifted_to_the_cluster() {
+        let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]);
+        let install = json!({"strategy": "deployment", "spec": {"permissions": [{"serviceAccountName": "a", "rules": rules}]}});
+        let caches = caches([
+            object("ClusterServiceVersion", "team/a", json!({"spec": {"install": install}})),
+            object("Role", "team/reader", json!({"rules": rules})),
+        ]);
+        let key = Key::new("team", "a");
+        let grants = Grant::of(&caches.csvs.get(&key).unwrap());
+        let member =
+            Member { caches: &caches, key: &key, grants, reach: Reach::Serves(Targets::All) };
+        assert!(member.missing().is_empty());
+
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
+            "subjects": [{"kind": "ServiceAccount", "name": "a"}],
+        });
+        caches.role_bindings.insert(&object("RoleBinding", "team/reader", binding));
+        let kinds = member.missing().into_iter().flatten().map(|update| update.path.collection());
+        assert_eq!(
+            Vec::from_iter(kinds),
+            [Path::all::<ClusterRole>(), Path::all::<ClusterRoleBinding>()]
+        );
     }
 }

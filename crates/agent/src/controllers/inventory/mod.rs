@@ -9,7 +9,7 @@ use k8s_openapi::Resource;
 use kube_cache::{Api, ApiError, Key, Meta, Optional, Path, Queue};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::inventory::{
-    self, Disposal, Inventory, InventorySpec, Next, Phase, Retained,
+    self, Disposal, Installations, Inventory, InventorySpec, Next, Phase, Retained,
 };
 use olmfleet_lifecycle::json::text;
 use olmfleet_lifecycle::labels::{self, annotation};
@@ -106,14 +106,20 @@ fn subscribe(
 }
 
 async fn reconcile(controller: &Controller, namespace: String) -> Result<(), ApiError> {
-    let here = controller.inventories.within(&namespace);
     let mut outcome = Ok(());
-    for Inventory { spec, .. } in here.inventories.iter().map(Arc::as_ref) {
-        if spec.next(here.situation(spec)) != Next::Keep {
-            outcome = outcome.and(advance(controller, &namespace, &spec.csv).await);
-        }
+    for csv in due(&controller.inventories.within(&namespace)) {
+        outcome = outcome.and(advance(controller, &namespace, &csv).await);
     }
     outcome
+}
+
+/// The CSVs whose inventories cannot stay as they are.
+fn due(here: &Installations) -> Vec<String> {
+    let specs = here.inventories.iter().map(|inventory| &inventory.spec);
+    specs
+        .filter(|spec| spec.next(here.situation(spec)) != Next::Keep)
+        .map(|spec| spec.csv.clone())
+        .collect()
 }
 
 async fn advance(controller: &Controller, namespace: &str, csv: &str) -> Result<(), ApiError> {
@@ -182,4 +188,34 @@ async fn retire(controller: &Controller, inventory: &Inventory) -> Result<(), Ap
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn an_uninstall_waits_until_its_csv_has_gone() {
+        let caches = caches([object("ClusterServiceVersion", "team/running", json!({}))]);
+        let inventory = |csv: &str| {
+            let spec = InventorySpec {
+                namespace: "team".into(),
+                package: csv.into(),
+                csv: csv.into(),
+                phase: Phase::Uninstalling,
+                ..InventorySpec::default()
+            };
+            serde_json::from_value(spec.manifest(None)).unwrap()
+        };
+        let here = Installations {
+            inventories: vec![inventory("running"), inventory("gone")],
+            csvs: caches.csvs.within("team"),
+            subscriptions: Vec::new(),
+            plans: Vec::new(),
+        };
+        assert_eq!(due(&here), ["gone"]);
+    }
 }

@@ -8,7 +8,7 @@ use kube_cache::{Api, Cache, Cached, Filter, Key, Path, Source};
 use olmfleet_lifecycle::inventory::Entry;
 use olmfleet_lifecycle::labels::{MANAGED, label};
 use olmfleet_lifecycle::permissions::PERMISSIONS_HASH;
-use olmfleet_lifecycle::steps::Kind;
+use olmfleet_lifecycle::steps::{Kind, kinds};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -56,14 +56,23 @@ impl Presence {
                 }
             });
         }
-        follow(&caches.crds, "CustomResourceDefinition", &listener, |object| &object.metadata);
-        follow(&caches.service_accounts, "ServiceAccount", &listener, |object| &object.metadata);
-        follow(&caches.roles, "Role", &listener, |object| &object.metadata);
-        follow(&caches.role_bindings, "RoleBinding", &listener, |object| &object.metadata);
-        follow(&caches.cluster_roles, "ClusterRole", &listener, |object| &object.metadata);
-        follow(&caches.cluster_role_bindings, "ClusterRoleBinding", &listener, |object| {
+        follow(&caches.crds, kinds::CRD.name, &listener, |object| &object.metadata);
+        follow(&caches.service_accounts, kinds::SERVICE_ACCOUNT.name, &listener, |object| {
             &object.metadata
         });
+        follow(&caches.roles, kinds::ROLE.name, &listener, |object| &object.metadata);
+        follow(&caches.role_bindings, kinds::ROLE_BINDING.name, &listener, |object| {
+            &object.metadata
+        });
+        follow(&caches.cluster_roles, kinds::CLUSTER_ROLE.name, &listener, |object| {
+            &object.metadata
+        });
+        follow(
+            &caches.cluster_role_bindings,
+            kinds::CLUSTER_ROLE_BINDING.name,
+            &listener,
+            |object| &object.metadata,
+        );
         Self { caches, api, listener, started: Mutex::default(), synced: Arc::default() }
     }
 
@@ -72,12 +81,12 @@ impl Presence {
     pub fn get(&self, namespace: &str, entry: &Entry) -> Option<Value> {
         let key = &Key::new(if entry.kind.namespaced { namespace } else { "" }, &entry.name);
         let identified = |uid: Option<String>| uid.map(|uid| json!({"metadata": {"uid": uid}}));
-        Some(match entry.kind.name {
-            "Role" => json!(self.caches.roles.get(key)),
-            "RoleBinding" => json!(self.caches.role_bindings.get(key)),
-            "ClusterRole" => json!(self.caches.cluster_roles.get(key)),
-            "ClusterRoleBinding" => json!(self.caches.cluster_role_bindings.get(key)),
-            "ServiceAccount" => {
+        Some(match entry.kind {
+            kinds::ROLE => json!(self.caches.roles.get(key)),
+            kinds::ROLE_BINDING => json!(self.caches.role_bindings.get(key)),
+            kinds::CLUSTER_ROLE => json!(self.caches.cluster_roles.get(key)),
+            kinds::CLUSTER_ROLE_BINDING => json!(self.caches.cluster_role_bindings.get(key)),
+            kinds::SERVICE_ACCOUNT => {
                 json!(identified(
                     self.caches
                         .service_accounts
@@ -85,7 +94,7 @@ impl Presence {
                         .and_then(|account| account.metadata.uid.clone())
                 ))
             }
-            "CustomResourceDefinition" => {
+            kinds::CRD => {
                 json!(identified(
                     self.caches.crds.get(key).and_then(|crd| crd.metadata.uid.clone())
                 ))

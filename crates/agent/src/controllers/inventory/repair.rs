@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_cache::{Api, ApiError, Key, Meta, Path, Queue, backoff};
+use kube_cache::{Api, ApiError, Cache, Key, Meta, Path, Queue, backoff};
 use olm_api::ClusterServiceVersion;
-use olmfleet_lifecycle::inventory::{Entry, Inventory, InventorySpec, Phase};
+use olmfleet_lifecycle::inventory::{
+    Entry, Inventory, InventorySpec, Phase, name as inventory_name,
+};
 use olmfleet_lifecycle::labels::{annotation, name};
-use olmfleet_lifecycle::steps::{APPLYING, CRD, Change, Step, Surroundings};
+use olmfleet_lifecycle::steps::{APPLYING, CRD, Change, Step, Surroundings, kinds};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -23,6 +25,9 @@ use crate::state::Caches;
 const SETTLE: Duration = Duration::from_millis(200);
 /// Repairs that follow each other more closely than this are spaced out.
 const CALM: Duration = Duration::from_secs(60);
+
+/// Removal is paused meanwhile. After so many conflicts the queue tries again, with a back-off.
+const RECORD_ATTEMPTS: usize = 8;
 
 struct Repairer {
     caches: Arc<Caches>,
@@ -98,7 +103,7 @@ impl Repairer {
             })
         };
         let mut damaged = Vec::from_iter(spec.objects.iter().filter(is_damaged));
-        damaged.retain(|entry| !self.is_taken_over(spec, entry));
+        damaged.retain(|entry| !is_taken_over(&self.caches, &self.inventories.cache, spec, entry));
         if damaged.is_empty() || !self.is_in_charge(spec) || !self.is_due(&key) {
             return Ok(());
         }
@@ -120,17 +125,6 @@ impl Repairer {
             && versions.all(|version| version.spec.phase == Phase::Installed)
     }
 
-    /// What two versions share is repaired as the newer has it.
-    fn is_taken_over(&self, spec: &InventorySpec, entry: &Entry) -> bool {
-        let csvs = self.caches.csvs.within(&spec.namespace);
-        csvs.iter().filter(|csv| csv.spec.replaces == spec.csv && is_whole(csv)).any(|successor| {
-            let listed = self.inventories.get(&spec.namespace, name(&successor.metadata));
-            listed.is_none_or(|its| {
-                its.spec.entry(entry.kind, &spec.namespace, &entry.name).is_some()
-            })
-        })
-    }
-
     /// Something that keeps deleting an object is not raced.
     fn is_due(&self, csv: &Key) -> bool {
         let mut streaks = self.streaks.lock();
@@ -142,7 +136,8 @@ impl Repairer {
             backoff(*count).saturating_sub(last.elapsed())
         };
         if wait.is_zero() {
-            (*count, *last) = (count.saturating_add(1), Instant::now());
+            *count = count.saturating_add(1);
+            *last = Instant::now();
         } else {
             self.queue.add_after(csv.clone(), wait);
         }
@@ -177,8 +172,9 @@ impl Repairer {
         }
         let (mut repaired, mut outcome) = (Vec::new(), Ok(()));
         // An account may bind only a role that exists.
-        let (bindings, rest): (Vec<&Entry>, Vec<&Entry>) =
-            damaged.iter().partition(|entry| entry.kind.name.ends_with("Binding"));
+        let (bindings, rest): (Vec<&Entry>, Vec<&Entry>) = damaged.iter().partition(|entry| {
+            [kinds::ROLE_BINDING, kinds::CLUSTER_ROLE_BINDING].contains(&entry.kind)
+        });
         for entry in rest.into_iter().chain(bindings) {
             let path = object_path(&spec.namespace, entry);
             let Some(step) = steps.iter().find(|step| is_step_of(step, entry)) else {
@@ -214,7 +210,7 @@ impl Repairer {
     /// Lists the new objects also if an uninstall has begun meanwhile, or it would leave them.
     async fn record(&self, spec: &InventorySpec, repaired: &[Entry]) -> Result<(), ApiError> {
         let path = inventory::path(&spec.namespace, &spec.csv);
-        loop {
+        for _ in 0..RECORD_ATTEMPTS {
             let Some(live) = self.api.get::<Inventory>(&path).await? else { return Ok(()) };
             let mut spec = live.spec.clone();
             repaired.iter().for_each(|entry| spec.insert(entry.clone()));
@@ -223,6 +219,7 @@ impl Repairer {
                 written => return written,
             }
         }
+        Err(ApiError::Conflict(format!("{path} keeps changing")))
     }
 
     /// Returns the object's new entry, unless it is still being deleted.
@@ -273,4 +270,54 @@ impl Repairer {
 
 fn is_step_of(step: &Step, entry: &Entry) -> bool {
     step.kind == entry.kind && step.name == entry.name
+}
+
+/// What two versions share is repaired as the newer has it.
+fn is_taken_over(
+    caches: &Caches,
+    inventories: &Cache<Inventory>,
+    spec: &InventorySpec,
+    entry: &Entry,
+) -> bool {
+    let csvs = caches.csvs.within(&spec.namespace);
+    csvs.iter().filter(|csv| csv.spec.replaces == spec.csv && is_whole(csv)).any(|successor| {
+        let listed = inventories.named(&inventory_name(&spec.namespace, name(&successor.metadata)));
+        listed.is_none_or(|its| its.spec.entry(entry.kind, &spec.namespace, &entry.name).is_some())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use olmfleet_lifecycle::inventory::Origin;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn what_a_successor_may_list_is_left_to_it() {
+        let entry: Entry = serde_json::from_value(json!({
+            "kind": "Service", "version": "v1", "name": "web", "origin": Origin::Created,
+        }))
+        .unwrap();
+        let spec = |csv: &str, objects| InventorySpec {
+            namespace: "team".into(),
+            csv: csv.into(),
+            objects,
+            ..InventorySpec::default()
+        };
+        let old = spec("a.v1", vec![entry.clone()]);
+        let inventories = Cache::default();
+        assert!(!is_taken_over(&caches([]), &inventories, &old, &entry));
+
+        let caches = caches([object(
+            "ClusterServiceVersion",
+            "team/a.v2",
+            json!({"spec": {"replaces": "a.v1"}}),
+        )]);
+        assert!(is_taken_over(&caches, &inventories, &old, &entry));
+        for (objects, is_taken) in [(vec![], false), (vec![entry.clone()], true)] {
+            inventories.insert(&spec("a.v2", objects).manifest(Some("1")));
+            assert_eq!(is_taken_over(&caches, &inventories, &old, &entry), is_taken);
+        }
+    }
 }

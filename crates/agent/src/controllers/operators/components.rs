@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::Resource;
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube_cache::{Api, Cache, Cached, Filter, Key, Meta, Path, Source};
 use olm_api::{
-    ClusterServiceVersion, ComponentRef, ConditionStatus, InstallPlan, OperatorCondition,
-    Subscription, UpdatedCondition,
+    ClusterServiceVersion, ComponentRef, ConditionStatus, InstallPlan, Subscription,
+    UpdatedCondition,
 };
 use olmfleet_lifecycle::labels;
+use olmfleet_lifecycle::steps::{Kind, kinds};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
@@ -31,28 +27,29 @@ type Test<'a> = &'a (dyn Fn(&str, &ObjectMeta) -> bool + Sync);
 type Listener = Arc<dyn Fn(&ObjectMeta) + Send + Sync>;
 
 /// Every object that could be a component.
-pub struct Candidates(Vec<(Kind, Box<dyn Collection>)>);
+pub struct Candidates(Vec<(&'static Kind, Box<dyn Collection>)>);
 
 impl Candidates {
     pub async fn start(caches: &Caches, api: &Api, watches: &mut JoinSet<()>) -> Self {
         let mut candidates = Self(vec![
-            (Kind::of::<Subscription>(), Box::new(caches.subscriptions.clone())),
-            (Kind::of::<InstallPlan>(), Box::new(caches.plans.clone())),
-            (Kind::of::<ClusterServiceVersion>(), Box::new(caches.csvs.clone())),
-            (Kind::of::<CustomResourceDefinition>(), Box::new(caches.crds.clone())),
-            (Kind::of::<Namespace>(), Box::new(caches.namespaces.clone())),
-            (Kind::of::<ServiceAccount>(), Box::new(caches.service_accounts.clone())),
-            (Kind::of::<Role>(), Box::new(caches.roles.clone())),
-            (Kind::of::<RoleBinding>(), Box::new(caches.role_bindings.clone())),
-            (Kind::of::<ClusterRole>(), Box::new(caches.cluster_roles.clone())),
-            (Kind::of::<ClusterRoleBinding>(), Box::new(caches.cluster_role_bindings.clone())),
+            (kinds::SUBSCRIPTION, Box::new(caches.subscriptions.clone())),
+            (kinds::INSTALL_PLAN, Box::new(caches.plans.clone())),
+            (kinds::CSV, Box::new(caches.csvs.clone())),
+            (kinds::CRD, Box::new(caches.crds.clone())),
+            (kinds::NAMESPACE, Box::new(caches.namespaces.clone())),
+            (kinds::SERVICE_ACCOUNT, Box::new(caches.service_accounts.clone())),
+            (kinds::ROLE, Box::new(caches.roles.clone())),
+            (kinds::ROLE_BINDING, Box::new(caches.role_bindings.clone())),
+            (kinds::CLUSTER_ROLE, Box::new(caches.cluster_roles.clone())),
+            (kinds::CLUSTER_ROLE_BINDING, Box::new(caches.cluster_role_bindings.clone())),
         ]);
         let managed =
-            |kind: Kind| Source::new(kind.path()).filter(Filter::WithLabel(labels::MANAGED));
-        let whole = [Kind::of::<Deployment>(), Kind::of::<APIService>()].map(|k| (k, managed(k)));
-        let names = [Kind::of::<Service>(), Kind::of::<Secret>(), Kind::of::<ConfigMap>()]
+            |kind: &Kind| Source::new(collection(kind)).filter(Filter::WithLabel(labels::MANAGED));
+        let whole = [kinds::DEPLOYMENT, kinds::API_SERVICE].map(|k| (k, managed(k)));
+        let names = [kinds::SERVICE, kinds::SECRET, kinds::CONFIG_MAP]
             .map(|kind| (kind, managed(kind).metadata_only()));
-        let conditions = (Kind::of::<OperatorCondition>(), Source::all::<OperatorCondition>());
+        let conditions =
+            (kinds::OPERATOR_CONDITION, Source::new(collection(kinds::OPERATOR_CONDITION)));
         for (kind, source) in whole.into_iter().chain(names).chain([conditions]) {
             let cache = Cache::start_trimmed(api, source, Summary::trim, watches);
             cache.synced().await;
@@ -68,45 +65,32 @@ impl Candidates {
     }
 
     pub fn select(&self, test: Test) -> Vec<Component> {
-        self.0.iter().flat_map(|(kind, collection)| collection.find(*kind, test)).collect()
+        self.0.iter().flat_map(|(kind, collection)| collection.find(kind, test)).collect()
     }
 }
 
-#[derive(Clone, Copy)]
-struct Kind {
-    api_version: &'static str,
-    name: &'static str,
-    plural: &'static str,
+fn collection(kind: &Kind) -> Path {
+    Path::new(&kind.api_version(kind.version), kind.plural)
 }
 
-impl Kind {
-    fn of<K: Resource>() -> Self {
-        Self { api_version: K::API_VERSION, name: K::KIND, plural: K::URL_PATH_SEGMENT }
-    }
-
-    fn path(self) -> Path {
-        Path::new(self.api_version, self.plural)
-    }
-
-    fn component(self, key: Key, object: &dyn Member) -> Component {
-        Component {
-            path: self.path().within(&key.namespace).named(&key.name),
-            metadata: object.metadata().clone(),
-            reference: ComponentRef {
-                api_version: self.api_version.into(),
-                kind: self.name.into(),
-                namespace: key.namespace,
-                name: key.name,
-                conditions: object.conditions(),
-                ..Default::default()
-            },
-        }
+fn component(kind: &Kind, key: Key, object: &dyn Member) -> Component {
+    Component {
+        path: collection(kind).within(&key.namespace).named(&key.name),
+        metadata: object.metadata().clone(),
+        reference: ComponentRef {
+            api_version: kind.api_version(kind.version),
+            kind: kind.name.into(),
+            namespace: key.namespace,
+            name: key.name,
+            conditions: object.conditions(),
+            ..Default::default()
+        },
     }
 }
 
 trait Collection: Send + Sync {
     fn listen(&self, listener: Listener);
-    fn find(&self, kind: Kind, test: Test) -> Vec<Component>;
+    fn find(&self, kind: &Kind, test: Test) -> Vec<Component>;
 }
 
 impl<T: Cached + Member> Collection for Cache<T> {
@@ -116,9 +100,9 @@ impl<T: Cached + Member> Collection for Cache<T> {
         });
     }
 
-    fn find(&self, kind: Kind, test: Test) -> Vec<Component> {
+    fn find(&self, kind: &Kind, test: Test) -> Vec<Component> {
         let found = self.select(|_, object| test(kind.name, object.metadata()));
-        found.into_iter().map(|(key, object)| kind.component(key, &*object)).collect()
+        found.into_iter().map(|(key, object)| component(kind, key, &*object)).collect()
     }
 }
 

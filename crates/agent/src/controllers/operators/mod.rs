@@ -77,7 +77,7 @@ impl Controller {
     }
 
     async fn adopt(&self, label: &str) -> Result<(), ApiError> {
-        let claims = self.claims(label);
+        let claims = Claims::of(&self.caches, label);
         let wrong = self.candidates.select(&|kind, object| {
             claims.belongs(kind, object).is_some_and(|belongs| belongs != has(object, label))
         });
@@ -90,17 +90,6 @@ impl Controller {
                 outcome.and(self.api.patch(&component.path, &patch).await.optional().map(drop));
         }
         outcome
-    }
-
-    fn claims(&self, label: &str) -> Claims {
-        let subscriptions = self.caches.subscriptions.select(|_, s| label_of(s) == label);
-        let is_installed = |csv: &Key| {
-            let mut all = subscriptions.iter();
-            all.any(|(key, s)| key.namespace == csv.namespace && s.status.installed_csv == csv.name)
-        };
-        let csvs =
-            self.caches.csvs.select(|key, csv| has(&csv.metadata, label) || is_installed(key));
-        Claims { subscriptions, csvs }
     }
 
     async fn publish(&self, label: &str) -> Result<(), ApiError> {
@@ -136,6 +125,16 @@ struct Claims {
 }
 
 impl Claims {
+    fn of(caches: &Caches, label: &str) -> Self {
+        let subscriptions = caches.subscriptions.select(|_, s| label_of(s) == label);
+        let is_installed = |csv: &Key| {
+            let mut all = subscriptions.iter();
+            all.any(|(key, s)| key.namespace == csv.namespace && s.status.installed_csv == csv.name)
+        };
+        let csvs = caches.csvs.select(|key, csv| has(&csv.metadata, label) || is_installed(key));
+        Self { subscriptions, csvs }
+    }
+
     /// Whether the object should have the Operator's label, or `None` to leave it as it is.
     fn belongs(&self, kind: &str, object: &ObjectMeta) -> Option<bool> {
         let (namespace, name) = (labels::namespace(object), labels::name(object));
@@ -194,4 +193,34 @@ fn listing(label: &str, components: Vec<Component>) -> Components {
     let label_selector =
         LabelSelector { match_expressions: Some(vec![exists]), match_labels: None };
     Components { label_selector, refs }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn an_operator_claims_what_its_csv_owns_and_only_its_latest_plan() {
+        let status = json!({"installedCSV": "shop.v1", "installPlanRef": {"name": "latest"}});
+        let caches = caches([
+            object(
+                "Subscription",
+                "team/shop",
+                json!({"spec": {"name": "shop"}, "status": status}),
+            ),
+            object("ClusterServiceVersion", "team/shop.v1", json!({})),
+        ]);
+        let claims = Claims::of(&caches, &operator_label("shop", "team"));
+        let belongs = |kind, key, owner: &str| {
+            let owner = json!({"apiVersion": "", "kind": "ClusterServiceVersion", "name": owner, "uid": ""});
+            let mut object = object(kind, key, json!({"metadata": {"ownerReferences": [owner]}}));
+            claims.belongs(kind, &serde_json::from_value(object["metadata"].take()).unwrap())
+        };
+        assert_eq!(belongs("Service", "team/web", "shop.v1"), Some(true));
+        assert_eq!(belongs("Service", "team/web", "other.v1"), None);
+        assert_eq!(belongs("Service", "elsewhere/web", "shop.v1"), None);
+        assert_eq!(belongs("InstallPlan", "team/latest", ""), Some(true));
+        assert_eq!(belongs("InstallPlan", "team/earlier", ""), Some(false));
+    }
 }

@@ -34,7 +34,7 @@ pub struct FrontProxy {
 }
 
 /// Who is asking, in the shape of a SubjectAccessReview's spec.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct User {
     user: String,
     uid: Option<String>,
@@ -88,7 +88,7 @@ impl FrontProxy {
             for name in headers.keys() {
                 if let Some(key) = name.as_str().strip_prefix(&prefix.to_lowercase()) {
                     extra.insert(
-                        super::routes::percent_decoded(key),
+                        percent_encoding::percent_decode_str(key).decode_utf8_lossy().into_owned(),
                         values(headers, name.as_str()),
                     );
                 }

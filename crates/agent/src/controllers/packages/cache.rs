@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use jiff::Timestamp;
-use kube_cache::{Key, Queue};
+use kube_cache::{Cache, Key, Queue};
 use olm_api::CatalogSource;
 use olmfleet_catalog::PackageSummary;
 use olmfleet_model::{CatalogRef, CatalogState, Digest};
@@ -18,8 +18,6 @@ use serde::{Deserialize, Serialize};
 use super::manifest::Origin;
 use crate::catalogs::Catalogs;
 use crate::link::Link;
-
-use kube_cache::Cache;
 
 const WORKERS: usize = 4;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);

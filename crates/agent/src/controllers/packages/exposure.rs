@@ -5,6 +5,11 @@ use std::net::SocketAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::Resource;
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::{ConfigMap, Endpoints, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube_cache::Path;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
@@ -50,7 +55,7 @@ impl Exposure {
     pub fn service(&self) -> Vec<Object> {
         let (ip, port) = (self.address.ip(), self.address.port());
         let ports = json!([{"name": "https", "protocol": "TCP", "port": port}]);
-        let service = |spec| self.namespaced("v1", "Service", "services", json!({"spec": spec}));
+        let service = |spec| self.namespaced::<Service>(json!({"spec": spec}));
         if ip.is_loopback() {
             // Endpoints cannot be on loopback, but a name can.
             let name = if ip.is_ipv4() { ip.to_string() } else { "localhost".into() };
@@ -75,8 +80,8 @@ impl Exposure {
         });
         vec![
             service(json!({"type": "ClusterIP", "ipFamilies": [family], "ports": ports})),
-            self.namespaced("v1", "Endpoints", "endpoints", endpoints),
-            self.namespaced("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", slice),
+            self.namespaced::<Endpoints>(endpoints),
+            self.namespaced::<EndpointSlice>(slice),
         ]
     }
 
@@ -85,8 +90,7 @@ impl Exposure {
             "group": GROUP, "version": "v1", "groupPriorityMinimum": 2000, "versionPriority": 15,
             "service": self.reference(), "caBundle": self.ca_bundle,
         });
-        let kind = ("apiregistration.k8s.io/v1", "APIService", "apiservices");
-        object(kind, "", API_SERVICE, json!({"spec": spec}))
+        object::<APIService>("", API_SERVICE, json!({"spec": spec}))
     }
 
     /// A webhook that is called for [`Self::probe_subject`] and nothing else.
@@ -104,39 +108,29 @@ impl Exposure {
             "objectSelector": {"matchLabels": {LABEL: "true"}},
             "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 5,
         });
-        let kind = (
-            "admissionregistration.k8s.io/v1",
-            "ValidatingWebhookConfiguration",
-            "validatingwebhookconfigurations",
-        );
-        object(kind, "", NAME, json!({"webhooks": [webhook]}))
+        object::<ValidatingWebhookConfiguration>("", NAME, json!({"webhooks": [webhook]}))
     }
 
     /// Only ever created in a dry run.
     pub fn probe_subject(&self) -> Object {
-        self.namespaced("v1", "ConfigMap", "configmaps", json!({}))
+        self.namespaced::<ConfigMap>(json!({}))
     }
 
     fn reference(&self) -> Value {
         json!({"namespace": self.namespace, "name": NAME, "port": self.address.port()})
     }
 
-    fn namespaced(&self, api_version: &str, kind: &str, plural: &str, body: Value) -> Object {
-        object((api_version, kind, plural), &self.namespace, NAME, body)
+    fn namespaced<K: Resource>(&self, body: Value) -> Object {
+        object::<K>(&self.namespace, NAME, body)
     }
 }
 
-fn object(
-    (api_version, kind, plural): (&str, &str, &str),
-    namespace: &str,
-    name: &str,
-    mut body: Value,
-) -> Object {
-    body["apiVersion"] = api_version.into();
-    body["kind"] = kind.into();
+fn object<K: Resource>(namespace: &str, name: &str, mut body: Value) -> Object {
+    body["apiVersion"] = K::API_VERSION.into();
+    body["kind"] = K::KIND.into();
     body["metadata"]["name"] = name.into();
     body["metadata"]["labels"][LABEL] = "true".into();
-    Object { path: Path::new(api_version, plural).within(namespace).named(name), body }
+    Object { path: Path::all::<K>().within(namespace).named(name), body }
 }
 
 #[cfg(test)]

@@ -1,23 +1,28 @@
 //! The requests of the aggregated API.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use http::{Method, Request, header, request::Parts};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+use axum::body::{Body, to_bytes};
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::routing::any;
+use axum::{Extension, Router};
+use http::request::Parts;
+use http::{Method, header};
+use kube_cache::Cache;
 use olmfleet_catalog::PackageSummary;
 use olmfleet_sources::blocking;
 use serde_json::{Value, json};
 
-use super::{
-    API_VERSION, GROUP, Packages,
-    auth::{Action, FrontProxy, authorize},
-    exposure::PROBE_PATH,
-    manifest::{self, Origin},
-    registration::answer_probe,
-    selector::ListOptions,
-    status::{Refusal, Response, json_response, response},
-};
+use super::auth::{Action, FrontProxy, User, authorize};
+use super::exposure::PROBE_PATH;
+use super::manifest::{self, Origin};
+use super::registration::answer_probe;
+use super::selector::ListOptions;
+use super::status::{Refusal, Response, json_response, response};
+use super::{API_VERSION, GROUP, Packages};
 
 const PROBE_BYTES: usize = 64 * 1024;
 
@@ -41,24 +46,53 @@ enum Shape {
 }
 
 /// `client` is the name in the caller's verified certificate.
-pub async fn answer(
-    packages: Arc<Packages>,
-    client: Option<&str>,
-    request: Request<Incoming>,
+pub fn router(packages: Arc<Packages>, client: Option<Arc<str>>) -> Router {
+    let root = format!("/apis/{API_VERSION}");
+    let namespaced = format!("{root}/namespaces/{{namespace}}/packagemanifests");
+    // `/apis` is left unanswered, on which the API server falls back to the first two.
+    let routes = [
+        (format!("/apis/{GROUP}"), any(group)),
+        (root.clone(), any(resources)),
+        (format!("{root}/packagemanifests"), any(read)),
+        (format!("{namespaced}/{{name}}"), any(read)),
+        (format!("{namespaced}/{{name}}/{{subresource}}"), any(read)),
+        (namespaced, any(read)),
+    ];
+    let mut router = Router::new();
+    for (path, handler) in routes {
+        router = router.route(&path, handler.clone()).route(&format!("{path}/"), handler);
+    }
+    router
+        .fallback(async || Refusal::NoSuchPath)
+        .layer(from_fn_with_state((packages.front_proxy.clone(), client), authenticate))
+        // The API server shows no certificate to a webhook, and the answer gives nothing away.
+        .route(PROBE_PATH, any(probe))
+        .with_state(packages)
+}
+
+async fn authenticate(
+    State((front_proxy, client)): State<(Cache<FrontProxy>, Option<Arc<str>>)>,
+    mut request: Request,
+    next: Next,
+) -> Result<axum::response::Response, Refusal> {
+    let user = FrontProxy::current(&front_proxy).user(client.as_deref(), request.headers());
+    request.extensions_mut().insert(user.ok_or(Refusal::Unauthorized)?);
+    Ok(next.run(request).await)
+}
+
+async fn probe(body: Body) -> Response {
+    let body = to_bytes(body, PROBE_BYTES).await.unwrap_or_default();
+    json_response(&answer_probe(&serde_json::from_slice(&body).unwrap_or_default()))
+}
+
+async fn read(
+    State(packages): State<Arc<Packages>>,
+    Extension(user): Extension<User>,
+    segments: Result<Path<HashMap<String, String>>, PathRejection>,
+    head: Parts,
 ) -> Result<Response, Refusal> {
-    let (head, body) = request.into_parts();
-    // The API server shows no certificate to a webhook, and the answer gives nothing away.
-    if head.uri.path() == PROBE_PATH {
-        let body = Limited::new(body, PROBE_BYTES).collect().await.map(|body| body.to_bytes());
-        let review = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
-        return Ok(json_response(&answer_probe(&review)));
-    }
-    let user = FrontProxy::current(&packages.front_proxy).user(client, &head.headers);
-    let user = user.ok_or(Refusal::Unauthorized)?;
-    if let Some(document) = discovery(head.uri.path()) {
-        return Ok(json_response(&document));
-    }
-    let read = Read::parse(&head)?;
+    let Path(segments) = segments.map_err(|_| Refusal::NoSuchPath)?;
+    let read = Read::parse(segments, &head)?;
     authorize(&packages.api, &user, read.action()).await?;
     let _turn = packages.reads.acquire().await;
     let packages = packages.clone();
@@ -66,48 +100,38 @@ pub async fn answer(
         .await
 }
 
-/// `/apis` is left unanswered, on which the API server falls back to these documents.
-fn discovery(path: &str) -> Option<Value> {
+async fn group() -> Response {
     let version = json!({"groupVersion": API_VERSION, "version": "v1"});
+    json_response(&json!({
+        "apiVersion": "v1", "kind": "APIGroup", "name": GROUP,
+        "versions": [version], "preferredVersion": version,
+    }))
+}
+
+async fn resources() -> Response {
     let resource = |name, singular, verbs: &[&str]| {
         json!({
             "name": name, "singularName": singular, "kind": "PackageManifest",
             "namespaced": true, "verbs": verbs,
         })
     };
-    match path.strip_prefix("/apis/")?.trim_end_matches('/') {
-        GROUP => Some(json!({
-            "apiVersion": "v1", "kind": "APIGroup", "name": GROUP,
-            "versions": [version], "preferredVersion": version,
-        })),
-        API_VERSION => Some(json!({
-            "apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION,
-            "resources": [
-                resource("packagemanifests", "packagemanifest", &["get", "list"]),
-                resource("packagemanifests/icon", "", &["get"]),
-            ],
-        })),
-        _ => None,
-    }
-}
-
-pub fn percent_decoded(text: &str) -> String {
-    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+    json_response(&json!({
+        "apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION,
+        "resources": [
+            resource("packagemanifests", "packagemanifest", &["get", "list"]),
+            resource("packagemanifests/icon", "", &["get"]),
+        ],
+    }))
 }
 
 impl Read {
-    fn parse(head: &Parts) -> Result<Self, Refusal> {
-        let path = head.uri.path().strip_prefix(&format!("/apis/{API_VERSION}/"));
-        let segments: Vec<_> = path.unwrap_or_default().split_terminator('/').collect();
-        let (namespace, name, subresource) = match segments[..] {
-            ["packagemanifests"] => ("", "", ""),
-            _ if segments.contains(&"") => return Err(Refusal::NoSuchPath),
-            ["namespaces", namespace, "packagemanifests"] => (namespace, "", ""),
-            ["namespaces", namespace, "packagemanifests", name] => (namespace, name, ""),
-            ["namespaces", namespace, "packagemanifests", name, "icon"] => {
-                (namespace, name, "icon")
-            }
-            _ => return Err(Refusal::NoSuchPath),
+    fn parse(mut segments: HashMap<String, String>, head: &Parts) -> Result<Self, Refusal> {
+        let subresource = match segments.get("subresource").map(String::as_str) {
+            // An empty segment must not stand for all.
+            _ if segments.values().any(String::is_empty) => return Err(Refusal::NoSuchPath),
+            None => "",
+            Some("icon") => "icon",
+            Some(_) => return Err(Refusal::NoSuchPath),
         };
         let query = head.uri.query().unwrap_or_default();
         let query: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
@@ -118,8 +142,8 @@ impl Read {
         let accept = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
         let table = Shape::Table { whole_objects: parameter("includeObject") == "Object" };
         Ok(Self {
-            namespace: percent_decoded(namespace),
-            name: percent_decoded(name),
+            namespace: segments.remove("namespace").unwrap_or_default(),
+            name: segments.remove("name").unwrap_or_default(),
             subresource,
             selector: ListOptions::parse(parameter("labelSelector"), parameter("fieldSelector"))?,
             shape: if accept.is_some_and(|accept| accept.contains("as=Table")) {
@@ -191,5 +215,62 @@ impl Read {
             body += &item.to_string();
         }
         response("application/json", body + "]}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tower::ServiceExt;
+
+    use super::super::{Exposure, PackageCache};
+    use super::*;
+    use crate::fixtures::object;
+
+    #[tokio::test]
+    async fn only_the_probe_is_answered_without_the_front_proxy() {
+        // Stands in for the API server, and denies every user everything.
+        let reviews = tower::service_fn(async |_| {
+            http::Response::builder().body(kube::client::Body::from(b"{}".to_vec()))
+        });
+        let front_proxy = Cache::default();
+        let settings = json!({"data": {"requestheader-username-headers": r#"["x-user"]"#}});
+        front_proxy.insert(&object(
+            "ConfigMap",
+            "kube-system/extension-apiserver-authentication",
+            settings,
+        ));
+        let directory = tempfile::tempdir().unwrap();
+        let packages = Arc::new(Packages {
+            caches: Arc::default(),
+            api: kube_cache::Api::new(kube::Client::new(reviews, "default")),
+            front_proxy,
+            exposure: Exposure::new("olmfleet", ([127, 0, 0, 1], 1).into()).unwrap(),
+            cache: PackageCache::open(directory.path().into(), Cache::default(), "olm".into())
+                .await
+                .unwrap(),
+            reads: tokio::sync::Semaphore::new(1),
+        });
+        let status = async |client: Option<&str>, path: &str| {
+            let request = http::Request::get(path).header("x-user", "ann").body(Body::empty());
+            let answer = router(packages.clone(), client.map(Arc::from)).oneshot(request.unwrap());
+            answer.await.unwrap().status().as_u16()
+        };
+        assert_eq!(status(None, PROBE_PATH).await, 200);
+        for (path, expected) in [
+            ("", 200),
+            ("/", 200),
+            ("/packagemanifests", 403),
+            ("/packagemanifests?watch=true", 405),
+            ("/packagemanifests?labelSelector=a+b", 400),
+            ("/namespaces/team/packagemanifests/", 403),
+            ("/namespaces/team/packagemanifests/a/icon", 403),
+            ("/namespaces/team/packagemanifests/a/status", 404),
+            ("/namespaces//packagemanifests", 404),
+            ("/other", 404),
+        ] {
+            let path = format!("/apis/{API_VERSION}{path}");
+            assert_eq!(status(Some("proxy"), &path).await, expected, "{path}");
+            assert_eq!(status(None, &path).await, 401, "{path}");
+        }
     }
 }

@@ -1,21 +1,22 @@
 //! TLS connections from the API server.
 
-use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
-use hyper::service::service_fn;
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
-    server::conn::auto,
-};
-use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::CertificateDer};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::{Packages, auth::FrontProxy, routes};
+use super::auth::FrontProxy;
+use super::{Packages, routes};
 
 const CONNECTIONS: usize = 256;
 /// How long a handshake may take, and how long a client without a certificate may stay.
@@ -60,13 +61,7 @@ async fn serve(
     let verified = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let client: Option<Arc<str>> = verified.and_then(common_name);
     let is_stranger = client.is_none();
-    let service = service_fn(move |request| {
-        let (packages, client) = (packages.clone(), client.clone());
-        async move {
-            let answer = routes::answer(packages, client.as_deref(), request).await;
-            Ok::<_, Infallible>(answer.unwrap_or_else(Into::into))
-        }
-    });
+    let service = TowerToHyperService::new(routes::router(packages.clone(), client));
     let builder = auto::Builder::new(TokioExecutor::new());
     let connection = builder.serve_connection(TokioIo::new(stream), service);
     if is_stranger { timeout(STRANGER_TIME, connection).await? } else { connection.await }

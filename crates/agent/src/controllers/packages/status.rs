@@ -1,5 +1,6 @@
 //! Answers, and refusals in the form that Kubernetes clients read.
 
+use axum::response::IntoResponse;
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
 use http_body_util::Full;
@@ -26,9 +27,9 @@ pub enum Refusal {
     Unavailable(String),
 }
 
-impl From<Refusal> for Response {
-    fn from(refusal: Refusal) -> Self {
-        let (code, reason) = match refusal {
+impl IntoResponse for Refusal {
+    fn into_response(self) -> axum::response::Response {
+        let (code, reason) = match self {
             Refusal::BadRequest(_) => (StatusCode::BAD_REQUEST, "BadRequest"),
             Refusal::Unauthorized => (StatusCode::UNAUTHORIZED, "Unauthorized"),
             Refusal::Forbidden(_) => (StatusCode::FORBIDDEN, "Forbidden"),
@@ -38,10 +39,10 @@ impl From<Refusal> for Response {
         };
         let mut response = json_response(&json!({
             "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
-            "code": code.as_u16(), "reason": reason, "message": refusal.to_string(),
+            "code": code.as_u16(), "reason": reason, "message": self.to_string(),
         }));
         *response.status_mut() = code;
-        response
+        response.into_response()
     }
 }
 

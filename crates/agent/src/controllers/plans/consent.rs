@@ -45,3 +45,28 @@ pub fn keeper(caches: &Caches, link: &Link, namespace: &str, bundle: &str) -> Ke
     let targets = groups.first().and_then(|group| Targets::of_group(group));
     Keeper { namespace: namespace.to_owned(), targets, consent }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn a_subscription_consents_for_its_namespace_and_a_group_for_all_that_it_serves() {
+        let agreeing = |kind, key| {
+            object(kind, key, json!({"metadata": {"annotations": {ALLOW_FIELD_LOSS: "a.v2"}}}))
+        };
+        let caches = caches([
+            agreeing("Subscription", "tenant/a"),
+            agreeing("OperatorGroup", "admin/group"),
+        ]);
+        let consent =
+            |namespace, bundle| keeper(&caches, &Link::default(), namespace, bundle).consent;
+        assert!(matches!(consent("tenant", "a.v2"), Consent::OwnNamespace));
+        assert!(matches!(consent("admin", "a.v2"), Consent::Served));
+        assert!(matches!(consent("admin", "a.v3"), Consent::None));
+        assert!(matches!(consent("other", "a.v2"), Consent::None));
+    }
+}

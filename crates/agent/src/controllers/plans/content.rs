@@ -57,7 +57,6 @@ impl Kept {
 /// The manifests of `bundle`: from the cluster if they are there, or else fetched.
 pub async fn load(
     controller: &Controller,
-
     plan: &InstallPlan,
     bundle: &PlannedBundle,
 ) -> Result<(Vec<Value>, Kept), Blocker> {

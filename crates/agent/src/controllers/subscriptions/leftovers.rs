@@ -10,14 +10,26 @@ use olmfleet_model::Decision;
 
 use crate::state::Caches;
 
-/// Deletes the CSVs that a plan began and none will finish, as they would contest what their fix
-/// needs. They have never run.
-pub async fn remove_unfinished(
+pub async fn remove(
     caches: &Caches,
     api: &Api,
     namespace: &str,
+    subscriptions: &[Arc<Subscription>],
     decision: &Decision,
 ) -> Result<(), ApiError> {
+    for (csv, revision) in unfinished(caches, namespace, decision) {
+        api.delete_revision(&Path::of::<ClusterServiceVersion>(&csv), revision).await?;
+    }
+    for Subscription { metadata, .. } in superseded(subscriptions) {
+        api.delete(&Path::of::<Subscription>(&Key::of(metadata)), metadata.uid.as_deref()).await?;
+    }
+    Ok(())
+}
+
+/// The CSVs that a plan began and none will finish, with their revisions. They have never run, and
+/// would contest what their fix needs.
+fn unfinished(caches: &Caches, namespace: &str, decision: &Decision) -> Vec<(Key, u64)> {
+    let mut found = Vec::new();
     let plans = caches.plans.within(namespace);
     for csv in caches.csvs.within(namespace) {
         let (metadata, name) = (&csv.metadata, labels::name(&csv.metadata));
@@ -36,30 +48,69 @@ pub async fn remove_unfinished(
             annotation(metadata, APPLYING).is_some() && metadata.deletion_timestamp.is_none();
         let revision = metadata.resource_version.as_deref().and_then(|text| text.parse().ok());
         if let Some(revision) = revision.filter(|_| is_begun && !is_planned() && !is_wanted()) {
-            let path = Path::of::<ClusterServiceVersion>(&Key::of(metadata));
-            api.delete_revision(&path, revision).await?;
+            found.push((Key::of(metadata), revision));
         }
     }
-    Ok(())
+    found
 }
 
-/// Deletes a dependency's generated Subscription once somebody's own has taken its operator over.
-pub async fn remove_superseded(
-    api: &Api,
-    subscriptions: &[Arc<Subscription>],
-) -> Result<(), ApiError> {
+/// The generated Subscriptions of dependencies whose operator somebody's own has taken over.
+fn superseded(subscriptions: &[Arc<Subscription>]) -> Vec<&Subscription> {
     let is_generated = |found: &Subscription| annotation(&found.metadata, GENERATED_BY).is_some();
     let untouched = subscriptions.iter().filter(|found| {
         is_generated(found) && found.spec.config.is_none() && !found.status.installed_csv.is_empty()
     });
-    for generated in untouched {
-        let takes_over = |own: &Arc<Subscription>| {
-            !is_generated(own) && own.status.installed_csv == generated.status.installed_csv
-        };
-        if subscriptions.iter().any(takes_over) {
-            let path = Path::of::<Subscription>(&Key::of(&generated.metadata));
-            api.delete(&path, generated.metadata.uid.as_deref()).await?;
-        }
+    let is_taken_over = |generated: &&Subscription| {
+        let installed = &generated.status.installed_csv;
+        subscriptions.iter().any(|own| !is_generated(own) && own.status.installed_csv == *installed)
+    };
+    untouched.map(Arc::as_ref).filter(is_taken_over).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn only_a_begun_csv_that_no_plan_will_finish_is_left_over() {
+        let begun = json!({"metadata": {"annotations": {APPLYING: "true"}}});
+        let caches = caches([
+            object("ClusterServiceVersion", "team/abandoned", begun.clone()),
+            object("ClusterServiceVersion", "team/planned", begun),
+            object("ClusterServiceVersion", "team/whole", json!({})),
+            object(
+                "InstallPlan",
+                "team/plan",
+                json!({"spec": {"clusterServiceVersionNames": ["planned"]}}),
+            ),
+        ]);
+        assert_eq!(
+            unfinished(&caches, "team", &Decision::default()),
+            [(Key::new("team", "abandoned"), 7)]
+        );
+        let wanted =
+            serde_json::from_value(json!({"subscriptions": [{"currentCsv": "abandoned"}]}))
+                .unwrap();
+        assert_eq!(unfinished(&caches, "team", &wanted), []);
     }
-    Ok(())
+
+    #[test]
+    fn a_generated_subscription_goes_only_once_another_has_its_operator() {
+        let subscription = |key, annotations, csv| {
+            let fields =
+                json!({"metadata": {"annotations": annotations}, "status": {"installedCSV": csv}});
+            object("Subscription", key, fields)
+        };
+        let caches = caches([
+            subscription("team/needed", json!({GENERATED_BY: "plan"}), "a.v1"),
+            subscription("team/taken-over", json!({GENERATED_BY: "plan"}), "b.v1"),
+            subscription("team/own", json!({}), "b.v1"),
+        ]);
+        let all = caches.subscriptions.within("team");
+        let names = superseded(&all).into_iter().map(|found| labels::name(&found.metadata));
+        assert_eq!(Vec::from_iter(names), ["taken-over"]);
+    }
 }

@@ -141,7 +141,8 @@ fn report(
 async fn refuse_oversized(controller: &Controller, namespace: &str) -> Result<(), ApiError> {
     for subscription in controller.caches.assignments.subscriptions(namespace) {
         if let Err(fault) = check_subscription(&subscription) {
-            status::write_refused(controller, &subscription, &fault.to_string()).await?;
+            let refused = status::refused(&subscription, &fault.to_string());
+            status::write(controller, &subscription, refused).await?;
         }
     }
     Ok(())
@@ -195,8 +196,12 @@ async fn reconcile(
     for (subscription, is_edited) in
         subscriptions.iter().zip(orders.edited(&namespace, &subscriptions))
     {
-        status::write_undecided(controller, subscription, &view, is_edited, reason, &message)
-            .await?;
+        let link_is_down = controller.link.failure().is_some();
+        if let Some(status) =
+            status::undecided(subscription, &view, is_edited, link_is_down, reason, &message)
+        {
+            status::write(controller, subscription, status).await?;
+        }
     }
     Ok(())
 }

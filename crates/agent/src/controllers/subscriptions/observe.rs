@@ -39,8 +39,10 @@ pub fn view(
         let applied = applied.get(labels::name(&csv.metadata)).cloned().unwrap_or_default();
         let mut view = csv_view(caches, csv, &applied);
         if let Some(why) = why_premature(csv, &applied, subscriptions, is_assigned) {
-            (view.pod_cause, view.pod_run) = Default::default();
-            (view.phase, view.reason) = (Some(CsvPhase::Installing), None);
+            view.pod_cause.clear();
+            view.pod_run.clear();
+            view.phase = Some(CsvPhase::Installing);
+            view.reason = None;
             view.message = why.to_owned();
         }
         (labels::name(&csv.metadata).into(), view)
@@ -209,4 +211,33 @@ fn annotations_under(metadata: &ObjectMeta, prefixes: &[&str]) -> StringMap {
     all.filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)))
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    #[test]
+    fn a_view_shows_its_own_namespace_and_a_csv_that_cannot_be_read() {
+        let caches = caches([
+            object(
+                "Subscription",
+                "team/shop",
+                json!({"spec": {"name": "shop", "source": "main"}}),
+            ),
+            object("ClusterServiceVersion", "team/broken", json!({"spec": 1})),
+            object("ClusterServiceVersion", "other/shop.v1", json!({})),
+            object("OperatorGroup", "team/all", json!({"status": {"namespaces": [""]}})),
+        ]);
+        let subscriptions = caches.assignments.subscriptions("team");
+        let view =
+            view(&caches, &AppliedConfigs::default(), BTreeMap::new(), "team", &subscriptions);
+        assert_eq!(view.subscriptions["shop"].catalog.namespace, "team");
+        assert_eq!(view.groups["all"].targets, Some(Targets::All));
+        let csvs = view.csvs.iter().map(|(name, csv)| (name.as_str(), csv.phase.clone()));
+        assert_eq!(Vec::from_iter(csvs), [("broken", Some(CsvPhase::Failed))]);
+    }
 }

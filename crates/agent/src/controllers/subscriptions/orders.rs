@@ -73,15 +73,15 @@ impl Orders {
             let path = Path::of::<InstallPlan>(&Key::new(namespace, &plan.name));
             controller.api.delete(&path, Some(&plan.uid)).await?;
         }
-        leftovers::remove_unfinished(&controller.caches, &controller.api, namespace, decision)
+        leftovers::remove(&controller.caches, &controller.api, namespace, subscriptions, decision)
             .await?;
-        leftovers::remove_superseded(&controller.api, subscriptions).await?;
         let writes = decision.subscriptions.iter().filter_map(|wanted| {
             let uid = Some(&wanted.uid);
             let subscription =
                 subscriptions.iter().find(|found| found.metadata.uid.as_ref() == uid)?;
             let refusal = wanted.plan.as_ref().and_then(|plan| refused.get(plan.name.as_str()));
-            Some(status::write(controller, subscription, wanted, refusal))
+            let status = status::decided(&controller.caches, subscription, wanted, refusal)?;
+            Some(status::write(controller, subscription, status))
         });
         match join_all(writes).await.into_iter().collect() {
             // The plans are what this decision was for, and the next one brings the statuses.

@@ -16,17 +16,17 @@ use super::Controller;
 use crate::events::{Events, reference};
 use crate::state::Caches;
 
-/// Writes what the resolver decided. `refusal` is why the plan that it names was not created.
-pub async fn write(
-    controller: &Controller,
+/// The status that the resolver decided. `refusal` is why the plan that it names was not created.
+pub fn decided(
+    caches: &Caches,
     subscription: &Subscription,
     wanted: &model::SubscriptionStatus,
     refusal: Option<&ApiError>,
-) -> Result<(), ApiError> {
+) -> Option<SubscriptionStatus> {
     let (old, now) = (&subscription.status, Time(jiff::Timestamp::now()));
     let mut conditions = wanted.conditions.clone();
     match refusal {
-        Some(ApiError::Conflict(_)) => return Ok(()),
+        Some(ApiError::Conflict(_)) => return None,
         Some(error) => {
             let message = format!("the InstallPlan cannot be created: {error}");
             waiting(&mut conditions, Reason::InstallPlanNotCreated, &message);
@@ -34,12 +34,10 @@ pub async fn write(
         None => {}
     }
     let namespace = labels::namespace(&subscription.metadata);
-    let plan = wanted
-        .plan
-        .as_ref()
-        .and_then(|plan| controller.caches.plans.get(&Key::new(namespace, &plan.name)));
+    let plan =
+        wanted.plan.as_ref().and_then(|plan| caches.plans.get(&Key::new(namespace, &plan.name)));
     let text = |name: &Option<_>| name.as_ref().map(ToString::to_string).unwrap_or_default();
-    let status = SubscriptionStatus {
+    Some(SubscriptionStatus {
         current_csv: text(&wanted.current_csv),
         installed_csv: text(&wanted.installed_csv),
         state: wanted.state.clone(),
@@ -55,23 +53,22 @@ pub async fn write(
         catalog_health: wanted
             .catalog_health
             .iter()
-            .map(|catalog| health(&controller.caches, catalog, old, &now))
+            .map(|catalog| health(caches, catalog, old, &now))
             .collect(),
         conditions: stamped(conditions, old, &now),
         ..old.clone()
-    };
-    save(controller, subscription, status).await
+    })
 }
 
 /// With no decision at hand, only keeps `Ready` true to the cluster and says what is awaited.
-pub async fn write_undecided(
-    controller: &Controller,
+pub fn undecided(
     subscription: &Subscription,
     view: &NamespaceView,
     is_edited: bool,
+    link_is_down: bool,
     reason: Reason,
     message: &str,
-) -> Result<(), ApiError> {
+) -> Option<SubscriptionStatus> {
     let old = &subscription.status;
     let mut conditions: Vec<_> = old.conditions.iter().map(unstamped).collect();
     let is_ready = |condition: &Condition| condition.kind == ConditionKind::Ready.as_str();
@@ -86,33 +83,26 @@ pub async fn write_undecided(
             }
             conditions.insert(0, ready);
         }
-        None if was_ready != Some(false)
-            || reason.needs_a_person()
-            || controller.link.failure().is_some() =>
-        {
+        None if was_ready != Some(false) || reason.needs_a_person() || link_is_down => {
             conditions.retain(|condition| !is_ready(condition));
             conditions.insert(0, Condition::ready(reason, message));
             waiting(&mut conditions, reason, message);
         }
-        _ => return Ok(()),
+        _ => return None,
     }
     let conditions = stamped(conditions, old, &Time(jiff::Timestamp::now()));
-    save(controller, subscription, SubscriptionStatus { conditions, ..old.clone() }).await
+    Some(SubscriptionStatus { conditions, ..old.clone() })
 }
 
 /// For a Subscription that the resolver is not told of. What it has installed stays as it is.
-pub async fn write_refused(
-    controller: &Controller,
-    subscription: &Subscription,
-    message: &str,
-) -> Result<(), ApiError> {
+pub fn refused(subscription: &Subscription, message: &str) -> SubscriptionStatus {
     let (old, reason) = (&subscription.status, Reason::SubscriptionTooLarge);
     let conditions = vec![
         Condition::ready(reason, message),
         Condition::raised(ConditionKind::ResolutionFailed, reason.as_str(), message),
     ];
     let conditions = stamped(conditions, old, &Time(jiff::Timestamp::now()));
-    save(controller, subscription, SubscriptionStatus { conditions, ..old.clone() }).await
+    SubscriptionStatus { conditions, ..old.clone() }
 }
 
 /// Gives a cause to `InstallPlanPending`, and to `Ready` unless the operator runs.
@@ -170,7 +160,7 @@ fn stamped(
     conditions.into_iter().map(stamp).collect()
 }
 
-async fn save(
+pub async fn write(
     controller: &Controller,
     subscription: &Subscription,
     mut status: SubscriptionStatus,

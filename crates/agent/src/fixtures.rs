@@ -1,0 +1,45 @@
+//! Caches that are filled from objects, for testing controllers without a cluster.
+
+use kube_cache::Cache;
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::labels::COPIED_FROM;
+use serde_json::Value;
+
+use crate::state::Caches;
+use crate::state::assignments::Assignments;
+
+/// `fields`, made an object. `key` is `namespace/name` or `name`, and is also its UID.
+pub fn object(kind: &str, key: &str, mut fields: Value) -> Value {
+    fields["kind"] = kind.into();
+    let metadata = &mut fields["metadata"];
+    metadata["name"] = key.rsplit('/').next().into();
+    metadata["namespace"] = key.split_once('/').map(|(namespace, _)| namespace).into();
+    metadata["uid"] = key.into();
+    metadata["resourceVersion"] = "7".into();
+    metadata.as_object_mut().unwrap().retain(|_, field| !field.is_null());
+    fields
+}
+
+pub fn caches(objects: impl IntoIterator<Item = Value>) -> Caches {
+    let mut caches = Caches::default();
+    let records = Cache::default();
+    for object in objects {
+        let is_copy = object["metadata"]["labels"][COPIED_FROM].is_string();
+        match text(&object["kind"]) {
+            "CatalogSource" => caches.catalog_sources.insert(&object),
+            "ClusterRole" => caches.cluster_roles.insert(&object),
+            "ClusterServiceVersion" if is_copy => caches.copies.insert(&object),
+            "ClusterServiceVersion" => caches.csvs.insert(&object),
+            "FleetAssignment" => records.insert(&object),
+            "InstallPlan" => caches.plans.insert(&object),
+            "Namespace" => caches.namespaces.insert(&object),
+            "OperatorGroup" => caches.groups.insert(&object),
+            "Role" => caches.roles.insert(&object),
+            "RoleBinding" => caches.role_bindings.insert(&object),
+            "Subscription" => caches.subscriptions.insert(&object),
+            kind => panic!("no cache holds a {kind}"),
+        }
+    }
+    caches.assignments = Assignments::new(records, caches.subscriptions.clone());
+    caches
+}
