@@ -1,9 +1,13 @@
 //! The agent's settings.
 
-use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use crate::Monitor;
+use kube_cache::Api;
 use olmfleet_sources::oci::RegistryConfig;
+
+use crate::monitor::Monitor;
 
 /// The agent's settings.
 #[derive(Clone, Debug)]
@@ -29,6 +33,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// Where the agent keeps objects of its own.
+    pub(crate) fn own_namespace<'a>(&'a self, api: &'a Api) -> &'a str {
+        self.namespace.as_deref().unwrap_or_else(|| api.client().default_namespace())
+    }
+
     /// The default settings.
     pub fn new(data_dir: PathBuf) -> Self {
         Self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use olmfleet_agent::Config;
-use olmfleet_agent::takeover::{Change, Scaling, Takeover};
+use olmfleet_agent::takeover::{PlannedWrite, Scaling, Takeover};
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -41,7 +41,7 @@ pub struct Args {
 struct Report {
     outcome: Outcome,
     controllers: Vec<Scaling>,
-    changes: Vec<Change>,
+    changes: Vec<PlannedWrite>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -73,7 +73,7 @@ impl Args {
 
     async fn take_over(&self, takeover: &Takeover) -> anyhow::Result<Report> {
         let controllers = takeover.to_stop();
-        let changes = during("checking what would change", takeover.rehearse()).await?;
+        let changes = during("checking what would change", takeover.dry_run()).await?;
         let report = Report { outcome: Outcome::Checked, controllers, changes };
         if self.check {
             return Ok(report);

@@ -4,50 +4,38 @@
 //! lists; `olmfleet uninstall` marks the inventory and waits.
 
 mod adoption;
-mod controller;
 mod disposal;
 pub mod manifests;
-mod presence;
-pub mod repair;
 mod users;
 
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-pub use controller::run;
-pub use disposal::{decide, spare};
+use kube_cache::{Api, ApiError, Cache, Path, Source};
 use olm_api::{ClusterServiceVersion, InstallPlan, Subscription};
-use olmfleet_lifecycle::{
-    inventory::{self, Claims, Entry, Installations, Inventory, InventorySpec, Phase},
-    steps::{CRD, Step},
+use olmfleet_lifecycle::inventory::{
+    self, Claims, Entry, Installations, Inventory, InventorySpec, Phase,
 };
-use tokio::{
-    sync::{RwLock, RwLockReadGuard},
-    task::JoinSet,
-};
+use olmfleet_lifecycle::steps::{CRD, Step};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::task::JoinSet;
 
-use crate::{
-    Error,
-    cluster::{Api, ApiError, Mirror, Mirrored, Path, Source, install_crds},
-    context::Context,
-};
+use crate::catalogs::Catalogs;
+use crate::error::Error;
+use crate::state::{Caches, install_crds};
 
-impl Mirrored for Inventory {
-    fn trim(mut self) -> Option<Self> {
-        self.metadata.managed_fields = None;
-        Some(self)
-    }
-}
+pub use adoption::steps_of;
+pub use disposal::{decide, spare};
 
 /// The cluster's inventories, shared by the plans that write them and the controller that retires
 /// them.
 pub struct Inventories {
     api: Api,
-    cache: Mirror<Inventory>,
-    csvs: Mirror<ClusterServiceVersion>,
-    subscriptions: Mirror<Subscription>,
-    plans: Mirror<InstallPlan>,
-    /// Held for writing from a look at who lists an object until that object is deleted.
+    catalogs: Arc<Catalogs>,
+    pub cache: Cache<Inventory>,
+    csvs: Cache<ClusterServiceVersion>,
+    subscriptions: Cache<Subscription>,
+    plans: Cache<InstallPlan>,
     removal: RwLock<()>,
     sources: adoption::Sources,
 }
@@ -66,16 +54,23 @@ pub fn object_path(namespace: &str, entry: &Entry) -> Path {
 
 impl Inventories {
     /// Installs the CRD if it is absent, and reads the inventories.
-    pub async fn start(ctx: &Context, tasks: &mut JoinSet<()>) -> Result<Arc<Self>, Error> {
-        install_crds(&ctx.api, &ctx.crds, vec![inventory::crd()]).await?;
-        let cache = Mirror::start(&ctx.api, Source::all::<Inventory>().page_size(25), tasks);
+    pub async fn start(
+        api: &Api,
+        caches: &Caches,
+        catalogs: Arc<Catalogs>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Arc<Self>, Error> {
+        install_crds(api, &caches.crds, vec![inventory::crd()]).await?;
+        let cache =
+            Cache::start_trimmed(api, Source::all::<Inventory>().page_size(25), trim, tasks);
         cache.synced().await;
         Ok(Arc::new(Self {
-            api: ctx.api.clone(),
+            api: api.clone(),
+            catalogs,
             cache,
-            csvs: ctx.csvs.clone(),
-            subscriptions: ctx.subscriptions.clone(),
-            plans: ctx.plans.clone(),
+            csvs: caches.csvs.clone(),
+            subscriptions: caches.subscriptions.clone(),
+            plans: caches.plans.clone(),
             removal: RwLock::default(),
             sources: adoption::Sources::default(),
         }))
@@ -95,7 +90,7 @@ impl Inventories {
         }
     }
 
-    fn all(&self) -> Installations {
+    pub fn all(&self) -> Installations {
         Installations {
             inventories: self.cache.all(),
             csvs: self.csvs.all(),
@@ -124,6 +119,11 @@ impl Inventories {
             side.extend(lists(&inventory));
         }
         claims
+    }
+
+    /// To be held from a look at who lists an object until that object is deleted.
+    pub async fn begin_removal(&self) -> RwLockWriteGuard<'_, ()> {
+        self.removal.write().await
     }
 
     /// Nothing is deleted while this is held, and afterwards nothing that has been listed.
@@ -160,7 +160,7 @@ impl Inventories {
     }
 
     /// Fails if the inventory is no longer `known`. With no `packed`, its manifests stay.
-    async fn write(
+    pub async fn write(
         &self,
         known: Option<&Inventory>,
         spec: &InventorySpec,
@@ -178,4 +178,9 @@ impl Inventories {
             Some(_) => self.api.patch(&path, &object).await.map(drop),
         }
     }
+}
+
+fn trim(mut inventory: Inventory) -> Option<Inventory> {
+    inventory.metadata.managed_fields = None;
+    Some(inventory)
 }

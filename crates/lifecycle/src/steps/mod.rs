@@ -2,7 +2,7 @@
 //!
 //! Manifests stay JSON from the bundle to the API server, so no field is dropped on the way.
 
-mod kinds;
+pub mod kinds;
 #[cfg(test)]
 mod tests;
 
