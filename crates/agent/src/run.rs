@@ -44,23 +44,23 @@ async fn serve(config: Config) -> Result<(), Error> {
             olm.stopped().await;
             config.monitor.set(Activity::Starting);
         }
-        let twin = tokio::select! {
+        let duplicate = tokio::select! {
             biased;
             () = olm.started() => None,
-            twin = manage(config.clone(), api.clone()) => Some(twin?),
+            duplicate = manage(config.clone(), api.clone()) => Some(duplicate?),
         };
         withdraw_packages(&config).await;
-        if let Some(twin) = twin {
+        if let Some(duplicate) = duplicate {
             tracing::warn!("another agent manages this cluster; standing by until it stops");
             config.monitor.set(Activity::StandingBy);
-            twin.gone(&config.resolver).await;
+            duplicate.gone(&config.resolver).await;
             config.monitor.set(Activity::Starting);
         }
     }
 }
 
 /// Runs the controllers, until it turns out that another agent does so already.
-async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
+async fn manage(config: Config, api: Api) -> Result<link::DuplicateAgent, Error> {
     let mut tasks = JoinSet::new();
     let caches = Caches::start(&api, &mut tasks).await?;
     let events = Events::start(&api, &mut tasks);
@@ -160,7 +160,7 @@ async fn manage(config: Config, api: Api) -> Result<link::Twin, Error> {
     loop {
         tokio::select! {
             Some(ended) = tasks.join_next() => ended?,
-            Some(twin) = link.meets_twin() => return Ok(twin),
+            Some(duplicate) = link.meets_duplicate() => return Ok(duplicate),
         }
     }
 }

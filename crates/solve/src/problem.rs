@@ -5,13 +5,11 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use olmfleet_catalog::{Bundle, Catalog};
+use olmfleet_catalog::Catalog;
 use olmfleet_model::{
     BundleName, ChannelName, Digest, PackageName, Properties, Version, VersionRange,
 };
 use serde::{Deserialize, Serialize};
-
-use crate::Pick;
 
 /// One namespace's Subscriptions, with all that bears on them. The order of lists is irrelevant.
 #[derive(Clone, Default)]
@@ -115,12 +113,6 @@ impl Problem {
     /// The visible catalog of that name.
     pub fn source(&self, id: &CatalogId) -> Option<&Source> {
         self.catalogs.iter().find(|source| source.id == *id)
-    }
-
-    /// The bundle that a pick of this problem's solution names.
-    pub fn bundle(&self, pick: &Pick) -> Option<&Bundle> {
-        let package = self.source(&pick.catalog)?.catalog.package(pick.package.as_str())?;
-        package.bundle(pick.bundle.as_str()).map(Arc::as_ref)
     }
 
     /// A key under which to remember the solution within one process. Namespaces that ask the

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use olmfleet_catalog::Bundle;
 use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 use serde::Serialize;
 
-use crate::{CatalogId, Cause, Failure, HeldBack};
+use crate::{CatalogId, Cause, Failure, HeldBack, Problem};
 
-/// The answer to a [`Problem`](crate::Problem).
+/// The answer to a [`Problem`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Solution {
     /// An outcome for every request, by its name.
@@ -50,6 +51,14 @@ pub struct Pick {
     /// The picks that it is not safe without: those that meet its requirements, and upgrades of
     /// CSVs that it would otherwise clash with or break. There may be cycles.
     pub depends_on: Vec<BundleName>,
+}
+
+impl Pick {
+    /// The bundle that this names, in the problem that it answers.
+    pub fn bundle_in<'a>(&self, problem: &'a Problem) -> Option<&'a Bundle> {
+        let package = problem.source(&self.catalog)?.catalog.package(self.package.as_str())?;
+        package.bundle(self.bundle.as_str()).map(AsRef::as_ref)
+    }
 }
 
 /// Why a bundle was chosen.

@@ -74,7 +74,7 @@ pub fn measure(agents: &[Agent], client_ca: &Path) -> Result<Duration> {
     let address = format!("127.0.0.1:{}", free_port()?);
     let mut command = process::Command::new(env::current_exe()?);
     command.args(["greeter", &address]).args([client_ca, &own_ca]);
-    let mut greeter = Process::start(command, &logs("fleet-bench-floor")?.join("greeter.log"))?;
+    let greeter = Process::start(command, &logs("fleet-bench-floor")?.join("greeter.log"))?;
     greeter.wait_for_log(READY)?;
 
     let url = format!("https://{address}");

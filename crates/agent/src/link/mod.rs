@@ -5,8 +5,8 @@
 
 mod dial;
 mod downloads;
+mod duplicate;
 mod session;
-mod twin;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -17,6 +17,7 @@ pub(crate) use dial::connect;
 pub use dial::{Config, DialError, Enrolment, JoinToken, Tls, channel};
 use downloads::Downloads;
 pub use downloads::FetchError;
+pub(crate) use duplicate::DuplicateAgent;
 use olmfleet_model::{CatalogRef, CatalogState, CopyOperation, Decision, Digest, NamespaceView};
 use olmfleet_protocol::v1;
 use olmfleet_protocol::v1::agent_message::Kind;
@@ -24,7 +25,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tonic::transport::Channel;
-pub(crate) use twin::Twin;
 
 use olmfleet_protocol::MAX_RESUME_TOKENS;
 
@@ -66,7 +66,7 @@ pub struct Answer {
 
 /// Where a namespace's question stands.
 #[derive(Clone, Debug)]
-pub enum Standing {
+pub enum ViewState {
     /// There has been no current answer since then.
     Asked(Instant),
     /// This is the answer.
@@ -75,7 +75,7 @@ pub enum Standing {
 
 struct Namespace {
     view: Arc<NamespaceView>,
-    standing: Standing,
+    view_state: ViewState,
     /// The last result sent on this stream.
     acknowledged: Option<(u64, String)>,
     /// That of the answer, unless the resolver has said anything else of the namespace since.
@@ -118,7 +118,7 @@ pub struct Link {
     allowed_registries: watch::Sender<Option<Vec<String>>>,
     directives: watch::Sender<v1::Directives>,
     has_failed: watch::Sender<bool>,
-    twin: watch::Sender<Option<Twin>>,
+    duplicate: watch::Sender<Option<DuplicateAgent>>,
     observer: Option<Box<dyn Observer>>,
 }
 
@@ -139,8 +139,8 @@ impl Link {
                 failure = session::run(self, peer) => failure,
                 () = self.until_out_of_touch_is(true) => Broken::OutOfTouch,
             };
-            if failure.is_twin() {
-                self.twin.send_replace(Some(Twin::met_with(peer.hello())));
+            if failure.is_duplicate() {
+                self.duplicate.send_replace(Some(DuplicateAgent::met_with(peer.hello())));
             }
             let was_connected = self.disconnected(failure.to_string());
             // A stream that is accepted and at once cut must not be dialled at full speed.
@@ -172,8 +172,8 @@ impl Link {
     }
 
     /// Waits until the resolver says that another agent manages this very cluster.
-    pub(crate) async fn meets_twin(&self) -> Option<Twin> {
-        self.twin.subscribe().wait_for(Option::is_some).await.ok()?.clone()
+    pub(crate) async fn meets_duplicate(&self) -> Option<DuplicateAgent> {
+        self.duplicate.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
     /// Names the function to call with each namespace that gets an answer. The first one stays.
@@ -182,31 +182,33 @@ impl Link {
     }
 
     /// Makes `view` the namespace's latest, and says whether it has an answer yet.
-    pub fn report(&self, namespace: &str, view: NamespaceView) -> Standing {
+    pub fn report(&self, namespace: &str, view: NamespaceView) -> ViewState {
         let mut state = self.state.lock();
-        let (standing, acknowledged) = match state.namespaces.get_mut(namespace) {
-            Some(known) if *known.view == view => return known.standing.clone(),
-            None if view.is_empty() => return Standing::Asked(Instant::now()),
-            Some(Namespace { standing: asked @ Standing::Asked(_), acknowledged, .. }) => {
+        let (view_state, acknowledged) = match state.namespaces.get_mut(namespace) {
+            Some(known) if *known.view == view => return known.view_state.clone(),
+            None if view.is_empty() => return ViewState::Asked(Instant::now()),
+            Some(Namespace { view_state: asked @ ViewState::Asked(_), acknowledged, .. }) => {
                 (asked.clone(), acknowledged.take())
             }
-            known => (Standing::Asked(Instant::now()), known.and_then(|ns| ns.acknowledged.take())),
+            known => {
+                (ViewState::Asked(Instant::now()), known.and_then(|ns| ns.acknowledged.take()))
+            }
         };
         let latest = Namespace {
             view: Arc::new(view),
-            standing: standing.clone(),
+            view_state: view_state.clone(),
             acknowledged,
             resume_token: None,
         };
         state.namespaces.insert(namespace.to_owned(), latest);
         state.unsent.insert(namespace.to_owned());
         self.has_news.notify_one();
-        standing
+        view_state
     }
 
     /// Where a namespace's question stands, unless it holds nothing.
-    pub fn standing(&self, namespace: &str) -> Option<Standing> {
-        self.state.lock().namespaces.get(namespace).map(|known| known.standing.clone())
+    pub fn view_state(&self, namespace: &str) -> Option<ViewState> {
+        self.state.lock().namespaces.get(namespace).map(|known| known.view_state.clone())
     }
 
     /// Tells the resolver how applying a decision went, unless it has been told. `error` is empty
@@ -298,13 +300,13 @@ impl Link {
         if !Arc::ptr_eq(&known.view, view) {
             return;
         }
-        if let Standing::Asked(since) = known.standing
+        if let ViewState::Asked(since) = known.view_state
             && let Some(observer) = &self.observer
         {
             observer.resolved(&answer.decision, since.elapsed());
         }
         let copies = (!view.is_empty()).then(|| answer.decision.copies.clone());
-        known.standing = Standing::Answered(Arc::new(answer));
+        known.view_state = ViewState::Answered(Arc::new(answer));
         known.resume_token = Some(resume_token).filter(|token| !token.is_empty());
         if view.is_empty() {
             state.namespaces.remove(name);
@@ -315,7 +317,7 @@ impl Link {
 
     /// Takes the answer from an earlier stream as this one's, unless the namespace has changed.
     fn resumed(&self, name: &str) {
-        if let Some(Standing::Answered(answer)) = self.standing(name) {
+        if let Some(ViewState::Answered(answer)) = self.view_state(name) {
             self.announce(name, Some(answer.decision.copies.clone()));
         }
     }

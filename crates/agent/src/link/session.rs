@@ -41,7 +41,7 @@ pub(super) enum Broken {
 }
 
 impl Broken {
-    pub fn is_twin(&self) -> bool {
+    pub fn is_duplicate(&self) -> bool {
         matches!(self, Self::Status(status) if status.code() == tonic::Code::AlreadyExists)
     }
 }

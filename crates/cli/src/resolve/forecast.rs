@@ -101,7 +101,7 @@ fn install(problem: &mut Problem, Solution { outcomes, mut picks }: Solution) ->
     problem.installed.retain(|csv| !retired.contains(&csv.name));
     for pick in &mut picks {
         pick.replaces.take_if(|older| !retired.contains(older));
-        problem.installed.extend(problem.bundle(pick).map(as_installed));
+        problem.installed.extend(pick.bundle_in(problem).map(as_installed));
         if let Reason::Dependency { .. } = pick.reason {
             problem.requests.push(generated_subscription(pick));
         }

@@ -6,6 +6,7 @@ mod identity;
 mod limits;
 mod overview;
 mod replicas;
+mod resume;
 mod retention;
 mod rollouts;
 mod script;

@@ -20,6 +20,8 @@ pub struct Agent {
     up: mpsc::UnboundedSender<pb::AgentMessage>,
     down: Streaming<pb::ResolverMessage>,
     events: usize,
+    /// The namespaces that the resolver's Welcome let the snapshot leave out.
+    pub resumed: Vec<String>,
 }
 
 impl Rig {
@@ -42,9 +44,10 @@ impl Rig {
         let (up, messages) = mpsc::unbounded_channel();
         let mut client = AgentClient::new(self.channel(Some(credential)));
         let down = client.sync(UnboundedReceiverStream::new(messages)).await?.into_inner();
-        let mut agent = Agent { up, down, events: 0 };
+        let mut agent = Agent { up, down, events: 0, resumed: Vec::new() };
         agent.send(Up::Hello(pb::Hello { global_namespace: "olm".into(), ..hello }));
-        assert!(matches!(agent.next().await?, Down::Welcome(_)));
+        let Down::Welcome(welcome) = agent.next().await? else { panic!("no Welcome") };
+        agent.resumed = welcome.resumed_namespaces;
         Ok(agent)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use olmfleet_agent::link::{self, Answer, DialError, Link, Peer, Standing};
+use olmfleet_agent::link::{self, Answer, DialError, Link, Peer, ViewState};
 use olmfleet_model::{ClusterView, Digest, NamespaceView};
 use olmfleet_protocol::v1;
 use tokio::sync::watch;
@@ -152,8 +152,8 @@ impl Inner {
 
     fn answered(&self, name: &str) {
         let at = Instant::now();
-        self.state.send_modify(|state| match self.link.standing(name) {
-            Some(Standing::Answered(answer)) => {
+        self.state.send_modify(|state| match self.link.view_state(name) {
+            Some(ViewState::Answered(answer)) => {
                 let answered = Answered { answer: answer.clone(), at, is_current: true };
                 state.answers.insert(name.to_owned(), answered);
                 state.plans_created += answer.decision.plans.len();
@@ -162,15 +162,15 @@ impl Inner {
                     self.report(state, name);
                 }
             }
-            Some(Standing::Asked(_)) => {}
+            Some(ViewState::Asked(_)) => {}
             None => drop(state.answers.remove(name)),
         });
     }
 
     fn report(&self, state: &mut State, name: &str) {
         let Some(namespace) = state.namespaces.get(name) else { return };
-        let standing = self.link.report(name, namespace.view.clone());
-        if let (Standing::Asked(_), Some(last)) = (standing, state.answers.get_mut(name)) {
+        let view_state = self.link.report(name, namespace.view.clone());
+        if let (ViewState::Asked(_), Some(last)) = (view_state, state.answers.get_mut(name)) {
             last.is_current = false;
         }
     }

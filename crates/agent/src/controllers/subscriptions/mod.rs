@@ -18,7 +18,7 @@ use orders::Orders;
 
 use crate::catalogs::Catalogs;
 use crate::events::Events;
-use crate::link::{Link, Standing};
+use crate::link::{Link, ViewState};
 use crate::state::{AppliedConfigs, Caches, OrderedPlans};
 
 const WORKERS: usize = 8;
@@ -125,7 +125,7 @@ fn report(
     reported: &Reported,
     namespace: &str,
     subscriptions: &[Arc<Subscription>],
-) -> Result<Standing, TooLarge> {
+) -> Result<ViewState, TooLarge> {
     let view = observe::view(
         &controller.caches,
         &controller.applied_configs,
@@ -157,7 +157,7 @@ async fn reconcile(
 ) -> Result<(), ApiError> {
     let subscriptions = subscriptions(&controller.caches, &namespace);
     let (reason, message) = match report(controller, reported, &namespace, &subscriptions) {
-        Ok(Standing::Answered(answer)) => {
+        Ok(ViewState::Answered(answer)) => {
             let outcome =
                 orders.apply(controller, &namespace, &subscriptions, &answer.decision).await;
             // A conflict only means that the cluster has moved on, and a new decision will come.
@@ -168,11 +168,11 @@ async fn reconcile(
             return outcome;
         }
         Ok(_) if subscriptions.is_empty() => return Ok(()),
-        Ok(Standing::Asked(since)) if since.elapsed() < PATIENCE => {
+        Ok(ViewState::Asked(since)) if since.elapsed() < PATIENCE => {
             queue.add_after(namespace, PATIENCE.saturating_sub(since.elapsed()));
             return Ok(());
         }
-        Ok(Standing::Asked(_)) => {
+        Ok(ViewState::Asked(_)) => {
             let cause =
                 controller.link.failure().unwrap_or_else(|| "it has not answered yet".to_owned());
             let remedy = "Running operators are kept up meanwhile.";

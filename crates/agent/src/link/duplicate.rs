@@ -12,11 +12,11 @@ const ASK_EVERY: Duration = Duration::from_secs(5);
 
 /// Another agent, which holds this cluster's stream.
 #[derive(Clone)]
-pub(crate) struct Twin {
+pub(crate) struct DuplicateAgent {
     refused: v1::Hello,
 }
 
-impl Twin {
+impl DuplicateAgent {
     pub(super) fn met_with(refused: v1::Hello) -> Self {
         Self { refused }
     }
@@ -26,7 +26,7 @@ impl Twin {
         loop {
             sleep(ASK_EVERY).await;
             let answer = timeout(OPEN_TIMEOUT, self.greet(resolver)).await;
-            if !matches!(answer, Ok(Err(refusal)) if refusal.is_twin()) {
+            if !matches!(answer, Ok(Err(refusal)) if refusal.is_duplicate()) {
                 return;
             }
         }
