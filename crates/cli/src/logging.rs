@@ -15,10 +15,10 @@ use crate::output::{has_colour, one_line};
 #[group(skip)]
 #[command(next_help_heading = "Logging")]
 pub struct Args {
-    /// What to log: a level, or a list such as `warn,olmfleet_agent=debug`
+    /// What to log: a level, or a list such as `warn,olmfleet_agent=debug,kube_cache=debug`
     #[arg(long, global = true, env = "OLMFLEET_LOG", value_name = "FILTER")]
     // kube logs each failed request as an error, without the cause. The agent says more.
-    #[arg(default_value = "warn,olmfleet=info,kube_client::client::builder=off")]
+    #[arg(default_value = "warn,olmfleet=info,kube_cache=info,kube_client::client::builder=off")]
     log: Targets,
     /// How log lines are written
     #[arg(long, global = true, env = "OLMFLEET_LOG_FORMAT", value_name = "FORMAT")]
