@@ -13,9 +13,12 @@ pub struct Connections {
     /// Names this process among those that ever used the store. Never zero.
     pub replica: u64,
     has_replicas: bool,
-    /// The streams that this process holds, by cluster and epoch. There is seldom a second.
-    streams: Mutex<BTreeMap<String, Vec<(Revision, Arc<Notify>)>>>,
+    /// The streams that this process holds, by cluster. There is seldom a second.
+    streams: Mutex<BTreeMap<String, Vec<Stream>>>,
 }
+
+/// A stream's epoch, and what wakes it.
+type Stream = (Revision, Arc<Notify>);
 
 impl Connections {
     pub fn new(replica: u64, store: &Store) -> Self {
