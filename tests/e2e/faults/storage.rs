@@ -46,7 +46,7 @@ fn a_store_that_is_damaged_beyond_repair_is_refused_and_left_as_it_is() -> Resul
     fs::write(store.join("journal"), &journal[..journal.len() - 1])?;
     type Damage = fn(&mut Vec<u8>);
     let damages: [(&str, Damage); 5] = [
-        ("records/db", |content| spoil(content, "install damaged.v1.0.0")),
+        ("records/db", |content| spoil(content, "decisions/")),
         ("records/db", |content| content.truncate(4096)),
         ("records/db", |content| content.fill(0x55)),
         ("records/db", Vec::clear),

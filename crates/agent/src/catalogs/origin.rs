@@ -97,8 +97,10 @@ pub fn interval_fault(spec: &CatalogSourceSpec) -> Option<String> {
     ))
 }
 
+/// Only Go's units, so that a CatalogSource means the same here as under OLM.
 fn parse_interval(text: &str) -> Option<Duration> {
-    olmfleet_model::parse_duration(text).ok()?.try_into().ok()
+    let is_go = text.chars().all(|c| c.is_ascii_digit() || ".hmsunµ".contains(c));
+    olmfleet_model::parse_duration(text).ok().filter(|_| is_go)?.try_into().ok()
 }
 
 #[cfg(test)]
@@ -119,5 +121,15 @@ mod tests {
         assert!(matches!(origin("other.example/a", &[], Some(&hosts)), Origin::Image(_)));
         assert!(matches!(origin("reg.example/a", &["pull"], None), Origin::Image(_)));
         assert_eq!(origin("reg.example/a", &[], None), Origin::Undecided);
+    }
+
+    #[test]
+    fn intervals_are_read_as_go_reads_them() {
+        for (text, seconds) in [("1h30m", 5400), ("1.5m", 90), ("2000ms", 2), ("0", 0)] {
+            assert_eq!(parse_interval(text), Some(Duration::from_secs(seconds)), "{text}");
+        }
+        for text in ["", "15", "1d", "1 day", "PT5M", "-1m", "m", "5 m", "1m30"] {
+            assert_eq!(parse_interval(text), None, "{text}");
+        }
     }
 }

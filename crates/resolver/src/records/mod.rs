@@ -18,7 +18,7 @@ use prost_types::Timestamp;
 
 pub use self::access::{changed_elsewhere, commit_unless_changed, get_each, retrying};
 pub use self::decisions::{delete_decision, replaces, with_outcome};
-use self::dictionary::DICTIONARY;
+pub use self::dictionary::DICTIONARY;
 pub use self::objects::{object_key, stored_specs};
 
 /// By cluster name.

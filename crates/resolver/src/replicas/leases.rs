@@ -84,7 +84,7 @@ impl SingletonLeases {
                 Err(Conflict { .. }) => continue,
                 committed => Some(committed?),
             };
-            tracing::info!(lease = name, "this replica takes on a duty");
+            tracing::info!(duty = name, "this replica takes on a duty");
         }
         Ok(Ok(lease))
     }
@@ -104,7 +104,7 @@ impl SingletonLease {
         tokio::select! {
             biased;
             _ = changed_elsewhere(&self.leases.store, &LEASES, &self.name, self.epoch) => {
-                tracing::warn!(lease = self.name, "this replica has lost a duty");
+                tracing::warn!(duty = self.name, "this replica has lost a duty");
             }
             () = work => {}
         }

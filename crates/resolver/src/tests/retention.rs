@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::script::{planned, subscribed, with_catalog};
 use super::*;
-use crate::records::{APPROVALS, FEEDS, JsonRecord, MEMBERS};
+use crate::records::{APPROVALS, DICTIONARY, FEEDS, JsonRecord, MEMBERS};
 use crate::retention::sweep;
 
 const DAY: Duration = Duration::from_hours(24);
@@ -29,7 +29,11 @@ impl Rig {
 
     /// The keys in a table, of any type.
     async fn keys(&self, table: &'static str) -> Vec<String> {
-        let all = self.resolver.0.store.scan(&Table::<()>::new(table), <_>::default());
+        let all = self
+            .resolver
+            .0
+            .store
+            .scan(&Table::<()>::compressed(table, &DICTIONARY), <_>::default());
         all.map(|record| record.unwrap().key).collect().await
     }
 
