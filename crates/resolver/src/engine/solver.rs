@@ -18,6 +18,8 @@ use crate::metrics::Metrics;
 /// How many sessions may hold decisions that are not stored yet: enough to share each sync of the
 /// disk, and a bound on memory when the store is slower than the solver.
 const ROUNDS: usize = 128;
+/// Asked for all at once, a fleet's snapshots would keep every query waiting.
+const SNAPSHOTS: usize = 64;
 
 /// After this long, a turn takes up no further namespace, and is not spent waiting for an answer.
 pub const SLICE: Duration = Duration::from_millis(50);
@@ -31,6 +33,7 @@ pub struct Solver {
     /// By cluster: held by its work, which may outlast the stream that asked for it.
     seats: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     rounds: Semaphore,
+    snapshots: Semaphore,
     memo: Mutex<Memo>,
     metrics: Metrics,
 }
@@ -40,12 +43,18 @@ impl Solver {
         // With two turns at least, one cluster's hard question never holds up all the others.
         let turns = std::thread::available_parallelism().map_or(0, usize::from).max(2);
         let (turns, rounds) = (Arc::new(Semaphore::new(turns)), Semaphore::new(ROUNDS));
-        Self { turns, seats: Mutex::default(), rounds, memo: Mutex::default(), metrics }
+        let snapshots = Semaphore::new(SNAPSHOTS);
+        Self { turns, seats: Mutex::default(), rounds, snapshots, memo: Mutex::default(), metrics }
     }
 
     /// A place to decide and store a batch. Its holder must not wait for an agent.
     pub async fn round(&self) -> Option<SemaphorePermit<'_>> {
         self.rounds.acquire().await.ok()
+    }
+
+    /// A place to ask a resumed stream for its views.
+    pub async fn snapshot(&self) -> Option<SemaphorePermit<'_>> {
+        self.snapshots.acquire().await.ok()
     }
 
     /// Runs work that keeps a core busy, when its turn comes.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
@@ -9,7 +10,7 @@ use olmfleet_model::Digest;
 use olmfleet_model::labels::check_name;
 use olmfleet_protocol::v1::resolver_message::Kind;
 use olmfleet_protocol::v1::{self as pb, agent_message};
-use tokio::sync::mpsc;
+use tokio::sync::{SemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use super::batch::{Batch, Resolved};
@@ -30,6 +31,8 @@ use crate::limits::{Bucket, MAX_BLOB_REQUESTS, MESSAGE_RATE};
 const BATCH: usize = 32;
 /// How many messages are taken in before deciding gets a turn.
 const BURST: usize = 256;
+/// How long an agent that is slow with its snapshot keeps another from being asked.
+const SNAPSHOT_HOLD: Duration = Duration::from_secs(1);
 
 pub struct AgentSession<'a> {
     sessions: &'a Arc<Sessions>,
@@ -45,6 +48,8 @@ pub struct AgentSession<'a> {
     log: DecisionLog<'a>,
     /// Nothing is decided on part of a snapshot.
     snapshot_complete: bool,
+    /// Held from asking for a snapshot until it is here, or until this instant.
+    snapshot_permit: Option<(SemaphorePermit<'a>, Instant)>,
     /// What the agent's decisions rested on when this stream began.
     resumed_on: Option<Basis>,
     /// The [`resume::inputs`] of `catalogs`.
@@ -86,6 +91,7 @@ impl<'a> AgentSession<'a> {
             inputs: Digest::default(),
             settled_on: None,
             snapshot_complete: false,
+            snapshot_permit: None,
             allowance: Bucket::full(),
         })
     }
@@ -100,6 +106,7 @@ impl<'a> AgentSession<'a> {
         self.pass_on(directives).await?;
         loop {
             let upload_deadline = OptionFuture::from(self.uploads.deadline().map(sleep_until));
+            let hold_ends = self.snapshot_permit.as_ref().map(|(_, until)| sleep_until(*until));
             let more_to_decide = self.decidable().next().is_some();
             tokio::select! {
                 first = inbox.message() => {
@@ -111,8 +118,10 @@ impl<'a> AgentSession<'a> {
                 Ok(()) = images.changed() => self.views.catalog_sources_changed = true,
                 () = directives_changed.notified() => self.pass_on(self.read_directives().await?).await?,
                 Some(()) = upload_deadline => self.uploads.tick()?,
+                Some(()) = OptionFuture::from(hold_ends) => self.snapshot_permit = None,
                 () = async {}, if more_to_decide => {}
             }
+            self.snapshot_permit.take_if(|_| self.snapshot_complete);
             self.refresh_catalogs().await?;
             if self.has_outgrown_resumed() {
                 self.request_snapshot().await?;
@@ -255,6 +264,8 @@ impl<'a> AgentSession<'a> {
     async fn request_snapshot(&mut self) -> Result<()> {
         self.views.resumed.clear();
         self.snapshot_complete = false;
+        let permit = self.sessions.engine.solver.snapshot().await;
+        self.snapshot_permit = permit.map(|permit| (permit, Instant::now() + SNAPSHOT_HOLD));
         self.outbox.send(Kind::SnapshotRequest(pb::SnapshotRequest {})).await
     }
 
