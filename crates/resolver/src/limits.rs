@@ -25,7 +25,7 @@ pub const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The solutions that are remembered for the whole fleet.
-pub const MAX_MEMO_BYTES: usize = 64 << 20;
+pub const MAX_MEMO_BYTES: usize = 48 << 20;
 /// The decisions that are kept of a namespace.
 pub const MAX_HISTORY: usize = 50;
 /// The size of those before the latest: in a namespace, and in a cluster. The first

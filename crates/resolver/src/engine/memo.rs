@@ -6,14 +6,16 @@ use std::mem;
 use std::sync::Arc;
 
 use olmfleet_model::Digest;
-use olmfleet_solve::Solution;
+use olmfleet_solve::{Outcome, Pick, Solution};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::limits::MAX_MEMO_BYTES;
 
 /// What the memo takes for a question, besides its solution.
-const ENTRY_BYTES: usize = 1024;
+const ENTRY_BYTES: usize = 512;
+/// A node of a `BTreeMap` takes the room of this many entries, however few it has.
+const NODE_ENTRIES: usize = 11;
 
 /// Locked while it is being worked out.
 pub type Answer = Arc<Mutex<Option<Solved>>>;
@@ -84,5 +86,20 @@ pub fn size_of_solution(solution: &Solution) -> usize {
 
     let mut length = Length(0);
     let _ = write!(length, "{solution:?}");
+    let outcomes = solution.outcomes.len().next_multiple_of(NODE_ENTRIES);
     length.0
+        + outcomes * size_of::<(String, Outcome)>()
+        + solution.picks.capacity() * size_of::<Pick>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_solution_weighs_the_whole_node_that_holds_it() {
+        let solution =
+            Solution { outcomes: [("app".into(), Outcome::UpToDate)].into(), picks: vec![] };
+        assert!(size_of_solution(&solution) > 11 * size_of::<Outcome>());
+    }
 }
