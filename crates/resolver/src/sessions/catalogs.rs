@@ -21,8 +21,8 @@ use crate::limits::{MAX_IMAGES, MAX_NAMESPACE_IMAGES};
 pub struct ClusterCatalogs {
     /// All of them, as the planner takes them.
     pub known: Arc<[KnownCatalog]>,
-    /// Those that the resolver loads.
-    served: BTreeMap<CatalogRef, Served>,
+    /// Those that the resolver loads. Boxed, since a map takes the room of eleven from the start.
+    served: BTreeMap<CatalogRef, Box<Served>>,
     /// Those that the agent has loaded, and whose index the resolver cannot use.
     refused: BTreeMap<CatalogRef, CatalogState>,
     /// What rollouts hold for this cluster.
@@ -81,7 +81,7 @@ impl ClusterCatalogs {
         let mut all = BTreeMap::new();
         for (name, priority, served) in sessions.catalogs.offers(&directives.labels) {
             let catalog = CatalogRef { namespace: view.global_namespace.clone(), name };
-            gathered.served.insert(catalog.clone(), served.clone());
+            gathered.served.insert(catalog.clone(), served.clone().into());
             all.insert(catalog, (priority, served));
         }
         let offered: BTreeSet<_> = all.keys().cloned().collect();
@@ -160,7 +160,7 @@ impl ClusterCatalogs {
             served.state = CatalogState { failure: served.state.failure, ..old.state.clone() };
             served.index = old.index.clone();
         }
-        self.served.insert(at.clone(), served.clone());
+        self.served.insert(at.clone(), served.clone().into());
         served
     }
 

@@ -108,7 +108,7 @@ impl<'a> Lease<'a> {
     /// Waits until the stream must end, and says why.
     pub async fn lost(&self) -> Error {
         loop {
-            if let Err(reason) = self.check().await {
+            if let Err(reason) = Box::pin(self.check()).await {
                 return reason;
             }
             let left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();

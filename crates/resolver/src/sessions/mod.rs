@@ -4,6 +4,9 @@
 //! answers them; the sending of blobs; and the [`Lease`], which ends the other two the moment the
 //! agent may no longer speak for its cluster. Every queue is bounded, so an agent that sends too
 //! fast or reads too slowly holds up only itself.
+//!
+//! A task is as large as its largest step, and there is one for each cluster. So the steps that
+//! are large and soon over are boxed.
 
 mod batch;
 mod blobs;
@@ -112,7 +115,7 @@ async fn run(
         Ok(Err(error)) => return Err(error),
         _ => return Err(Error::Invalid("the stream must start with Hello".into())),
     };
-    let lease = Lease::take(&sessions, auth, &hello).await.inspect_err(|error| {
+    let lease = Box::pin(Lease::take(&sessions, auth, &hello)).await.inspect_err(|error| {
         tracing::warn!(cluster = brief(&hello.cluster), %error, "refused an agent");
     })?;
     let cluster = lease.fence.cluster.as_str();
@@ -120,7 +123,7 @@ async fn run(
     let (blob_requests, wanted) = mpsc::channel(MAX_BLOB_REQUESTS);
     let talk = async {
         let session = AgentSession::open(&sessions, &lease.fence, hello, &outbox, blob_requests);
-        session.await?.run(&mut inbox).await
+        Box::pin(session).await?.run(&mut inbox).await
     };
     let ended = tokio::select! {
         biased;
@@ -132,7 +135,7 @@ async fn run(
         Ok(()) | Err(Error::ShuttingDown) => tracing::info!(cluster, "an agent disconnected"),
         Err(error) => tracing::warn!(cluster, %error, "ended an agent's stream"),
     }
-    lease.release().await;
+    Box::pin(lease.release()).await;
     ended
 }
 

@@ -97,39 +97,51 @@ impl<'a> AgentSession<'a> {
     }
 
     /// Ends well when the agent hangs up.
-    pub async fn run(mut self, inbox: &mut Inbox) -> Result<()> {
+    pub async fn run(&mut self, inbox: &mut Inbox) -> Result<()> {
         let (mut offers, mut images) =
             (self.sessions.catalogs.subscribe(), self.catalogs.subscribe());
         let directives_changed = self.sessions.directives.subscribe(&self.fence.cluster);
-        let directives = self.read_directives().await?;
-        self.welcome().await?;
-        self.pass_on(directives).await?;
+        Box::pin(self.begin()).await?;
         loop {
             let upload_deadline = OptionFuture::from(self.uploads.deadline().map(sleep_until));
             let hold_ends = self.snapshot_permit.as_ref().map(|(_, until)| sleep_until(*until));
             let more_to_decide = self.decidable().next().is_some();
             tokio::select! {
                 first = inbox.message() => {
-                    if !self.take_in(first, inbox).await? {
+                    if !Box::pin(self.take_in(first, inbox)).await? {
                         return Ok(());
                     }
                 }
                 Ok(()) = offers.changed() => self.views.catalog_sources_changed = true,
                 Ok(()) = images.changed() => self.views.catalog_sources_changed = true,
-                () = directives_changed.notified() => self.pass_on(self.read_directives().await?).await?,
+                () = directives_changed.notified() => Box::pin(self.follow_directives()).await?,
                 Some(()) = upload_deadline => self.uploads.tick()?,
                 Some(()) = OptionFuture::from(hold_ends) => self.snapshot_permit = None,
                 () = async {}, if more_to_decide => {}
             }
-            self.snapshot_permit.take_if(|_| self.snapshot_complete);
-            self.refresh_catalogs().await?;
-            if self.has_outgrown_resumed() {
-                self.request_snapshot().await?;
-            }
-            let mut answers = self.decide().await?;
-            answers.extend(self.settle());
-            self.outbox.send_all(answers).await?;
+            Box::pin(self.answer()).await?;
         }
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        let directives = self.read_directives().await?;
+        self.welcome().await?;
+        self.pass_on(directives).await
+    }
+
+    async fn follow_directives(&mut self) -> Result<()> {
+        self.pass_on(self.read_directives().await?).await
+    }
+
+    async fn answer(&mut self) -> Result<()> {
+        self.snapshot_permit.take_if(|_| self.snapshot_complete);
+        self.refresh_catalogs().await?;
+        if self.has_outgrown_resumed() {
+            self.request_snapshot().await?;
+        }
+        let mut answers = self.decide().await?;
+        answers.extend(self.settle());
+        self.outbox.send_all(answers).await
     }
 
     /// The agent answers this with its snapshot. So it comes once the store has been read, or the
@@ -216,7 +228,8 @@ impl<'a> AgentSession<'a> {
         if new.message != self.directives.message {
             self.outbox.send(Kind::Directives(new.message.clone())).await?;
         }
-        (self.directives, self.views.catalog_sources_changed) = (new, true);
+        self.directives = new;
+        self.views.catalog_sources_changed = true;
         Ok(())
     }
 
