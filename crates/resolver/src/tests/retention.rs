@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use futures::StreamExt;
 use olmfleet_catalog::MemoryBlobs;
-use olmfleet_catalog::fixture::{bundle, load};
-use olmfleet_model::Digest;
+use olmfleet_catalog::fixture::{bundle, gvk, load};
+use olmfleet_model::{CsvView, Digest, NamespaceView};
 use olmfleet_protocol::blobs::chunks;
 use olmfleet_protocol::v1::agent_message::Kind as Up;
 use olmfleet_store::{Table, Transaction};
@@ -44,6 +44,21 @@ impl Rig {
     async fn wait_until_offline(&self, cluster: &str) {
         let shared = &self.resolver.0;
         until("it is offline", async || !shared.replica.connections.contains(cluster)).await;
+    }
+}
+
+#[tokio::test]
+async fn the_apis_of_a_bundle_are_kept_while_any_view_names_them() {
+    let rig = Rig::offering([bundle("app", "1.0.0")]).await;
+    let mut agent = rig.agent("east").await;
+    for kind in ["Old", "New"] {
+        let csv = CsvView { provided: [gvk(kind)].into(), ..CsvView::default() };
+        let csvs = [("app.v1.0.0".into(), csv)].into();
+        agent.ask("apps", &NamespaceView { csvs, ..subscribed(&["app"]) }).await;
+    }
+    for (days, kept) in [(0, 2), (2, 1), (29, 1)] {
+        rig.sweep_after(days).await;
+        assert_eq!(rig.keys("bundle-apis").await.len(), kept, "after {days} days");
     }
 }
 
