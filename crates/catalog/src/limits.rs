@@ -1,4 +1,4 @@
-//! The largest input that is accepted. `docs/catalogs.md` lists the same figures.
+//! The largest input that is accepted. `docs/limits.md` lists the same figures.
 
 const MIB: usize = 1 << 20;
 

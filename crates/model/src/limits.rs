@@ -1,4 +1,4 @@
-//! The largest requirement that is accepted. `docs/catalogs.md` lists the same figures.
+//! The largest requirement that is accepted. `docs/limits.md` lists the same figures.
 
 /// One `olm.constraint` property, as JSON.
 pub const CONSTRAINT_BYTES: usize = 128 * 1024;

@@ -1,4 +1,4 @@
-//! How much one caller may ask of the resolver. `docs/security.md` lists the same figures.
+//! How much one caller may ask of the resolver. `docs/limits.md` lists the same figures.
 
 use std::collections::HashMap;
 use std::hash::Hash;

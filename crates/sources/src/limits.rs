@@ -1,4 +1,4 @@
-//! How much is accepted from a registry or a catalog server. `docs/catalog-sources.md` lists these.
+//! How much is accepted from a registry or a catalog server. `docs/limits.md` lists these.
 
 const MIB: u64 = 1 << 20;
 

@@ -1,5 +1,5 @@
 //! Keeps the store bounded. Each deletion is guarded by what it was judged on, so it can run beside
-//! everything else. `docs/storage.md` lists the same periods.
+//! everything else. `docs/limits.md` lists the same periods.
 
 mod blobs;
 mod records;

@@ -79,7 +79,7 @@ fn parse(url: &str) -> Result<Config> {
     let malformed = || {
         refused(
             "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters \
-             percent-encoded and only the parameters that docs/storage.md lists",
+             percent-encoded and only the parameters that docs/operations.md lists",
         )
     };
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
