@@ -2,7 +2,7 @@
 
 mod draft;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use self::draft::{Draft, DraftBundle, DraftChannel};
 use crate::content::is_csv;
-use crate::tree::Tree;
+use crate::tree::{self, Tree};
 use crate::{
     AliasBudget, BlobSink, Bundle, BundleContent, BundleSource, Catalog, DeclaredBundle,
     DeclaredEntry, DeclaredPackage, Deprecated, Effect, InvalidBundle, Problem, collect_manifests,
@@ -221,6 +221,34 @@ impl<'a> CatalogBuilder<'a> {
     /// The file that first declared this channel.
     pub(crate) fn channel_file(&self, package: &str, channel: &str) -> Option<Arc<str>> {
         Some(self.drafts.get(package)?.channels.get(channel)?.file.clone())
+    }
+
+    fn declare_tree(&mut self) -> Result<(), LoadError> {
+        for (name, mut bundles) in std::mem::take(&mut self.tree) {
+            bundles.sort_by(|a, b| (&a.version, &a.entry.name).cmp(&(&b.version, &b.entry.name)));
+            let channels: BTreeSet<_> =
+                bundles.iter().flat_map(|bundle| &bundle.channels).collect();
+            let newest = bundles.last().map_or("", |newest| &newest.path);
+            self.enter_file(newest.rsplit_once('/').map_or(newest, |(parent, _)| parent), 0)?;
+            for &channel in &channels {
+                let (entries, cut_off) = tree::entries(&bundles, channel);
+                self.add_entries(&name, channel, entries);
+                self.check_limits()?;
+                for DeclaredEntry { name: bundle, .. } in cut_off {
+                    let cause = format!(
+                        "bundle {bundle} is left out of channel {channel}: no chain of replaces \
+                         or skips leads from it to the newest bundle"
+                    );
+                    self.report(Effect::Ignored, Some(&name), cause);
+                }
+            }
+            let stated = bundles.iter().rev().filter_map(|bundle| bundle.default_channel.as_ref());
+            let implied = bundles.iter().rev().flat_map(|bundle| &bundle.channels);
+            let default = stated.chain(implied).find(|channel| channels.contains(channel));
+            let default_channel = default.cloned().unwrap_or_default();
+            self.add_package(DeclaredPackage { name, default_channel, icon: None });
+        }
+        Ok(())
     }
 
     fn draft(&mut self, package: &PackageName) -> &mut Draft {

@@ -1,10 +1,10 @@
 //! Packages and channels for a tree of bundle directories, which declares neither.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
 
-use crate::{CatalogBuilder, DeclaredEntry, DeclaredPackage, Effect, LoadError};
+use crate::DeclaredEntry;
 
 /// What one bundle directory says about its place in the package.
 pub(crate) struct TreeBundle {
@@ -17,34 +17,12 @@ pub(crate) struct TreeBundle {
 
 pub(crate) type Tree = BTreeMap<PackageName, Vec<TreeBundle>>;
 
-impl CatalogBuilder<'_> {
-    pub(crate) fn declare_tree(&mut self) -> Result<(), LoadError> {
-        for (name, mut bundles) in std::mem::take(&mut self.tree) {
-            bundles.sort_by(|a, b| (&a.version, &a.entry.name).cmp(&(&b.version, &b.entry.name)));
-            let channels: BTreeSet<_> =
-                bundles.iter().flat_map(|bundle| &bundle.channels).collect();
-            let newest = bundles.last().map_or("", |newest| &newest.path);
-            self.enter_file(newest.rsplit_once('/').map_or(newest, |(parent, _)| parent), 0)?;
-            for &channel in &channels {
-                let (entries, cut_off) = connected(chained(members(&bundles, channel)));
-                self.add_entries(&name, channel, entries);
-                self.check_limits()?;
-                for DeclaredEntry { name: bundle, .. } in cut_off {
-                    let cause = format!(
-                        "bundle {bundle} is left out of channel {channel}: no chain of replaces \
-                         or skips leads from it to the newest bundle"
-                    );
-                    self.report(Effect::Ignored, Some(&name), cause);
-                }
-            }
-            let stated = bundles.iter().rev().filter_map(|bundle| bundle.default_channel.as_ref());
-            let implied = bundles.iter().rev().flat_map(|bundle| &bundle.channels);
-            let default = stated.chain(implied).find(|channel| channels.contains(channel));
-            let default_channel = default.cloned().unwrap_or_default();
-            self.add_package(DeclaredPackage { name, default_channel, icon: None });
-        }
-        Ok(())
-    }
+/// The entries of a channel, and those that are cut off from its head. `bundles` is oldest first.
+pub(crate) fn entries(
+    bundles: &[TreeBundle],
+    channel: &ChannelName,
+) -> (Vec<DeclaredEntry>, Vec<DeclaredEntry>) {
+    connected(chained(members(bundles, channel)))
 }
 
 /// The bundles that name the channel, and all that those replace, oldest first.

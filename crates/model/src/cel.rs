@@ -11,8 +11,9 @@ use kube_cel::cel::{
     self, Context, ExecutionError, IdedExpr, Program,
     common::ast::{EntryExpr, Expr, IdedEntryExpr},
 };
+use serde::Serialize;
 
-use crate::{Properties, Version, limits};
+use crate::{Version, limits};
 
 /// A compiled test on the properties of a bundle.
 #[derive(Debug, Clone)]
@@ -49,7 +50,7 @@ impl CelRule {
     }
 
     /// A rule that fails, or gives anything but `true`, does not match.
-    pub(crate) fn matches(&self, properties: &Properties) -> bool {
+    pub(crate) fn matches(&self, properties: &impl Serialize) -> bool {
         let mut scope = FUNCTIONS.new_inner_scope();
         scope.add_variable("properties", properties).is_ok()
             && catch_unwind(AssertUnwindSafe(|| self.program.execute(&scope)))

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{CelRule, Gvk, PackageName, Properties, Property, VersionRange, limits};
+use crate::{CelRule, Gvk, PackageName, Property, VersionRange, limits};
 
 /// A test that one installed or chosen bundle must pass.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -34,24 +34,6 @@ pub enum Requirement {
 }
 
 impl Requirement {
-    /// Whether a bundle with these properties passes.
-    pub fn matches(&self, properties: &Properties) -> bool {
-        let passes = |test: &Self| test.matches(properties);
-        match self {
-            Self::Package { name, range } => {
-                properties.package() == Some(name)
-                    && properties.version().is_some_and(|version| range.contains(version))
-            }
-            Self::Gvk(gvk) => properties.provides().contains(gvk),
-            Self::Label(label) => properties.labels().any(|own| own == &**label),
-            Self::All(tests) => tests.iter().all(passes),
-            Self::Any(tests) => tests.iter().any(passes),
-            Self::Not(tests) => !tests.iter().any(passes),
-            Self::Cel(rule) => rule.matches(properties),
-            Self::Invalid(_) => false,
-        }
-    }
-
     /// The requirement that a property states, if it is of such a type.
     pub(crate) fn stated_by(property: &Property) -> Option<Self> {
         let value = &property.value;
