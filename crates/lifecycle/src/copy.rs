@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason, StringMap};
+use olmfleet_model::Targets;
 use serde_json::{Value, json};
 
 use crate::{
-    group::Targets,
     hash, json,
     labels::{self, COPIED_FROM, OPERATOR_NAMESPACE, TARGET_NAMESPACES},
 };

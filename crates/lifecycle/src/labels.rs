@@ -5,6 +5,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use olm_api::{ClusterServiceVersion, CsvReason, StringMap};
+pub use olmfleet_model::annotations::TARGET_NAMESPACES;
 
 /// Label: the owner's name.
 pub const OWNER: &str = "olm.owner";
@@ -20,8 +21,6 @@ pub const COPIED_FROM: &str = "olm.copiedFrom";
 pub const OPERATOR_GROUP: &str = "olm.operatorGroup";
 /// Annotation on a CSV: the namespace that the operator runs in.
 pub const OPERATOR_NAMESPACE: &str = "olm.operatorNamespace";
-/// Annotation on a CSV: the namespaces it watches, comma-joined; empty for all.
-pub const TARGET_NAMESPACES: &str = "olm.targetNamespaces";
 
 /// An object's name.
 pub fn name(metadata: &ObjectMeta) -> &str {

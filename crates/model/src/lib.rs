@@ -19,6 +19,7 @@ mod property;
 mod range;
 mod recorded;
 mod requirement;
+mod targets;
 mod text;
 mod version;
 mod view;
@@ -40,10 +41,11 @@ pub use property::Property;
 pub use range::{InvalidRange, VersionRange};
 pub use recorded::RecordedProperties;
 pub use requirement::Requirement;
+pub use targets::Targets;
 pub use version::{InvalidVersion, Version};
 pub use view::{
     CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, StoredVersions,
-    SubscriptionView, Targets,
+    SubscriptionView,
 };
 
 /// Why input is refused, for the person who gave it.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BundleName, CatalogRef, CatalogState, ChannelName, Gvk, ImageCatalog, PackageName,
-    RecordedProperties, annotations,
+    RecordedProperties, Targets, annotations,
 };
 
 /// The objects of one namespace, by name. Copied CSVs are never among them.
@@ -83,26 +83,6 @@ impl SubscriptionView {
     pub fn passes_over(&self, bundle: &BundleName) -> bool {
         let list = self.annotations.get(annotations::PASS_OVER);
         list.is_some_and(|list| list.split(',').any(|name| name.trim() == bundle.as_str()))
-    }
-}
-
-/// The namespaces that an OperatorGroup's members serve.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Targets {
-    /// Every namespace, now and later.
-    All,
-    /// These.
-    List(BTreeSet<String>),
-}
-
-impl Targets {
-    /// Whether `namespace` is served.
-    pub fn contains(&self, namespace: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::List(names) => names.contains(namespace),
-        }
     }
 }
 

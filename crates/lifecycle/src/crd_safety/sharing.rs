@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use olm_api::ClusterServiceVersion;
 use olmfleet_catalog::crd::Crd;
+use olmfleet_model::Targets;
 
 use super::objects::listed;
-use crate::{group::Targets, labels};
+use crate::labels;
 
 /// How far the people of one installation have agreed to lose fields to a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -240,7 +240,7 @@ fn a_migration_is_checked_in_the_old_version_or_else_is_in_doubt() {
 fn consent_reaches_only_what_its_giver_keeps_alone() {
     let keeper = |namespace: &str, target: &str, consent| Keeper {
         namespace: namespace.to_owned(),
-        targets: Some(crate::group::Targets::List([target.to_owned()].into())),
+        targets: Some(olmfleet_model::Targets::List([target.to_owned()].into())),
         consent,
     };
     let reach = |keepers: &[Keeper]| {

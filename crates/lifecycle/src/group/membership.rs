@@ -4,8 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use olm_api::{ClusterServiceVersion, CsvReason, OperatorGroup, StringMap};
+use olmfleet_model::Targets;
 
-use super::{Apis, Targets, claimed_apis, provided_apis, targets::intersect};
+use super::{
+    Apis, claimed_apis, provided_apis,
+    targets::{intersect, modes_needed},
+};
 use crate::labels::{self, OPERATOR_GROUP, OPERATOR_NAMESPACE, TARGET_NAMESPACES};
 
 /// What its group makes of a CSV. `annotations` belong on the CSV, and may be none.
@@ -232,7 +236,7 @@ fn unsupported(csv: &ClusterServiceVersion, targets: &Targets) -> Option<(CsvRea
         let message = format!("InstallMode list contains duplicates, cannot make set: [{listed}]");
         return Some((CsvReason::InvalidInstallModes, message));
     }
-    let (mode, what) = (targets.modes_needed(labels::namespace(&csv.metadata)).into_iter())
+    let (mode, what) = (modes_needed(targets, labels::namespace(&csv.metadata)).into_iter())
         .find(|(needed, _)| !modes.iter().any(|mode| mode.type_ == *needed && mode.supported))?;
     let message = format!("{mode} InstallModeType not supported, cannot configure to watch {what}");
     Some((CsvReason::UnsupportedOperatorGroup, message))

@@ -13,4 +13,4 @@ pub use apis::{Apis, PROVIDED_APIS, claimed_apis, provided_apis};
 pub use grants::{Grant, LIFTED};
 pub use membership::{Installation, Membership, Reach, Tenancy};
 pub use status::{Observed, Problem, next_status};
-pub use targets::{Targets, namespace_label_changes};
+pub use targets::namespace_label_changes;

@@ -6,8 +6,7 @@ use olm_api::{
     Condition, ConditionStatus, LabelSelector, ObjectReference, OperatorGroup, OperatorGroupStatus,
     Time,
 };
-
-use super::Targets;
+use olmfleet_model::Targets;
 
 /// What can be wrong with a group. Each is a condition that is true while it applies, then removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,71 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use olm_api::{ClusterServiceVersion, InstallModeType, OperatorGroup, StringMap};
+use olm_api::{InstallModeType, OperatorGroup, StringMap};
+use olmfleet_model::Targets;
 
-use crate::labels::{self, TARGET_NAMESPACES};
+use crate::labels;
 
 const NAMESPACE_LABEL_PREFIX: &str = "olm.operatorgroup.uid/";
 
-/// The namespaces that a group serves.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Targets {
-    /// Every namespace, now and later.
-    All,
-    /// These, which may be none.
-    List(BTreeSet<String>),
-}
-
-impl Targets {
-    /// What a group's status says, once it has been worked out.
-    pub fn of_group(group: &OperatorGroup) -> Option<Self> {
-        let status = &group.status;
-        let known = status.last_updated.is_some() || !status.namespaces.is_empty();
-        known.then(|| Self::from_names(status.namespaces.iter().map(String::as_str)))
-    }
-
-    /// What a CSV's membership annotation says.
-    pub fn of_csv(csv: &ClusterServiceVersion) -> Option<Self> {
-        Some(Self::from_names(labels::annotation(&csv.metadata, TARGET_NAMESPACES)?.split(',')))
-    }
-
-    fn from_names<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        let names: BTreeSet<_> = names.map(str::to_owned).collect();
-        if names.len() == 1 && names.contains("") { Self::All } else { Self::List(names) }
-    }
-
-    /// The sorted names, in which one empty name stands for all.
-    pub fn names(&self) -> Vec<String> {
-        match self {
-            Self::All => vec![String::new()],
-            Self::List(names) => names.iter().cloned().collect(),
+/// The install modes that an operator in `home` needs, each with words for what it watches.
+pub(super) fn modes_needed(targets: &Targets, home: &str) -> Vec<(InstallModeType, String)> {
+    let own = (InstallModeType::OwnNamespace, "own namespace".to_owned());
+    match targets {
+        Targets::All => vec![(InstallModeType::AllNamespaces, "all namespaces".to_owned())],
+        Targets::List(names) if names.len() > 1 => {
+            let many = (InstallModeType::MultiNamespace, format!("{} namespaces", names.len()));
+            std::iter::once(many).chain(names.contains(home).then_some(own)).collect()
         }
-    }
-
-    /// Whether a namespace is served.
-    pub fn contains(&self, namespace: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::List(names) => names.contains(namespace),
-        }
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        matches!(self, Self::List(names) if names.is_empty())
-    }
-
-    /// The install modes that an operator in `home` needs, each with words for what it watches.
-    pub(super) fn modes_needed(&self, home: &str) -> Vec<(InstallModeType, String)> {
-        let own = (InstallModeType::OwnNamespace, "own namespace".to_owned());
-        match self {
-            Self::All => vec![(InstallModeType::AllNamespaces, "all namespaces".to_owned())],
-            Self::List(names) if names.len() > 1 => {
-                let many = (InstallModeType::MultiNamespace, format!("{} namespaces", names.len()));
-                std::iter::once(many).chain(names.contains(home).then_some(own)).collect()
-            }
-            Self::List(names) if names.contains(home) => vec![own],
-            Self::List(_) => vec![(InstallModeType::SingleNamespace, "one namespace".to_owned())],
-        }
+        Targets::List(names) if names.contains(home) => vec![own],
+        Targets::List(_) => vec![(InstallModeType::SingleNamespace, "one namespace".to_owned())],
     }
 }
 

@@ -2,6 +2,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use olm_api::{ClusterServiceVersion, CsvReason, OperatorGroup, OperatorGroupStatus, Time};
+use olmfleet_model::Targets;
 use serde_json::{Value, from_value, json};
 
 use super::*;

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Event;
 use kube_cache::{Api, ApiError, Key, Meta, Optional, Path, Queue};
 use olm_api::{ClusterServiceVersion, Condition, OLMConfig, Time};
 use olmfleet_lifecycle::copy::Detail;
-use olmfleet_lifecycle::group::Targets;
 use olmfleet_lifecycle::{json, labels};
+use olmfleet_model::Targets;
 use parking_lot::Mutex;
 use serde_json::json;
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use kube_cache::Key;
 use olm_api::{ClusterServiceVersion, InstallPlanPhase};
-use olmfleet_lifecycle::group::{Reach, Targets};
+use olmfleet_lifecycle::group::Reach;
 use olmfleet_lifecycle::labels;
+use olmfleet_model::Targets;
 
 use super::olm_config::Settings;
 use super::operations::{Operations, Order};

@@ -11,8 +11,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_cache::{Api, ApiError, Key, Queue};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::csv::is_granted;
-use olmfleet_lifecycle::group::{Grant, LIFTED, Problem, Reach, Targets};
+use olmfleet_lifecycle::group::{Grant, LIFTED, Problem, Reach};
 use olmfleet_lifecycle::labels::{self, COPIED_FROM, Owner};
+use olmfleet_model::Targets;
 
 use super::api_roles;
 use super::rbac::{self, Rbac, RbacUpdate};

@@ -5,8 +5,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use olmfleet_lifecycle::crd_safety::{Consent, Keeper};
-use olmfleet_lifecycle::group::Targets;
 use olmfleet_lifecycle::labels::annotation;
+use olmfleet_model::Targets;
 use olmfleet_model::annotations::ALLOW_FIELD_LOSS;
 use olmfleet_protocol::v1::Directives;
 
