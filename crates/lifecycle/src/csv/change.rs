@@ -151,10 +151,10 @@ impl std::fmt::Display for Change {
     }
 }
 
-fn typed(kind: Kind, mut object: Value) -> Value {
-    let (api_version, kind, _) = kind.names();
-    object["apiVersion"] = api_version.into();
-    object["kind"] = kind.into();
+pub(super) fn typed(kind: Kind, mut object: Value) -> Value {
+    let kind = kind.resource();
+    object["apiVersion"] = kind.api_version(kind.version).into();
+    object["kind"] = kind.name.into();
     object
 }
 

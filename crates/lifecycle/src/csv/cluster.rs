@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{Csv, PodSummary};
 pub(super) use crate::json::items;
 use crate::labels;
+use crate::steps::kinds;
 
 /// A kind that is read or written on behalf of a CSV.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,40 +29,30 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Its `apiVersion`, `kind` and plural.
-    pub fn names(self) -> (&'static str, &'static str, &'static str) {
-        const RBAC: &str = "rbac.authorization.k8s.io/v1";
-        const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+    /// Its row in the table of kinds.
+    pub fn resource(self) -> &'static kinds::Kind {
         match self {
-            Self::ApiService => ("apiregistration.k8s.io/v1", "APIService", "apiservices"),
-            Self::ClusterRole => (RBAC, "ClusterRole", "clusterroles"),
-            Self::ClusterRoleBinding => (RBAC, "ClusterRoleBinding", "clusterrolebindings"),
-            Self::CustomResourceDefinition => {
-                ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
-            }
-            Self::Deployment => ("apps/v1", "Deployment", "deployments"),
-            Self::MutatingWebhookConfiguration => {
-                (ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
-            }
-            Self::OperatorCondition => {
-                ("operators.coreos.com/v2", "OperatorCondition", "operatorconditions")
-            }
-            Self::Proxy => ("config.openshift.io/v1", "Proxy", "proxies"),
-            Self::Role => (RBAC, "Role", "roles"),
-            Self::RoleBinding => (RBAC, "RoleBinding", "rolebindings"),
-            Self::Secret => ("v1", "Secret", "secrets"),
-            Self::Service => ("v1", "Service", "services"),
-            Self::ServiceAccount => ("v1", "ServiceAccount", "serviceaccounts"),
-            Self::ValidatingWebhookConfiguration => {
-                (ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
-            }
+            Self::ApiService => kinds::API_SERVICE,
+            Self::ClusterRole => kinds::CLUSTER_ROLE,
+            Self::ClusterRoleBinding => kinds::CLUSTER_ROLE_BINDING,
+            Self::CustomResourceDefinition => kinds::CRD,
+            Self::Deployment => kinds::DEPLOYMENT,
+            Self::MutatingWebhookConfiguration => kinds::MUTATING_WEBHOOKS,
+            Self::OperatorCondition => kinds::OPERATOR_CONDITION,
+            Self::Proxy => kinds::PROXY,
+            Self::Role => kinds::ROLE,
+            Self::RoleBinding => kinds::ROLE_BINDING,
+            Self::Secret => kinds::SECRET,
+            Self::Service => kinds::SERVICE,
+            Self::ServiceAccount => kinds::SERVICE_ACCOUNT,
+            Self::ValidatingWebhookConfiguration => kinds::VALIDATING_WEBHOOKS,
         }
     }
 }
 
 impl std::fmt::Display for Kind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.names().1)
+        f.write_str(self.resource().name)
     }
 }
 

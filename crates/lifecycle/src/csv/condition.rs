@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Change, Cluster, Csv, Kind,
-    change::dependent,
+    change::{dependent, typed},
     cluster::{name_of, namespace_of},
     rights::{account, binding},
 };
@@ -42,8 +42,7 @@ pub fn condition_changes(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
 
     metadata["labels"] = json!({crate::labels::MANAGED: "true"});
     let owner = &mut metadata["ownerReferences"][0];
-    owner["apiVersion"] = Kind::OperatorCondition.names().0.into();
-    owner["kind"] = Kind::OperatorCondition.names().1.into();
+    *owner = typed(Kind::OperatorCondition, owner.take());
     owner["uid"] = live["metadata"]["uid"].clone();
     let rule = json!({
         "verbs": ["get", "update", "patch"],

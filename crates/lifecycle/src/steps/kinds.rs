@@ -44,6 +44,7 @@ pub struct Kind {
 }
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const ADMISSION: &str = "admissionregistration.k8s.io";
 const MONITORING: &str = "monitoring.coreos.com";
 const CONSOLE: &str = "console.openshift.io";
 
@@ -76,7 +77,7 @@ pub const CLUSTER_ROLE: &Kind = &rbac(global("ClusterRole", RBAC, "clusterroles"
 pub const CLUSTER_ROLE_BINDING: &Kind =
     &rbac(global("ClusterRoleBinding", RBAC, "clusterrolebindings"));
 
-// The agent lists these among the components of an Operator. No bundle may hold one.
+// The agent reads or writes these for an operator. No bundle may hold one.
 
 /// `namespaces`.
 pub const NAMESPACE: &Kind = &global("Namespace", "", "namespaces");
@@ -89,6 +90,14 @@ pub const INSTALL_PLAN: &Kind = &olm("InstallPlan", "installplans");
 /// `operatorconditions.operators.coreos.com`.
 pub const OPERATOR_CONDITION: &Kind =
     &Kind { version: "v2", ..olm("OperatorCondition", "operatorconditions") };
+/// `mutatingwebhookconfigurations.admissionregistration.k8s.io`.
+pub const MUTATING_WEBHOOKS: &Kind =
+    &global("MutatingWebhookConfiguration", ADMISSION, "mutatingwebhookconfigurations");
+/// `validatingwebhookconfigurations.admissionregistration.k8s.io`.
+pub const VALIDATING_WEBHOOKS: &Kind =
+    &global("ValidatingWebhookConfiguration", ADMISSION, "validatingwebhookconfigurations");
+/// `proxies.config.openshift.io`.
+pub const PROXY: &Kind = &global("Proxy", "config.openshift.io", "proxies");
 
 /// Every kind that a bundle may hold.
 pub const BUNDLE_KINDS: &[&Kind] = &[

@@ -6,8 +6,8 @@ use olmfleet_lifecycle::labels;
 use serde_json::json;
 
 pub fn collection(kind: Kind) -> Path {
-    let (api_version, _, plural) = kind.names();
-    Path::new(api_version, plural)
+    let kind = kind.resource();
+    Path::new(&kind.api_version(kind.version), kind.plural)
 }
 
 /// Makes the writes in order, and stops at the first that fails. Returns the resource versions
