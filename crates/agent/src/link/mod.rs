@@ -18,6 +18,7 @@ pub use dial::{Config, DialError, Enrolment, JoinToken, Tls, channel};
 use downloads::Downloads;
 pub use downloads::FetchError;
 pub(crate) use duplicate::DuplicateAgent;
+use kube_cache::Backoff;
 use olmfleet_model::{CatalogRef, CatalogState, CopyOperation, Decision, Digest, NamespaceView};
 use olmfleet_protocol::v1;
 use olmfleet_protocol::v1::agent_message::Kind;
@@ -30,8 +31,11 @@ use olmfleet_protocol::MAX_RESUME_TOKENS;
 
 use self::session::Broken;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const REDIAL: Backoff = Backoff {
+    first: Duration::from_millis(50),
+    longest: Duration::from_secs(10),
+    jitter: 0.5..1.0,
+};
 const CHECK_TOUCH_EVERY: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -130,7 +134,7 @@ impl Link {
     /// Keeps a stream open for ever. Report every namespace first: the first snapshot says that
     /// there are no others.
     pub async fn run(&self, peer: &impl Peer) {
-        let mut pause = FIRST_PAUSE;
+        let mut failures = 0;
         loop {
             // An open stream tells the resolver that the views are current.
             self.until_out_of_touch_is(false).await;
@@ -144,11 +148,9 @@ impl Link {
             }
             let was_connected = self.disconnected(failure.to_string());
             // A stream that is accepted and at once cut must not be dialled at full speed.
-            if was_connected && started.elapsed() > LONGEST_PAUSE {
-                pause = FIRST_PAUSE;
-            }
-            tokio::time::sleep(pause.mul_f64(0.5 + 0.5 * fastrand::f64())).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            let lasted = was_connected && started.elapsed() > REDIAL.longest;
+            failures = if lasted { 1 } else { failures + 1 };
+            tokio::time::sleep(REDIAL.pause(failures)).await;
         }
     }
 

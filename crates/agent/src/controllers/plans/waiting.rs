@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube_cache::{Api, Cache, Cached, Key, Meta, Path, Queue, Source, backoff};
+use kube_cache::{Api, Backoff, Cache, Cached, Key, Meta, Path, Queue, Source, backoff};
 use olm_api::{ClusterServiceVersion, InstallPlan, OperatorGroup};
 use olmfleet_lifecycle::labels::annotation;
 use olmfleet_model::annotations::BUNDLES;
@@ -24,8 +24,9 @@ use crate::state::{Caches, CrdSummary};
 
 /// Gathers a burst of changes into one pass, and lets the API server's authorizer catch up.
 const SETTLE: Duration = Duration::from_millis(200);
-/// A refusal whose end no watch would show, such as a quota's, is tried again at least this often.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// For a refusal whose end no watch would show, such as a quota's.
+const AFTER_REFUSAL: Backoff =
+    Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(300), jitter: 1.0..1.0 };
 /// A running operator may write an object's status all the time, and each pass reads every object.
 const AFTER_STATUS_CHANGE: Duration = Duration::from_secs(30);
 /// So many lost races in a row are not worth a status.
@@ -234,7 +235,7 @@ fn pause(cause: &Cause, failures: u32) -> Option<Duration> {
         | Cause::Refused
         | Cause::NotServed
         | Cause::InUse
-        | Cause::Held(_) => Some(Duration::from_secs(1 << failures.min(10)).min(LONGEST_PAUSE)),
+        | Cause::Held(_) => Some(AFTER_REFUSAL.pause(failures)),
         Cause::DataLoss | Cause::Objects(_) | Cause::InvalidBundle => None,
     }
 }
