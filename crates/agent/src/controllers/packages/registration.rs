@@ -20,7 +20,6 @@ const AGENT_BINDING: &str = "olmfleet-agent";
 /// Long enough for a new webhook to take effect and a new Service to be routed.
 const PROBE_FOR: Duration = Duration::from_secs(10);
 const PROBE_EVERY: Duration = Duration::from_millis(250);
-const PROBE_ANSWER: &str = "olmfleet is reachable";
 /// Longer than the 30 s between the API server's checks, so that one failed check is forgiven.
 const UNAVAILABLE_FOR: Duration = Duration::from_secs(45);
 const RETRY: Backoff =
@@ -164,7 +163,7 @@ async fn probe(api: &Api, exposure: &Exposure) -> Result<(), Blocker> {
     let deadline = Instant::now() + PROBE_FOR;
     let outcome = loop {
         let failure = match api.create(&subject.path.clone().dry_run(), &subject.body).await {
-            Err(refusal) if refusal.to_string().contains(PROBE_ANSWER) => break Ok(()),
+            Err(ApiError::Expired(_)) => break Ok(()),
             Err(error) => error.to_string(),
             Ok(_) => "it does not call admission webhooks".into(),
         };
@@ -177,9 +176,10 @@ async fn probe(api: &Api, exposure: &Exposure) -> Result<(), Blocker> {
     outcome
 }
 
-/// The AdmissionReview that answers the probe. Only a refusal's words come back to the caller.
+/// The AdmissionReview that answers the probe. Only a refusal comes back to the caller, and it
+/// has the code 410, [`ApiError::Expired`], with which the API server itself refuses no create.
 pub fn answer_probe(review: &Value) -> Value {
-    let status = json!({"message": PROBE_ANSWER});
+    let status = json!({"code": 410, "message": "olmfleet is reachable"});
     json!({
         "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
         "response": {"uid": review["request"]["uid"], "allowed": false, "status": status},
