@@ -20,5 +20,5 @@ pub const FLEET_REVISION: &str = "olmfleet.io/fleet-revision";
 pub const SEPARATE_PLANS: &str = "olmfleet.io/separate-plans";
 /// On an OperatorGroup: `"true"` hides the global catalogs.
 pub const EXCLUDE_GLOBAL: &str = "olm.operatorframework.io/exclude-global-namespace-resolution";
-/// Annotation on a CSV: the namespaces it watches, comma-joined; empty for all.
+/// On a CSV: the namespaces that it watches, separated by commas; empty for all.
 pub const TARGET_NAMESPACES: &str = "olm.targetNamespaces";

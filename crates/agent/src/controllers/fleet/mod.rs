@@ -8,6 +8,7 @@
 mod accept;
 mod checks;
 mod objects;
+mod writes;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -141,7 +141,7 @@ fn is_for_loopback(request: &Parts) -> bool {
     request.uri.authority().or(header.as_ref()).is_some_and(|authority| {
         let host = authority.host();
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|it| it.is_loopback())
+        host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())
     })
 }
 
