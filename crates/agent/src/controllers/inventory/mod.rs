@@ -1,5 +1,6 @@
 //! Retires the inventories of CSVs that have gone, and makes those that CSVs lack.
 
+mod damage;
 mod presence;
 pub mod repair;
 

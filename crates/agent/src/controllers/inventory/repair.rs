@@ -4,18 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_cache::{Api, ApiError, Cache, Key, Meta, Path, Queue, backoff};
+use kube_cache::{Api, ApiError, Key, Meta, Path, Queue, backoff};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::apply::{StepInputs, StepWrite};
-use olmfleet_lifecycle::inventory::{
-    Entry, Inventory, InventorySpec, Phase, name as inventory_name,
-};
-use olmfleet_lifecycle::labels::{annotation, name};
-use olmfleet_lifecycle::steps::{APPLYING, CRD, Step, kinds};
+use olmfleet_lifecycle::inventory::{Entry, Inventory, InventorySpec};
+use olmfleet_lifecycle::steps::{CRD, Step};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::damage::{self, is_step_of, is_whole};
 use super::presence::Presence;
 use crate::events::{Events, reference};
 use crate::inventory::manifests::{Whole, unpack};
@@ -80,10 +78,6 @@ pub async fn run(caches: Arc<Caches>, api: Api, events: Events, inventories: Arc
     repairer.queue.run(4, |csv| repairer.reconcile(csv)).await;
 }
 
-fn is_whole(csv: &ClusterServiceVersion) -> bool {
-    csv.metadata.deletion_timestamp.is_none() && annotation(&csv.metadata, APPLYING).is_none()
-}
-
 impl Repairer {
     async fn reconcile(&self, key: Key) -> Result<(), ApiError> {
         let Some(inventory) = self.inventories.get(&key.namespace, &key.name) else {
@@ -95,17 +89,9 @@ impl Repairer {
         };
         // A generated name is a hash of the content, so an edited CSV gives none that is listed.
         let generated = steps_of(spec, vec![json!(&*csv)]);
-        let is_damaged = |entry: &&Entry| {
-            self.presence.get(&spec.namespace, entry).is_some_and(|live| {
-                let step = generated.iter().find(|step| entry.generated && is_step_of(step, entry));
-                entry.uid.is_none()
-                    || live["metadata"]["uid"].as_str() != entry.uid.as_deref()
-                    || step.is_some_and(|step| !step.grants_as_generated(&live))
-            })
-        };
-        let mut damaged = Vec::from_iter(spec.objects.iter().filter(is_damaged));
-        damaged.retain(|entry| !is_taken_over(&self.caches, &self.inventories.cache, spec, entry));
-        if damaged.is_empty() || !self.is_in_charge(spec) || !self.is_due(&key) {
+        let live = |entry: &Entry| self.presence.get(&spec.namespace, entry);
+        let damaged = damage::find(&self.caches, &self.inventories.cache, spec, &generated, live);
+        if damaged.is_empty() || !self.is_due(&key) {
             return Ok(());
         }
         let repaired = self.repair(&csv, &inventory, &damaged, generated).await;
@@ -115,15 +101,6 @@ impl Repairer {
                 self.events.warning(&object, "RepairFailed", &error.to_string());
             }
         })
-    }
-
-    /// Nothing is repaired while a plan or an uninstall is at work.
-    fn is_in_charge(&self, spec: &InventorySpec) -> bool {
-        let here = self.inventories.within(&spec.namespace);
-        let mut versions =
-            here.inventories.iter().filter(|other| other.spec.is_same_operator(spec));
-        self.caches.is_active(&spec.namespace)
-            && versions.all(|version| version.spec.phase == Phase::Installed)
     }
 
     /// Something that keeps deleting an object is not raced.
@@ -159,24 +136,14 @@ impl Repairer {
             manifests = self.inventories.fetch(spec).await;
         }
         let is_complete = manifests.is_some();
-        let mut steps = manifests.map(|manifests| steps_of(spec, manifests)).unwrap_or_default();
-        let renamed = steps.iter().filter(|step| step.is_binding()).cloned();
-        let renamed = Vec::from_iter(renamed.map(|mut step| {
-            step.take_own_name(&spec.package);
-            step
-        }));
-        steps.extend(renamed.into_iter().chain(generated));
+        let steps = damage::steps(spec, manifests, generated);
 
         let _paused = self.inventories.pause_removal().await;
         if self.confirm(csv, spec).await?.is_none() {
             return Ok(());
         }
         let (mut repaired, mut outcome) = (Vec::new(), Ok(()));
-        // An account may bind only a role that exists.
-        let (bindings, rest): (Vec<&Entry>, Vec<&Entry>) = damaged.iter().partition(|entry| {
-            [kinds::ROLE_BINDING, kinds::CLUSTER_ROLE_BINDING].contains(&entry.kind)
-        });
-        for entry in rest.into_iter().chain(bindings) {
+        for entry in damaged {
             let path = object_path(&spec.namespace, entry);
             let Some(step) = steps.iter().find(|step| is_step_of(step, entry)) else {
                 if !is_complete && api.metadata_only().get::<Meta>(&path).await?.is_none() {
@@ -266,59 +233,5 @@ impl Repairer {
         let object = reference::<ClusterServiceVersion>(&csv.metadata);
         self.events.normal(&object, "Repaired", &format!("{path} was missing or edited"));
         Ok(Some(entry))
-    }
-}
-
-fn is_step_of(step: &Step, entry: &Entry) -> bool {
-    step.kind == entry.kind && step.name == entry.name
-}
-
-/// What two versions share is repaired as the newer has it.
-fn is_taken_over(
-    caches: &Caches,
-    inventories: &Cache<Inventory>,
-    spec: &InventorySpec,
-    entry: &Entry,
-) -> bool {
-    let csvs = caches.csvs.within(&spec.namespace);
-    csvs.iter().filter(|csv| csv.spec.replaces == spec.csv && is_whole(csv)).any(|successor| {
-        let listed = inventories.named(&inventory_name(&spec.namespace, name(&successor.metadata)));
-        listed.is_none_or(|its| its.spec.entry(entry.kind, &spec.namespace, &entry.name).is_some())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use olmfleet_lifecycle::inventory::Origin;
-
-    use super::*;
-    use crate::fixtures::{caches, object};
-
-    #[test]
-    fn what_a_successor_may_list_is_left_to_it() {
-        let entry: Entry = serde_json::from_value(json!({
-            "kind": "Service", "version": "v1", "name": "web", "origin": Origin::Created,
-        }))
-        .unwrap();
-        let spec = |csv: &str, objects| InventorySpec {
-            namespace: "team".into(),
-            csv: csv.into(),
-            objects,
-            ..InventorySpec::default()
-        };
-        let old = spec("a.v1", vec![entry.clone()]);
-        let inventories = Cache::default();
-        assert!(!is_taken_over(&caches([]), &inventories, &old, &entry));
-
-        let caches = caches([object(
-            "ClusterServiceVersion",
-            "team/a.v2",
-            json!({"spec": {"replaces": "a.v1"}}),
-        )]);
-        assert!(is_taken_over(&caches, &inventories, &old, &entry));
-        for (objects, is_taken) in [(vec![], false), (vec![entry.clone()], true)] {
-            inventories.insert(&spec("a.v2", objects).manifest(Some("1")));
-            assert_eq!(is_taken_over(&caches, &inventories, &old, &entry), is_taken);
-        }
     }
 }
