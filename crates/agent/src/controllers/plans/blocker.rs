@@ -85,3 +85,45 @@ impl Blocker {
         Self::of_bundle(cause, bundle, format!("{message}: {error}"))
     }
 }
+
+/// What a pass does with a plan that it has checked.
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Wait,
+    /// Write only the CSV of this bundle, whose running operator objects to the upgrade.
+    Announce(String),
+    Apply,
+}
+
+impl Next {
+    pub fn of(is_approved: bool, blockers: &[Blocker]) -> Self {
+        match blockers {
+            _ if !is_approved => Self::Wait,
+            [] => Self::Apply,
+            [
+                Blocker {
+                    cause: Cause::Held(HoldReason::NotUpgradeable),
+                    bundle: Some(bundle),
+                    ..
+                },
+            ] => Self::Announce(bundle.clone()),
+            _ => Self::Wait,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_written_without_approval_or_past_a_blocker() {
+        let blocker = |cause| Blocker::of_bundle(cause, "a.v2", String::new());
+        let blockers = [blocker(Cause::Held(HoldReason::NotUpgradeable)), blocker(Cause::InUse)];
+        assert_eq!(Next::of(true, &[]), Next::Apply);
+        assert_eq!(Next::of(true, &blockers[..1]), Next::Announce("a.v2".into()));
+        for (is_approved, range) in [(false, 0..0), (false, 0..1), (true, 0..2), (true, 1..2)] {
+            assert_eq!(Next::of(is_approved, &blockers[range]), Next::Wait);
+        }
+    }
+}

@@ -43,34 +43,46 @@ pub async fn check(
     work: &Work,
     live: &Value,
 ) -> Findings {
+    let Controller { caches, api, link, .. } = controller;
     let Step { name, bundle, namespace, manifest, .. } = &work.step;
     let replacement = Replacement::new(live, manifest, work.converted);
+    if let Some(found) = check_users(caches, others, work, live, &replacement) {
+        return found;
+    }
+    let users = others.users_of(name);
+    let owners = users.iter().filter(|user| user.owns).map(|user| &user.namespace);
+    let keepers = owners.chain([namespace]).map(|home| consent::keeper(caches, link, home, bundle));
+    let keepers = Vec::from_iter(keepers);
+    let only = crd_safety::storage_version(live).filter(|_| is_converter_down(caches, live));
+    check_objects(api, &work.step, &replacement, &keepers, only).await
+}
+
+/// Why other installations keep the CRD from being replaced, if they do.
+fn check_users(
+    caches: &Caches,
+    others: &Others,
+    work: &Work,
+    live: &Value,
+    replacement: &Replacement,
+) -> Option<Findings> {
+    let Step { name, bundle, .. } = &work.step;
     let (old, new) = (&replacement.live, &replacement.new);
     if new.served().any(|version| old.serves(&version.name))
-        && let Some(csv) = shared_crds::newer_user(&controller.caches, work, live)
+        && let Some(csv) = shared_crds::newer_user(caches, work, live)
     {
-        return Findings::keep(format!("{name} stays as the newer {csv} defines it"));
+        return Some(Findings::keep(format!("{name} stays as the newer {csv} defines it")));
     }
     let users = others.users_of(name);
     let mut staying = users.iter().filter(|user| !others.moves_to(user, bundle));
-    if let Some((user, what)) = staying.find_map(|user| Some((user, user.would_lose(old, new)?))) {
-        if old.covers(new) {
-            return Findings::keep(format!("{name} stays as it is, since {user} uses {what}"));
-        }
-        let message = format!(
-            "{bundle} would take {what} of {name} from the running operator {user}. Upgrade or \
-             uninstall that; this plan then resumes by itself"
-        );
-        return Blocker::of_bundle(Cause::InUse, bundle, message).into();
+    let (user, what) = staying.find_map(|user| Some((user, user.would_lose(old, new)?)))?;
+    if old.covers(new) {
+        return Some(Findings::keep(format!("{name} stays as it is, since {user} uses {what}")));
     }
-    let owners = users.iter().filter(|user| user.owns).map(|user| &user.namespace);
-    let keepers: Vec<_> = owners
-        .chain([namespace])
-        .map(|home| consent::keeper(&controller.caches, &controller.link, home, bundle))
-        .collect();
-    let only =
-        crd_safety::storage_version(live).filter(|_| is_converter_down(&controller.caches, live));
-    check_objects(&controller.api, &work.step, &replacement, &keepers, only).await
+    let message = format!(
+        "{bundle} would take {what} of {name} from the running operator {user}. Upgrade or \
+         uninstall that; this plan then resumes by itself"
+    );
+    Some(Blocker::of_bundle(Cause::InUse, bundle, message).into())
 }
 
 /// Whether a CRD converts through an operator that does not run.
@@ -149,4 +161,60 @@ fn field_loss(Step { name, bundle, .. }: &Step, objects: &Objects) -> String {
          namespace) or on the OperatorGroup (for all that it serves), or `allowFieldLoss: {bundle}` \
          in the FleetSubscription. Objects that another installation serves need its consent"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use kube_cache::Key;
+    use olmfleet_model::PlannedBundle;
+    use serde_json::json;
+
+    use super::super::work;
+    use super::*;
+    use crate::fixtures::{caches, object};
+
+    const NAME: &str = "widgets.example.com";
+
+    fn crd(versions: &[&str]) -> Value {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let version = |name: &&str| json!({"name": name, "served": true, "schema": schema});
+        let spec = json!({"versions": Vec::from_iter(versions.iter().map(version))});
+        let fields = json!({"apiVersion": "apiextensions.k8s.io/v1", "spec": spec});
+        object("CustomResourceDefinition", NAME, fields)
+    }
+
+    /// Checks `team/a.v2`, which serves `versions`, while `user` runs on v1 of a CRD with v1 and v2.
+    fn check_beside(user: &str, versions: &[&str]) -> Option<Findings> {
+        let owned = json!([{"name": NAME, "version": "v1", "kind": "Widget"}]);
+        let spec = json!({"spec": {"customresourcedefinitions": {"owned": owned}}});
+        let caches = caches([object("ClusterServiceVersion", user, spec)]);
+        let bundle = PlannedBundle {
+            name: "a.v2".into(),
+            replaces: Some("a.v1".into()),
+            ..PlannedBundle::default()
+        };
+        let csv = object("ClusterServiceVersion", "a.v2", json!({"spec": {}}));
+        let work =
+            work::of_bundle(&caches, &Key::new("team", "plan"), &bundle, vec![csv, crd(versions)])
+                .unwrap();
+        let live = crd(&["v1", "v2"]);
+        let replacement = Replacement::new(&live, &work[1].step.manifest, false);
+        check_users(&caches, &Others::of(&caches, &work), &work[1], &live, &replacement)
+    }
+
+    #[test]
+    fn a_version_that_another_operator_uses_is_not_taken() {
+        let narrower = check_beside("other/b.v1", &["v2"]).unwrap();
+        assert!(narrower.keeps_live && narrower.blockers.is_empty());
+        let different = check_beside("other/b.v1", &["v2", "v3"]).unwrap();
+        assert_eq!(different.blockers[0].cause, Cause::InUse);
+        assert!(check_beside("other/b.v1", &["v1", "v3"]).is_none());
+    }
+
+    #[test]
+    fn neither_the_replaced_csv_nor_the_same_bundle_elsewhere_is_in_the_way() {
+        for user in ["team/a.v1", "other/a.v2"] {
+            assert!(check_beside(user, &["v2", "v3"]).is_none(), "{user}");
+        }
+    }
 }

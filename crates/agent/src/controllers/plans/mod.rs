@@ -25,7 +25,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use blocker::{Blocker, Cause};
+use blocker::{Blocker, Cause, Next};
 use futures::future::join_all;
 use kube_cache::{Api, ApiError, Key, Path};
 use olm_api::{InstallPlan, InstallPlanPhase};
@@ -149,24 +149,19 @@ impl Reconcile<'_> {
                 said.map(|()| prepared)?
             }
         };
-        let approved = status::is_approved(self.plan);
-        let clear = prepared.blockers.is_empty() && approved;
-        content::keep(&self.controller.api, self.plan, &mut prepared.kept, clear).await;
-        let writer = prepared.installer.clone().filter(|_| approved).map(|installer| {
+        let next = Next::of(status::is_approved(self.plan), &prepared.blockers);
+        content::keep(&self.controller.api, self.plan, &mut prepared.kept, next == Next::Apply)
+            .await;
+        if let Some(installer) = prepared.installer.clone().filter(|_| next != Next::Wait) {
             let plan = reference::<InstallPlan>(&self.plan.metadata);
-            let crd_changes = self.waiting.crd_changes();
-            apply::Writer::new(self.controller, plan, installer, crd_changes)
-        });
-        if let (Some(writer), [Blocker { cause, bundle: Some(bundle), .. }]) =
-            (&writer, &prepared.blockers.clone()[..])
-            && *cause == Cause::Held(HoldReason::NotUpgradeable)
-        {
+            let writer =
+                apply::Writer::new(self.controller, plan, installer, self.waiting.crd_changes());
             status_writer.write(self.controller, Progress::Unfinished, &prepared).await?;
-            prepared.blockers.extend(writer.announce(&mut prepared.work, bundle).await.err());
-        }
-        if let Some(writer) = writer.filter(|_| clear) {
-            status_writer.write(self.controller, Progress::Unfinished, &prepared).await?;
-            prepared.blockers = writer.apply(&mut prepared.work, &prepared.kept).await;
+            if let Next::Announce(bundle) = &next {
+                prepared.blockers.extend(writer.announce(&mut prepared.work, bundle).await.err());
+            } else {
+                prepared.blockers = writer.apply(&mut prepared.work, &prepared.kept).await;
+            }
             if prepared.blockers.is_empty() {
                 status_writer.write(self.controller, Progress::Complete, &prepared).await?;
                 tracing::info!(plan = %self.key, "applied");
@@ -183,13 +178,14 @@ impl Reconcile<'_> {
 
     /// Works out the steps and checks them all.
     async fn prepare(&self) -> Prepared {
+        let Controller { caches, api, inventories, csvs, .. } = self.controller;
         let mut prepared = Prepared::default();
         let loads =
             self.bundles.iter().map(|bundle| content::load(self.controller, self.plan, bundle));
         for (bundle, loaded) in self.bundles.iter().zip(join_all(loads).await) {
             let work = loaded.and_then(|(manifests, kept)| {
                 prepared.kept.push(kept);
-                work::of_bundle(&self.controller.caches, &self.key, bundle, manifests)
+                work::of_bundle(caches, &self.key, bundle, manifests)
             });
             match work {
                 Ok(work) => prepared.work.extend(work),
@@ -199,24 +195,14 @@ impl Reconcile<'_> {
         // Before anything is read, so that no change after the reading goes unnoticed.
         self.waiting
             .watch_crds(&self.key, prepared.work.iter().map(|work| &work.step).flat_map(crds_of));
-        match check::installer(&self.controller.caches, &self.controller.api, &self.key.namespace) {
+        match check::installer(caches, api, &self.key.namespace) {
             Ok(installer) => prepared.installer = Some(installer),
             Err(message) => prepared.blockers.push(Blocker::of_plan(Cause::Group, message)),
         }
-        let Self { key, bundles, .. } = self;
-        match listing::observe(
-            &self.controller.api,
-            &self.controller.inventories,
-            &key.namespace,
-            bundles,
-            &mut prepared.work,
-        )
-        .await
-        {
+        let work = &mut prepared.work;
+        match listing::observe(api, inventories, &self.key.namespace, self.bundles, work).await {
             Ok(()) => {
-                let holds =
-                    holds::check(&self.controller.caches, &self.controller.csvs, &prepared.work)
-                        .await;
+                let holds = holds::check(caches, csvs, work).await;
                 // An operator may be busy for days, and each check reads all its objects.
                 let is_busy =
                     holds.iter().any(|hold| hold.cause == Cause::Held(HoldReason::NotUpgradeable));

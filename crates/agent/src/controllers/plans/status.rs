@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kube_cache::{Api, ApiError, Key, Path};
+use kube_cache::{ApiError, Key, Path};
 use olm_api::{
     Approval, BundleLookup, CatalogSource, InstallPlan, InstallPlanPhase, InstallPlanStatus,
     ObjectReference, StepResource, StepStatus, Time, UpdatedCondition,
@@ -17,7 +17,7 @@ use super::blocker::{Blocker, Cause};
 use super::check::scoping_group;
 use super::work::Work;
 use super::{Controller, Prepared};
-use crate::events::{Events, reference};
+use crate::events::reference;
 use crate::state::PINNED;
 
 /// How many blockers or warnings a message spells out, and how much of each.
@@ -67,16 +67,7 @@ impl<'a> StatusWriter<'a> {
             let group = scoping_group(&controller.caches, &key.namespace);
             status.attenuated_service_account_ref =
                 group.and_then(|g| g.status.service_account_ref.clone());
-            match save(
-                &controller.api,
-                &controller.events,
-                &path,
-                &plan,
-                &status,
-                &prepared.blockers,
-            )
-            .await
-            {
+            match save(controller, &path, &plan, &status, &prepared.blockers).await {
                 Err(ApiError::Conflict(_)) => {
                     seen = controller.api.get::<InstallPlan>(&path).await?.map(Into::into)
                 }
@@ -155,16 +146,13 @@ impl<'a> StatusWriter<'a> {
 }
 
 async fn save(
-    api: &Api,
-    events: &Events,
+    Controller { api, events, .. }: &Controller,
     path: &Path,
     plan: &InstallPlan,
     status: &InstallPlanStatus,
     blockers: &[Blocker],
 ) -> Result<(), ApiError> {
-    let lasting = blockers.iter().filter(|blocker| !blocker.cause.is_transient());
-    let culprits: BTreeSet<_> = lasting.filter_map(|blocker| blocker.bundle.as_deref()).collect();
-    let culprits = (!culprits.is_empty()).then(|| Vec::from_iter(culprits).join(","));
+    let culprits = culprits(blockers);
     let mut seen = plan.metadata.clone();
     if culprits.as_deref() != annotation(&seen, BLOCKED_BY) {
         let patch = json!({"metadata": {"uid": seen.uid, "annotations": {BLOCKED_BY: culprits}}});
@@ -188,6 +176,13 @@ async fn save(
         }
     }
     Ok(())
+}
+
+/// The bundles that keep a plan from running, as [`BLOCKED_BY`] lists them.
+fn culprits(blockers: &[Blocker]) -> Option<String> {
+    let lasting = blockers.iter().filter(|blocker| !blocker.cause.is_transient());
+    let culprits: BTreeSet<_> = lasting.filter_map(|blocker| blocker.bundle.as_deref()).collect();
+    (!culprits.is_empty()).then(|| Vec::from_iter(culprits).join(","))
 }
 
 /// The steps of one bundle. If they could not be worked out this time, the earlier ones stay.
@@ -273,5 +268,48 @@ fn date(conditions: &mut [UpdatedCondition], old: &[UpdatedCondition], now: &Tim
         new.last_transition_time =
             or_now(same_status.and_then(|old| old.last_transition_time.clone()));
         new.last_update_time = or_now(same.and_then(|old| old.last_update_time.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(approved: bool, cause: Cause) -> InstallPlanStatus {
+        let mut plan = InstallPlan::default();
+        plan.spec.approval = Approval::Manual;
+        plan.spec.approved = approved;
+        let blockers = vec![Blocker::of_plan(cause, "why".into())];
+        let prepared = Prepared { blockers, ..Prepared::default() };
+        let writer = StatusWriter::new(&plan, &[], Digest::default());
+        writer.status(
+            &plan.status,
+            Progress::Unfinished,
+            &prepared,
+            Time(jiff::Timestamp::UNIX_EPOCH),
+        )
+    }
+
+    #[test]
+    fn only_an_approved_plan_fails_and_only_for_a_cause_of_its_own() {
+        use InstallPlanPhase::{Failed, Installing, RequiresApproval};
+        for (approved, cause, phase, reason) in [
+            (false, Cause::Refused, RequiresApproval, Some("InstallComponentFailed")),
+            (true, Cause::Refused, Failed, Some("InstallComponentFailed")),
+            (true, Cause::Forbidden, Installing, Some("InstallCheckFailed")),
+            (true, Cause::Transient, Installing, None),
+        ] {
+            let status = status(approved, cause);
+            assert_eq!(status.phase, Some(phase));
+            assert_eq!(status.conditions.last().map(|last| last.reason.as_str()), reason);
+        }
+    }
+
+    #[test]
+    fn a_passing_blocker_blames_no_bundle() {
+        let blockers = [(Cause::Race, "a"), (Cause::InUse, "c"), (Cause::Content, "b")]
+            .map(|(cause, bundle)| Blocker::of_bundle(cause, bundle, String::new()));
+        assert_eq!(culprits(&blockers).as_deref(), Some("b,c"));
+        assert_eq!(culprits(&blockers[..1]), None);
     }
 }
