@@ -45,8 +45,8 @@ fn forbidden(rule: &WebhookRule) -> Option<&'static str> {
     let has_group = |group: &str| rule.api_groups.iter().any(|listed| listed == group);
     let is_configuration = |resource: &String| {
         let resource = resource.split('/').next().unwrap_or_default();
-        let mut names = ADMISSION_KINDS.map(Kind::names).into_iter();
-        resource == "*" || names.any(|(_, kind, plural)| resource == kind || resource == plural)
+        let mut kinds = ADMISSION_KINDS.map(Kind::resource).into_iter();
+        resource == "*" || kinds.any(|kind| resource == kind.name || resource == kind.plural)
     };
     if has_group("*") {
         Some("all groups")

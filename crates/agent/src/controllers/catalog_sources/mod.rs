@@ -181,4 +181,35 @@ mod tests {
         refused.retain(|(key, source)| is_one_too_many(&sources, key, source));
         assert_eq!(Vec::from_iter(refused.iter().map(|(key, _)| key.to_string())), ["team/a"]);
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn loaders_end_with_the_controller() {
+        // Stands in for the API server. Its channel closes once nobody can send it a request.
+        let (asked, mut requests) = tokio::sync::mpsc::unbounded_channel();
+        let server = tower::service_fn(move |_| {
+            let _ = asked.send(());
+            let missing = http::Response::builder().status(404);
+            std::future::ready(missing.body(kube::client::Body::empty()))
+        });
+        let api = Api::new(kube::Client::new(server, "default"));
+        let spec = json!({"spec": {"sourceType": "configmap", "configMap": "bundles"}});
+        let sources = caches([object("CatalogSource", "team/a", spec)]).catalog_sources;
+        let directory = tempfile::tempdir().unwrap();
+        let link = Arc::new(Link::default());
+        let catalogs = Catalogs::open(
+            directory.path(),
+            Default::default(),
+            "olm",
+            api.clone(),
+            link.clone(),
+            sources.clone(),
+        );
+        let controller = Controller { sources, api, link, catalogs: catalogs.unwrap() };
+        let running = tokio::spawn(run(controller));
+        requests.recv().await.unwrap();
+
+        running.abort();
+        let silence = async { while requests.recv().await.is_some() {} };
+        tokio::time::timeout(Duration::from_secs(60), silence).await.expect("a loader runs on");
+    }
 }
