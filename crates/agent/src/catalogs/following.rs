@@ -69,6 +69,12 @@ impl Catalogs {
         true
     }
 
+    /// Ends every loader, and keeps the content. Loaders hold the catalogs that hold them, so
+    /// dropping those would end none.
+    pub fn stop_loaders(&self) {
+        self.entries.lock().clear();
+    }
+
     /// Removes content that nothing uses, when that is next due. Returns the CatalogSources whose
     /// content has gone missing, and that are no longer followed.
     pub async fn next_sweep(&self) -> Vec<Key> {

@@ -32,6 +32,12 @@ pub struct Controller {
     pub catalogs: Arc<Catalogs>,
 }
 
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.catalogs.stop_loaders();
+    }
+}
+
 pub async fn run(controller: Controller) {
     let queue = Queue::of_objects("catalogsources");
     let changed = queue.clone();

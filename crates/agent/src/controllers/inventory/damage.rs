@@ -61,9 +61,7 @@ pub fn is_whole(csv: &ClusterServiceVersion) -> bool {
 
 /// Nothing is repaired while a plan or an uninstall is at work.
 fn is_in_charge(caches: &Caches, inventories: &Cache<Inventory>, spec: &InventorySpec) -> bool {
-    let versions = inventories.select(|_, Inventory { spec: other, .. }| {
-        other.namespace == spec.namespace && other.is_same_operator(spec)
-    });
+    let versions = inventories.select(|_, other| other.spec.is_same_operator(spec));
     caches.is_active(&spec.namespace)
         && versions.iter().all(|(_, version)| version.spec.phase == Phase::Installed)
 }
