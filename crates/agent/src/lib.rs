@@ -22,6 +22,7 @@ mod inventory;
 mod leader;
 pub mod link;
 mod monitor;
+mod paths;
 mod proxy;
 mod run;
 mod state;

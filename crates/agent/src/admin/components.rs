@@ -19,6 +19,7 @@ use olmfleet_model::labels::Selector;
 use super::Item;
 use super::uninstall::Outcome;
 use crate::inventory;
+use crate::paths;
 
 /// Adds the objects of `inventories`, and then those that only carry an operator's labels.
 pub async fn list(
@@ -92,9 +93,9 @@ fn callers() -> [Path; 3] {
 }
 
 fn kinds(namespace: &str) -> impl Iterator<Item = Path> {
-    let shipped = BUNDLE_KINDS.iter().filter(|kind| ![CSV, CRD].contains(kind)).map(move |kind| {
-        let namespace = if kind.namespaced { namespace } else { "" };
-        Path::new(&kind.api_version(kind.version), kind.plural).within(namespace)
-    });
+    let shipped = BUNDLE_KINDS
+        .iter()
+        .filter(|kind| ![CSV, CRD].contains(kind))
+        .map(move |kind| paths::collection(kind, kind.version, namespace));
     callers().into_iter().chain([Path::all::<Deployment>().within(namespace)]).chain(shipped)
 }

@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 
 use crate::catalogs::Catalogs;
 use crate::error::Error;
+use crate::paths;
 use crate::state::{Caches, install_crds};
 
 pub use adoption::steps_of;
@@ -48,8 +49,7 @@ pub fn path(namespace: &str, csv: &str) -> Path {
 /// The address of the object of an entry.
 pub fn object_path(namespace: &str, entry: &Entry) -> Path {
     let Entry { kind, version, name, .. } = entry;
-    let namespace = if kind.namespaced { namespace } else { "" };
-    Path::new(&kind.api_version(version), kind.plural).within(namespace).named(name)
+    paths::collection(kind, version, namespace).named(name)
 }
 
 impl Inventories {

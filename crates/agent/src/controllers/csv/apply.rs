@@ -5,9 +5,11 @@ use olmfleet_lifecycle::csv::{Change, Kind, Write};
 use olmfleet_lifecycle::labels;
 use serde_json::json;
 
+use crate::paths;
+
 pub fn collection(kind: Kind) -> Path {
     let kind = kind.resource();
-    Path::new(&kind.api_version(kind.version), kind.plural)
+    paths::collection(kind, kind.version, "")
 }
 
 /// Makes the writes in order, and stops at the first that fails. Returns the resource versions

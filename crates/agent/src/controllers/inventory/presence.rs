@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube_cache::{Api, Cache, Cached, Filter, Key, Path, Source};
+use kube_cache::{Api, Cache, Cached, Filter, Key, Source};
 use olmfleet_lifecycle::inventory::Entry;
 use olmfleet_lifecycle::labels::{MANAGED, label};
 use olmfleet_lifecycle::permissions::PERMISSIONS_HASH;
@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use crate::paths;
 use crate::state::Caches;
 
 /// Is told of an object that was deleted, made anew or, if it is generated, edited. With no key:
@@ -109,7 +110,7 @@ impl Presence {
     fn cache(&self, kind: &'static Kind, version: &str) -> Option<Cache<Identity>> {
         let (started, tasks) = &mut *self.started.lock();
         if started.insert(kind.name) {
-            let source = Source::new(Path::new(&kind.api_version(version), kind.plural));
+            let source = Source::new(paths::collection(kind, version, ""));
             let source = source.filter(Filter::WithLabel(MANAGED)).metadata_only().advisory();
             let cache = Cache::<Identity>::start(&self.api, source, tasks);
             let (synced, listener) = (self.synced.clone(), self.listener.clone());

@@ -14,6 +14,7 @@ use olmfleet_lifecycle::steps::{Kind, kinds};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use crate::paths;
 use crate::state::{Caches, CrdSummary};
 
 pub struct Component {
@@ -70,7 +71,7 @@ impl Candidates {
 }
 
 fn collection(kind: &Kind) -> Path {
-    Path::new(&kind.api_version(kind.version), kind.plural)
+    paths::collection(kind, kind.version, "")
 }
 
 fn component(kind: &Kind, key: Key, object: &dyn Member) -> Component {

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::blocker::{Blocker, Cause};
 use crate::inventory::Inventories;
+use crate::paths;
 use crate::state::{Caches, tenancy};
 
 pub struct Work {
@@ -40,8 +41,7 @@ pub struct Work {
 impl Work {
     pub fn path(&self) -> Path {
         let Step { kind, version, namespace, name, .. } = &self.step;
-        let namespace = if kind.namespaced { namespace } else { "" };
-        Path::new(&kind.api_version(version), kind.plural).within(namespace).named(name)
+        paths::collection(kind, version, namespace).named(name)
     }
 
     /// Reads the object, and what the inventories say of it.
