@@ -15,9 +15,11 @@ pub mod labels;
 pub mod limits;
 mod names;
 mod properties;
+mod property;
 mod range;
 mod recorded;
 mod requirement;
+mod targets;
 mod text;
 mod version;
 mod view;
@@ -34,14 +36,16 @@ pub use digest::{Digest, InvalidDigest};
 pub use duration::parse_duration;
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
-pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties, Property};
+pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties};
+pub use property::Property;
 pub use range::{InvalidRange, VersionRange};
 pub use recorded::RecordedProperties;
 pub use requirement::Requirement;
+pub use targets::Targets;
 pub use version::{InvalidVersion, Version};
 pub use view::{
     CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, StoredVersions,
-    SubscriptionView, Targets,
+    SubscriptionView,
 };
 
 /// Why input is refused, for the person who gave it.

@@ -5,9 +5,11 @@ use olmfleet_lifecycle::csv::{Change, Kind, Write};
 use olmfleet_lifecycle::labels;
 use serde_json::json;
 
+use crate::paths;
+
 pub fn collection(kind: Kind) -> Path {
-    let (api_version, _, plural) = kind.names();
-    Path::new(api_version, plural)
+    let kind = kind.resource();
+    paths::collection(kind, kind.version, "")
 }
 
 /// Makes the writes in order, and stops at the first that fails. Returns the resource versions
