@@ -55,6 +55,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::limits::{GREETING_TIMEOUT, MAX_BLOB_REQUESTS, MAX_REPORT_CHARS};
 use crate::metrics::Metrics;
+use crate::records::retrying;
 use crate::replicas::Connections;
 use crate::retention::Retention;
 
@@ -115,7 +116,9 @@ async fn run(
         Ok(Err(error)) => return Err(error),
         _ => return Err(Error::Invalid("the stream must start with Hello".into())),
     };
-    let lease = Box::pin(Lease::take(&sessions, auth, &hello)).await.inspect_err(|error| {
+    // A quick reconnection races the note that its last stream has ended.
+    let take = retrying(|| Lease::take(&sessions, auth.clone(), &hello));
+    let lease = Box::pin(take).await.inspect_err(|error| {
         tracing::warn!(cluster = brief(&hello.cluster), %error, "refused an agent");
     })?;
     let cluster = lease.fence.cluster.as_str();
