@@ -47,11 +47,14 @@ fn a_wave_waits_for_its_clusters_its_approval_and_its_window() -> Result {
         fleet.run(&["rollout", "promote", NAME, "--wave", "east"])?.failed()?.contains("is west")
     );
     fleet.run(&["rollout", "promote", NAME])?.ok()?;
+    let watch = ["rollout", "status", NAME, "--watch", "--resolver", &fleet.resolver.url()];
+    let mut watch = Process::start(binary()?.command(&watch), &logs("gates")?.join("watch.log"))?;
+    watch.wait_for_log("Progressing")?;
     fleet.resolver.restart()?;
     assert!(fleet.waits_for("WINDOW")?["waitEndTime"].is_string());
     fleet.runs(&[&["1.1.0"], &["1.0.0"]])?;
     fleet.declare(spec("1.1.0", gated(window(-1, 1))))?;
-    fleet.watch()?.ok()?;
+    assert!(watch.wait()?.success(), "{}", watch.log());
     fleet.runs(&[&["1.1.0"], &["1.1.0"]])
 }
 

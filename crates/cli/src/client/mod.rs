@@ -5,7 +5,7 @@ mod url;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use anyhow::{Context as _, anyhow, ensure};
 use olmfleet_protocol::certificate::CertificateInfo;
@@ -119,16 +119,22 @@ impl Context {
             bearer = Bearer(header.transpose().context("the token is malformed")?);
         }
         let channel = endpoint.connect().await.with_context(|| format!("cannot connect to {url}"));
-        let channel = channel.hint(
-            "check that the resolver runs there, that the CA is its own, \
-             and that its --tls-name includes that host",
-        )?;
+        let channel = channel.hint(match url.is_secure() {
+            true => {
+                "check that the resolver runs there, that the CA is its own, \
+                 and that its --tls-name includes that host"
+            }
+            false => "check that the resolver runs there",
+        })?;
         Ok(FleetClient::with_interceptor(channel, bearer))
     }
 
     fn tls(&self) -> anyhow::Result<ClientTlsConfig> {
         let ca = self.ca.as_ref().ok_or_else(|| anyhow!("no certificate authority is named"));
-        let ca = ca.hint("pass --context DATA_DIR/admin, or --ca with the resolver's ca.crt")?;
+        let ca = ca.hint(
+            "pass --context DATA_DIR/admin, or --ca with the resolver's ca.crt; \
+             the URL of a resolver with --insecure starts with http://",
+        )?;
         CertificateInfo::from_pem(ca).context("the CA file holds no PEM certificate")?;
         let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
         if let Some(name) = &self.server_name {
@@ -154,6 +160,16 @@ impl Interceptor for Bearer {
     }
 }
 
+/// The context of a failure that may pass, as when the resolver restarts.
+#[derive(Debug)]
+pub struct Outage(pub &'static str);
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
 /// A call's response, or its failure in the resolver's words.
 pub fn answer<T>(result: Result<Response<T>, Status>) -> anyhow::Result<T> {
     result.map(Response::into_inner).or_else(refusal)
@@ -164,7 +180,7 @@ pub fn refusal<T>(status: Status) -> anyhow::Result<T> {
     let causes = anyhow::Chain::new(&status).skip(1).last();
     let error = Err(anyhow!(causes.map_or_else(|| status.message().into(), ToString::to_string)));
     match status.code() {
-        _ if !from_resolver => error.context("the connection to the resolver failed").hint(
+        _ if !from_resolver => error.context(Outage("the connection to the resolver failed")).hint(
             "a resolver speaks https:// unless it runs with --insecure, \
              and hangs up on a certificate that has expired or is from another authority",
         ),
@@ -175,7 +191,9 @@ pub fn refusal<T>(status: Status) -> anyhow::Result<T> {
             "`olmfleet context show` says who you are; `olmfleet user add NAME --role admin` \
              makes an admin",
         ),
-        Code::Unavailable => error.hint("try again; if it lasts, see the resolver's log"),
+        Code::Unavailable => error
+            .context(Outage("the resolver is unavailable"))
+            .hint("try again; if it lasts, see the resolver's log"),
         _ => error,
     }
 }

@@ -7,13 +7,16 @@ use olmfleet_protocol::json::Json;
 use olmfleet_protocol::v1::{
     self as pb, ObstacleReason, RolloutPhase, RolloutReason, WaveApproval,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::client::{Connection, Fleet, answer, refusal};
+use crate::client::{Connection, Fleet, Outage, answer, refusal};
 use crate::output::{Output, table};
 
 /// A spec may name a version a moment before its catalog has it.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a watch waits for a resolver that has gone away.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(120);
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 const BAR: u32 = 20;
 /// How many failed clusters a status names.
 const FAILURES_SHOWN: u32 = 10;
@@ -56,6 +59,32 @@ pub async fn watch(
     awaits_spec: bool,
     output: Output,
 ) -> anyhow::Result<()> {
+    let mut lost_at = None;
+    loop {
+        let mut has_answered = false;
+        let error = match follow(fleet, name, awaits_spec, output, &mut has_answered).await {
+            Err(error) if error.is::<Outage>() => error,
+            ended => return ended,
+        };
+        if has_answered {
+            eprintln!("The resolver has gone away; waiting for it to return.");
+            lost_at = Some(Instant::now());
+        }
+        if lost_at.is_none_or(|time| time.elapsed() > LONGEST_OUTAGE) {
+            return Err(error);
+        }
+        sleep(RECONNECT_INTERVAL).await;
+    }
+}
+
+/// Follows it for as long as one stream lasts.
+async fn follow(
+    fleet: &mut Fleet,
+    name: &str,
+    awaits_spec: bool,
+    output: Output,
+    has_answered: &mut bool,
+) -> anyhow::Result<()> {
     let give_up = Instant::now() + PATIENCE;
     let mut responses =
         answer(fleet.watch_rollouts(pb::WatchRolloutsRequest { name: name.to_owned() }).await)?;
@@ -66,7 +95,9 @@ pub async fn watch(
                 .map_err(|_| anyhow!("the latest spec cannot be rolled out: {why}"))?,
             None => responses.message().await,
         };
-        let mut response = next.or_else(refusal)?.context("the resolver has ended the watch")?;
+        let mut response =
+            next.or_else(refusal)?.context(Outage("the resolver has ended the watch"))?;
+        *has_answered = true;
         let Some(rollout) = response.rollouts.pop() else {
             eprintln!("{name} has been removed from every cluster.");
             return Ok(());
