@@ -2,6 +2,7 @@
 //! progressing or degraded is True, and `Ready` says why.
 
 use olm_api::{CsvPhase, CsvReason, InstallPlanPhase as Phase, SubscriptionState};
+use olmfleet_model::annotations::ROLLBACK_TO;
 use olmfleet_model::{
     BundleName, CatalogHealth, Condition, ConditionKind as Kind, HoldReason, PlanRef, PlanView,
     Reason, SubscriptionStatus, SubscriptionView, readiness,
@@ -211,6 +212,15 @@ impl<'a> StatusBuilder<'a> {
     fn upgrade_held(&self) -> Option<Condition> {
         if let Some(Outcome::HeldBack(held)) = self.outcome {
             return Some(Condition::raised(Kind::UpgradeHeld, held.reason(), held.to_string()));
+        }
+        let returned = self.inputs.holds.rollback_to(self.name);
+        if let Some(csv) = self.csvs.installed.filter(|csv| Some(csv.name) == returned.as_ref()) {
+            let message = format!(
+                "subscription {} stays at {}, to which it was rolled back\nWhat to do: remove \
+                 {ROLLBACK_TO} (for a FleetSubscription, release again) to upgrade.",
+                self.name, csv.name
+            );
+            return Some(Condition::raised(Kind::UpgradeHeld, "VersionPinned", message));
         }
         let (new, old) = self.csvs.installed.zip(self.csvs.predecessor)?;
         if new.view.reason == Some(CsvReason::OperatorConditionNotUpgradeable) {

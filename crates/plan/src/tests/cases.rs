@@ -216,6 +216,8 @@ fn a_finished_upgrade_can_be_rolled_back() {
     world.subscribe(NS, "solo").starting_csv = Some("solo.v1.0.0".into());
     world.settle();
     assert_eq!(roll_back(&mut world, "solo.v1.0.0"), ["solo.v1.0.0"]);
+    let status = world.status(NS, "solo");
+    assert!(status.condition(Kind::UpgradeHeld).unwrap().message.contains("was rolled back"));
 }
 
 /// `solo` runs at 2.0.0, the head of `stable`, where it was first installed.

@@ -14,6 +14,8 @@ use self::phrases::{list, versions};
 use crate::{Cause, Failure, Held, HeldBack, Request, TIME_LIMIT, Want};
 
 const UNSATISFIABLE: &str = "constraints not satisfiable";
+/// The agent writes the annotation of a fleet's Subscription, and undoes edits to it.
+const OR_FLEET: &str = "(in a FleetSubscription, spec.version)";
 const RETRY: &str = "ask for a rejected bundle again with `olmfleet rollout retry`";
 
 struct Explanation {
@@ -73,7 +75,7 @@ impl fmt::Display for HeldBack {
         let explanation = match by {
             Held::Pin => Explanation::new(
                 headline,
-                format!("change or remove {VERSION_ANNOTATION} to upgrade"),
+                format!("change or remove {VERSION_ANNOTATION} {OR_FLEET} to upgrade"),
             )
             .because(format!("it is pinned to {}", pin(request))),
             Held::NoEdge => Explanation::new(
@@ -88,7 +90,7 @@ impl fmt::Display for HeldBack {
             }
             Held::Excluded(excluded) => Explanation::new(
                 headline,
-                format!("allow that version in {VERSION_ANNOTATION}, or have the catalog skip it"),
+                format!("allow that version in {VERSION_ANNOTATION} {OR_FLEET}, or have the catalog skip it"),
             )
             .because(format!(
                 "every upgrade path leads through a version that its pin {} excludes: {}",
@@ -176,7 +178,7 @@ fn unmet_pin(request: &Request, obstacle: &str) -> Explanation {
         format!("subscription {} is pinned to {}, but {obstacle}", request.name, pin(request));
     Explanation::unsatisfiable(
         &why,
-        format!("change or remove the annotation {VERSION_ANNOTATION}"),
+        format!("change or remove the annotation {VERSION_ANNOTATION} {OR_FLEET}"),
     )
 }
 
