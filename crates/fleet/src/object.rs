@@ -200,6 +200,11 @@ struct Metadata {
 impl Object {
     /// Reads and checks a document. Unknown fields are errors.
     pub fn parse(document: &Value) -> Result<Self, Invalid> {
+        let group = document["apiVersion"].as_str().unwrap_or_default();
+        require(
+            group != "v1" && !group.starts_with("operators.coreos.com/"),
+            "this is an object for one cluster: apply it there with kubectl",
+        )?;
         let Envelope { api_version, kind, metadata, spec: written } = read(document, "")?;
         require(api_version == API_VERSION, &format!("apiVersion must be {API_VERSION}"))?;
         let Metadata { name, resource_version } = metadata;

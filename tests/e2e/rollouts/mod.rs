@@ -130,6 +130,7 @@ fn a_crashing_version_stops_at_the_canary_is_rolled_back_and_is_fixed() -> Resul
     };
     release(&fleet, "1.0.0", "2m")?;
     fleet.watch()?.ok()?;
+    assert!(fleet.run(&["get", "fleetsubscription/shop"])?.ok()?.contains("Complete"));
 
     release(&fleet, "1.1.0", "2m")?;
     assert!(fleet.watch()?.ok()?.contains("(shop.v1.1.0): Complete"));
@@ -150,6 +151,11 @@ fn a_crashing_version_stops_at_the_canary_is_rolled_back_and_is_fixed() -> Resul
     release(&fleet, "1.2.0", "2m")?;
     fleet.run(&["rollback", NAME])?.ok()?;
     fleet.runs(&[&["1.1.0"], &["1.1.0"], &["1.1.0"]])?;
+    until("the rollback's plan shows as applied", || {
+        let history = fleet.run(&["history", "--with-plans", "-o", "json"])?.json()?;
+        anyhow::ensure!(history[0]["status"] == "DECISION_STATUS_APPLIED", "{history}");
+        Ok(Some(()))
+    })?;
 
     bundles
         .extend([bundle("1.3.0").replaces("1.1.0").skips(&["1.2.0"]), crashing("1.4.0", "1.3.0")]);

@@ -199,7 +199,7 @@ fn compare(path: &str, old: &Value, new: &Value, lines: &mut Vec<String>) {
 /// Objects, by `-f` or by kind and name.
 #[derive(clap::Args)]
 struct Named {
-    /// Catalog or FleetSubscription
+    /// Catalog or FleetSubscription, or KIND/NAME
     #[arg(conflicts_with = "paths")]
     kind: Option<String>,
     /// The object's name
@@ -212,6 +212,10 @@ impl Named {
     fn references(&self) -> anyhow::Result<Vec<pb::FleetObjectRef>> {
         if self.files.paths.is_empty() {
             let [kind, name] = [&self.kind, &self.name].map(|it| it.clone().unwrap_or_default());
+            let (kind, name) = match kind.split_once('/') {
+                Some((kind, part)) if name.is_empty() => (kind.to_owned(), part.to_owned()),
+                _ => (kind, name),
+            };
             return Ok(vec![pb::FleetObjectRef { kind, name, ..<_>::default() }]);
         }
         let refer = |(_, object): (Value, Object)| pb::FleetObjectRef {

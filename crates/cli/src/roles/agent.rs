@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use olmfleet_agent::Config;
 use olmfleet_agent::link::{self, Enrolment, JoinToken, Tls};
+use olmfleet_model::labels::check_name;
 use olmfleet_protocol::certificate::CertificateInfo;
 use tokio_util::sync::CancellationToken;
 
@@ -59,6 +60,9 @@ impl Args {
 
     fn link(&self) -> anyhow::Result<link::Config> {
         let (url, cluster) = (self.resolver.to_string(), self.cluster.clone().unwrap_or_default());
+        if !cluster.is_empty() {
+            check_name(&cluster, "cluster name")?;
+        }
         if !self.resolver.is_secure() {
             anyhow::ensure!(!cluster.is_empty(), "--cluster is needed with an http:// resolver");
             return Ok(link::Config { url, cluster, tls: None });

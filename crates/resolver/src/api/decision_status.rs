@@ -116,9 +116,12 @@ pub async fn set(store: &Store, decisions: &mut [pb::DecisionRecord]) -> Result<
 /// Follows a decision's plans through the later decisions, until they have run or are given up.
 async fn follow(store: &Store, decision: &pb::DecisionRecord) -> Result<Status> {
     let mut status = Status::at_the_time(decision);
-    let is_applied =
-        decision.outcome.as_ref().map(pb::Outcome::state) == Some(OutcomeState::Applied);
-    if decision.plans.is_empty() || !is_applied {
+    // An agent may have made the plans of a decision that was overtaken before it could say so.
+    let may_have_run = matches!(
+        decision.outcome.as_ref().map(pb::Outcome::state),
+        Some(OutcomeState::Applied | OutcomeState::Superseded)
+    );
+    if decision.plans.is_empty() || !may_have_run {
         return Ok(status);
     }
     let key = namespace_key(&decision.cluster, &decision.namespace);
