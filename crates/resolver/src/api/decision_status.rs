@@ -131,10 +131,13 @@ async fn follow(store: &Store, decision: &pb::DecisionRecord) -> Result<Status> 
             continue;
         }
         let Some(later) = store.get(&DECISIONS, &id).await? else { continue };
-        match Status::of_plans(decision, &with_outcome(store, later.value).await?) {
+        let later = with_outcome(store, later.value).await?;
+        match Status::of_plans(decision, &later) {
             Some(done @ Status(DecisionStatus::Applied, _)) => return Ok(done),
             Some(next) => status = next,
             None if status.0 == DecisionStatus::Failed => break,
+            // While a rollback removes the newer CSV, no Subscription names the planned one.
+            None if later.plans.is_empty() => status = Status::plain(DecisionStatus::Superseded),
             None => return Ok(Status::plain(DecisionStatus::Superseded)),
         }
     }
