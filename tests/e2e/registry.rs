@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use olmfleet_testbed::programs::{CRANE, search};
@@ -41,6 +41,15 @@ impl Registry {
         let registry = Self::distribution(name, dir, json!({"auth": auth, "http": {"tls": tls}}))?;
         fs::write(registry.dir.path().join("config.json"), registry.docker_config(PASSWORD))?;
         Ok(registry)
+    }
+
+    /// docker-registry with a self-signed certificate for `127.0.0.1`, and that file.
+    pub fn self_signed(name: &str) -> Result<(Self, PathBuf)> {
+        let dir = Scratch::new()?;
+        self_signed(dir.path(), "registry", &["127.0.0.1"])?;
+        let certificate = dir.path().join("registry.crt");
+        let tls = json!({"certificate": certificate, "key": dir.path().join("registry.key")});
+        Ok((Self::distribution(name, dir, json!({"http": {"tls": tls}}))?, certificate))
     }
 
     fn distribution(name: &str, dir: Scratch, settings: Value) -> Result<Self> {

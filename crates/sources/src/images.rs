@@ -9,7 +9,7 @@ use olmfleet_model::Digest;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::oci::{Credentials, Image, PullError, Reference, Registries};
+use crate::oci::{Credentials, Image, KeptLayers, PullError, Reference, Registries};
 use crate::{Stored, blocking, directory, limits};
 
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
@@ -57,6 +57,15 @@ impl Image {
         directory: &str,
         sink: Arc<dyn BlobSink + Send + Sync>,
     ) -> Result<Loaded, ImageError> {
+        self.resume_catalog(directory, sink, &KeptLayers::default()).await
+    }
+
+    async fn resume_catalog(
+        &self,
+        directory: &str,
+        sink: Arc<dyn BlobSink + Send + Sync>,
+        kept: &KeptLayers,
+    ) -> Result<Loaded, ImageError> {
         let description = self.describe().await?;
         let directory = match (directory, description.labels.get(CONFIGS_LABEL)) {
             ("", Some(labelled)) => labelled.clone(),
@@ -66,7 +75,7 @@ impl Image {
             ("", None) => "/configs".to_owned(),
             (directory, _) => directory.to_owned(),
         };
-        let layers = self.download(description).await?;
+        let layers = self.download(description, kept).await?;
         let turn = UNPACKING.acquire().await;
         blocking(move || {
             let _turn = turn;
@@ -78,7 +87,7 @@ impl Image {
 
     /// Reads the manifests of a bundle image.
     pub async fn bundle(&self) -> Result<BundleContent, ImageError> {
-        let layers = self.download(self.describe().await?).await?;
+        let layers = self.download(self.describe().await?, &KeptLayers::default()).await?;
         blocking(move || {
             let metadata = layers.unpack("metadata", limits::BUNDLE_FILES)?;
             let annotations = std::fs::read(metadata.join("annotations.yaml")).unwrap_or_default();
@@ -92,7 +101,11 @@ impl Image {
 }
 
 /// Shared by all names of one digest, so a failure in it names no image.
-type Slot = OnceCell<Result<Stored, String>>;
+#[derive(Default)]
+struct Slot {
+    outcome: OnceCell<Result<Stored, String>>,
+    layers: KeptLayers,
+}
 
 /// Loads each catalog image once per digest, however many CatalogSources name it.
 pub struct CatalogImages {
@@ -149,14 +162,15 @@ impl Follower<'_> {
         let located = images.registries.locate(reference, credentials).await;
         let image = located.map_err(|error| describe(error.to_string()))?;
         self.slot = images.slot(image.digest(), directory);
+        let Slot { outcome, layers } = &*self.slot;
         let load = || async {
-            match image.catalog(directory, sink).await {
+            match image.resume_catalog(directory, sink, layers).await {
                 Ok(loaded) => Ok(Ok(Stored::from(&loaded))),
                 Err(error) if error.is_lasting() => Ok(Err(error.to_string())),
                 Err(error) => Err(error.to_string()),
             }
         };
-        self.slot.get_or_try_init(load).await.and_then(Clone::clone).map_err(describe)
+        outcome.get_or_try_init(load).await.and_then(Clone::clone).map_err(describe)
     }
 }
 

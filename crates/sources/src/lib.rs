@@ -7,12 +7,14 @@ mod limits;
 pub mod oci;
 mod server;
 mod stored;
+mod trust;
 
 pub use blobs::{BlobDir, write_synced};
 pub use images::{CatalogImages, Follower, ImageError, next_refresh};
 pub use limits::Exceeded;
 pub use server::{Server, ServerError};
 pub use stored::{Stored, record, warning};
+pub use trust::Trust;
 
 /// Runs work that reads files or parses much, without holding up other tasks.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -9,7 +9,7 @@ pub(crate) const IMAGE: Limit = Limit::mib("the image", 4096);
 pub(crate) const UNCOMPRESSED_IMAGE: Limit = Limit::mib("the uncompressed image", 8192);
 pub(crate) const ENTRIES: Limit = Limit::count("the number of files in the image", 500_000);
 pub(crate) const ENTRY_HEADER: Limit = Limit::mib("the header of a file in a layer", 1);
-pub(crate) const CATALOG_FILES: Limit = Limit::mib("the catalog", 1024);
+pub(crate) const CATALOG_FILES: Limit = Limit::mib("the catalog", 4096);
 pub(crate) const BUNDLE_FILES: Limit = Limit::mib("the bundle", 64);
 pub(crate) const SERVER_MESSAGE: usize = 64 << 20;
 /// Charged for each message besides its size, so that a stream of empty ones ends too.

@@ -31,6 +31,14 @@ pub fn authority(dir: &Path, name: &str) -> Result<Issuer<'static, KeyPair>> {
     Ok(Issuer::new(params, key))
 }
 
+/// Writes `NAME.crt` and `NAME.key` as `openssl req -x509` does: marked as its own authority.
+pub fn self_signed(dir: &Path, name: &str, hosts: &[&str]) -> Result<()> {
+    let (mut params, key) = (named(name, hosts)?, KeyPair::generate()?);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    fs::write(dir.join(format!("{name}.crt")), params.self_signed(&key)?.pem())?;
+    Ok(fs::write(dir.join(format!("{name}.key")), key.serialize_pem())?)
+}
+
 pub fn issue(dir: &Path, name: &str, hosts: &[&str], issuer: &Issuer<KeyPair>) -> Result<()> {
     let key = KeyPair::generate()?;
     fs::write(dir.join(format!("{name}.crt")), named(name, hosts)?.signed_by(&key, issuer)?.pem())?;

@@ -28,6 +28,7 @@ mod wait;
 pub use api::{Api, condition, items, merge, text};
 pub use catalog_server::CatalogServer;
 pub use cluster::{Cluster, Request};
+pub use credentials::self_signed;
 pub use fixture::{
     Bundle, catalog_config_map, crd, deployment, olm_object, operator_group, write_bundles,
     write_catalog,

@@ -121,6 +121,14 @@ impl Postgres {
         self.installation.files.path().join("other-ca.crt")
     }
 
+    /// Restarts it with a self-signed certificate that names no host, and returns that file.
+    pub fn sign_for_itself(&mut self) -> Result<PathBuf> {
+        self.crash()?;
+        credentials::self_signed(self.installation.files.path(), "server", &[])?;
+        self.recover()?;
+        Ok(self.installation.files.path().join("server.crt"))
+    }
+
     /// Stops it with no checkpoint, so that the next start recovers as from a crash.
     pub fn crash(&mut self) -> Result<()> {
         self.process.signal(Signal::QUIT)?;

@@ -18,6 +18,17 @@ use super::scope::Scope;
 #[error("it is not a Docker configuration in JSON")]
 pub struct BadCredentials;
 
+/// Why an entry of a Docker configuration gives no password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UnusableLogin {
+    /// A field has the wrong type or encoding.
+    #[error("it needs `auth` in base64, or `username` and `password` as text")]
+    Malformed,
+    /// It leaves the password to something else.
+    #[error("it has no password; credential helpers and identity tokens are not supported")]
+    NoPassword,
+}
+
 /// Passwords by registry. The default is anonymous.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Credentials(Vec<Login>);
@@ -25,7 +36,7 @@ pub struct Credentials(Vec<Login>);
 #[derive(Clone, PartialEq, Eq)]
 struct Login {
     scope: Scope,
-    basic: HeaderValue,
+    basic: Result<HeaderValue, UnusableLogin>,
 }
 
 #[derive(Deserialize)]
@@ -42,40 +53,50 @@ impl Credentials {
         let mut file: BTreeMap<String, Value> =
             serde_json::from_slice(json).map_err(|_| BadCredentials)?;
         if let Some(auths) = file.remove("auths") {
-            file = serde_json::from_value(auths).map_err(|_| BadCredentials)?;
+            let auths: Option<_> = serde_json::from_value(auths).map_err(|_| BadCredentials)?;
+            file = auths.unwrap_or_default();
         }
-        let logins = file
-            .into_iter()
-            .filter_map(|(key, entry)| Login::new(&key, serde_json::from_value(entry).ok()?));
+        let logins = file.into_iter().filter_map(|(key, entry)| {
+            Some(Login { scope: Scope::parse(&key)?, basic: basic(entry) })
+        });
         self.0.extend(logins);
         Ok(())
     }
 
     /// The `Authorization` values worth trying for `image`, most specific first.
     pub(super) fn for_image(&self, image: &Reference) -> Vec<HeaderValue> {
-        let mut logins: Vec<_> = self.0.iter().filter(|login| login.scope.covers(image)).collect();
+        let usable = || self.0.iter().filter(|login| login.basic.is_ok());
+        let mut logins: Vec<_> = usable().filter(|login| login.scope.covers(image)).collect();
         if logins.is_empty() {
-            logins.extend(self.0.iter().filter(|login| login.scope.is_fallback_for(image)));
+            logins.extend(usable().filter(|login| login.scope.is_fallback_for(image)));
         }
         logins.sort_by_key(|login| Reverse(login.scope.specificity()));
-        logins.into_iter().map(|login| login.basic.clone()).collect()
+        logins.into_iter().filter_map(|login| login.basic.clone().ok()).collect()
+    }
+
+    /// What is wrong with an entry that was meant for `image`.
+    pub(super) fn unusable_for(&self, image: &Reference) -> Option<UnusableLogin> {
+        let is_meant =
+            |login: &&Login| login.scope.covers(image) || login.scope.is_fallback_for(image);
+        self.0.iter().filter(is_meant).find_map(|login| login.basic.as_ref().err().copied())
     }
 }
 
-impl Login {
-    fn new(key: &str, entry: Entry) -> Option<Self> {
-        let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
-        let pair = match given(entry.auth) {
-            // `base64` wraps its output, and some programs leave out the padding.
-            Some(auth) => STANDARD_NO_PAD.decode(auth.replace(['\r', '\n', ' ', '='], "")).ok()?,
-            None => {
-                format!("{}:{}", given(entry.username)?, entry.password.unwrap_or_default()).into()
-            }
-        };
-        let mut basic = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(pair))).ok()?;
-        basic.set_sensitive(true);
-        Some(Self { scope: Scope::parse(key)?, basic })
-    }
+fn basic(entry: Value) -> Result<HeaderValue, UnusableLogin> {
+    let entry: Entry = serde_json::from_value(entry).map_err(|_| UnusableLogin::Malformed)?;
+    let given = |field: Option<String>| field.filter(|text| !text.trim().is_empty());
+    let pair = match (given(entry.auth), given(entry.username)) {
+        // `base64` wraps its output, and some programs leave out the padding.
+        (Some(auth), _) => STANDARD_NO_PAD
+            .decode(auth.replace(['\r', '\n', ' ', '='], ""))
+            .map_err(|_| UnusableLogin::Malformed)?,
+        (None, Some(user)) => format!("{user}:{}", entry.password.unwrap_or_default()).into(),
+        (None, None) => return Err(UnusableLogin::NoPassword),
+    };
+    let basic = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(pair)));
+    let mut basic = basic.map_err(|_| UnusableLogin::Malformed)?;
+    basic.set_sensitive(true);
+    Ok(basic)
 }
 
 impl fmt::Debug for Credentials {

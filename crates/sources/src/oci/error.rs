@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::credentials::UnusableLogin;
+use super::refusal::Refusal;
 use crate::limits::Exceeded;
 
 /// Why an image could not be pulled or unpacked. No variant holds a credential.
@@ -23,12 +25,16 @@ pub enum PullError {
         "{0} wants a password; name a pull secret for it in the CatalogSource's spec.secrets, or log in to it"
     )]
     NeedsCredentials(String),
-    #[error("{0} refused the password")]
-    BadCredentials(String),
+    #[error("{registry} wants a password, and the login for it is unusable: {cause}")]
+    UnusableLogin { registry: String, cause: UnusableLogin },
+    #[error("{registry} refused the password{said}")]
+    BadCredentials { registry: String, said: String },
     #[error("{0} has no such image")]
     NotFound(String),
-    #[error("{host} answered {status}")]
-    Refused { host: String, status: reqwest::StatusCode },
+    #[error(transparent)]
+    Refused(Refusal),
+    #[error("{0}; it is left alone for as long as it asked")]
+    Busy(Refusal),
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
     Everywhere(Vec<PullError>),
     #[error("what the registry sent does not match the digest {0}")]

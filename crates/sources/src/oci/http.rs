@@ -4,11 +4,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
-use reqwest::{Certificate, Client, Method, Response, Url, redirect};
+use reqwest::{Client, Method, Response, Url, redirect};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use super::config::{RegistryConfig, host_of, is_loopback};
 use super::error::PullError;
-use crate::root_cause;
+use crate::{Trust, root_cause};
 
 const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,7 +18,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Http {
     pub config: RegistryConfig,
-    authorities: Vec<Certificate>,
+    authorities: Vec<CertificateDer<'static>>,
     // Built on first use: many processes never pull, and a client loads the system's roots.
     direct: OnceLock<Client>,
     proxied: OnceLock<Client>,
@@ -28,8 +30,8 @@ impl Http {
         for file in &config.ca_files {
             let bad = |cause| PullError::CaFile { file: file.clone(), cause };
             let pem = std::fs::read(file).map_err(|error| bad(error.to_string()))?;
-            match Certificate::from_pem_bundle(&pem) {
-                Ok(found) if !found.is_empty() => authorities.extend(found),
+            match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
+                Ok(found) if !Trust::new(found.clone()).is_empty() => authorities.extend(found),
                 _ => return Err(bad("it holds no PEM certificate".into())),
             }
         }
@@ -46,7 +48,7 @@ impl Http {
         for _ in 0..=MAX_REDIRECTS {
             self.check(&url)?;
             let failed = |error| transport(&url, error);
-            let request = self.client(&url).map_err(failed)?.request(method.clone(), url.clone());
+            let request = self.client(&url)?.request(method.clone(), url.clone());
             let response = request.headers(headers.clone()).send().await.map_err(failed)?;
             let Some(next) = redirection(&response) else { return Ok(response) };
             if next.origin() != url.origin() {
@@ -67,19 +69,22 @@ impl Http {
         Ok(())
     }
 
-    fn client(&self, url: &Url) -> reqwest::Result<&Client> {
+    fn client(&self, url: &Url) -> Result<&Client, PullError> {
         let local = is_loopback(url);
         let slot = if local { &self.direct } else { &self.proxied };
         if let Some(client) = slot.get() {
             return Ok(client);
         }
+        let tls = Trust::new(self.authorities.clone()).with_system_roots().into_client_config();
+        let tls = tls.map_err(|error| PullError::Invalid(format!("cannot set up TLS: {error}")))?;
         let builder = Client::builder()
             .user_agent(concat!("olmfleet/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
-            .tls_certs_merge(self.authorities.clone());
-        let client = if local { builder.no_proxy() } else { builder }.build()?;
+            .tls_backend_preconfigured(tls);
+        let client = if local { builder.no_proxy() } else { builder }.build();
+        let client = client.map_err(|error| transport(url, error))?;
         Ok(slot.get_or_init(|| client))
     }
 }

@@ -18,6 +18,8 @@ use crate::limits::{self, Budget, Limit};
 const WHITEOUT: &str = ".wh.";
 const OPAQUE_WHITEOUT: &str = ".wh..opq";
 const MAX_LINK_HOPS: usize = 8;
+/// Each link on the way to the directory costs another pass over the layers.
+const MAX_PASSES: usize = 4;
 
 /// Downloaded layers, lowest first.
 pub(crate) struct Layers {
@@ -38,8 +40,26 @@ impl Layers {
 
     /// Writes out the image's `directory`, and returns where it is. Blocks.
     pub fn unpack(&self, directory: &str, limit: Limit) -> Result<PathBuf, PullError> {
+        let named = inside_image(Path::new(directory))?;
+        let mut root = named.clone();
+        for _ in 0..MAX_PASSES {
+            let stack = self.stack(&named, root, limit)?;
+            match stack.linked_root() {
+                Some(target) => root = target,
+                None => {
+                    let out = self.root().join(&named);
+                    stack.write(&out, Budget::new(limit))?;
+                    return Ok(out);
+                }
+            }
+        }
+        Err(PullError::Layout(format!("too many links lead on from /{}", named.display())))
+    }
+
+    fn stack(&self, named: &Path, root: PathBuf, limit: Limit) -> Result<Stack, PullError> {
         let mut stack = Stack {
-            root: inside_image(Path::new(directory))?,
+            named: named.into(),
+            root,
             nodes: BTreeMap::new(),
             layer: 0,
             spool: TempDir::new_in(&self.scratch)?,
@@ -52,8 +72,7 @@ impl Layers {
             file.rewind()?;
             stack.add_layer(decompress(file)?)?;
         }
-        stack.write(self.root(), Budget::new(limit))?;
-        Ok(self.root().join(stack.root))
+        Ok(stack)
     }
 }
 
@@ -91,8 +110,11 @@ enum Node {
 }
 
 struct Stack {
+    /// The directory that was asked for.
+    named: PathBuf,
+    /// Where that is, after the links that are known so far.
     root: PathBuf,
-    /// What is at each path below `root`, and which layer put it there.
+    /// What is at each path below `root`, any link on the way to it, and which layer put it there.
     nodes: BTreeMap<PathBuf, (usize, Node)>,
     layer: usize,
     spool: TempDir,
@@ -130,7 +152,10 @@ impl Stack {
             self.remove_below(&hidden, self.layer);
             return Ok(());
         }
-        if !path.starts_with(&self.root) {
+        let links_to_root =
+            self.root.starts_with(&path) && entry.header().entry_type().is_symlink();
+        if !path.starts_with(&self.root) && !links_to_root {
+            self.nodes.remove(&path);
             return Ok(());
         }
         let target = entry.link_name()?.unwrap_or_default().into_owned();
@@ -170,15 +195,26 @@ impl Stack {
         older.iter().for_each(|path| drop(self.nodes.remove(path)));
     }
 
+    /// Where `root` leads, if it or a directory above it is a link.
+    fn linked_root(&self) -> Option<PathBuf> {
+        self.root.ancestors().find_map(|ancestor| match self.nodes.get(ancestor)? {
+            (_, Node::Link(target)) => {
+                Some(target.iter().chain(self.root.strip_prefix(ancestor).ok()?).collect())
+            }
+            (_, Node::File { .. }) => None,
+        })
+    }
+
     fn write(&self, out: &Path, mut budget: Budget) -> Result<(), PullError> {
         if self.nodes.is_empty() || self.nodes.contains_key(&self.root) {
             let root = self.root.display();
             return Err(PullError::Layout(format!("it has no directory /{root} with files in it")));
         }
         for path in self.nodes.keys() {
+            let Ok(relative) = path.strip_prefix(&self.root) else { continue };
             let (spooled, size) = self.follow(path)?;
             budget.spend(size)?;
-            let destination = out.join(path);
+            let destination = out.join(relative);
             fs::create_dir_all(destination.parent().unwrap_or(out))?;
             if !destination.exists() {
                 fs::hard_link(spooled, destination)?;
@@ -190,7 +226,9 @@ impl Stack {
     fn follow(&self, start: &Path) -> Result<(&Path, u64), PullError> {
         let mut path = start;
         for _ in 0..MAX_LINK_HOPS {
-            match self.nodes.get(path) {
+            let through_link =
+                || self.nodes.get(&self.root.join(path.strip_prefix(&self.named).ok()?));
+            match self.nodes.get(path).or_else(through_link) {
                 Some((_, Node::File { spooled, size })) => return Ok((spooled, *size)),
                 Some((_, Node::Link(target))) => path = target,
                 None => break,

@@ -43,14 +43,16 @@ impl Configuration {
     }
 }
 
-/// Nothing is run, so the choice ignores our own platform: the whole fleet reads the same files.
-pub(super) fn choose_platform(manifests: &[Descriptor]) -> Option<&Descriptor> {
+/// The images of an index, best first. Nothing is run, so the order ignores our own platform: the
+/// whole fleet reads the same files.
+pub(super) fn by_preference(manifests: &[Descriptor]) -> Vec<Digest> {
     let rank = |descriptor: &Descriptor| match &descriptor.platform {
         // Attestations are listed as the platform "unknown".
         Some(Platform { os, .. }) if os == "unknown" => None,
         Some(Platform { os, architecture }) => Some((os != "linux", architecture != "amd64")),
         None => Some((false, true)),
     };
-    let ranked = manifests.iter().filter_map(|descriptor| Some((rank(descriptor)?, descriptor)));
-    ranked.min_by_key(|(rank, _)| *rank).map(|(_, descriptor)| descriptor)
+    let mut images: Vec<_> = manifests.iter().filter(|image| rank(image).is_some()).collect();
+    images.sort_by_key(|image| rank(image));
+    images.into_iter().map(|image| image.digest).collect()
 }

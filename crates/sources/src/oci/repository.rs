@@ -2,69 +2,121 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::{Method, Response, StatusCode, Url};
 use serde::Deserialize;
 
-use super::config::{api_host, host_of, is_loopback};
-use super::credentials::Credentials;
+use super::config::{api_host, is_loopback};
+use super::credentials::{Credentials, UnusableLogin};
 use super::error::PullError;
 use super::http::{Http, document};
 use super::reference::Reference;
+use super::refusal::{Caller, Pauses, Refusal, retry_after};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
+/// A `Retry-After` up to this long is waited out, a few times. A longer one fails the pull.
+const SHORT_PAUSE: Duration = Duration::from_secs(5);
+const SHORT_PAUSES: usize = 2;
+
 pub(super) struct Repository {
     http: Arc<Http>,
+    pauses: Arc<Pauses>,
     image: Reference,
     logins: Vec<HeaderValue>,
+    unusable: Option<UnusableLogin>,
     /// What the registry last accepted.
     authorization: Mutex<Option<HeaderValue>>,
 }
 
 impl Repository {
-    pub fn new(http: Arc<Http>, image: Reference, credentials: &Credentials) -> Self {
-        let logins = credentials.for_image(&image);
-        Self { http, image, logins, authorization: Mutex::new(None) }
+    pub fn new(
+        http: Arc<Http>,
+        pauses: Arc<Pauses>,
+        image: Reference,
+        credentials: &Credentials,
+    ) -> Self {
+        let (logins, unusable) = (credentials.for_image(&image), credentials.unusable_for(&image));
+        Self { http, pauses, image, logins, unusable, authorization: Mutex::new(None) }
     }
 
     /// Requests `path` below the repository, logging in if the registry asks for it.
     pub async fn request(&self, method: Method, path: &str) -> Result<Response, PullError> {
-        let mut url = self.url(path)?;
+        let mut url = self.url(&format!("{}/{path}", self.image.repository))?;
         let known = self.authorization.lock().clone();
-        let mut response = self.send(&method, &url, known.clone()).await?;
+        let mut response = self.fetch(&method, &url, known.clone()).await?;
         // Loopback registries are plain unless they object, as a TLS server does.
         if response.status() == StatusCode::BAD_REQUEST && is_loopback(&url) {
             let _ = url.set_scheme("https");
-            response = self.send(&method, &url, known).await?;
+            response = self.fetch(&method, &url, known.clone()).await?;
         }
+        let is_first = known.is_none() && path == format!("manifests/{}", self.image.target);
         // A challenge from where we were redirected to must not be given our password.
-        let from_registry = response.url().origin() == url.origin();
-        if response.status() == StatusCode::UNAUTHORIZED && from_registry {
-            response = self.log_in(&method, &url, &Challenge::of(&response)).await?;
+        if is_from(&response, &url) {
+            if response.status() == StatusCode::UNAUTHORIZED {
+                response = self.log_in(&method, &url, &Challenge::of(&response)).await?;
+            } else if response.status() == StatusCode::NOT_FOUND && is_first {
+                response = self.look_again(&method, &url).await?.unwrap_or(response);
+            }
         }
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::NOT_FOUND => Err(PullError::NotFound(self.image.registry.clone())),
-            status => Err(PullError::Refused { host: host_of(response.url()), status }),
+            _ => Err(PullError::Refused(Refusal::of(response).await)),
+        }
+    }
+
+    /// Some registries hide a private image from strangers, and challenge them only at `/v2/`.
+    async fn look_again(&self, method: &Method, url: &Url) -> Result<Option<Response>, PullError> {
+        let mut root = url.clone();
+        root.set_path("/v2/");
+        let challenge = match self.send(&Method::GET, &root, None).await {
+            Ok(response) if is_from(&response, url) => Challenge::of(&response),
+            _ => return Ok(None),
+        };
+        match self.log_in(method, url, &challenge).await {
+            Err(PullError::NeedsCredentials(_)) => Ok(None),
+            outcome => outcome.map(Some),
         }
     }
 
     fn url(&self, path: &str) -> Result<Url, PullError> {
-        let (host, repository) = (api_host(&self.image.registry), &self.image.repository);
+        let host = api_host(&self.image.registry);
         let url = |scheme| {
-            Url::parse(&format!("{scheme}://{host}/v2/{repository}/{path}"))
+            Url::parse(&format!("{scheme}://{host}/v2/{path}"))
                 .map_err(|error| PullError::Invalid(format!("{}: {error}", self.image)))
         };
         let plain = url("http")?;
         if self.http.config.allows_plain_http(&plain) { Ok(plain) } else { url("https") }
     }
 
+    /// Sends a request. If it is redirected to a registry that wants a token, it gets a stranger's.
+    async fn fetch(
+        &self,
+        method: &Method,
+        url: &Url,
+        authorization: Option<HeaderValue>,
+    ) -> Result<Response, PullError> {
+        let response = self.send(method, url, authorization).await?;
+        if response.status() != StatusCode::UNAUTHORIZED || is_from(&response, url) {
+            return Ok(response);
+        }
+        let Challenge::Bearer(parameters) = Challenge::of(&response) else { return Ok(response) };
+        // The repository may have another name there.
+        let scope = parameters.get("scope").cloned().unwrap_or_else(|| self.scope());
+        match self.token(&parameters, &scope, None).await? {
+            Ok(token) => self.send(method, response.url(), Some(token)).await,
+            Err(_) => Ok(response),
+        }
+    }
+
+    /// Sends a request, but never sooner than the registry has asked.
     async fn send(
         &self,
         method: &Method,
@@ -76,7 +128,22 @@ impl Repository {
             headers.insert(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
         }
         headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
-        self.http.send(method.clone(), url.clone(), headers).await
+        let caller: Caller = (self.image.name(), self.logins.clone());
+        let mut pauses = 0;
+        loop {
+            if let Some(refusal) = self.pauses.standing(&caller) {
+                return Err(PullError::Busy(refusal));
+            }
+            let response = self.http.send(method.clone(), url.clone(), headers.clone()).await?;
+            let Some(pause) = retry_after(&response) else { return Ok(response) };
+            if pause > SHORT_PAUSE || pauses == SHORT_PAUSES {
+                let refusal = Refusal::of(response).await;
+                self.pauses.begin(caller, pause, refusal.clone());
+                return Err(PullError::Busy(refusal));
+            }
+            pauses += 1;
+            tokio::time::sleep(pause).await;
+        }
     }
 
     /// Repeats a request with each login in turn, and last with none.
@@ -86,33 +153,54 @@ impl Repository {
         url: &Url,
         challenge: &Challenge,
     ) -> Result<Response, PullError> {
+        let (mut missing, mut denials) = (None, Vec::new());
         for login in self.logins.iter().cloned().map(Some).chain([None]) {
-            let authorization = match challenge {
-                Challenge::Basic => login,
-                Challenge::Bearer(parameters) => self.token(parameters, login).await?,
+            let authorization = match (challenge, login) {
+                (Challenge::Basic, None) => continue,
+                (Challenge::Basic, Some(login)) => login,
+                (Challenge::Bearer(parameters), login) => {
+                    match self.token(parameters, &self.scope(), login).await? {
+                        Ok(token) => token,
+                        Err(denial) => {
+                            denials.push(denial);
+                            continue;
+                        }
+                    }
+                }
             };
-            if authorization.is_none() {
-                continue;
-            }
-            let response = self.send(method, url, authorization.clone()).await?;
-            if !is_denial(&response) {
-                *self.authorization.lock() = authorization;
+            let response = self.fetch(method, url, Some(authorization.clone())).await?;
+            if is_denial(&response) && is_from(&response, url) {
+                denials.push(Refusal::of(response).await);
+            } else if response.status() == StatusCode::NOT_FOUND {
+                // Another login may be allowed to see it.
+                missing = Some(response);
+            } else {
+                *self.authorization.lock() = Some(authorization);
                 return Ok(response);
             }
         }
         let registry = self.image.registry.clone();
-        Err(match self.logins.is_empty() {
-            true => PullError::NeedsCredentials(registry),
-            false => PullError::BadCredentials(registry),
+        missing.ok_or_else(|| match (self.logins.is_empty(), self.unusable) {
+            (true, None) => PullError::NeedsCredentials(registry),
+            (true, Some(cause)) => PullError::UnusableLogin { registry, cause },
+            (false, _) => {
+                let said = denials.into_iter().next().map(|denial| denial.said);
+                PullError::BadCredentials { registry, said: said.unwrap_or_default() }
+            }
         })
     }
 
-    /// A token to pull with, or `None` if the token server refuses this login.
+    fn scope(&self) -> String {
+        format!("repository:{}:pull", self.image.repository)
+    }
+
+    /// A token to pull with, or the token server's denial of this login.
     async fn token(
         &self,
         parameters: &BTreeMap<String, String>,
+        scope: &str,
         login: Option<HeaderValue>,
-    ) -> Result<Option<HeaderValue>, PullError> {
+    ) -> Result<Result<HeaderValue, Refusal>, PullError> {
         #[derive(Deserialize)]
         struct Grant {
             token: Option<String>,
@@ -123,22 +211,26 @@ impl Repository {
         let mut url = realm.ok_or_else(|| invalid("names no token server"))?;
         url.query_pairs_mut()
             .extend_pairs(parameters.get_key_value("service"))
-            .append_pair("scope", &format!("repository:{}:pull", self.image.repository));
+            .append_pair("scope", scope);
         let response = self.send(&Method::GET, &url, login).await?;
         if is_denial(&response) {
-            return Ok(None);
+            return Ok(Err(Refusal::of(response).await));
         }
         if !response.status().is_success() {
-            return Err(PullError::Refused { host: host_of(&url), status: response.status() });
+            return Err(PullError::Refused(Refusal::of(response).await));
         }
         let mut bearer = serde_json::from_slice::<Grant>(&document(response).await?)
             .ok()
-            .and_then(|grant| grant.token.or(grant.access_token))
+            .and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token))
             .and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok())
             .ok_or_else(|| invalid("has a token server that sent no token"))?;
         bearer.set_sensitive(true);
-        Ok(Some(bearer))
+        Ok(Ok(bearer))
     }
+}
+
+fn is_from(response: &Response, url: &Url) -> bool {
+    response.url().origin() == url.origin()
 }
 
 fn is_denial(response: &Response) -> bool {

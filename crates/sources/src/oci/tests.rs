@@ -90,6 +90,21 @@ fn links_within_the_directory_become_files() {
 }
 
 #[test]
+fn the_directory_may_be_a_link_until_a_layer_replaces_it() {
+    let link = |name, target| entry(EntryType::Symlink, name, target);
+    let lower = [
+        file("data/v1/a", "1"),
+        link("data/v1/b", "/configs/a"),
+        link("current", "data"),
+        link("configs", "/current/v1"),
+    ];
+    assert_eq!(unpack(&[lower.concat()]), files([("a", "1"), ("b", "1")]));
+    assert_eq!(unpack(&[lower.concat(), file("configs/c", "2")]), files([("c", "2")]));
+    assert!(unpack(&[link("configs", "configs")]).unwrap_err().contains("too many links"));
+    assert!(unpack(&[link("configs", "../etc")]).unwrap_err().contains("leaves the image"));
+}
+
+#[test]
 fn paths_and_links_that_lead_out_are_refused() {
     for (layer, cause) in [
         (file("configs/../../outside", "1"), "leaves the image"),
@@ -202,13 +217,14 @@ async fn token_servers_and_redirects_must_be_on_the_allow_list() {
 
 #[tokio::test]
 async fn a_redirect_target_cannot_ask_for_the_password() {
-    let tokens = Server::answering("200 OK".into(), r#"{"token": "granted"}"#).await;
+    let tokens = Server::answering("401 No".into(), "").await;
     let storage = Server::with_token_server(&tokens, "200 OK".into()).await;
     let redirect = format!("307 Moved\r\nlocation: http://{}/", storage.host);
     let registry = Server::answering(redirect, "").await;
     let error = registry.locate(&[&tokens, &storage]).await.err().unwrap();
     assert!(error.to_string().ends_with("answered 401 Unauthorized"), "{error}");
-    assert!(tokens.requests.lock().is_empty());
+    let requests = [tokens.requests.lock().clone(), storage.requests.lock().clone()].concat();
+    assert!(requests.len() > 1 && requests.iter().all(|request| !request.contains("basic")));
 }
 
 #[tokio::test]
@@ -219,4 +235,62 @@ async fn content_that_does_not_match_its_digest_is_refused() {
     let layer = serde_json::json!({"digest": Digest::of(b"promised"), "size": 9});
     let download = image.layer(serde_json::from_value(layer).unwrap()).await;
     assert!(matches!(download, Err(PullError::Corrupt(_))));
+}
+
+#[tokio::test]
+async fn a_long_pause_is_kept_for_the_login_that_was_asked_for_it() {
+    let errors = r#"{"errors": [{"message": "quota used up"}]}"#;
+    let server = Server::answering("429 Busy\r\nretry-after: 600".into(), errors).await;
+    let registries = Registries::new(RegistryConfig::default(), std::env::temp_dir()).unwrap();
+    let reference = format!("{}/catalog:v1", server.host).parse().unwrap();
+    let mut other = Credentials::default();
+    let login = format!(r#"{{"{}": {{"auth": "password"}}}}"#, server.host);
+    other.add_docker_config(login.as_bytes()).unwrap();
+    let anonymous = Credentials::default();
+    for (credentials, requests) in [(&anonymous, 1), (&anonymous, 1), (&other, 2)] {
+        let error = registries.locate(&reference, credentials).await.err().unwrap();
+        assert!(matches!(error, PullError::Busy(_)), "{error}");
+        assert_eq!(server.requests.lock().len(), requests);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_downloads_only_the_layers_that_failed() {
+    use olmfleet_catalog::{DiscardBlobs, fixture};
+
+    let layer = |name: &str| {
+        let catalog = fixture::file([fixture::bundle(name, "1.0.0")]);
+        let mut archive = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
+        header.set_size(catalog.len() as u64);
+        archive.append_data(&mut header, format!("configs/{name}"), catalog.as_bytes()).unwrap();
+        String::from_utf8(archive.into_inner().unwrap()).unwrap()
+    };
+    let digest = |text: &str| Digest::of(text.as_bytes()).to_string();
+    let described = |text: &str| serde_json::json!({"digest": digest(text), "size": text.len()});
+    let (flaky, sound) = (layer("flaky"), layer("sound"));
+    let layers = [described(&flaky), described(&sound)];
+    let manifest = serde_json::json!({"config": described("{}"), "layers": layers}).to_string();
+    let (of_flaky, of_sound) = (digest(&flaky), digest(&sound));
+    let (failures, failing) = (Mutex::new(0..2), of_flaky.clone());
+    let blobs = [flaky, sound, "{}".into()];
+    let server = Server::start(move |request| {
+        if request.contains(&failing) && failures.lock().next().is_some() {
+            return ("502 Bad Gateway".into(), String::new());
+        }
+        let blob = blobs.iter().find(|blob| request.contains(&digest(blob)));
+        ("200 OK".into(), blob.unwrap_or(&manifest).clone())
+    })
+    .await;
+
+    let registries = Registries::new(RegistryConfig::default(), std::env::temp_dir()).unwrap();
+    let images = crate::CatalogImages::new(registries, Arc::new(DiscardBlobs));
+    let reference = format!("{}/catalog:v1", server.host).parse().unwrap();
+    let mut follower = images.follow(&reference, "");
+    for succeeds in [false, false, true] {
+        let outcome = follower.refresh(&Credentials::default()).await;
+        assert_eq!(outcome.is_ok(), succeeds, "{outcome:?}");
+    }
+    let downloads = |of: &str| server.requests.lock().iter().filter(|r| r.contains(of)).count();
+    assert_eq!((downloads(&of_flaky), downloads(&of_sound)), (3, 1));
 }

@@ -25,6 +25,7 @@ pub(super) fn build(
     sink: &dyn BlobSink,
 ) -> Result<Option<Stored>, LoadError> {
     let mut builder = CatalogBuilder::new(sink);
+    builder.allow_capitals();
     while let Some(item) = items.blocking_recv() {
         match item {
             Item::Package(package) => add_package(&mut builder, package),

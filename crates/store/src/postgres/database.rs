@@ -2,13 +2,12 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use olmfleet_sources::Trust;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, Row};
@@ -41,15 +40,18 @@ fn refused(why: impl Into<String>) -> Error {
 
 impl Database {
     /// Reads a `postgres://` URL. Unless it says `sslmode=disable`, the server's certificate must
-    /// name its host and come from an authority in the file `ca`, or else from the system's.
+    /// come from an authority in the file `ca`, or else from the system's. It must also name its
+    /// host, except with `sslmode=verify-ca` and a `ca`.
     pub fn new(url: &str, ca: Option<&Path>) -> Result<Self> {
-        let mut config = parse(url.trim())?;
-        let roots = match (config.get_ssl_mode(), ca) {
-            (SslMode::Disable, None) => RootCertStore::empty(),
-            (SslMode::Disable, Some(_)) => {
+        let (mut config, verification) = parse(url.trim())?;
+        let trust = match (verification, ca) {
+            (Verification::Disabled, None) => Trust::new(Vec::new()),
+            (Verification::Disabled, Some(_)) => {
                 return Err(refused("it says sslmode=disable, yet a CA is given"));
             }
-            (_, ca) => authorities(ca)?,
+            (Verification::Authority, Some(_)) => authorities(ca)?.for_any_name(),
+            // Anybody can get a certificate for some name from one of the system's authorities.
+            (Verification::Authority | Verification::Full, _) => authorities(ca)?,
         };
         let options = format!("{SESSION_SETTINGS} {}", config.get_options().unwrap_or_default());
         config.options(options.trim_end());
@@ -61,11 +63,8 @@ impl Database {
         if config.get_application_name().is_none() {
             config.application_name("olmfleet");
         }
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let tls = tls.map_err(Error::unavailable)?.with_root_certificates(roots);
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls.with_no_client_auth()) })
+        let tls = trust.into_client_config().map_err(Error::unavailable)?;
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
 
     pub(super) fn connections(&self, most: usize) -> Result<Connections> {
@@ -74,8 +73,16 @@ impl Database {
     }
 }
 
+/// What `sslmode` asks for.
+#[derive(Clone, Copy, PartialEq)]
+enum Verification {
+    Disabled,
+    Authority,
+    Full,
+}
+
 /// No refusal quotes the URL, of which any part may be a misplaced piece of the password.
-fn parse(url: &str) -> Result<Config> {
+fn parse(url: &str) -> Result<(Config, Verification)> {
     let malformed = || {
         refused(
             "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters \
@@ -87,12 +94,15 @@ fn parse(url: &str) -> Result<Config> {
     if !is_postgres || base.matches('@').count() > 1 || query.contains('@') {
         return Err(malformed());
     }
-    let (mut mode, mut others) = (SslMode::Require, Vec::new());
+    let (mut mode, mut others) = (Verification::Full, Vec::new());
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         match parameter.split_once('=') {
-            Some(("sslmode", "disable")) => mode = SslMode::Disable,
-            Some(("sslmode", "require" | "verify-ca" | "verify-full")) => mode = SslMode::Require,
-            Some(("sslmode", _)) => return Err(refused("sslmode must be verify-full or disable")),
+            Some(("sslmode", "disable")) => mode = Verification::Disabled,
+            Some(("sslmode", "verify-ca")) => mode = Verification::Authority,
+            Some(("sslmode", "require" | "verify-full")) => mode = Verification::Full,
+            Some(("sslmode", _)) => {
+                return Err(refused("sslmode must be verify-full, verify-ca or disable"));
+            }
             Some(("sslrootcert", _)) => return Err(refused("give sslrootcert as --store-ca")),
             _ => others.push(parameter),
         }
@@ -102,24 +112,27 @@ fn parse(url: &str) -> Result<Config> {
     if config.get_hosts().is_empty() {
         return Err(malformed());
     }
-    config.ssl_mode(mode);
-    Ok(config)
+    config.ssl_mode(if mode == Verification::Disabled {
+        SslMode::Disable
+    } else {
+        SslMode::Require
+    });
+    Ok((config, mode))
 }
 
-fn authorities(file: Option<&Path>) -> Result<RootCertStore> {
-    let certificates = match file {
+fn authorities(file: Option<&Path>) -> Result<Trust> {
+    let trust = match file {
         Some(file) => CertificateDer::pem_file_iter(file)
             .and_then(Iterator::collect)
+            .map(Trust::new)
             .map_err(|error| refused(format!("cannot read {}: {error}", file.display())))?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => Trust::new(Vec::new()).with_system_roots(),
     };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
+    if trust.is_empty() {
         let place = file.map_or("this system".into(), Path::to_string_lossy);
         return Err(refused(format!("{place} holds no CA certificate; give one with --store-ca")));
     }
-    Ok(roots)
+    Ok(trust)
 }
 
 impl fmt::Display for Database {

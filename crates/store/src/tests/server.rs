@@ -103,6 +103,18 @@ async fn the_server_is_verified_unless_tls_is_disabled() {
     assert_eq!(server.sql(&plain, encrypted).unwrap(), "f");
 }
 
+#[tokio::test]
+async fn verify_ca_takes_a_self_signed_certificate_that_names_no_host() {
+    let mut server = Server::start(None).unwrap();
+    let (url, own) = (server.database().unwrap(), server.sign_for_itself().unwrap());
+    let verify_ca = format!("{url}?sslmode=verify-ca");
+    open(&Database::new(&verify_ca, Some(&own)).unwrap()).await;
+    assert!(refusal(&verify_ca, Some(&server.ca())).await.contains("invalid peer certificate"));
+    for url in [format!("{url}?sslmode=verify-full"), format!("{url}?sslmode=require"), url] {
+        assert!(refusal(&url, Some(&own)).await.contains("not valid for name"));
+    }
+}
+
 #[test]
 fn no_password_is_repeated() {
     let shown = |url: &str| match Database::new(url, None) {
