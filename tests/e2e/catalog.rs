@@ -37,6 +37,39 @@ fn validate_names_each_fault_and_fails() -> Result {
 }
 
 #[test]
+fn validate_refuses_what_no_cluster_would_take() -> Result {
+    let shipping = |api_version: &str, kind: &str, name: &str| {
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
+        Bundle::new("app", "1.0.0").object(object)
+    };
+    let old_crd = shipping("apiextensions.k8s.io/v1beta1", "CustomResourceDefinition", "as.a.io");
+    for (bundle, cause) in [
+        (Bundle::new("app", "1.0.0+rebuild"), "its name may have only"),
+        (Bundle::new(&"a".repeat(57), "1.0.0"), "its name is longer than 63"),
+        (shipping("v1", "ResourceQuota", "quota"), "bundles may not hold ResourceQuota"),
+        (shipping("v1", "ConfigMap", "Settings"), "the name of ConfigMap \"Settings\""),
+        (old_crd, "CRD as.a.io is in apiextensions.k8s.io/v1beta1"),
+    ] {
+        let directory = Scratch::new()?;
+        write_bundles(directory.path(), &[bundle])?;
+        let ran = olmfleet(&["catalog", "validate", &directory.path().to_string_lossy()])?;
+        assert_eq!(ran.code, Some(1), "{ran:?}");
+        assert!(ran.stdout.contains(&format!("cannot be installed: {cause}")), "{ran:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_package_manifest_layout_is_recognised() -> Result {
+    let directory = Scratch::new()?;
+    fs::write(directory.path().join("a.csv.yaml"), "kind: ClusterServiceVersion")?;
+    fs::write(directory.path().join("a.package.yaml"), "{packageName: a, channels: []}")?;
+    let said = olmfleet(&["catalog", "list", &directory.path().to_string_lossy()])?.failed()?;
+    assert!(said.contains("a.package.yaml: package a is not served: the old package-"), "{said}");
+    Ok(())
+}
+
+#[test]
 fn list_shows_packages_or_one_packages_bundles() -> Result {
     let packages = run(sound(), "list", &["-o", "json"])?.json()?;
     assert_eq!([&packages[0]["head"], &packages[1]["name"]], ["app.v2.0.0", "tool"]);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use olmfleet_model::Digest;
+use olmfleet_model::{BundleName, Digest};
+use serde_json::Value;
 
 /// Keeps blobs by digest.
 pub trait BlobSink {
@@ -14,6 +15,12 @@ pub trait BlobSink {
     /// Hears how much memory the load keeps so far, and may end it where loads share a limit.
     fn allow_memory(&self, _bytes: usize) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Sees each bundle with any manifests that the catalog has of it, and may say why no cluster
+    /// would install it. That becomes a problem of the catalog.
+    fn objection(&self, _bundle: &BundleName, _manifests: &[Value]) -> Option<String> {
+        None
     }
 }
 

@@ -31,6 +31,11 @@ pub struct CatalogBuilder<'a> {
     bytes: usize,
     bundles: usize,
     aliases: AliasBudget,
+    allows_capitals: bool,
+    /// The size of the manifests that went to the sink.
+    pub(crate) manifest_bytes: usize,
+    /// The packages that a `package.yaml` declares, each with that file.
+    package_manifests: BTreeMap<PackageName, Arc<str>>,
     /// An estimate of what is kept so far.
     pub(crate) memory: usize,
     pub(crate) memory_limit: usize,
@@ -80,6 +85,9 @@ impl<'a> CatalogBuilder<'a> {
             bytes: 0,
             bundles: 0,
             aliases: AliasBudget::default(),
+            allows_capitals: false,
+            manifest_bytes: 0,
+            package_manifests: BTreeMap::new(),
             memory: 0,
             memory_limit: limits::CATALOG_MEMORY,
             tree: Tree::new(),
@@ -89,6 +97,11 @@ impl<'a> CatalogBuilder<'a> {
     /// What every document of this catalog is to be read within.
     pub fn aliases(&self) -> AliasBudget {
         self.aliases.clone()
+    }
+
+    /// Lets package names have capitals, which OLM refuses only in file-based catalogs.
+    pub fn allow_capitals(&mut self) {
+        self.allows_capitals = true;
     }
 
     /// Declares a package, once.
@@ -129,6 +142,7 @@ impl<'a> CatalogBuilder<'a> {
         match self.check_bundle(declared) {
             Ok((bundle, content)) => {
                 if let Some(blob) = content {
+                    self.manifest_bytes += blob.len();
                     self.sink.put(&blob)?;
                 }
                 self.keep_bundle(bundle);
@@ -160,12 +174,15 @@ impl<'a> CatalogBuilder<'a> {
     /// Checks every package, and writes the summaries and the index.
     pub fn finish(mut self) -> Result<Loaded, LoadError> {
         self.declare_tree()?;
+        self.report_package_manifests();
         let mut packages = Vec::new();
         let mut summaries = Vec::new();
         for (name, draft) in std::mem::take(&mut self.drafts) {
             self.memory += draft.summary_footprint();
             self.check_limits()?;
-            if let Some((package, summary)) = draft.finish(name, &mut self.problems) {
+            if let Some((package, summary)) =
+                draft.finish(name, self.allows_capitals, &mut self.problems)
+            {
                 packages.push(package);
                 summaries.push(summary);
             }
@@ -199,6 +216,10 @@ impl<'a> CatalogBuilder<'a> {
         if self.bytes > limits::CATALOG_BYTES {
             return Err(LoadError::TooLarge(limits::mebibytes(limits::CATALOG_BYTES)));
         }
+        if self.manifest_bytes > limits::CATALOG_MANIFESTS {
+            let limit = limits::mebibytes(limits::CATALOG_MANIFESTS);
+            return Err(LoadError::TooLarge(format!("{limit} in bundles without an image")));
+        }
         if self.problems.len() > limits::PROBLEMS {
             let limit = limits::PROBLEMS;
             let first = &self.problems[0];
@@ -221,6 +242,24 @@ impl<'a> CatalogBuilder<'a> {
     /// The file that first declared this channel.
     pub(crate) fn channel_file(&self, package: &str, channel: &str) -> Option<Arc<str>> {
         Some(self.drafts.get(package)?.channels.get(channel)?.file.clone())
+    }
+
+    /// Notes that the current file declares a package in the layout from before bundles.
+    pub(crate) fn add_package_manifest(&mut self, package: PackageName) {
+        self.memory += size_of::<(PackageName, Arc<str>)>() + package.as_str().len();
+        self.package_manifests.insert(package, self.file.clone());
+    }
+
+    fn report_package_manifests(&mut self) {
+        for (package, file) in std::mem::take(&mut self.package_manifests) {
+            self.file = file;
+            // One that was left behind by a conversion does no harm.
+            let is_converted = self.drafts.contains_key(&package);
+            let effect = if is_converted { Effect::Ignored } else { Effect::PackageWithheld };
+            let cause = "the old package-manifest layout is not read; convert it with \
+                         `operator-sdk pkgman-to-bundle`";
+            self.report(effect, Some(&package), cause);
+        }
     }
 
     fn declare_tree(&mut self) -> Result<(), LoadError> {
@@ -277,6 +316,10 @@ impl<'a> CatalogBuilder<'a> {
         });
         manifests.extend(collect_manifests(inline).map_err(|error| error.to_string())?);
         fault?;
+        if let Some(objection) = self.sink.objection(&name, &manifests) {
+            let cause = format!("bundle {name} cannot be installed: {objection}");
+            self.report(Effect::Ignored, Some(&package), cause);
+        }
         let csv = manifests.iter().find(|manifest| is_csv(manifest));
         let description = summary::describe(csv, metadata.as_ref(), &related_images);
         let icon = csv.and_then(|csv| serde_json::from_value(csv["spec"]["icon"][0].clone()).ok());
@@ -305,6 +348,15 @@ impl<'a> CatalogBuilder<'a> {
             self.withhold(&package, cause);
         }
     }
+}
+
+/// Whether `name` has the length and the characters that most Kubernetes objects' names may have.
+pub fn is_object_name(name: &str) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= 253
+        && name.starts_with(alphanumeric)
+        && name.ends_with(alphanumeric)
+        && name.chars().all(|c| alphanumeric(c) || c == '-' || c == '.')
 }
 
 pub(crate) fn also_in(file: &str) -> String {

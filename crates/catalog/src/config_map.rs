@@ -1,5 +1,6 @@
 //! Catalogs kept in a ConfigMap, as three YAML lists.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use olmfleet_model::json::{items, text};
@@ -31,24 +32,36 @@ struct ChannelItem {
 /// The listed manifests by name. A CRD is looked at only if some CSV owns it.
 struct Manifests {
     csvs: HashMap<String, Value>,
-    crds: HashMap<String, Value>,
+    /// Several may share a name, each with other versions.
+    crds: HashMap<String, Vec<Crd>>,
+}
+
+struct Crd {
+    versions: HashSet<String>,
+    manifest: Value,
 }
 
 impl CatalogBuilder<'_> {
     /// Adds the `data` of a ConfigMap catalog. Problems name the key in place of a file.
     pub fn add_config_map(&mut self, data: &BTreeMap<String, String>) -> Result<(), LoadError> {
         self.memory_limit = limits::CONFIG_MAP_MEMORY;
-        let by_name =
-            |list: Vec<Value>| list.into_iter().map(|item| (csv::name(&item).into(), item));
-        let manifests = Manifests {
-            crds: by_name(self.list(data, CRDS)?).collect(),
-            csvs: by_name(self.list(data, CSVS)?).collect(),
-        };
+        self.allow_capitals();
+        let mut crds: HashMap<_, Vec<_>> = HashMap::new();
+        for manifest in self.list(data, CRDS)? {
+            let versions = csv::crd_apis(&manifest).map(|api| api.version.to_string()).collect();
+            crds.entry(csv::name(&manifest).into()).or_default().push(Crd { versions, manifest });
+        }
+        let csvs = self.list(data, CSVS)?.into_iter().map(|item| (csv::name(&item).into(), item));
+        let manifests = Manifests { crds, csvs: csvs.collect() };
+        // As in OLM, a package that is listed again starts afresh.
+        let mut packages = BTreeMap::new();
         for item in self.list(data, PACKAGES)? {
-            let Some(name) = item["packageName"].as_str().map(PackageName::from) else {
-                self.report(Effect::Ignored, None, "an item has no packageName");
-                continue;
-            };
+            match item["packageName"].as_str().map(PackageName::from) {
+                Some(name) => drop(packages.insert(name, item)),
+                None => self.report(Effect::Ignored, None, "an item has no packageName"),
+            }
+        }
+        for (name, item) in packages {
             match read(item) {
                 Ok(package) => self.add_listed_package(name, package, &manifests)?,
                 Err(cause) => self.withhold(&name, cause),
@@ -89,6 +102,11 @@ impl CatalogBuilder<'_> {
         package: PackageItem,
         manifests: &Manifests,
     ) -> Result<(), LoadError> {
+        // As in OLM, a sole channel is the default even if another is named.
+        let default_channel = match &package.channels[..] {
+            [only] => only.name.clone(),
+            _ => package.default_channel.unwrap_or_default(),
+        };
         for ChannelItem { name: channel, head } in package.channels {
             let mut next = manifests.csvs.get(&head);
             if next.is_none() {
@@ -113,7 +131,6 @@ impl CatalogBuilder<'_> {
                 self.check_limits()?;
             }
         }
-        let default_channel = package.default_channel.unwrap_or_default();
         self.add_package(DeclaredPackage { name, default_channel, icon: None });
         self.check_limits()
     }
@@ -123,15 +140,29 @@ impl Manifests {
     fn of_bundle(&self, csv: &Value) -> Result<Vec<Value>, String> {
         let owned = items(&csv["spec"]["customresourcedefinitions"]["owned"]);
         // A CSV lists a CRD once for each of its versions.
-        let names: BTreeSet<_> = owned.iter().map(|owned| text(&owned["name"])).collect();
+        let mut versions: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for owned in owned {
+            versions.entry(text(&owned["name"])).or_default().insert(text(&owned["version"]));
+        }
         let mut manifests =
             vec![typed(csv, "operators.coreos.com/v1alpha1", "ClusterServiceVersion")];
-        for name in names {
-            let crd =
-                self.crds.get(name).ok_or_else(|| format!("it owns {name}, not in {CRDS}"))?;
+        for (name, versions) in versions {
+            let crd = self.crd(name, &versions)?;
             manifests.push(typed(crd, "apiextensions.k8s.io/v1", "CustomResourceDefinition"));
         }
         Ok(manifests)
+    }
+
+    /// The first CRD of this name among those that have the most of the owned `versions`.
+    fn crd(&self, name: &str, versions: &BTreeSet<&str>) -> Result<&Value, String> {
+        let listed = self.crds.get(name).map_or(&[][..], Vec::as_slice);
+        let shared =
+            |crd: &Crd| crd.versions.iter().filter(|has| versions.contains(has.as_str())).count();
+        match listed.iter().min_by_key(|crd| Reverse(shared(crd))) {
+            Some(crd) if listed.len() == 1 || shared(crd) > 0 => Ok(&crd.manifest),
+            Some(_) => Err(format!("it owns {name} at {versions:?}, not in {CRDS}")),
+            None => Err(format!("it owns {name}, not in {CRDS}")),
+        }
     }
 }
 

@@ -61,7 +61,7 @@ fn annotated_properties(csv: &Value) -> Result<Vec<Property>, String> {
 }
 
 /// Every version of a CRD, including the lone `spec.version` of `v1beta1` ones.
-fn crd_apis(crd: &Value) -> impl Iterator<Item = Gvk> {
+pub(crate) fn crd_apis(crd: &Value) -> impl Iterator<Item = Gvk> {
     let spec = &crd["spec"];
     let versions =
         items(&spec["versions"]).iter().map(|version| &version["name"]).chain([&spec["version"]]);

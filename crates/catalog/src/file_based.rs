@@ -1,5 +1,6 @@
 //! The documents of a file-based catalog.
 
+use olmfleet_model::json::text;
 use olmfleet_model::{BundleName, ChannelName, PackageName, Property};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -81,6 +82,10 @@ impl CatalogBuilder<'_> {
                 (schema.to_owned(), "package")
             }
             Some(_) => return Ok(()),
+            None if document["packageName"].is_string() && document["channels"].is_array() => {
+                self.add_package_manifest(text(&document["packageName"]).into());
+                return Ok(());
+            }
             None => {
                 let cause = match document {
                     Value::Array(_) => "a document is a list; write its items one after another",

@@ -36,7 +36,7 @@ mod unique_keys;
 
 pub use aliases::AliasBudget;
 pub use blobs::{BlobSink, DiscardBlobs, MemoryBlobs};
-pub use builder::{CatalogBuilder, LoadError, Loaded};
+pub use builder::{CatalogBuilder, LoadError, Loaded, is_object_name};
 pub use bundle::{Bundle, BundleSource};
 pub use bundle_directory::BundleDirectory;
 pub use channel::{Channel, Entry};

@@ -2,8 +2,11 @@
 
 const MIB: usize = 1 << 20;
 
-/// All the files of one catalog together.
-pub const CATALOG_BYTES: usize = 1024 * MIB;
+/// All the files of one catalog together. Most of a large one is manifests that are not kept,
+/// since their bundles have images.
+pub const CATALOG_BYTES: usize = 4096 * MIB;
+/// The manifests that are kept: those of the bundles without an image.
+pub const CATALOG_MANIFESTS: usize = 1024 * MIB;
 /// What loading a catalog keeps in memory: its index, and what is shown of its bundles.
 pub const CATALOG_MEMORY: usize = 512 * MIB;
 /// The same for a ConfigMap, with its manifests counted for each bundle that they are part of.

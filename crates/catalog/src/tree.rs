@@ -50,16 +50,23 @@ fn superseded(entries: &[DeclaredEntry]) -> HashSet<BundleName> {
 
 /// Makes each entry without a `replaces` replace the newest older one that nothing upgrades yet.
 fn chained(mut entries: Vec<DeclaredEntry>) -> Vec<DeclaredEntry> {
-    let superseded = superseded(&entries);
-    let replaced: HashSet<_> = entries.iter().map(|entry| entry.replaces.clone()).collect();
+    let skipped: HashSet<_> = entries.iter().flat_map(|entry| &entry.skips).cloned().collect();
+    // An entry that is only skipped is off the head's chain, and so upgrades nothing.
+    let is_on_chain = |entry: &DeclaredEntry, replaced: &HashSet<BundleName>| {
+        !skipped.contains(&entry.name) || replaced.contains(&entry.name)
+    };
+    let mut replaced = HashSet::new();
+    for entry in entries.iter().rev() {
+        if is_on_chain(entry, &replaced) {
+            replaced.insert(entry.replaces.clone());
+        }
+    }
     let mut loose_end = None;
     for entry in &mut entries {
-        // What an entry that is only skipped replaces would be off the head's chain.
-        let only_skipped = superseded.contains(&entry.name) && !replaced.contains(&entry.name);
-        if entry.replaces.is_empty() && !only_skipped {
+        if entry.replaces.is_empty() && is_on_chain(entry, &replaced) {
             entry.replaces = loose_end.take().unwrap_or_default();
         }
-        if !superseded.contains(&entry.name) {
+        if !skipped.contains(&entry.name) && !replaced.contains(&entry.name) {
             loose_end = Some(entry.name.clone());
         }
     }

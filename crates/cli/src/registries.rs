@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use olmfleet_catalog::{DiscardBlobs, Loaded};
+use olmfleet_catalog::{BlobSink, DiscardBlobs, Loaded};
 use olmfleet_sources::directory;
 use olmfleet_sources::oci::{
     Credentials, HostPattern, Mirror, Reference, Registries, RegistryConfig,
@@ -14,6 +14,8 @@ use olmfleet_sources::oci::{
 use crate::progress::Progress;
 
 const HEADING: &str = "Image registries";
+
+type Sink = Arc<dyn BlobSink + Send + Sync>;
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -46,20 +48,25 @@ impl Args {
 
     /// Loads the catalog in a directory or an image.
     pub async fn open_catalog(&self, location: &str) -> anyhow::Result<Loaded> {
+        self.open_catalog_into(location, Arc::new(DiscardBlobs)).await
+    }
+
+    /// Like [`Self::open_catalog`], for a caller that wants to see the bundles.
+    pub async fn open_catalog_into(&self, location: &str, sink: Sink) -> anyhow::Result<Loaded> {
         let _progress = Progress::start(&format!("loading {location}"));
         let loaded = match names_image(location) {
-            true => self.pull_catalog(&location.parse()?).await,
-            false => directory::load(Path::new(location), &DiscardBlobs).map_err(Into::into),
+            true => self.pull_catalog(&location.parse()?, sink).await,
+            false => directory::load(Path::new(location), &*sink).map_err(Into::into),
         };
         loaded.with_context(|| format!("cannot load {location}"))
     }
 
-    async fn pull_catalog(&self, reference: &Reference) -> anyhow::Result<Loaded> {
+    async fn pull_catalog(&self, reference: &Reference, sink: Sink) -> anyhow::Result<Loaded> {
         let mut config = self.config();
         config.auth_file = config.auth_file.or_else(docker_logins);
         let registries = Registries::new(config, env::temp_dir())?;
         let image = registries.locate(reference, &Credentials::default()).await?;
-        Ok(image.catalog("", Arc::new(DiscardBlobs)).await?)
+        Ok(image.catalog("", sink).await?)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use olmfleet_model::{BundleName, ChannelName, PackageName};
 use serde_json::value::RawValue;
 
+use super::is_object_name;
 use crate::{
     Bundle, Channel, ChannelSummary, DeclaredEntry, DeclaredPackage, Deprecated, Effect, Entry,
     EntrySummary, Icon, Package, PackageSummary, Problem,
@@ -88,6 +89,7 @@ impl Draft {
     pub fn finish(
         self,
         name: PackageName,
+        allows_capitals: bool,
         problems: &mut Vec<Problem>,
     ) -> Option<(Package, PackageSummary)> {
         if self.withheld {
@@ -97,7 +99,9 @@ impl Draft {
         let Some((file, declared)) = self.declared else {
             return check.withhold(&self.first_seen, "it has no olm.package document".into());
         };
-        if !is_object_name(name.as_str()) {
+        // Package names become the names of Subscriptions and PackageManifests.
+        let in_lowercase = name.as_str().to_ascii_lowercase();
+        if !is_object_name(if allows_capitals { &in_lowercase } else { name.as_str() }) {
             return check.withhold(&file, "its name may have only a-z, 0-9, - and .".into());
         }
         let default = match self.channels.keys().next() {
@@ -227,15 +231,6 @@ impl Check<'_> {
             self.report(Effect::Ignored, &file, format!("deprecated {missing} does not exist"));
         }
     }
-}
-
-/// Package names become the names of Subscriptions and PackageManifests.
-fn is_object_name(name: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 253
-        && name.starts_with(alphanumeric)
-        && name.ends_with(alphanumeric)
-        && name.chars().all(|c| alphanumeric(c) || c == '-' || c == '.')
 }
 
 fn summarize(package: &Package, icon: Option<Icon>, bundles: &SharedBundles) -> PackageSummary {

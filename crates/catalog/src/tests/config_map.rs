@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 
 const CRDS: &str = "
@@ -64,4 +66,48 @@ fn a_bundle_name_cannot_pass_for_a_list_of_others() {
     let packages = "- {packageName: a, channels: [{name: alpha, currentCSV: 'a.v1,b.v1'}]}";
     let refusal = load(&[("clusterServiceVersions", csvs), ("packages", packages)]).err().unwrap();
     assert!(refusal.to_string().contains("has a comma"), "{refusal}");
+}
+
+#[test]
+fn each_bundle_gets_the_crd_with_the_versions_that_it_owns() {
+    let crds = "
+- {metadata: {name: as.a.io}, spec: {versions: [{name: v1}]}}
+- {metadata: {name: as.a.io}, spec: {versions: [{name: v1}, {name: v2}]}}
+- {metadata: {name: as.a.io}, spec: {version: v3}}
+";
+    let provided = |owned: &[&str]| {
+        let owned: Vec<_> =
+            owned.iter().map(|v| json!({"name": "as.a.io", "version": v})).collect();
+        let spec = json!({"version": "1.0.0", "customresourcedefinitions": {"owned": owned}});
+        let csvs = json!([{"metadata": {"name": "a.v1"}, "spec": spec}]).to_string();
+        let catalog = load(&[
+            ("customResourceDefinitions", crds),
+            ("clusterServiceVersions", &csvs),
+            ("packages", "- {packageName: a, channels: [{name: alpha, currentCSV: a.v1}]}"),
+        ])?;
+        let apis = catalog.bundles().flat_map(|bundle| bundle.properties.provides());
+        Ok::<_, LoadError>(apis.map(|api| &*api.version).collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(provided(&["v1"]).unwrap(), "v1");
+    assert_eq!(provided(&["v1", "v2"]).unwrap(), "v1 v2");
+    assert_eq!(provided(&["v3"]).unwrap(), "v3");
+    assert!(provided(&["v4"]).unwrap_err().to_string().contains(r#"as.a.io at {"v4"}"#));
+}
+
+#[test]
+fn packages_are_read_as_olm_reads_them() {
+    let packages = "
+- {packageName: PackageA, channels: [{name: alpha, currentCSV: a.v1}]}
+- {packageName: twice, channels: [{name: first, currentCSV: absent}]}
+- {packageName: twice, channels: [{name: last, currentCSV: a.v1}]}
+- {packageName: sole, defaultChannel: absent, channels: [{name: alpha, currentCSV: a.v1}]}
+- packageName: unsure
+  defaultChannel: absent
+  channels: [{name: alpha, currentCSV: a.v1}, {name: beta, currentCSV: a.v1}]
+";
+    let catalog = load(&[("clusterServiceVersions", CSVS), ("packages", packages)]).unwrap();
+    let served = catalog.packages().map(|p| format!("{}/{}", p.name, p.default_channel().name));
+    assert_eq!(Vec::from_iter(served), ["PackageA/alpha", "sole/alpha", "twice/last"]);
+    assert_eq!(catalog.problems().len(), 1);
+    assert!(problems(&catalog).contains("unsure is not served: its default channel"));
 }

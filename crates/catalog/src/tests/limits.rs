@@ -102,3 +102,19 @@ fn json_is_measured_before_it_is_parsed() {
     let quoted = json!({"a": dense}).to_string();
     assert!(documents(quoted.as_bytes()).next().unwrap().is_ok());
 }
+
+#[test]
+fn only_manifests_that_are_kept_count_against_their_limit() {
+    let csv = json!({"kind": "ClusterServiceVersion"});
+    let object = json!({"data": BASE64_STANDARD.encode(csv.to_string())});
+    let add_to_full = |fixture| {
+        build(|builder| {
+            builder.enter_file("earlier", 2 * crate::limits::CATALOG_MANIFESTS)?;
+            builder.manifest_bytes = crate::limits::CATALOG_MANIFESTS;
+            builder.add_file("a.json", file([fixture]).as_ref())
+        })
+    };
+    assert!(add_to_full(bundle("a", "1.0.0").property("olm.bundle.object", object)).is_ok());
+    let error = add_to_full(bundle("a", "1.0.0").manifests([csv])).unwrap_err().to_string();
+    assert!(error.ends_with("1024 MiB in bundles without an image"), "{error}");
+}

@@ -61,6 +61,23 @@ fn declared_edges_are_kept_and_a_gap_is_never_bridged() {
 }
 
 #[test]
+fn a_bundle_with_only_skips_replaces_the_newest_that_it_leaves() {
+    for (skips, expected) in
+        [("a.v1.2.0", "2.0.0 1.1.0 1.0.0"), ("a.v1.2.0, a.v1.1.0", "2.0.0 1.0.0")]
+    {
+        let catalog = load(&[
+            directory("1.0.0", "stable", ""),
+            directory("1.1.0", "stable", "replaces: a.v1.0.0"),
+            directory("1.2.0", "stable", "replaces: a.v1.1.0"),
+            directory("2.0.0", "stable", &format!("skips: [{skips}]")),
+        ])
+        .unwrap();
+        assert_eq!(order(&catalog, "stable"), expected);
+        assert_eq!(problems(&catalog), "");
+    }
+}
+
+#[test]
 fn properties_come_from_manifests_and_metadata() {
     let required = "customresourcedefinitions: {required: [{name: bs.b.io, version: v1, kind: B}]}";
     let mut files = directory("1.0.0", "stable", required);

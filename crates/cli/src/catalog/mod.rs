@@ -1,6 +1,7 @@
 //! `olmfleet catalog`: looking at a catalog without a cluster.
 
 mod graph;
+mod installable;
 mod list;
 mod validate;
 
@@ -42,13 +43,9 @@ struct Source {
 }
 
 impl Source {
-    async fn load(&self) -> anyhow::Result<Catalog> {
-        Ok(self.registries.open_catalog(&self.catalog).await?.catalog)
-    }
-
     /// Loads, and warns of each fault that may have changed what is shown of `package`, or of all.
     async fn browse(&self, package: Option<&str>) -> anyhow::Result<Catalog> {
-        let catalog = self.load().await?;
+        let catalog = self.registries.open_catalog(&self.catalog).await?.catalog;
         for problem in catalog.problems() {
             if problem.package.as_ref().zip(package).is_none_or(|(faulty, shown)| faulty == shown) {
                 eprintln!("warning: {}", harmless(&problem.to_string()));

@@ -1,10 +1,13 @@
 //! `olmfleet catalog validate`.
 
+use std::sync::Arc;
+
 use olmfleet_catalog::{Catalog, LoadError, Problem};
 use olmfleet_sources::directory;
 use serde::Serialize;
 
 use super::Source;
+use super::installable::Installable;
 use crate::{failure::Exit, output::Output};
 
 #[derive(clap::Args)]
@@ -25,8 +28,9 @@ struct Report {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let report = match self.source.load().await {
-            Ok(catalog) => Report::of(&catalog),
+        let Source { catalog, registries } = &self.source;
+        let report = match registries.open_catalog_into(catalog, Arc::new(Installable)).await {
+            Ok(loaded) => Report::of(&loaded.catalog),
             Err(error) => match error.downcast_ref() {
                 Some(directory::Error::Catalog(LoadError::NothingServes(problems))) => {
                     Report { problems: problems.clone(), ..Report::default() }
