@@ -54,7 +54,7 @@ fn line(request: &Request, fact: &Fact) -> String {
             requires(bundles, requirement, candidates, other_versions)
         }
         Fact::OnePerPackage { package, bundles: all } => {
-            format!("{} originate from package {package}; only one can be installed", bundles(all))
+            format!("{} originate from package {package}; only one can be installed", each(all))
         }
         Fact::OneProvider { api, bundles: all } => {
             format!("{} provide {api}; only one can be installed", bundles(all))
@@ -67,10 +67,28 @@ fn line(request: &Request, fact: &Fact) -> String {
     }
 }
 
+/// Like [`bundles`], which folds by version and so would make one of several that share theirs.
+fn each(all: &[BundleRef]) -> String {
+    let Some(first) = all.first() else { return String::new() };
+    let folds = |bundle: &BundleRef| {
+        bundle.entry.is_some() && bundle.package == first.package && bundle.version == first.version
+    };
+    if !all.iter().all(folds) {
+        return bundles(all);
+    }
+    let names = BTreeSet::from_iter(all.iter().map(|bundle| &bundle.name));
+    if names.len() > 1 {
+        return list(&Vec::from_iter(names));
+    }
+    let places = all.iter().filter_map(|bundle| bundle.entry.as_ref());
+    let placed = places.map(|(catalog, channel)| format!("{} ({catalog}, {channel})", first.name));
+    list(&Vec::from_iter(placed))
+}
+
 fn one_of(options: &[BundleRef]) -> String {
     match options {
         [first, rest @ ..] if rest.iter().any(|other| other.name != first.name) => {
-            format!("at least one of {}", bundles(options))
+            format!("at least one of {}", each(options))
         }
         _ => bundles(options),
     }
@@ -152,4 +170,25 @@ fn unreferenced(request: &Request, csv: &BundleRef) -> String {
         _ => "make way",
     };
     format!("delete clusterserviceversions.operators.coreos.com/{} to {consequence}", csv.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::CatalogId;
+
+    #[test]
+    fn rivals_of_one_version_are_each_named() {
+        let offered = |name: &str, channel: &str| BundleRef {
+            name: name.into(),
+            package: Some("lib".into()),
+            version: Version::new(1, 0, 0),
+            entry: Some((CatalogId::new("olm", "main"), channel.into())),
+        };
+        assert_eq!(each(&[offered("b", "alpha"), offered("a", "beta")]), "a and b");
+        assert_eq!(
+            each(&[offered("a", "alpha"), offered("a", "beta")]),
+            "a (olm/main, alpha) and a (olm/main, beta)"
+        );
+    }
 }
