@@ -102,3 +102,14 @@ fn answers_a_batch_line_by_line() -> Result {
     assert_eq!(answers[2]["install"], json!([]), "a skipRange never leads back to its own bundle");
     Ok(())
 }
+
+#[test]
+fn a_generated_subscription_has_the_name_that_a_cluster_would_give_it() -> Result {
+    let workspace = Workspace::new()?;
+    let lib = bundle("lib", "1.0.0").channels(&["Stable_V1"]);
+    let tool = bundle("tool", "1.0.0").requires_package("lib", "1.x");
+    workspace.write("catalog/more.json", &file([lib, tool]))?;
+    let printed = workspace.resolve(&["tool"])?.ok()?;
+    assert!(printed.contains("subscription lib-stable-v1-catalog-olm is up to date"), "{printed}");
+    Ok(())
+}

@@ -10,9 +10,6 @@ use crate::blocker::Blocker;
 use crate::inputs::NamespaceInputs;
 use crate::{KnownCatalog, pin};
 
-/// The longest name of a Kubernetes object.
-const LONGEST_NAME: usize = 253;
-
 /// A bundle that is to be installed.
 pub(crate) struct Wanted<'a> {
     pub bundle: PlannedBundle,
@@ -179,7 +176,7 @@ fn wanted<'a>(
     };
     let is_dependency = matches!(pick.reason, Why::Dependency { .. });
     let (replaces, removes) = succession(inputs, pick);
-    let generated_subscription = is_dependency.then(|| generated_name(pick, &catalog));
+    let generated_subscription = is_dependency.then(|| pick.subscription_name());
     let bundle = PlannedBundle {
         name: pick.bundle.clone(),
         package: pick.package.clone(),
@@ -262,14 +259,4 @@ fn why(inputs: &NamespaceInputs, pick: &Pick) -> String {
         }
         None => format!("subscription {name} asks for it from channel {channel}"),
     }
-}
-
-/// Upstream's name, with what a channel may hold and an object's name may not turned into dashes.
-fn generated_name(pick: &Pick, catalog: &CatalogRef) -> String {
-    let Pick { package, channel, .. } = pick;
-    let name = format!("{package}-{channel}-{}-{}", catalog.name, catalog.namespace).to_lowercase();
-    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    let labels =
-        name[..name.len().min(LONGEST_NAME)].split('.').map(|label| label.trim_matches('-'));
-    labels.filter(|label| !label.is_empty()).collect::<Vec<_>>().join(".")
 }

@@ -54,6 +54,19 @@ pub struct Pick {
 }
 
 impl Pick {
+    /// The name of the Subscription that is generated for a dependency. It is upstream's, with what
+    /// a channel may hold and an object's name may not turned into dashes.
+    pub fn subscription_name(&self) -> String {
+        const LONGEST: usize = 253;
+        let Self { package, channel, catalog, .. } = self;
+        let name = format!("{package}-{channel}-{}-{}", catalog.name, catalog.namespace);
+        let name =
+            name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        let labels =
+            name[..name.len().min(LONGEST)].split('.').map(|label| label.trim_matches('-'));
+        labels.filter(|label| !label.is_empty()).collect::<Vec<_>>().join(".")
+    }
+
     /// The bundle that this names, in the problem that it answers.
     pub fn bundle_in<'a>(&self, problem: &'a Problem) -> Option<&'a Bundle> {
         let package = problem.source(&self.catalog)?.catalog.package(self.package.as_str())?;

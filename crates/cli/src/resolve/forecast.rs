@@ -112,7 +112,7 @@ fn install(problem: &mut Problem, Solution { outcomes, mut picks }: Solution) ->
 fn generated_subscription(pick: &Pick) -> Request {
     let Pick { package, channel, catalog, bundle, .. } = pick.clone();
     Request {
-        name: format!("{package}-{channel}-{}-{}", catalog.name, catalog.namespace),
+        name: pick.subscription_name(),
         catalog,
         package,
         channel: Some(channel),
