@@ -55,7 +55,7 @@ impl Metrics {
         self.register(&mut registry);
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-        text
+        classic(&text)
     }
 
     fn register(&self, to: &mut Registry) {
@@ -79,5 +79,35 @@ impl Metrics {
         to.register("commit_seconds", "Making a batch of decisions durable", m.commit_seconds);
         to.register("requests", "Calls that were let in", m.requests);
         to.register("refusals", "Calls refused for their credential, role or rate", m.refusals);
+    }
+}
+
+/// OpenMetrics as Prometheus' classic text, which is what the agent's metrics beside these need.
+/// There a counter is declared under the name of its samples, and nothing marks the end.
+fn classic(open_metrics: &str) -> String {
+    let mut text = open_metrics.trim_end_matches("# EOF\n").to_owned();
+    let types = open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE "));
+    for counter in types.filter_map(|declared| declared.strip_suffix(" counter")) {
+        for comment in ["# HELP", "# TYPE"] {
+            text = text
+                .replace(&format!("{comment} {counter} "), &format!("{comment} {counter}_total "));
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metrics_are_in_the_classic_text_format() {
+        let text = Metrics::new().text();
+        let solves = "\
+# HELP olmfleet_resolver_solves_total Questions that were solved.
+# TYPE olmfleet_resolver_solves_total counter
+olmfleet_resolver_solves_total 0
+";
+        assert!(text.contains(solves) && !text.contains("# EOF"), "{text}");
     }
 }
