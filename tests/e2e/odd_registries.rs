@@ -192,6 +192,7 @@ fn an_unusable_login_is_named() -> Result {
 }
 
 #[test]
+#[ignore = "needs Debian's docker-registry"]
 fn a_self_signed_certificate_is_trusted_only_when_given_and_for_its_host() -> Result {
     let (registry, certificate) = Registry::self_signed("self-signed")?;
     let image = registry.push_catalog("catalog:v1", &[Bundle::new("odd", "1.0.0")])?;
