@@ -77,6 +77,54 @@ fn a_config_map_is_followed_through_edits() -> Result {
 }
 
 #[test]
+fn each_edit_of_a_config_map_is_dated_after_the_last_and_before_the_connection() -> Result {
+    let s = Stage::new("dated-configmap")?;
+    let bundles = two_versions(&s);
+    s.apply(catalog_config_map("content", &bundles[..1]))?;
+    s.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "content"}))?;
+    let updated = |status: &Value| text(&status["configMapReference"]["lastUpdateTime"]).to_owned();
+    let mut before = updated(&reaches(&s, "catalog", "READY", "")?);
+    let relabelled = json!({"metadata": {"labels": {"content": "same"}}});
+    for edit in [catalog_config_map("content", &bundles), relabelled] {
+        let revision = s.patch(CONFIG_MAP, "content", edit)?["metadata"]["resourceVersion"].take();
+        let status = s.wait(CATALOG_SOURCE, "catalog", "has read the edit", |source| {
+            source["status"]["configMapReference"]["resourceVersion"] == revision
+        })?["status"]
+            .take();
+        assert!(updated(&status) > before, "{before}, then {status}");
+        before = updated(&status);
+        assert!(text(&status["connectionState"]["lastConnect"]) > before.as_str(), "{status}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_catalog_source_owns_only_the_catalog_that_it_names() -> Result {
+    let s = Stage::new("owned-configmap")?;
+    let catalog = |name| catalog_config_map(name, &[s.bundle("1.0.0")]);
+    s.apply(merge(catalog("mixed"), &json!({"data": {"settings": "precious"}})))?;
+    s.apply(catalog("first"))?;
+    s.apply(catalog("second"))?;
+    for name in ["first", "mixed", "second"] {
+        s.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": name}))?;
+        let source = s.wait(CATALOG_SOURCE, "catalog", "has read it", |source| {
+            let read = &source["status"]["configMapReference"];
+            read["name"] == name
+                && source["status"]["connectionState"]["address"] == format!("configmap/{name}")
+        })?;
+        let mut owned = s.list(CONFIG_MAP, "")?;
+        owned.retain(|map| {
+            map["metadata"]["ownerReferences"][0]["uid"] == source["metadata"]["uid"]
+        });
+        let owned = Vec::from_iter(owned.iter().map(|map| text(&map["metadata"]["name"])));
+        assert_eq!(owned, Vec::from_iter((name != "mixed").then_some(name)));
+    }
+    s.delete(CATALOG_SOURCE, "catalog")?;
+    s.gone(CONFIG_MAP, "second")?;
+    s.exists(CONFIG_MAP, "first").and(s.exists(CONFIG_MAP, "mixed")).map(drop)
+}
+
+#[test]
 fn a_config_map_that_aliases_expand_is_refused_and_its_neighbour_serves() -> Result {
     let s = Stage::new("expanding-configmap")?;
     let level = |n: usize| format!("- &a{} [{}]\n", n + 1, format!("*a{n},").repeat(11));
@@ -132,7 +180,10 @@ fn a_bad_spec_says_what_is_wrong() -> Result {
     s.offer(&[s.bundle("1.0.0")])?;
     let poll = json!({"spec": {"updateStrategy": {"registryPoll": {"interval": "1 day"}}}});
     s.patch(CATALOG_SOURCE, "catalog", poll)?;
-    assert_eq!(reaches(&s, "catalog", "READY", "using 15m")?["reason"], "InvalidIntervalError");
+    assert_eq!(
+        reaches(&s, "catalog", "READY", "value of 15m0s")?["reason"],
+        "InvalidIntervalError"
+    );
     Ok(())
 }
 

@@ -92,9 +92,23 @@ fn poll_interval(spec: &CatalogSourceSpec) -> Option<Duration> {
 pub fn interval_fault(spec: &CatalogSourceSpec) -> Option<String> {
     let text = written_interval(spec).filter(|text| parse_interval(text).is_none())?;
     Some(format!(
-        "error parsing spec.updateStrategy.registryPoll.interval: {text:?} is not a duration \
-         such as 10m or 1h30m; using 15m instead"
+        "error parsing spec.updateStrategy.registryPoll.interval. Using the default value of \
+         15m0s instead. Error: time: {} {text:?}",
+        duration_fault(text)
     ))
+}
+
+/// In Go's words, since clients compare the whole message.
+fn duration_fault(text: &str) -> String {
+    const UNITS: [&str; 7] = ["h", "m", "s", "ms", "us", "µs", "ns"];
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let mut units = text.split(is_numeric).filter(|unit| !unit.is_empty());
+    match units.find(|unit| !UNITS.contains(unit)) {
+        _ if !text.starts_with(is_numeric) => "invalid duration".into(),
+        Some(unit) => format!("unknown unit {unit:?} in duration"),
+        None if text.ends_with(is_numeric) => "missing unit in duration".into(),
+        None => "invalid duration".into(),
+    }
 }
 
 /// Only Go's units, so that a CatalogSource means the same here as under OLM.
@@ -131,5 +145,8 @@ mod tests {
         for text in ["", "15", "1d", "1 day", "PT5M", "-1m", "m", "5 m", "1m30"] {
             assert_eq!(parse_interval(text), None, "{text}");
         }
+        assert_eq!(duration_fault("45mError.code"), r#"unknown unit "mError" in duration"#);
+        assert_eq!(duration_fault("1m30"), "missing unit in duration");
+        assert_eq!(duration_fault("PT5M"), "invalid duration");
     }
 }

@@ -1,5 +1,6 @@
 //! Keeps one loader running for each CatalogSource, and its status true.
 
+mod config_map;
 mod status;
 mod template;
 
@@ -12,6 +13,7 @@ use olm_api::{CatalogSource, CatalogSourceStatus};
 use olmfleet_model::{CatalogRef, CatalogState};
 use serde_json::{Value, json};
 
+use self::config_map::Revision;
 use self::template::Filled;
 use crate::catalogs::{Catalogs, Origin, Progress};
 use crate::link::Link;
@@ -108,13 +110,44 @@ async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Res
         queue.add_after(key, wait);
         return Ok(());
     }
-    let desired = status::desired(&source, &origin, &progress, template.as_ref(), Timestamp::now());
+    if keep_ownership(&controller.api, &source, &origin, &progress).await? == Revision::Overtaken {
+        return Ok(());
+    }
+    let now = Timestamp::now();
+    let desired = status::desired(&source, &origin, &progress, template.as_ref(), now);
+    if let Some(wait) = status::wait_before(&source.status, &desired, now) {
+        queue.add_after(key, wait);
+        return Ok(());
+    }
     if desired != source.status {
         let patch = replacement(&source.status, &desired);
         let path = Path::of::<CatalogSource>(&key);
         controller.api.patch_status(&path, &source.metadata, patch).await.optional()?;
     }
     Ok(())
+}
+
+/// Has a CatalogSource own the ConfigMap that it has loaded, and no other.
+async fn keep_ownership(
+    api: &Api,
+    source: &CatalogSource,
+    origin: &Origin,
+    progress: &Progress,
+) -> Result<Revision, ApiError> {
+    let reported = source.status.config_map_reference.as_ref();
+    if let Some(former) = reported.filter(|reported| !status::is_named(reported, origin)) {
+        config_map::release(api, source, &former.name).await?;
+    }
+    match &progress.config_map {
+        Some(loaded)
+            if progress.state.failure.is_none()
+                && source.metadata.deletion_timestamp.is_none()
+                && !reported.is_some_and(|reported| status::is_same_revision(reported, loaded)) =>
+        {
+            config_map::own(api, source, loaded).await
+        }
+        _ => Ok(Revision::Current),
+    }
 }
 
 /// What serves, of the agent's `own` load and the resolver's.

@@ -1,6 +1,8 @@
 //! A CatalogSource's status, from how loading it went.
 
-use jiff::Timestamp;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
 use olm_api::{
     CatalogSource, CatalogSourceStatus, Condition, ConfigMapReference, ConnectionState, Time,
 };
@@ -10,6 +12,7 @@ use super::template::{self, Filled};
 use crate::catalogs::{Origin, Progress, interval_fault};
 
 const CONTENT_VALID: &str = "ContentValid";
+const CONTENT_LOADED: &str = "ContentLoaded";
 
 pub fn desired(
     source: &CatalogSource,
@@ -25,31 +28,77 @@ pub fn desired(
     if !progress.settled && observed.is_some_and(|c| c.address == address(source, origin)) {
         return current.clone();
     }
-    let (state, reason, message) = health(source, origin, progress);
+    let (state, mut reason, mut message) = health(origin, progress);
+    let mut wanted: Vec<_> = template.into_iter().flat_map(Filled::conditions).collect();
+    wanted.extend(fault(CONTENT_VALID, "PartsLeftOut", &progress.state.warning));
+    if let Some(bad_interval) = interval_fault(&source.spec) {
+        // As under OLM it takes the reason, so any other moves to a condition.
+        wanted.extend(fault(CONTENT_LOADED, reason, &message).filter(|_| !reason.is_empty()));
+        (reason, message) = ("InvalidIntervalError", bad_interval);
+    }
+    let config_map = config_map_reference(current, origin, progress, now);
     let mut connection = ConnectionState {
         last_observed_state: state.to_owned(),
         address: address(source, origin),
         last_connect: current.connection_state.as_ref().and_then(|c| c.last_connect.clone()),
     };
-    if current.connection_state.as_ref() != Some(&connection) || connection.last_connect < loaded_at
+    if current.connection_state.as_ref() != Some(&connection)
+        || connection.last_connect < loaded_at
+        || config_map != current.config_map_reference
     {
         connection.last_connect = Some(whole_seconds(now)).max(loaded_at.clone());
     }
     let service =
         loaded_at.iter().flat_map(|at| [("protocol", json!("grpc")), ("createdAt", json!(at))]);
     let polled = !source.spec.image.is_empty() && source.spec.update_strategy.is_some();
-    let read_at = |read| ConfigMapReference { last_update_time: loaded_at.clone(), ..read };
-    let wanted = template.into_iter().flat_map(Filled::conditions);
-    let wanted = wanted.chain(left_out(&progress.state.warning)).collect();
     CatalogSourceStatus {
         reason: reason.to_owned(),
         message,
         connection_state: Some(connection),
-        config_map_reference: progress.config_map.clone().map(read_at),
+        config_map_reference: config_map,
         latest_image_registry_poll: loaded_at.clone().filter(|_| polled),
         registry_service: service.map(|(key, value)| (key.to_owned(), value)).collect(),
         conditions: conditions(&current.conditions, wanted, now),
     }
+}
+
+/// Clients know that an edit is served by a `lastConnect` that is later than `lastUpdateTime`.
+/// Both are in whole seconds, so a revision is dated a second before it is reported.
+fn config_map_reference(
+    current: &CatalogSourceStatus,
+    origin: &Origin,
+    progress: &Progress,
+    now: Timestamp,
+) -> Option<ConfigMapReference> {
+    let reported = current.config_map_reference.clone().filter(|old| is_named(old, origin));
+    match &progress.config_map {
+        Some(loaded) if !reported.as_ref().is_some_and(|old| is_same_revision(old, loaded)) => {
+            let last_update_time = Some(whole_seconds(now - SignedDuration::from_secs(1)));
+            Some(ConfigMapReference { last_update_time, ..loaded.clone() })
+        }
+        _ => reported,
+    }
+}
+
+pub fn is_named(config_map: &ConfigMapReference, origin: &Origin) -> bool {
+    matches!(origin, Origin::ConfigMap(name) if *name == config_map.name)
+}
+
+pub fn is_same_revision(a: &ConfigMapReference, b: &ConfigMapReference) -> bool {
+    (&a.uid, &a.resource_version) == (&b.uid, &b.resource_version)
+}
+
+/// How long `desired` must wait, if two revisions of a ConfigMap would otherwise share a time.
+pub fn wait_before(
+    current: &CatalogSourceStatus,
+    desired: &CatalogSourceStatus,
+    now: Timestamp,
+) -> Option<Duration> {
+    let (old, new) =
+        current.config_map_reference.as_ref().zip(desired.config_map_reference.as_ref())?;
+    let passed = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
+    (old != new && old.last_update_time == new.last_update_time)
+        .then(|| Duration::from_secs(1) - passed)
 }
 
 /// When the status says that the content from `origin` was loaded.
@@ -61,7 +110,6 @@ pub fn loaded_at(source: &CatalogSource, origin: &Origin) -> Option<Timestamp> {
 
 /// The connection state, the reason and the message.
 fn health(
-    source: &CatalogSource,
     origin: &Origin,
     Progress { state, settled, .. }: &Progress,
 ) -> (&'static str, &'static str, String) {
@@ -71,11 +119,7 @@ fn health(
     if !settled {
         return ("CONNECTING", "", String::new());
     }
-    let Some(failure) = &state.failure else {
-        let fault = interval_fault(&source.spec);
-        return fault
-            .map_or(("READY", "", String::new()), |f| ("READY", "InvalidIntervalError", f));
-    };
+    let Some(failure) = &state.failure else { return ("READY", "", String::new()) };
     let reason = match origin {
         Origin::Invalid(_) => "SpecInvalidError",
         Origin::ConfigMap(_) => "ConfigMapError",
@@ -93,19 +137,22 @@ fn address(source: &CatalogSource, origin: &Origin) -> String {
     }
 }
 
-fn left_out(warning: &str) -> Option<Condition> {
-    (!warning.is_empty()).then(|| Condition {
-        type_: CONTENT_VALID.into(),
+/// A false condition, unless there is nothing to say.
+fn fault(type_: &str, reason: &str, message: &str) -> Option<Condition> {
+    (!message.is_empty()).then(|| Condition {
+        type_: type_.into(),
         status: false.into(),
-        reason: "PartsLeftOut".into(),
-        message: warning.into(),
+        reason: reason.into(),
+        message: message.into(),
         ..Condition::default()
     })
 }
 
 /// Replaces our conditions with those `wanted`. Other writers' stay as they are.
 fn conditions(current: &[Condition], mut wanted: Vec<Condition>, now: Timestamp) -> Vec<Condition> {
-    let is_ours = |type_: &str| type_ == CONTENT_VALID || template::CONDITIONS.contains(&type_);
+    let is_ours = |type_: &str| {
+        [CONTENT_VALID, CONTENT_LOADED].contains(&type_) || template::CONDITIONS.contains(&type_)
+    };
     for new in &mut wanted {
         let old = current.iter().find(|old| (&old.type_, &old.status) == (&new.type_, &new.status));
         let since = old.and_then(|old| old.last_transition_time.clone());
