@@ -51,6 +51,8 @@ agent:
   replicas: 2
   # The Secret that `olmfleet cluster add` prints.
   joinSecret: olmfleet-join
+  # Each catalog is served to every pod on one of these, as under OLM. With null, none is.
+  catalogPorts: {first: 7100, last: 7355}
   resources:
     requests: {cpu: 10m, memory: 64Mi, ephemeral-storage: 1Gi}
     limits: {memory: 1Gi}

@@ -2,6 +2,7 @@
 
 mod browser;
 mod catalog;
+mod catalog_serving;
 mod catalog_sources;
 mod cli;
 mod cookbook;

@@ -1,7 +1,8 @@
 //! The agent's settings.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use kube_cache::Api;
@@ -24,12 +25,23 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Where to serve PackageManifests: an address of this process that the API server can reach.
     pub packages_address: Option<SocketAddr>,
+    /// Where to serve catalogs over gRPC, to anyone who can connect.
+    pub catalog_ports: Option<CatalogPorts>,
     /// How catalog and bundle images are pulled.
     pub registries: RegistryConfig,
     /// Namespaces that keep their copied ClusterServiceVersions when the OLMConfig disables them.
     pub protected_copy_namespaces: BTreeSet<String>,
     /// Where the agent reports its readiness and metrics.
     pub monitor: Monitor,
+}
+
+/// The addresses at which catalogs are served, one for each.
+#[derive(Clone, Debug)]
+pub struct CatalogPorts {
+    /// An address of this process that pods can reach.
+    pub ip: IpAddr,
+    /// The ports that may be used.
+    pub ports: RangeInclusive<u16>,
 }
 
 impl Config {
@@ -47,6 +59,7 @@ impl Config {
             namespace: None,
             data_dir,
             packages_address: None,
+            catalog_ports: None,
             monitor: Monitor::default(),
             registries: RegistryConfig::default(),
             protected_copy_namespaces: BTreeSet::new(),

@@ -24,11 +24,12 @@ pub mod link;
 mod monitor;
 mod paths;
 mod proxy;
+mod registry;
 mod run;
 mod state;
 pub mod takeover;
 
-pub use config::Config;
+pub use config::{CatalogPorts, Config};
 pub use error::Error;
 pub use kube_cache::ApiError;
 pub use leader::while_leading;

@@ -41,6 +41,7 @@ async fn serve(config: Config) -> Result<(), Error> {
                 "OLM is running, so nothing is written; see `olmfleet adopt`"
             );
             config.monitor.set(Activity::Yielding(deployments));
+            catalog_sources::hand_back(&config, &api).await;
             olm.stopped().await;
             config.monitor.set(Activity::Starting);
         }
@@ -113,6 +114,7 @@ async fn manage(config: Config, api: Api) -> Result<link::DuplicateAgent, Error>
     tasks.spawn(identity::run(api.clone(), config.resolver.clone(), namespace.clone()));
     tasks.spawn(catalog_sources::run(catalog_sources::Controller {
         sources: caches.catalog_sources.clone(),
+        ports: config.catalog_ports.clone(),
         api: api.clone(),
         link: link.clone(),
         catalogs: catalogs.clone(),
@@ -165,9 +167,10 @@ async fn manage(config: Config, api: Api) -> Result<link::DuplicateAgent, Error>
     }
 }
 
-/// Takes the PackageManifest API away, for an agent that has stopped serving it.
+/// Takes PackageManifests and catalogs away, for an agent that has stopped serving them.
 async fn withdraw_packages(config: &Config) {
     if config.packages_address.is_some() {
         packages::withdraw(config.kubeconfig.as_deref()).await;
     }
+    catalog_sources::withdraw(config).await;
 }

@@ -1,11 +1,10 @@
 //! A catalog behind the `api.Registry` protocol, for a CatalogSource's `spec.address`.
 
-use std::vec::IntoIter;
-
 use anyhow::Result;
-use futures::stream::{self, Iter};
+use futures::stream;
 use serde_json::Value;
 use tokio::sync::oneshot;
+use tonic::codegen::BoxStream;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
@@ -49,21 +48,17 @@ impl CatalogServer {
 struct Catalog(Vec<Bundle>);
 
 type Reply<T> = Result<Response<T>, Status>;
-type Stream<T> = Iter<IntoIter<Result<T, Status>>>;
 
-fn streamed<T>(items: impl Iterator<Item = T>) -> Reply<Stream<T>> {
-    Ok(Response::new(stream::iter(items.map(Ok).collect::<Vec<_>>())))
+fn streamed<T: Send + 'static>(items: impl Iterator<Item = T>) -> Reply<BoxStream<T>> {
+    Ok(Response::new(Box::pin(stream::iter(items.map(Ok).collect::<Vec<_>>()))))
 }
 
 #[tonic::async_trait]
 impl Registry for Catalog {
-    type ListPackagesStream = Stream<wire::PackageName>;
-    type ListBundlesStream = Stream<wire::Bundle>;
-
     async fn list_packages(
         &self,
         _: Request<wire::ListPackageRequest>,
-    ) -> Reply<Self::ListPackagesStream> {
+    ) -> Reply<BoxStream<wire::PackageName>> {
         streamed(packages(&self.0).into_keys().map(|name| wire::PackageName { name: name.into() }))
     }
 
@@ -86,7 +81,7 @@ impl Registry for Catalog {
     async fn list_bundles(
         &self,
         _: Request<wire::ListBundlesRequest>,
-    ) -> Reply<Self::ListBundlesStream> {
+    ) -> Reply<BoxStream<wire::Bundle>> {
         streamed(self.0.iter().map(on_the_wire).map(|bundle| match bundle.bundle_path.is_empty() {
             true => bundle,
             false => wire::Bundle { csv_json: String::new(), object: Vec::new(), ..bundle },

@@ -92,6 +92,9 @@ spec:
     {{- if and (eq (last .) "resolver") $root.Values.resolver.web.enabled }}
     - ports: [{port: web}]
     {{- end }}
+    {{- with and (eq (last .) "agent") $root.Values.agent.catalogPorts }}
+    - ports: [{port: {{ .first }}, endPort: {{ .last }}}]
+    {{- end }}
     {{- with $root.Values.networkPolicy.monitoringNamespaces }}
     - ports: [{port: metrics}]
       from:

@@ -43,6 +43,9 @@ spec:
             - --data-dir=/var/cache/olmfleet
             - --metrics-listen={{ $.Values.listenAddress }}:9090
             - --log-format=json
+            {{- with .Values.agent.catalogPorts }}
+            - --catalog-ports={{ .first }}-{{ .last }}
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}

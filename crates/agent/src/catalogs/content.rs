@@ -41,6 +41,13 @@ impl Catalogs {
         }
     }
 
+    /// Like [`Self::index_of`], but never of another catalog that has come to have the name.
+    pub fn index_to_serve(&self, key: &Key, uid: &str) -> Option<Digest> {
+        let index =
+            self.index_of(&CatalogRef { namespace: key.namespace.clone(), name: key.name.clone() });
+        self.sources.get(key).filter(|source| super::uid(source) == uid).and(index)
+    }
+
     /// A planned bundle's manifests.
     pub async fn bundle_content(
         &self,

@@ -58,7 +58,7 @@ impl Loader {
 
     async fn follow_server(&mut self, address: &str, refresh: Duration) {
         loop {
-            let pause = match Server::connect(address).await {
+            let pause = match Server::connect(&self.catalogs.route_to(address)).await {
                 Ok(server) => self.read_until_lost(server, refresh).await,
                 Err(error) => {
                     self.report(Err(error.to_string())).await;

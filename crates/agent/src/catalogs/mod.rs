@@ -11,9 +11,10 @@ mod origin;
 mod quota;
 mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use kube_cache::{Api, Cache, Key};
@@ -44,6 +45,8 @@ pub struct Catalogs {
     sources: Cache<CatalogSource>,
     entries: Mutex<BTreeMap<Key, Entry>>,
     listeners: RwLock<Vec<Listener>>,
+    /// The ports of this process, by the address of the Service that leads to each.
+    own_servers: Mutex<HashMap<String, Weak<SocketAddr>>>,
     cache: CatalogCache,
     config_map_turns: Turns,
     registries: Registries,
@@ -89,6 +92,7 @@ impl Catalogs {
             sources,
             entries: Mutex::default(),
             listeners: RwLock::default(),
+            own_servers: Mutex::default(),
             cache,
             config_map_turns: Turns::default(),
             registries,
@@ -127,6 +131,20 @@ impl Catalogs {
     /// Content that this agent holds.
     pub async fn blob(&self, digest: Digest) -> Option<Bytes> {
         self.cache.read(digest).await
+    }
+
+    /// Notes that the Service at `address` leads to `port`, for as long as that lives.
+    pub fn serves_itself(&self, address: String, port: &Arc<SocketAddr>) {
+        let mut servers = self.own_servers.lock();
+        servers.retain(|_, port| port.strong_count() > 0);
+        servers.insert(address, Arc::downgrade(port));
+    }
+
+    /// What to dial for a `spec.address`. Not every network lets a pod reach itself by a Service.
+    fn route_to(&self, address: &str) -> String {
+        let short = address.replace(".svc.cluster.local:", ".svc:");
+        let own = self.own_servers.lock().get(&short).and_then(Weak::upgrade);
+        own.map_or_else(|| address.to_owned(), |port| port.to_string())
     }
 
     fn notify(&self, key: &Key) {

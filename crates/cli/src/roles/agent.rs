@@ -1,11 +1,12 @@
 //! `olmfleet-agent`, and `olmfleet agent`.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
-use olmfleet_agent::Config;
 use olmfleet_agent::link::{self, Enrolment, JoinToken, Tls};
+use olmfleet_agent::{CatalogPorts, Config};
 use olmfleet_model::labels::check_name;
 use olmfleet_protocol::certificate::CertificateInfo;
 use tokio_util::sync::CancellationToken;
@@ -101,6 +102,19 @@ pub struct Settings {
     /// The port for PackageManifests
     #[arg(long, value_name = "PORT", default_value_t = 5443)]
     packages_port: u16,
+    /// Serve each catalog over gRPC on one of these ports of --packages-ip, to anyone who can connect [default: 7100-7355 on loopback, else none]
+    #[arg(long, value_name = "FIRST-LAST", value_parser = port_range, requires = "packages_ip")]
+    catalog_ports: Option<RangeInclusive<u16>>,
+}
+
+/// On any other address the agent cannot know that only its cluster can connect.
+const LOOPBACK_CATALOG_PORTS: RangeInclusive<u16> = 7100..=7355;
+
+fn port_range(text: &str) -> anyhow::Result<RangeInclusive<u16>> {
+    let parse = |(first, last): (&str, &str)| Some(first.parse().ok()?..=last.parse().ok()?);
+    let ports = text.split_once('-').and_then(parse);
+    let ports = ports.filter(|ports| !ports.is_empty() && !ports.contains(&0));
+    ports.context("expected two ports, the lower first, such as 7100-7355")
 }
 
 fn one_address(text: &str) -> anyhow::Result<IpAddr> {
@@ -124,6 +138,10 @@ impl Settings {
             protected_copy_namespaces: self.protected_copy_namespace.iter().cloned().collect(),
             registries: registries.config(),
             packages_address: self.packages_ip.map(|ip| SocketAddr::new(ip, self.packages_port)),
+            catalog_ports: self.packages_ip.and_then(|ip| {
+                let default = ip.is_loopback().then_some(LOOPBACK_CATALOG_PORTS);
+                Some(CatalogPorts { ip, ports: self.catalog_ports.clone().or(default)? })
+            }),
             ..Config::new(data_dir)
         }
     }

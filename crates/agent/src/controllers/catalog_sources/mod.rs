@@ -1,9 +1,11 @@
-//! Keeps one loader running for each CatalogSource, and its status true.
+//! Keeps one loader running for each CatalogSource, its content served and its status true.
 
 mod config_map;
+mod serving;
 mod status;
 mod template;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +13,18 @@ use jiff::Timestamp;
 use kube_cache::{Api, ApiError, Cache, Key, Optional, Path, Queue};
 use olm_api::{CatalogSource, CatalogSourceStatus};
 use olmfleet_model::{CatalogRef, CatalogState};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::config_map::Revision;
+use self::serving::{NotServed, Serving};
+use self::status::Access;
 use self::template::Filled;
 use crate::catalogs::{Catalogs, Origin, Progress};
+use crate::config::CatalogPorts;
 use crate::link::Link;
+
+pub use serving::{hand_back, withdraw};
 
 /// How many CatalogSources are read in a namespace other than the global one.
 const MOST_IN_NAMESPACE: usize = 64;
@@ -32,6 +40,16 @@ pub struct Controller {
     pub api: Api,
     pub link: Arc<Link>,
     pub catalogs: Arc<Catalogs>,
+    /// Without them, no catalog gets a Service.
+    pub ports: Option<CatalogPorts>,
+}
+
+/// What the controller keeps while it runs.
+struct Running {
+    queue: Queue<Key>,
+    serving: Option<Serving>,
+    /// Where the content that each status describes comes from. A Service's address does not tell.
+    reported: Mutex<HashMap<Key, String>>,
 }
 
 impl Drop for Controller {
@@ -44,13 +62,19 @@ pub async fn run(controller: Controller) {
     let queue = Queue::of_objects("catalogsources");
     let changed = queue.clone();
     controller.catalogs.subscribe(move |key| changed.add(key.clone()));
+    let mut serving = None;
+    if let Some(ports) = controller.ports.clone() {
+        let started = Serving::start(ports, &controller.api, &controller.catalogs, &queue).await;
+        serving = started.inspect_err(|error| tracing::warn!(%error, "cannot serve catalogs")).ok();
+    }
+    let running = Running { queue: queue.clone(), serving, reported: Mutex::default() };
     let reload_damaged = async {
         loop {
             controller.catalogs.next_sweep().await.into_iter().for_each(|key| queue.add(key));
         }
     };
     tokio::join!(
-        queue.run(WORKERS, |key| reconcile(&controller, &queue, key)),
+        queue.run(WORKERS, |key| reconcile(&controller, &running, key)),
         follow_resolver(&controller.link, &controller.sources, &queue),
         reload_damaged
     );
@@ -68,14 +92,19 @@ async fn follow_resolver(link: &Link, sources: &Cache<CatalogSource>, queue: &Qu
     }
 }
 
-async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Result<(), ApiError> {
+async fn reconcile(controller: &Controller, running: &Running, key: Key) -> Result<(), ApiError> {
+    let queue = &running.queue;
     let Some(source) = controller.sources.get(&key) else {
         if controller.catalogs.forget(&key).await {
             // One that was past the limit may now be within it.
             let neighbours = controller.sources.within(&key.namespace).into_iter();
             neighbours.for_each(|source| queue.add(Key::of(&source.metadata)));
         }
-        return Ok(());
+        running.reported.lock().remove(&key);
+        return match &running.serving {
+            Some(serving) => serving.stop(&key).await,
+            None => Ok(()),
+        };
     };
     let template = filled_template(&controller.api, &source).await?;
     if template.is_some() {
@@ -101,11 +130,12 @@ async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Res
         )),
         false => Origin::of(&source.spec, controller.link.allowed_registries().borrow().as_deref()),
     };
+    let access = access(running, &key, &source, &origin).await?;
     let (since, own) = controller
         .catalogs
-        .follow(&key, &source, &origin, status::loaded_at(&source, &origin))
+        .follow(&key, &source, &origin, status::loaded_at(&source, &origin, &access))
         .await;
-    let progress = serving(&origin, own, resolver_progress(&controller.link, &key));
+    let progress = in_effect(&origin, own, resolver_progress(&controller.link, &key));
     if let Some(wait) = QUIET_START.checked_sub(since.elapsed()).filter(|_| !progress.settled) {
         queue.add_after(key, wait);
         return Ok(());
@@ -114,7 +144,7 @@ async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Res
         return Ok(());
     }
     let now = Timestamp::now();
-    let desired = status::desired(&source, &origin, &progress, template.as_ref(), now);
+    let desired = status::desired(&source, &origin, &progress, template.as_ref(), &access, now);
     if let Some(wait) = status::wait_before(&source.status, &desired, now) {
         queue.add_after(key, wait);
         return Ok(());
@@ -124,7 +154,33 @@ async fn reconcile(controller: &Controller, queue: &Queue<Key>, key: Key) -> Res
         let path = Path::of::<CatalogSource>(&key);
         controller.api.patch_status(&path, &source.metadata, patch).await.optional()?;
     }
-    Ok(())
+    running.reported.lock().insert(key, status::origin_address(&source, &origin));
+    // An error has it tried again.
+    access.fault.map_or(Ok(()), |fault| Err(ApiError::Transient(fault)))
+}
+
+/// Gives a CatalogSource its Service. As under OLM, another's server gets none: it may admit the
+/// agent and nobody else.
+async fn access(
+    running: &Running,
+    key: &Key,
+    source: &CatalogSource,
+    origin: &Origin,
+) -> Result<Access, ApiError> {
+    let from = status::origin_address(source, origin);
+    let has_moved = running.reported.lock().get(key).is_some_and(|reported| *reported != from);
+    let mut access = Access { has_moved, ..Access::default() };
+    let Some(serving) = &running.serving else { return Ok(access) };
+    match origin {
+        _ if source.metadata.deletion_timestamp.is_some() => serving.stop(key).await?,
+        Origin::Server { .. } | Origin::Invalid(_) => serving.remove(key).await?,
+        _ => match serving.serve(source).await {
+            Ok(endpoint) => access.endpoint = Some(endpoint),
+            Err(NotServed::Api(overtaken @ ApiError::Conflict(_))) => return Err(overtaken),
+            Err(fault) => access.fault = Some(fault.to_string()),
+        },
+    }
+    Ok(access)
 }
 
 /// Has a CatalogSource own the ConfigMap that it has loaded, and no other.
@@ -151,7 +207,7 @@ async fn keep_ownership(
 }
 
 /// What serves, of the agent's `own` load and the resolver's.
-fn serving(origin: &Origin, mut own: Progress, at_resolver: Progress) -> Progress {
+fn in_effect(origin: &Origin, mut own: Progress, at_resolver: Progress) -> Progress {
     if let Origin::Resolver(_) = origin {
         return at_resolver;
     }
@@ -243,7 +299,8 @@ mod tests {
             link.clone(),
             sources.clone(),
         );
-        let controller = Controller { sources, api, link, catalogs: catalogs.unwrap() };
+        let controller =
+            Controller { sources, api, link, catalogs: catalogs.unwrap(), ports: None };
         let running = tokio::spawn(run(controller));
         requests.recv().await.unwrap();
 
