@@ -31,6 +31,7 @@ fn package_manifests_are_served_while_the_agent_can_be_reached() -> Result {
     let team = Stage::on(&cluster, "team")?;
     namespaces_see_their_own_catalogs_then_the_global_ones(&team)?;
     manifests_have_olms_shape(&team)?;
+    kubectl_explains_them(&cluster)?;
     only_the_api_server_may_name_a_user(&cluster, &port)?;
 
     an_unavailable_api_is_withdrawn_and_then_repaired(&cluster.api)?;
@@ -145,6 +146,15 @@ fn manifests_have_olms_shape(team: &Stage) -> Result {
     assert_eq!(kubectl(team.cluster, &icon)?.ok()?, "icon");
     let missing = kubectl(team.cluster, "get packagemanifest absent -n team")?.failed()?;
     assert!(missing.contains("(NotFound)") && missing.contains("\"absent\""), "{missing}");
+    Ok(())
+}
+
+fn kubectl_explains_them(cluster: &Cluster) -> Result {
+    for format in ["plaintext", "plaintext-openapiv2"] {
+        let explain = format!("explain packagemanifest.status.channels --output {format}");
+        let fields = until(&explain, || kubectl(cluster, &explain)?.ok().map(Some))?;
+        assert!(fields.contains("currentCSVDesc") && fields.contains("spec.channel"), "{fields}");
+    }
     Ok(())
 }
 

@@ -13,6 +13,7 @@ mod auth;
 mod cache;
 mod exposure;
 mod manifest;
+mod openapi;
 mod registration;
 mod routes;
 mod selector;

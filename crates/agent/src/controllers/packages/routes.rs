@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use super::auth::{Action, FrontProxy, User, authorize};
 use super::exposure::PROBE_PATH;
 use super::manifest::{self, Origin};
+use super::openapi;
 use super::registration::answer_probe;
 use super::selector::ListOptions;
 use super::status::{Refusal, Response, json_response, response};
@@ -53,6 +54,9 @@ pub fn router(packages: Arc<Packages>, client: Option<Arc<str>>) -> Router {
     let routes = [
         (format!("/apis/{GROUP}"), any(group)),
         (root.clone(), any(resources)),
+        ("/openapi/v2".into(), any(async || json_response(&openapi::v2()))),
+        ("/openapi/v3".into(), any(async || json_response(&openapi::v3_index()))),
+        (openapi::v3_path(), any(async || json_response(&openapi::v3()))),
         (format!("{root}/packagemanifests"), any(read)),
         (format!("{namespaced}/{{name}}"), any(read)),
         (format!("{namespaced}/{{name}}/{{subresource}}"), any(read)),
