@@ -15,6 +15,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: packages}]
+    - ports: [{port: 7100, endPort: 7355}]
     - ports: [{port: metrics}]
       from:
         - namespaceSelector:
@@ -157,6 +158,7 @@ spec:
             - --data-dir=/var/cache/olmfleet
             - --metrics-listen=0.0.0.0:9090
             - --log-format=json
+            - --catalog-ports=7100-7355
           env:
             - name: OLMFLEET_CLUSTER
               valueFrom: {secretKeyRef: {name: "olmfleet-join", key: cluster}}
