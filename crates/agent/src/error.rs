@@ -25,9 +25,15 @@ pub enum Error {
     /// There is nothing to take over from, or to hand back to.
     #[error("found no Deployment olm-operator or catalog-operator in OLM's namespaces")]
     NoOlm,
-    /// The OLM to take over from lacks this CRD.
+    /// The OLM to take over from lacks this CRD, or the version of it that the agent reads.
     #[error("the cluster lacks the CustomResourceDefinition {0}; upgrade OLM first")]
     OlmTooOld(String),
+    /// The dry run of a takeover ran out of time, so what it found is incomplete.
+    #[error("the check did not finish within {} s, so nothing was changed", .0.as_secs())]
+    CheckTimedOut(std::time::Duration),
+    /// What a revert undoes is written again and again.
+    #[error("something keeps writing {0}, so OLM's catalog-operator was not started")]
+    StillManaged(String),
     /// The data directory cannot be used.
     #[error("cannot keep catalogs in {}", directory.display())]
     CatalogCache {

@@ -62,6 +62,7 @@ async fn serve(config: Config) -> Result<(), Error> {
 /// Runs the controllers, until it turns out that another agent does so already.
 async fn manage(config: Config, api: Api) -> Result<link::DuplicateAgent, Error> {
     let mut tasks = JoinSet::new();
+    takeover::update_crds(&api).await;
     let caches = Caches::start(&api, &mut tasks).await?;
     let events = Events::start(&api, &mut tasks);
     let link = Arc::new(Link::observed(config.monitor.clone()));

@@ -46,7 +46,7 @@ impl Target {
     }
 }
 
-fn duration(text: &str) -> anyhow::Result<Duration> {
+pub fn duration(text: &str) -> anyhow::Result<Duration> {
     Ok(olmfleet_model::parse_duration(text)?.try_into()?)
 }
 

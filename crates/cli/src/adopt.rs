@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use olmfleet_agent::Config;
-use olmfleet_agent::takeover::{PlannedWrite, Scaling, Takeover};
+use olmfleet_agent::takeover::{Findings, ManualEdit, PlannedWrite, Scaling, Takeover};
+use olmfleet_agent::{Config, Error};
 use serde::Serialize;
 use tokio::time::timeout;
 
+use crate::admin::duration;
 use crate::failure::{Exit, WithHint};
 use crate::output::{Output, table};
 use crate::progress::during;
@@ -27,6 +28,9 @@ pub struct Args {
     /// Take over even if an operator would be disturbed
     #[arg(long)]
     force: bool,
+    /// How long the check may take, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    timeout: Duration,
     /// The cluster [default: $KUBECONFIG, then ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -42,6 +46,7 @@ struct Report {
     outcome: Outcome,
     controllers: Vec<Scaling>,
     changes: Vec<PlannedWrite>,
+    edits: Vec<ManualEdit>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -73,8 +78,12 @@ impl Args {
 
     async fn take_over(&self, takeover: &Takeover) -> anyhow::Result<Report> {
         let controllers = takeover.to_stop();
-        let changes = during("checking what would change", takeover.dry_run()).await?;
-        let report = Report { outcome: Outcome::Checked, controllers, changes };
+        let Findings { changes, edits } =
+            match during("checking what would change", takeover.dry_run(self.timeout)).await {
+                late @ Err(Error::CheckTimedOut(_)) => late.hint("allow it more with --timeout")?,
+                findings => findings?,
+            };
+        let report = Report { outcome: Outcome::Checked, controllers, changes, edits };
         if self.check {
             return Ok(report);
         } else if report.disruptions() > 0 && !self.force {
@@ -84,18 +93,23 @@ impl Args {
             .await
             .map_err(|_| anyhow!("OLM's controllers were scaled down, but still run"))
             .hint(
-                "something, such as a GitOps tool or OpenShift, may be scaling them up again",
+                "a pod may be stuck terminating, or something, such as a GitOps tool or OpenShift, \
+                 may be scaling them up again",
             )??;
         Ok(Report { outcome: Outcome::Adopted, ..report })
     }
 
     async fn hand_back(&self, takeover: &Takeover) -> anyhow::Result<Report> {
         let controllers = takeover.to_start();
-        if !self.check {
-            takeover.revert().await?;
-        }
-        let outcome = if self.check { Outcome::Checked } else { Outcome::Reverted };
-        Ok(Report { outcome, controllers, changes: Vec::new() })
+        let (outcome, changes) = match self.check {
+            true => (Outcome::Checked, takeover.to_undo().await?),
+            false => {
+                let undone = during("handing the cluster back", takeover.revert()).await;
+                let hint = "remove the cause and run it again; it carries on where it stopped";
+                (Outcome::Reverted, undone.hint(hint)?)
+            }
+        };
+        Ok(Report { outcome, controllers, changes, edits: Vec::new() })
     }
 }
 
@@ -115,13 +129,21 @@ impl Report {
                 change.disruption.as_ref().map_or(fields, |how| format!("DISRUPTIVE: {how}"));
             [format!("{:?}", change.action), change.object.clone(), detail]
         });
-        let rows: Vec<_> = scalings.chain(changes).collect();
-        match rows.is_empty() {
-            true => self.conclusion(),
-            false => {
-                format!("{}\n\n{}", table(["ACTION", "OBJECT", "DETAIL"], rows), self.conclusion())
-            }
-        }
+        let edits = self.edits.iter().map(|ManualEdit { object, fields }| {
+            let fields = Vec::from_iter(fields.iter().cloned()).join(", ");
+            ["Keep".into(), object.clone(), format!("EDITED: a restart would undo {fields}")]
+        });
+        let rows: Vec<_> = scalings.chain(changes).chain(edits).collect();
+        let table = (!rows.is_empty()).then(|| table(["ACTION", "OBJECT", "DETAIL"], rows));
+        let warning = (!self.edits.is_empty()).then(|| {
+            format!(
+                "Deployments with manual edits: {}. The next change of a pod template, such as \
+                 `kubectl rollout restart`, undoes them. Move them into the Subscription's \
+                 spec.config, or the CSV.",
+                self.edits.len()
+            )
+        });
+        Vec::from_iter(table.into_iter().chain(warning).chain([self.conclusion()])).join("\n\n")
     }
 
     fn conclusion(&self) -> String {

@@ -94,6 +94,13 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         self.0.wake.notify_one();
     }
 
+    /// Takes the keys that wait, for a caller that makes one round instead of [`Self::run`].
+    pub fn drain(&self) -> Vec<K> {
+        let mut state = self.0.state.lock();
+        state.wanted.clear();
+        state.ready.drain(..).collect()
+    }
+
     /// Works on up to `workers` keys at a time, for ever. A failure is retried with back-off.
     pub async fn run<F, E>(&self, workers: usize, work: impl Fn(K) -> F)
     where

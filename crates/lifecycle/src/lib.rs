@@ -5,6 +5,7 @@ pub mod copy;
 pub mod crd_safety;
 pub mod csv;
 mod fields;
+pub mod go_types;
 pub mod group;
 pub mod hash;
 pub mod inventory;

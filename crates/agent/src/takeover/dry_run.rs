@@ -1,75 +1,54 @@
 //! Runs the real controllers with every write turned into a dry run, and notes what would change.
+//!
+//! No write takes effect, so a controller never comes to rest by itself: every turn repeats the
+//! last. The CSVs therefore get one round, and the others run until they show nothing new.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_cache::{Api, DryRunObserver, Meta, Path};
-use olmfleet_lifecycle::json::{entries, text};
-use parking_lot::Mutex;
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Namespace;
+use kube_cache::{Api, ApiError, Key, Path, backoff};
 use serde::Serialize;
-use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::crds;
+use super::writes::{Action, PlannedWrite, Recorder};
 use crate::config::Config;
 use crate::controllers::{csv, groups, operators};
 use crate::error::Error;
 use crate::events::Events;
 use crate::state::{Caches, Problems};
 
-/// The controllers are done once they have made no request for this long.
 const QUIET: Duration = Duration::from_secs(3);
+const WORKERS: usize = 8;
+/// For a turn that loses a race with OLM.
+const ATTEMPTS: u32 = 8;
 
-/// What a write does to an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Action {
-    /// It would be created.
-    Create,
-    /// Some of its fields would change.
-    Update,
-    /// It would be deleted.
-    Delete,
+/// What a takeover would do.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// At once.
+    pub changes: Vec<PlannedWrite>,
+    /// Later.
+    pub edits: Vec<ManualEdit>,
 }
 
-/// What an agent would do to one object.
+/// Fields of a Deployment that are not as its CSV and Subscription say. A takeover leaves them, and
+/// the next change of the pod template sets them back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct PlannedWrite {
-    /// The write.
-    pub action: Action,
+pub struct ManualEdit {
     /// Such as `deployments.apps team/etcd`.
     pub object: String,
-    /// The fields that an update changes, without their values.
+    /// Without their values.
     pub fields: BTreeSet<String>,
-    /// How a running operator would be disturbed, if it would.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub disruption: Option<String>,
 }
 
-/// Collects the writes of a dry run.
-#[derive(Debug, Default)]
-struct Recorder(Mutex<BTreeMap<(String, Action), PlannedWrite>>);
-
-impl DryRunObserver for Recorder {
-    fn note(&self, path: &Path, before: &Value, after: &Value) {
-        let Some(change) = describe(path, before, after) else { return };
-        let mut changes = self.0.lock();
-        let key = (change.object.clone(), change.action);
-        let known = changes.entry(key).or_insert_with(|| change.clone());
-        known.fields.extend(change.fields);
-        known.disruption = known.disruption.take().or(change.disruption);
-    }
-}
-
-pub async fn run(api: &Api, config: Config) -> Result<Vec<PlannedWrite>, Error> {
-    let definitions = Path::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
-    for crd in olm_api::crds() {
-        let name = text(&crd["metadata"]["name"]);
-        if api.metadata_only().get::<Meta>(&definitions.clone().named(name)).await?.is_none() {
-            return Err(Error::OlmTooOld(name.to_owned()));
-        }
-    }
+pub async fn run(api: &Api, config: &Config) -> Result<Findings, Error> {
+    let mut findings = Findings { changes: crds::preview(api).await?, edits: Vec::new() };
     let (recorder, mut tasks) = (Arc::new(Recorder::default()), JoinSet::new());
     let api = Api::connect(config.kubeconfig.as_deref()).await?.dry_run(recorder.clone());
     let caches = Caches::start(&api, &mut tasks).await?;
@@ -79,102 +58,51 @@ pub async fn run(api: &Api, config: Config) -> Result<Vec<PlannedWrite>, Error> 
     let csvs =
         csv::Controller::start(caches.clone(), api.clone(), events, Arc::default(), &mut tasks)
             .await;
-    tasks.spawn(csvs.run());
     tasks.spawn(operators::run(caches.clone(), api.clone()));
     groups::start(&caches, &api, &problems, &mut tasks);
+    let namespaces = BTreeSet::from_iter(csvs.first_round());
+    let turns = stream::iter(namespaces).map(|namespace| turn(&csvs, namespace));
+    for found in turns.buffered(WORKERS).try_collect::<Vec<_>>().await? {
+        findings.changes.extend(found.changes);
+        findings.edits.extend(found.edits);
+    }
     loop {
-        let before = api.requests();
+        let known = recorder.writes();
         tokio::select! {
             () = sleep(QUIET) => {}
             Some(Err(panic)) = tasks.join_next() => return Err(panic.into()),
         }
-        if api.is_idle() && api.requests() == before {
-            return Ok(recorder.0.lock().values().cloned().collect());
+        if api.is_idle() && recorder.writes() == known {
+            findings.changes.extend(known);
+            return Ok(findings);
         }
     }
 }
 
-fn describe(path: &Path, before: &Value, after: &Value) -> Option<PlannedWrite> {
-    let (action, object) = match (before, after) {
-        (Value::Null, Value::Null) => return None,
-        (Value::Null, created) => (Action::Create, created),
-        (deleted, Value::Null) => (Action::Delete, deleted),
-        (_, updated) => (Action::Update, updated),
-    };
-    let mut fields = BTreeSet::new();
-    if action == Action::Update {
-        differences("", before, after, 3, &mut fields);
-    }
-    let metadata = &object["metadata"];
-    let name = metadata["generateName"].as_str().filter(|_| action == Action::Create);
-    let named = path.collection().named(name.unwrap_or(text(&metadata["name"])));
-    let is_news = action != Action::Update || !fields.is_empty();
-    (is_news && object["kind"] != "Event").then(|| PlannedWrite {
-        action,
-        object: named.to_string(),
-        fields,
-        disruption: disruption(action, text(&object["kind"]), before, after),
-    })
-}
-
-fn differences(at: &str, before: &Value, after: &Value, depth: u8, found: &mut BTreeSet<String>) {
-    if before == after || matches!(at, "metadata.managedFields" | "metadata.generation") {
-        return;
-    }
-    if depth == 0 || !before.is_object() || !after.is_object() {
-        found.insert(at.to_owned());
-        return;
-    }
-    for (key, _) in entries(before).chain(entries(after)) {
-        let field = if at.is_empty() { key.clone() } else { format!("{at}.{key}") };
-        // Someone else may have written between our read and our dry run.
-        if field != "metadata.resourceVersion" {
-            differences(&field, &before[key], &after[key], depth - 1, found);
+/// Gives the CSVs of a namespace their turn. Returns what the recorder does not see of it.
+async fn turn(csvs: &csv::Controller, namespace: String) -> Result<Findings, ApiError> {
+    let mut findings = Findings::default();
+    for attempt in 1.. {
+        match csvs.reconcile(namespace.clone()).await {
+            Ok(()) => break,
+            Err(ApiError::Conflict(_) | ApiError::Transient(_)) if attempt < ATTEMPTS => {
+                sleep(backoff(attempt)).await;
+            }
+            Err(unreachable @ ApiError::Transient(_)) => return Err(unreachable),
+            // The writes after the refused one are unknown, so they cannot be called harmless.
+            Err(refusal) => {
+                let path = Path::all::<Namespace>().named(&namespace);
+                findings.changes.push(PlannedWrite {
+                    disruption: Some(format!("its operators could not be checked: {refusal}")),
+                    ..PlannedWrite::new(Action::Update, &path, BTreeSet::new())
+                });
+                break;
+            }
         }
     }
-}
-
-fn disruption(action: Action, kind: &str, before: &Value, after: &Value) -> Option<String> {
-    let changes = |pointer| before.pointer(pointer) != after.pointer(pointer);
-    let status = &after["status"];
-    match (action, kind) {
-        (Action::Delete, _) => Some("the object would be deleted".into()),
-        (Action::Create, _) => None,
-        (_, "Deployment") if changes("/spec/template") => Some("its pods would restart".into()),
-        (_, "Secret") if changes("/data") => Some("the certificate would be reissued".into()),
-        (_, "ClusterServiceVersion")
-            if before["status"]["phase"] == "Succeeded" && changes("/status/phase") =>
-        {
-            Some(format!(
-                "it would become {}: {}",
-                text(&status["phase"]),
-                text(&status["message"])
-            ))
-        }
-        _ => None,
+    for (name, fields) in csvs.edits(&namespace) {
+        let object = Path::of::<Deployment>(&Key::new(&namespace, &name)).to_string();
+        findings.edits.push(ManualEdit { object, fields });
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn deployment(hash: &str, image: &str) -> Value {
-        let metadata = json!({"name": "etcd", "labels": {"hash": hash}, "generation": image});
-        json!({"kind": "Deployment", "metadata": metadata, "spec": {"template": {"image": image}}})
-    }
-
-    #[test]
-    fn a_new_label_is_harmless_and_a_new_template_is_not() {
-        let path = Path::new("apps/v1", "deployments").within("team").named("etcd");
-        let change = |hash, image| describe(&path, &deployment("a", "a"), &deployment(hash, image));
-        assert_eq!(change("a", "a"), None);
-        let relabelled = change("b", "a").unwrap();
-        assert_eq!(relabelled.object, "deployments.apps team/etcd");
-        assert_eq!(Vec::from_iter(&relabelled.fields), ["metadata.labels.hash"]);
-        assert_eq!(relabelled.disruption, None);
-        assert_eq!(change("a", "b").unwrap().disruption.unwrap(), "its pods would restart");
-    }
+    Ok(findings)
 }

@@ -1,9 +1,14 @@
 //! Taking a cluster over from OLM, and handing it back.
 //!
-//! Agents stand by while OLM's controllers run, so both directions only scale those Deployments.
+//! Agents stand by while OLM's controllers run, so both directions scale those Deployments.
 
+mod crds;
 mod dry_run;
 mod guard;
+mod revert;
+mod writes;
+
+use std::time::Duration;
 
 use kube_cache::{Api, Key, Path};
 use olmfleet_lifecycle::labels;
@@ -13,8 +18,11 @@ use serde_json::{Value, json};
 use crate::config::Config;
 use crate::error::Error;
 
-pub use self::dry_run::{Action, PlannedWrite};
+pub(crate) use self::crds::update_crds;
+pub use self::dry_run::{Findings, ManualEdit};
+use self::guard::CATALOG_OPERATOR;
 pub(crate) use self::guard::Guard;
+pub use self::writes::{Action, PlannedWrite};
 
 /// Annotation on OLM's Deployments while the cluster is adopted: the replicas that each had.
 const REPLICAS: &str = "olmfleet.io/replicas-before-adoption";
@@ -72,11 +80,17 @@ impl Takeover {
     }
 
     /// What an agent would write on taking over. Nothing is changed.
-    pub async fn dry_run(&self) -> Result<Vec<PlannedWrite>, Error> {
-        dry_run::run(&self.api, self.config.clone()).await
+    pub async fn dry_run(&self, limit: Duration) -> Result<Findings, Error> {
+        let findings = tokio::time::timeout(limit, dry_run::run(&self.api, &self.config)).await;
+        findings.map_err(|_| Error::CheckTimedOut(limit))?
     }
 
-    /// Scales OLM's controllers down, and waits until their Deployments count no pod.
+    /// What [`Self::revert`] would undo. Nothing is changed.
+    pub async fn to_undo(&self) -> Result<Vec<PlannedWrite>, Error> {
+        revert::preview(&self.api).await
+    }
+
+    /// Scales OLM's controllers down, and waits until their pods have stopped.
     pub async fn adopt(&self) -> Result<(), Error> {
         for scaling in self.to_stop() {
             self.scale(&scaling, Some(scaling.from.to_string())).await?;
@@ -85,12 +99,22 @@ impl Takeover {
         Ok(())
     }
 
-    /// Scales OLM's controllers up again, at which agents stop.
-    pub async fn revert(&self) -> Result<(), Error> {
-        for scaling in self.to_start() {
-            self.scale(&scaling, None).await?;
+    /// Scales OLM's controllers up again, at which agents stop, and undoes what OLM could not
+    /// carry on with. Returns that.
+    pub async fn revert(&self) -> Result<Vec<PlannedWrite>, Error> {
+        // One controller stops the agent. The other would fail our plans, so it comes last.
+        let (last, first): (Vec<_>, Vec<_>) =
+            self.to_start().into_iter().partition(|scaling| scaling.name == CATALOG_OPERATOR);
+        let is_alone = self.guard.controllers().iter().all(|(key, _)| key.name == CATALOG_OPERATOR);
+        let (first, last) = if is_alone { (last, first) } else { (first, last) };
+        for scaling in &first {
+            self.scale(scaling, None).await?;
         }
-        Ok(())
+        let undone = revert::run(&self.api).await?;
+        for scaling in &last {
+            self.scale(scaling, None).await?;
+        }
+        Ok(undone)
     }
 
     async fn scale(&self, scaling: &Scaling, remember: Option<String>) -> Result<(), Error> {

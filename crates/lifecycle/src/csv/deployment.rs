@@ -1,5 +1,7 @@
 //! An operator's Deployments.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::apps::v1::DeploymentSpec;
 use olm_api::{Object, StrategyDeployment, StringMap, SubscriptionConfig, drop_nulls};
 use serde::Deserialize;
@@ -10,10 +12,12 @@ use super::{
     chain::has_installed,
     change::{self, WANTED_HASH, hash},
     cluster::{label, name_of, namespace_of},
-    config, drift, serving,
+    config, drift, edits, serving,
 };
+use crate::go_types;
 
-/// Upstream's hash label. It depends on Go's types, so one that we did not write tells us nothing.
+/// Upstream's hash label, written for an OLM that may return. It varies between OLM's releases, so
+/// one that we did not write tells us nothing.
 const SPEC_HASH: &str = "olm.deployment-spec-hash";
 /// The replica count that the CSV last asked for.
 const WANTED_REPLICAS: &str = "olmfleet.io/wanted-replicas";
@@ -89,7 +93,7 @@ impl Wanted {
         let labels = &self.object["metadata"]["labels"];
         let wanted_hash = labels[WANTED_HASH].clone();
         let Some(live) = live else {
-            self.object["metadata"]["labels"][SPEC_HASH] = wanted_hash;
+            self.object["metadata"]["labels"][SPEC_HASH] = self.spec_hash();
             return Some(Change::create(Kind::Deployment, self.object));
         };
         let mut next = change::with_metadata_of(&live, &self.object);
@@ -100,6 +104,10 @@ impl Wanted {
         }
         let template = hash(&live["spec"]["template"]);
         let is_current = label(&live, WANTED_HASH) == wanted_hash.as_str();
+        // Our own hash there would have OLM reinstall the operator.
+        if is_current && label(&live, SPEC_HASH) == wanted_hash.as_str() {
+            next["metadata"]["labels"][SPEC_HASH] = self.spec_hash();
+        }
         if is_current && label(&live, ADOPTED_TEMPLATE) != Some(&template) {
             drift::restore("spec", &mut next["spec"], &self.enforced);
         } else if !is_current && self.is_upstreams_current(csv, &live) {
@@ -110,6 +118,18 @@ impl Wanted {
             return self.roll_out(&live, next);
         }
         Change::update(Kind::Deployment, &live, &next)
+    }
+
+    /// The edits that `live` was taken over with. They last until its pod template changes.
+    pub(super) fn kept_edits(&self, csv: &Csv, live: &Value) -> Option<BTreeSet<String>> {
+        let is_kept = label(live, ADOPTED_TEMPLATE)
+            .is_some_and(|adopted| adopted == hash(&live["spec"]["template"]))
+            || self.is_upstreams_current(csv, live);
+        is_kept.then(|| edits::of(&live["spec"], &self.enforced)).filter(|edits| !edits.is_empty())
+    }
+
+    fn spec_hash(&self) -> Value {
+        go_types::hash("DeploymentSpec", &self.object["spec"]).into()
     }
 
     /// Whether upstream OLM installed `live` for this CSV, and would have left it running.
@@ -124,11 +144,11 @@ impl Wanted {
     }
 
     fn roll_out(mut self, live: &Value, mut next: Value) -> Option<Change> {
-        let wanted_hash = self.object["metadata"]["labels"][WANTED_HASH].clone();
+        let spec_hash = self.spec_hash();
         let there = &live["spec"]["selector"];
         let selector = &self.enforced["selector"];
         if !(drift::covers("", there, selector) && drift::covers("", selector, there)) {
-            self.object["metadata"]["labels"][SPEC_HASH] = wanted_hash;
+            self.object["metadata"]["labels"][SPEC_HASH] = spec_hash;
             return Some(Change::recreate(Kind::Deployment, live, self.object));
         }
         // An autoscaler's count stands until the CSV itself asks for another.
@@ -138,7 +158,7 @@ impl Wanted {
         if is_scaled {
             next["spec"]["replicas"] = live["spec"]["replicas"].clone();
         }
-        next["metadata"]["labels"][SPEC_HASH] = wanted_hash;
+        next["metadata"]["labels"][SPEC_HASH] = spec_hash;
         if let Some(labels) = next["metadata"]["labels"].as_object_mut() {
             labels.remove(ADOPTED_TEMPLATE);
         }

@@ -20,6 +20,9 @@ use crate::service;
 /// The configuration of each of a CSV's Deployments, by name.
 pub type Configs = BTreeMap<String, SubscriptionConfig>;
 
+/// For each Deployment that was taken over with manual edits, the fields that a restart sets back.
+pub type Edits = BTreeMap<String, BTreeSet<String>>;
+
 /// A member of an OperatorGroup, and what surrounds it.
 pub struct Setting<'a> {
     /// The CSV, with its membership annotations.
@@ -70,6 +73,8 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// What the Deployments are configured with.
     pub configs: Configs,
+    /// What is left as it is, for now.
+    pub edits: Edits,
     /// When the newest serving certificate was issued.
     pub certificates_issued: Option<Timestamp>,
     /// When the first is due for renewal.
@@ -106,6 +111,8 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
         let wanted =
             Wanted::new(csv, described, config.as_ref(), proxy.as_ref(), ca_hash.as_deref())
                 .map_err(|error| InstallError::Deployment(described.name.clone(), error))?;
+        let edits = live.as_ref().and_then(|live| wanted.kept_edits(csv, live));
+        plan.edits.extend(edits.map(|fields| (described.name.clone(), fields)));
         plan.changes.extend(wanted.change(csv, live));
         plan.configs.extend(config.map(|config| (described.name.clone(), config)));
     }

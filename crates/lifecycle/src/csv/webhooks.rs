@@ -166,11 +166,14 @@ pub(super) fn admission_change(
         "generateName": format!("{:.240}-", hook.generate_name),
         "labels": {DESCRIPTION_NAME: label_of(hook), WANTED_HASH: wanted_hash},
     });
-    if live.as_ref().is_none_or(|live| label(live, DESCRIPTION_HASH).is_none()) {
-        metadata["labels"][DESCRIPTION_HASH] = hash(&json!(hook)).into();
-    }
     let last_hash = live.as_ref().and_then(|live| label(live, WANTED_HASH));
     let is_stale = last_hash.is_some_and(|last| last != wanted_hash);
+    // The label on one that OLM made suits that release of OLM.
+    let is_olms = |live: &Value| live["metadata"]["name"] != metadata["name"];
+    if is_stale || !live.as_ref().is_some_and(is_olms) {
+        let described = crate::go_types::hash("WebhookDescription", &json!(hook));
+        metadata["labels"][DESCRIPTION_HASH] = described.into();
+    }
     let wanted = json!({"metadata": labelled(csv, metadata), "webhooks": [webhook]});
     Change::ensure(kind, live, wanted, |next, wanted| {
         let live = &next["webhooks"];

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use kube_cache::backoff;
-use olmfleet_lifecycle::csv::{Change, Configs, Kind, PodCause, Write};
+use olmfleet_lifecycle::csv::{Change, Configs, Edits, Kind, PodCause, Write};
 use olmfleet_lifecycle::hash;
 use tokio::time::Instant;
 
@@ -25,6 +25,7 @@ pub struct Memory {
     pub polls: u32,
     pub pods: PodWatches,
     pub configs: Configs,
+    pub edits: Edits,
     /// What its pods showed in the last pass.
     pub cause: Option<PodCause>,
     /// Which pods ran in the last pass, in a namespace that the fleet has an assignment in.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use kube_cache::{Api, ApiError, Key, Queue};
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason};
-use olmfleet_lifecycle::csv::{Chain, Kind, preflight, trials};
+use olmfleet_lifecycle::csv::{Chain, Edits, Kind, preflight, trials};
 use olmfleet_lifecycle::labels::{self, annotation};
 use olmfleet_lifecycle::steps::APPLYING;
 use olmfleet_model::BundleName;
@@ -71,6 +71,19 @@ impl Controller {
         self.queue.run(WORKERS, |namespace| self.reconcile(namespace)).await;
     }
 
+    /// The namespaces that [`Self::run`] would start with.
+    pub fn first_round(&self) -> Vec<String> {
+        triggers::subscribe(self);
+        self.queue.drain()
+    }
+
+    /// The manual edits that the last turn of a namespace left in place.
+    pub fn edits(&self, namespace: &str) -> Edits {
+        let memories = self.memories.lock();
+        let here = memories.get(namespace).into_iter().flat_map(HashMap::values);
+        here.flat_map(|memory| memory.edits.clone()).collect()
+    }
+
     /// Why an upgrade to `csv` could not start, if it could not. Its plan deletes the CSVs of
     /// `removes`, and writes the CRDs that are `shipped`.
     pub async fn preflight(
@@ -114,7 +127,7 @@ impl Controller {
     }
 
     /// Gives each CSV its turn, whatever became of those before it.
-    async fn reconcile(&self, namespace: String) -> Result<(), ApiError> {
+    pub async fn reconcile(&self, namespace: String) -> Result<(), ApiError> {
         let mut earlier = self.memories.lock().remove(&namespace).unwrap_or_default();
         let mut memories = HashMap::new();
         let mut outcome = Ok(());

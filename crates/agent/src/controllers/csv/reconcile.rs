@@ -142,6 +142,7 @@ impl<'a> Reconcile<'a> {
         let mut plan = plan(&setting);
         if let Ok(plan) = &mut plan {
             self.memory.configs.clone_from(&plan.configs);
+            self.memory.edits.clone_from(&plan.edits);
             let was_undone = |change: &&Change| match &change.write {
                 Write::Patch { resource_version: Some(version), .. } => {
                     written.contains(version) && change.undoes_drift()
@@ -279,7 +280,8 @@ impl<'a> Reconcile<'a> {
             self.memory.settled();
             return Ok(());
         };
-        if is_passing(&self.csv.status, &status) {
+        // Nothing overtakes a status in a dry run.
+        if is_passing(&self.csv.status, &status) && !self.controller.api.is_dry_run() {
             let wait = self.memory.time_to_settle();
             if !wait.is_zero() {
                 self.revisit(wait);

@@ -184,3 +184,25 @@ fn a_deployment_follows_a_new_selector_or_name() {
     world.settle();
     assert_eq!(Vec::from_iter(world.objects.keys().map(|key| &key.2)), ["other"]);
 }
+
+#[test]
+fn hash_labels_are_those_that_upstream_would_compute() {
+    let mut world = World::with(csv("v1", json!({})));
+    let (key, upstreams) = ("olm.deployment-spec-hash", "adkzvvSAKv2QkMg0KDt2UGuEWQNbGYqtbYGimS");
+    let labels = &mut world.object(Kind::Deployment, "web")["metadata"]["labels"];
+    assert_eq!(labels[key], upstreams);
+    labels[key] = labels["olmfleet.io/wanted-hash"].clone();
+    let history = world.history("v1");
+    world.settle();
+    assert_eq!(world.object(Kind::Deployment, "web")["metadata"]["labels"][key], upstreams);
+    assert_eq!(world.history("v1"), history);
+
+    let hook = json!({
+        "type": "ValidatingAdmissionWebhook", "generateName": "check.example.com",
+        "deploymentName": "web", "containerPort": 443, "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    });
+    let mut world = World::with(csv("v1", json!({"spec": {"webhookdefinitions": [hook]}})));
+    let labels = &world.object(Kind::ValidatingWebhookConfiguration, "check")["metadata"]["labels"];
+    assert_eq!(labels["olm.webhook-description-hash"], "1G2NQ0U72lIDSmiXEDvlrNlLAAStajQkBGKoDN");
+}
