@@ -20,3 +20,6 @@ for role in agent resolver; do
     render "$role" "$role.yaml" "$role.enabled=true"
     render "monitoring/$role" monitoring.yaml "$role.enabled=true,monitoring.enabled=true"
 done
+for mode in observe steer; do
+    render "agent-$mode" agent.yaml "agent.enabled=true,agent.olm=$mode"
+done

@@ -47,6 +47,8 @@ resolver:
 
 agent:
   enabled: false
+  # replace, observe or steer. See docs/beside-olm.md.
+  olm: replace
   # One leads, and the others stand by.
   replicas: 2
   # The Secret that `olmfleet cluster add` prints.

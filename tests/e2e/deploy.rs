@@ -20,6 +20,8 @@ fn the_bases_are_what_the_chart_renders() -> Result {
     render.arg(deploy("render.sh")).arg(rendered.path()).env("HELM", HELM.path()?).run()?.ok()?;
     for file in [
         "agent/agent.yaml",
+        "agent-observe/agent.yaml",
+        "agent-steer/agent.yaml",
         "resolver/resolver.yaml",
         "monitoring/agent/monitoring.yaml",
         "monitoring/resolver/monitoring.yaml",
@@ -49,6 +51,38 @@ fn the_chart_fits_the_cluster_and_names_the_image_exactly() -> Result {
     assert!(render("--set=image.digest=0123")?.failed()?.contains("image.digest must be"));
     assert!(!render("--api-versions=security.openshift.io/v1")?.ok()?.contains("fsGroup"));
     assert!(render("--kube-version=1.29.9")?.failed()?.contains("kubeVersion"));
+    Ok(())
+}
+
+#[test]
+fn on_openshift_no_mode_asks_for_more_than_restricted_v2_allows() -> Result {
+    let render = |mode: &str| {
+        let roles = format!("--set=resolver.enabled=true,agent.enabled=true,agent.olm={mode}");
+        let mut helm = HELM.command()?;
+        helm.arg("template").arg(deploy("chart"));
+        helm.args(["--api-versions=security.openshift.io/v1", &roles]).run()
+    };
+    assert!(render("watch")?.failed()?.contains("agent.olm must be"));
+    for mode in ["replace", "observe", "steer"] {
+        let manifests = render(mode)?.ok()?;
+        for chosen in [
+            "runAsUser",
+            "runAsGroup",
+            "fsGroup",
+            "supplementalGroups",
+            "seLinux",
+            "hostPath",
+            "hostPort",
+            "hostNetwork",
+            "privileged",
+        ] {
+            assert!(!manifests.contains(chosen), "{mode}: {chosen}");
+        }
+        for required in ["runAsNonRoot: true", "RuntimeDefault", "Escalation: false", "drop: [ALL]"]
+        {
+            assert_eq!(manifests.matches(required).count(), 2, "{mode}: {required}");
+        }
+    }
     Ok(())
 }
 

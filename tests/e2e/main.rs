@@ -1,5 +1,6 @@
 //! End-to-end tests on real control planes. The harness is `olmfleet-testbed`.
 
+mod beside_olm;
 mod browser;
 mod catalog;
 mod catalog_sources;

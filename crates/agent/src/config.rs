@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use kube_cache::Api;
+use olmfleet_model::OlmMode;
 use olmfleet_sources::oci::RegistryConfig;
 
 use crate::monitor::Monitor;
@@ -16,6 +17,8 @@ pub struct Config {
     pub resolver: crate::link::Config,
     /// The kubeconfig to use. Without one: `$KUBECONFIG`, `~/.kube/config` or the pod's account.
     pub kubeconfig: Option<PathBuf>,
+    /// What the agent is to OLM.
+    pub olm: OlmMode,
     /// The namespace whose CatalogSources every namespace may use.
     pub global_catalog_namespace: String,
     /// Where the agent keeps objects of its own. Without one: the Kubernetes client's default.
@@ -43,6 +46,7 @@ impl Config {
         Self {
             resolver: crate::link::Config::default(),
             kubeconfig: None,
+            olm: OlmMode::Replace,
             global_catalog_namespace: "olm".to_owned(),
             namespace: None,
             data_dir,

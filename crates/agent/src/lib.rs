@@ -25,6 +25,7 @@ mod monitor;
 mod paths;
 mod proxy;
 mod run;
+mod run_beside;
 mod state;
 pub mod takeover;
 

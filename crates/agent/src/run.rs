@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube_cache::Api;
+use olmfleet_model::OlmMode;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -19,11 +20,14 @@ use crate::inventory::Inventories;
 use crate::link::{self, Link};
 use crate::monitor::{Activity, Subject};
 use crate::state::{AppliedConfigs, Caches, OrderedPlans, Problems};
-use crate::takeover;
+use crate::{run_beside, takeover};
 
 /// Runs the agent until `shutdown` is cancelled.
 pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Error> {
     // Every write can be repeated, so work in progress is simply dropped.
+    if config.olm != OlmMode::Replace {
+        return shutdown.run_until_cancelled(run_beside::serve(config)).await.unwrap_or(Ok(()));
+    }
     let ended = shutdown.run_until_cancelled(serve(config.clone())).await;
     withdraw_packages(&config).await;
     ended.unwrap_or(Ok(()))
@@ -106,7 +110,12 @@ async fn manage(config: Config, api: Api) -> Result<link::DuplicateAgent, Error>
         ordered_plans: ordered_plans.clone(),
         resolver: config.resolver.clone(),
     }));
-    tasks.spawn(fleet::run(caches.clone(), api.clone(), link.clone(), uninstaller.clone()));
+    tasks.spawn(fleet::run(
+        caches.clone(),
+        api.clone(),
+        link.clone(),
+        fleet::Installer::Agent(uninstaller.clone()),
+    ));
     tasks.spawn(csvs.clone().run());
     tasks.spawn(operators::run(caches.clone(), api.clone()));
     let namespace = config.own_namespace(&api).to_owned();

@@ -10,6 +10,7 @@ mod failure;
 mod fleet;
 mod logging;
 mod monitoring;
+mod olm_mode;
 mod output;
 mod progress;
 #[cfg(test)]

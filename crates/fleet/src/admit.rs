@@ -9,7 +9,7 @@ use crate::{
 
 /// Whether it takes room under `maxConcurrent`. One that is offline or has failed does not.
 fn is_changing(cluster: &Cluster) -> bool {
-    let member = cluster.member.as_ref().filter(|_| cluster.connected.is_some());
+    let member = cluster.member.as_ref().filter(|_| cluster.acts_since().is_some());
     member.is_some_and(|member| !member.is_done() && member.progress.failure.is_none())
 }
 

@@ -1,6 +1,7 @@
 //! Passing waves, and halting when too many clusters fail.
 
 use jiff::{SignedDuration, Timestamp};
+use olmfleet_model::OlmMode;
 
 use crate::{
     Cluster, DeletionPolicy, Offline, Outcome, Place, Reason, Release, Rollout, Stage, Wait,
@@ -11,6 +12,7 @@ impl Rollout {
     /// Takes the rollout as far as it can go now. `clusters` are in the order of their names.
     pub fn advance(&mut self, clusters: &mut [Cluster], now: Timestamp) {
         self.forget_replaced(clusters);
+        self.forget_unselected_observers(clusters);
         self.inherit_halt(clusters);
         self.observe(clusters, now);
         self.give_up_on_inherited(clusters, now);
@@ -28,6 +30,7 @@ impl Rollout {
         }
         self.send_back_strays(clusters, now);
         self.spread_prohibitions(clusters);
+        self.spread_images(clusters);
         self.forget_those_that_left(clusters);
     }
 
@@ -47,6 +50,16 @@ impl Rollout {
         }
     }
 
+    /// One that has come to observe would never act on its departure.
+    fn forget_unselected_observers(&mut self, clusters: &mut [Cluster]) {
+        for cluster in clusters.iter_mut().filter(|cluster| cluster.olm == OlmMode::Observe) {
+            if self.departure(cluster).is_some() {
+                cluster.member = None;
+                self.forget(&cluster.name);
+            }
+        }
+    }
+
     /// All that places depend on and [`Rollout::judge`] changes.
     fn progress(&self) -> (usize, bool) {
         (self.cursor.wave, self.waits_for(Reason::Failed))
@@ -54,7 +67,7 @@ impl Rollout {
 
     /// Whether the reports of a cluster can change anything now.
     pub fn heeds(&self, cluster: &Cluster) -> bool {
-        let Some(latest) = self.latest().filter(|_| cluster.connected.is_some()) else {
+        let Some(latest) = self.latest().filter(|_| cluster.acts_since().is_some()) else {
             return false;
         };
         match &cluster.member {
@@ -137,8 +150,13 @@ impl Rollout {
         let protects_others = places.iter().any(|place| place.wave > index && place.would_change);
         if self.is_blocked_by_empty(index, places, clusters) {
             let selector = policy.waves.get(index)?.cluster_selector.as_str();
+            let wave = &policy.waves.get(index)?.cluster_selector;
+            let what = match self.observers(clusters).any(|other| wave.matches(&other.labels)) {
+                true => "only clusters that observe OLM",
+                false => "no cluster",
+            };
             let message = format!(
-                "{name} waits, since its selector {selector:?} matches no cluster: correct it, \
+                "{name} waits, since its selector {selector:?} matches {what}: correct it, \
                  make the wave optional, or pass it with `rollout promote`"
             );
             return Some(Wait::new(Reason::EmptyWave, message));
@@ -321,7 +339,7 @@ impl Rollout {
         let is_timed = |cluster: &Cluster| {
             let member = cluster.member.as_ref().filter(|member| !member.has_left());
             member.is_some_and(|member| {
-                (!member.is_done() && cluster.connected.is_some())
+                (!member.is_done() && cluster.acts_since().is_some())
                     || (member.unselected.is_some() && member.leaving.is_none())
             })
         };

@@ -22,6 +22,8 @@ pub struct Declared<'a> {
     pub author: &'a str,
     /// What its catalog serves.
     pub catalog: Result<(Digest, &'a Catalog), Blocker>,
+    /// The image, by digest, that the catalog's content was read from, or empty.
+    pub image: &'a str,
     /// The latest restore of the store, or zero. Each begins an epoch, and what a cluster was told
     /// in an earlier one may have been overtaken, so it is withheld until its wave comes again.
     pub epoch: u64,
@@ -64,6 +66,7 @@ impl Rollout {
             Err(obstacle) => return self.obstacle = Some(obstacle),
         };
 
+        self.note_image(new.catalog_digest, declared.image, clusters);
         self.asked_for = new.variants.iter().map(Variant::asked_for).cloned().collect();
         let is_restored = !self.is_in(declared.epoch);
         self.epoch = declared.epoch;

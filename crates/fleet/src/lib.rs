@@ -11,12 +11,14 @@
 mod admit;
 mod advance;
 mod assignment;
+pub mod beside;
 mod config;
 mod content;
 mod control;
 mod duration;
 mod follow;
 mod format1;
+mod images;
 mod member;
 mod object;
 mod policy;

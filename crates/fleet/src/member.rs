@@ -7,7 +7,7 @@ use olmfleet_model::annotations::{
     ALLOW_FIELD_LOSS, FLEET_REVISION, PASS_OVER, ROLLBACK_TO, VERSION,
 };
 use olmfleet_model::labels::Labels;
-use olmfleet_model::{BundleName, Digest};
+use olmfleet_model::{BundleName, Digest, OlmMode};
 use olmfleet_plan::Hold;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -38,6 +38,15 @@ pub struct Cluster {
     pub reported: Option<ReportedStatus>,
     /// A FleetSubscription of `dependsOn` that is not done here.
     pub awaited: Option<String>,
+    /// Who installs its operators.
+    pub olm: OlmMode,
+}
+
+impl Cluster {
+    /// Since when it has been able to act on what it is told, if it is.
+    pub(crate) fn acts_since(&self) -> Option<Timestamp> {
+        self.connected.filter(|_| self.olm != OlmMode::Observe)
+    }
 }
 
 /// What a cluster has been told.
@@ -74,6 +83,9 @@ pub struct Member {
     /// The bundle that may prune stored fields. It waits for no wave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) allow_field_loss: Option<BundleName>,
+    /// Where OLM gets the assignment's content, on a cluster that steers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catalog_image: Option<String>,
 
     /// The last release that it was admitted to.
     pub(crate) release: u64,
@@ -146,6 +158,7 @@ impl Member {
             cluster_uid: String::new(),
             rejected: BTreeSet::new(),
             allow_field_loss: None,
+            catalog_image: None,
             release: 0,
             told_by: 0,
             wave: None,
@@ -202,6 +215,14 @@ impl Member {
     /// Whether it has acted on what it was told, and all is well as far as is known.
     pub fn is_done(&self) -> bool {
         self.progress.is_done()
+    }
+
+    /// Whether it is to return to a bundle that it has left.
+    pub fn goes_back(&self) -> bool {
+        let has_left = |(package, earlier)| {
+            self.installed.bundles.get(package).is_some_and(|installed| installed != earlier)
+        };
+        self.returns.iter().any(has_left)
     }
 
     /// Whether it has acted on its departure.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use olmfleet_model::Invalid;
 use olmfleet_model::labels::Selector;
+use olmfleet_model::{Invalid, OlmMode};
 
 use crate::member::Run;
 use crate::validate::require;
@@ -15,7 +15,7 @@ use crate::{Cluster, Member, Outcome, Rollout};
 pub struct Undone {
     /// The clusters that go back, by what changes on them.
     pub returns: BTreeMap<Vec<String>, Vec<String>>,
-    /// A line for each cluster that has nothing to go back to.
+    /// A line for each cluster that has nothing to go back to, or no way back.
     pub left_out: Vec<String>,
 }
 
@@ -60,6 +60,10 @@ impl Rollout {
                     .push(format!("{}: no earlier version succeeded there", cluster.name));
                 continue;
             };
+            if let Some(why) = no_way_back(cluster.olm, member, &member.runs[index]) {
+                undone.left_out.push(format!("{}: {why}", cluster.name));
+                continue;
+            }
             sent_back += 1;
             let run = member.runs[index].clone();
             let changes = changes(member, &run);
@@ -138,6 +142,18 @@ impl Rollout {
         let first_runs = members.clone().filter_map(|member| Some(member.runs.first()?.release));
         let installs = first_runs.filter(selects_anew);
         Ok(members.filter_map(changed_by).chain(installs).max().unwrap_or(latest))
+    }
+}
+
+/// Why OLM keeps a cluster from going back to `run`. It can take back a config, but no bundle.
+fn no_way_back(olm: OlmMode, member: &Member, run: &Run) -> Option<String> {
+    match olm {
+        OlmMode::Replace => None,
+        OlmMode::Observe => Some("its agent only observes OLM".to_owned()),
+        OlmMode::Steer => run.bundles.iter().find_map(|(package, earlier)| {
+            let installed = member.installed.bundles.get(package).filter(|now| *now != earlier)?;
+            Some(format!("OLM installs there, and cannot go back from {installed} to {earlier}"))
+        }),
     }
 }
 

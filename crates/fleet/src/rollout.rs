@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use olmfleet_model::labels::{Labels, Selector};
-use olmfleet_model::{BundleName, PackageName};
+use olmfleet_model::{BundleName, Digest, PackageName};
 use serde::{Deserialize, Serialize};
 
 use crate::{DeletionPolicy, Outcome, Release, SubscriptionSpec};
@@ -31,6 +31,9 @@ pub struct Rollout {
     pub(crate) consent: BTreeSet<String>,
     /// The restore after which its spec was last applied, or zero.
     pub(crate) epoch: u64,
+    /// The image, by digest, that serves each catalog content of its releases and members.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) images: BTreeMap<Digest, String>,
     /// What it waits for.
     pub wait: Option<Wait>,
     /// Why the latest spec has no release yet.

@@ -1,6 +1,7 @@
 //! Which wave each cluster is in, and how far it has come.
 
 use jiff::Timestamp;
+use olmfleet_model::OlmMode;
 
 use crate::{Assignment, Cluster, DeletionPolicy, Member, Outcome, Reason, Rollout, Wait, Wave};
 
@@ -49,6 +50,9 @@ impl Rollout {
             release.variants.iter().map(|variant| release.assign(variant)).collect();
         let (mut places, mut is_placed) = (Vec::new(), Vec::new());
         for (index, cluster) in clusters.iter().enumerate() {
+            if cluster.olm == OlmMode::Observe {
+                continue;
+            }
             let variant =
                 release.select(&cluster.labels).filter(|_| !self.must_leave_first(cluster));
             if variant.is_none() && self.departure(cluster) != Some(DeletionPolicy::Uninstall) {
@@ -92,6 +96,14 @@ impl Rollout {
             };
         }
         places
+    }
+
+    /// The clusters that the latest release selects, and that have no place as they only observe.
+    pub fn observers<'a>(&'a self, clusters: &'a [Cluster]) -> impl Iterator<Item = &'a Cluster> {
+        clusters.iter().filter(|cluster| {
+            cluster.olm == OlmMode::Observe
+                && self.latest().is_some_and(|latest| latest.select(&cluster.labels).is_some())
+        })
     }
 
     /// Gives a wave its share of the clusters that are left. One that has been admitted stays in

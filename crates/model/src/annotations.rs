@@ -16,6 +16,8 @@ pub const ALLOW_FIELD_LOSS: &str = "olmfleet.io/allow-field-loss";
 pub const PASS_OVER: &str = "olmfleet.io/pass-over";
 /// On a Subscription: the revision of the fleet's assignment that it was written from.
 pub const FLEET_REVISION: &str = "olmfleet.io/fleet-revision";
+/// On a Subscription: a plan generated it, under a name that no longer fits its catalog.
+pub const GENERATED: &str = "olmfleet.io/generated";
 /// On an OperatorGroup: `"true"` gives unrelated Subscriptions their own plans.
 pub const SEPARATE_PLANS: &str = "olmfleet.io/separate-plans";
 /// On an OperatorGroup: `"true"` hides the global catalogs.

@@ -34,6 +34,9 @@ pub struct CatalogState {
     pub loaded_at: Option<Timestamp>,
     /// The worst faults in that content, which leave the rest of it serving, or empty.
     pub warning: String,
+    /// If the resolver has read that content from an image: that image, by digest.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub image: String,
     /// Why the latest attempt failed, if it did.
     pub failure: Option<CatalogFailure>,
 }

@@ -127,6 +127,8 @@ spelled_as_named! {
         AssignmentPending,
         /// The agent cannot reach the resolver.
         WaitingForResolver,
+        /// OLM installs on this cluster, and has no plan for the next bundle.
+        WaitingForOlm,
     }
 }
 
@@ -160,6 +162,7 @@ impl Reason {
                 | Self::CatalogUnhealthy
                 | Self::AssignmentPending
                 | Self::WaitingForResolver
+                | Self::WaitingForOlm
         )
     }
 }

@@ -13,6 +13,7 @@ pub mod footprint;
 pub mod json;
 pub mod labels;
 pub mod limits;
+mod mode;
 mod names;
 mod properties;
 mod property;
@@ -34,6 +35,7 @@ pub use decision::{
 };
 pub use digest::{Digest, InvalidDigest};
 pub use duration::parse_duration;
+pub use mode::OlmMode;
 pub use names::{BundleName, ChannelName, Gvk, PackageName};
 pub use olm_api::{CsvPhase, CsvReason, InstallPlanPhase, SubscriptionState};
 pub use properties::{InvalidProperty, PROPERTIES_ANNOTATION, Properties};

@@ -71,6 +71,10 @@ pub struct SubscriptionView {
     pub plan: Option<String>,
     /// `status.installPlanGeneration`.
     pub plan_generation: i64,
+    /// Beside OLM: what OLM's conditions say is in the way, or empty.
+    pub olm_fault: String,
+    /// Why an agent that steers OLM does not approve its plan, or empty.
+    pub refusal: String,
 }
 
 impl SubscriptionView {

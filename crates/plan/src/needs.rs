@@ -53,7 +53,8 @@ fn is_generated(name: &str, subscription: &SubscriptionView) -> bool {
     let rest = [catalog.namespace.as_str(), catalog.name.as_str()]
         .into_iter()
         .try_fold(name, |rest, part| rest.strip_suffix(part)?.strip_suffix('-'));
-    rest.is_some() && !subscription.annotations.contains_key(annotations::FLEET_REVISION)
+    (rest.is_some() || subscription.annotations.contains_key(annotations::GENERATED))
+        && !subscription.annotations.contains_key(annotations::FLEET_REVISION)
 }
 
 struct Operator<'a> {

@@ -8,6 +8,7 @@ pub mod certificate;
 mod decision;
 mod fields;
 pub mod json;
+mod mode;
 mod view;
 
 pub use fields::{Malformed, from_timestamp, to_timestamp};

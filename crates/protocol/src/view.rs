@@ -117,6 +117,8 @@ impl From<&SubscriptionView> for v1::SubscriptionView {
             current_csv: text(&view.current_csv),
             plan: text(&view.plan),
             plan_generation: view.plan_generation,
+            olm_fault: view.olm_fault.clone(),
+            refusal: view.refusal.clone(),
         }
     }
 }
@@ -135,6 +137,8 @@ impl From<v1::SubscriptionView> for SubscriptionView {
             current_csv: unless_empty(&view.current_csv),
             plan: unless_empty(&view.plan),
             plan_generation: view.plan_generation,
+            olm_fault: view.olm_fault,
+            refusal: view.refusal,
         }
     }
 }
@@ -310,6 +314,7 @@ impl From<&CatalogState> for v1::CatalogState {
             summary: text(&state.summary),
             loaded_at: state.loaded_at.map(to_timestamp),
             warning: state.warning.clone(),
+            image: state.image.clone(),
             failing_since: failure.map(|failure| to_timestamp(failure.since)),
             failure: text(&failure.map(|failure| &failure.message)),
         }
@@ -326,6 +331,7 @@ impl TryFrom<v1::CatalogState> for CatalogState {
             summary: optional_digest(&state.summary)?,
             loaded_at: state.loaded_at.map(from_timestamp).transpose()?,
             warning: state.warning,
+            image: state.image,
             failure: since.map(|since| CatalogFailure { since, message: state.failure }),
         })
     }

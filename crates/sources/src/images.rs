@@ -110,7 +110,7 @@ impl CatalogImages {
 
     /// Starts to follow a name. See [`Image::catalog`] for `directory`.
     pub fn follow<'a>(&'a self, reference: &'a Reference, directory: &'a str) -> Follower<'a> {
-        Follower { images: self, reference, directory, slot: Arc::default() }
+        Follower { images: self, reference, directory, slot: Arc::default(), pinned: None }
     }
 
     fn slot(&self, digest: Digest, directory: &str) -> Arc<Slot> {
@@ -129,6 +129,8 @@ pub struct Follower<'a> {
     reference: &'a Reference,
     directory: &'a str,
     slot: Arc<Slot>,
+    /// What the name stood for at the last refresh.
+    pub pinned: Option<Reference>,
 }
 
 impl Follower<'_> {
@@ -149,6 +151,7 @@ impl Follower<'_> {
         let located = images.registries.locate(reference, credentials).await;
         let image = located.map_err(|error| describe(error.to_string()))?;
         self.slot = images.slot(image.digest(), directory);
+        self.pinned = Some(reference.at(image.digest()));
         let load = || async {
             match image.catalog(directory, sink).await {
                 Ok(loaded) => Ok(Ok(Stored::from(&loaded))),

@@ -54,6 +54,7 @@ pub fn record(state: &mut CatalogState, outcome: Result<&Stored, &String>, now: 
                 loaded_at: state.loaded_at.filter(|_| unchanged).or(Some(now)),
                 warning: stored.warning.clone(),
                 failure: None,
+                image: String::new(),
             };
         }
         Err(message) => {

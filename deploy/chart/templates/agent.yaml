@@ -1,10 +1,14 @@
 {{- if .Values.agent.enabled }}
 {{- $role := list . "agent" }}
+{{- if not (has .Values.agent.olm (list "replace" "observe" "steer")) }}
+{{- fail "agent.olm must be replace, observe or steer" }}
+{{- end }}
+{{- $replaces := eq .Values.agent.olm "replace" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "olmfleet.metadata" $role | nindent 2 }}
 ---
-{{ .Files.Get "files/roles.yaml" }}
+{{ if $replaces }}{{ .Files.Get "files/roles.yaml" }}{{ else }}{{ include "olmfleet.rolesBesideOlm" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,6 +47,9 @@ spec:
             - --data-dir=/var/cache/olmfleet
             - --metrics-listen={{ $.Values.listenAddress }}:9090
             - --log-format=json
+            {{- if not $replaces }}
+            - --olm={{ .Values.agent.olm }}
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -53,8 +60,10 @@ spec:
             {{- end }}
             - name: OLMFLEET_CA
               value: /etc/olmfleet/join/ca.crt
+            {{- if $replaces }}
             - name: OLMFLEET_PACKAGES_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- end }}
             {{- range .Values.agent.extraEnv }}
             - {{ toJson . }}
             {{- end }}

@@ -1,6 +1,8 @@
 //! The controllers. They share state only through [`crate::state`], and two call another: `plans`
 //! asks `csv` whether an upgrade could start, and `fleet` has `on_delete` uninstall an operator.
+//! Beside OLM only `beside`, `fleet` and `identity` run, and the first borrows parts of the others.
 
+pub mod beside;
 pub mod catalog_sources;
 pub mod copies;
 pub mod csv;

@@ -6,12 +6,14 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::{ClusterResourceScope, Resource};
 use kube_cache::{Api, ApiError, Cache, Key, Path, Source};
 use olm_api::{OperatorGroupSpec, StringMap, Subscription, SubscriptionConfig, SubscriptionSpec};
 use olmfleet_lifecycle::csv::HONOR_SELECTOR;
 use olmfleet_lifecycle::inventory;
+use olmfleet_lifecycle::json::text;
 use olmfleet_lifecycle::labels::{self, annotation, label};
 use olmfleet_lifecycle::steps::GENERATED_BY;
 use olmfleet_model::annotations::FLEET_REVISION;
@@ -20,6 +22,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::error::Error;
+use crate::state::steered::Steered;
 use crate::state::{CrdSummary, install_crds};
 
 /// Label: the FleetSubscription that an object was made for. On a Subscription it counts only
@@ -67,6 +70,9 @@ pub struct Record {
     /// The UID of the Subscription that was handed over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handed_over: Option<String>,
+    /// Set if OLM is to install it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steered: Option<Steered>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,11 +156,14 @@ pub fn effective(live: Arc<Subscription>, record: Option<&Record>) -> Arc<Subscr
 pub struct Assignments {
     records: Cache<FleetAssignment>,
     subscriptions: Cache<Subscription>,
+    /// A record of the other mode counts for nothing until an assignment replaces it: keeping to it
+    /// would give OLM a Subscription that it cannot follow, or one that upgrades at once.
+    steers: bool,
 }
 
 impl Assignments {
     pub fn new(records: Cache<FleetAssignment>, subscriptions: Cache<Subscription>) -> Self {
-        Self { records, subscriptions }
+        Self { records, subscriptions, steers: false }
     }
 
     /// Installs the CRD if it is absent, and reads the records. A dry run can do neither.
@@ -173,6 +182,28 @@ impl Assignments {
         Ok(Self::new(records, subscriptions))
     }
 
+    /// Like [`Self::start`], for an agent that steers OLM.
+    pub async fn start_steering(
+        api: &Api,
+        crds: &Cache<CrdSummary>,
+        subscriptions: Cache<Subscription>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Self, Error> {
+        let manifest = crd();
+        let name = text(&manifest["metadata"]["name"]).to_owned();
+        if crds.named(&name).is_none() {
+            // Unlike the right to post a CRD, the right to apply one can be limited to a name.
+            let path = Path::all::<CustomResourceDefinition>().named(&name);
+            let applied = api.apply(&path, &manifest).await;
+            applied.map_err(|source| Error::InstallCrd { name, source })?;
+        }
+        Ok(Self { steers: true, ..Self::start(api, crds, subscriptions, tasks).await? })
+    }
+
+    fn counts(&self, record: &Record) -> bool {
+        record.steered.is_some() == self.steers
+    }
+
     /// Calls `listener` with the namespace of each record that exists, changes or goes.
     pub fn subscribe(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
         self.records.subscribe(move |_, old, new| {
@@ -181,7 +212,8 @@ impl Assignments {
     }
 
     fn object(&self, key: &Key) -> Option<Arc<FleetAssignment>> {
-        self.records.named(&inventory::name(&key.namespace, &key.name))
+        let object = self.records.named(&inventory::name(&key.namespace, &key.name));
+        object.filter(|object| self.counts(&object.spec))
     }
 
     pub fn record(&self, key: &Key) -> Option<Record> {
@@ -190,13 +222,23 @@ impl Assignments {
 
     /// The Subscriptions of a namespace that have a record.
     pub fn keys(&self, namespace: &str) -> Vec<Key> {
-        let here = self.records.select(|_, object| object.spec.namespace == namespace);
+        let here = self
+            .records
+            .select(|_, object| object.spec.namespace == namespace && self.counts(&object.spec));
         here.iter().map(|(_, object)| object.spec.key()).collect()
+    }
+
+    /// The records of the operators that the fleet runs in a namespace.
+    pub fn in_force(&self, namespace: &str) -> Vec<Record> {
+        let records = self.keys(namespace).into_iter().filter_map(|key| self.record(&key));
+        records.filter(Record::is_in_force).collect()
     }
 
     /// Whether the fleet runs an operator in a namespace.
     pub fn covers(&self, namespace: &str) -> bool {
-        let is_here = |record: &Record| record.namespace == namespace && record.is_in_force();
+        let is_here = |record: &Record| {
+            record.namespace == namespace && record.is_in_force() && self.counts(record)
+        };
         !self.records.select(|_, object| is_here(&object.spec)).is_empty()
     }
 

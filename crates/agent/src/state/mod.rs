@@ -2,11 +2,13 @@
 
 mod applied_configs;
 pub mod assignments;
+mod beside_olm;
 mod copies;
 mod crds;
 mod ordered_plans;
 mod problems;
 mod rbac;
+pub mod steered;
 pub mod tenancy;
 
 pub use self::applied_configs::{Applied, AppliedConfigs, Turn, config_snapshot};

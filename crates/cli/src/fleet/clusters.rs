@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use olmfleet_model::OlmMode;
 use olmfleet_protocol::json::Json;
 use olmfleet_protocol::v1 as pb;
 
 use super::manifests::{DEFAULT_IMAGE, Join};
-use super::{collect, print_list, word};
+use super::{collect, marked, print_list, word};
 use crate::client::{Connection, ResolverUrl, answer};
 use crate::duration::{self, relative};
+use crate::olm_mode::Olm;
 use crate::output::{self, Output};
 
 /// List the clusters of the fleet
@@ -68,7 +70,7 @@ impl List {
                 word(cluster.state().as_str_name()),
                 relative(cluster.state_time),
                 cluster.kubernetes_version.clone(),
-                cluster.agent_version.clone(),
+                marked(&cluster.agent_version, cluster.olm_mode()),
                 labels(cluster),
             ]
         })
@@ -181,6 +183,10 @@ pub struct Add {
     /// The agent's container image
     #[arg(long, value_name = "IMAGE", default_value = DEFAULT_IMAGE)]
     image: String,
+    /// What its agent is to OLM, which decides the agent's rights [default: replace, or with
+    /// --rejoin what it was]
+    #[arg(long, value_enum, value_name = "MODE")]
+    olm: Option<Olm>,
     /// Print only the Secret, for an agent that Helm or Kustomize installs
     #[arg(long, conflicts_with = "image")]
     secret_only: bool,
@@ -194,7 +200,9 @@ impl Add {
     async fn run(self) -> anyhow::Result<()> {
         let context = self.connection.context()?;
         let resolver = self.agent_resolver.map_or_else(|| context.url(), Ok)?;
+        let asked = self.olm.map(OlmMode::from);
         let request = pb::AddClusterRequest {
+            olm_mode: asked.map(pb::OlmMode::from).unwrap_or_default().into(),
             name: self.name.clone(),
             labels: self.label.into_iter().collect(),
             token_lifetime: self.token_lifetime.map(TryInto::try_into).transpose()?,
@@ -202,6 +210,8 @@ impl Add {
             allow_uninstall: self.allow_uninstall,
         };
         let added = answer(context.connect().await?.add_cluster(request).await)?;
+        let known = added.cluster.as_ref().map(|cluster| cluster.olm_mode().into());
+        let olm = asked.or(known).unwrap_or_default();
         let join = Join { cluster: &self.name, resolver: &resolver, added: &added };
         self.output.print(&Json(&added), |_| {
             eprintln!(
@@ -211,7 +221,10 @@ impl Add {
             if resolver.is_loopback() {
                 eprintln!("A pod cannot reach {resolver}: name another URL with --agent-resolver.");
             }
-            if self.secret_only { join.secret() } else { join.everything(&self.image) }
+            if self.secret_only && olm != OlmMode::Replace {
+                eprintln!("The Secret holds no mode: install the chart with agent.olm={olm}.");
+            }
+            if self.secret_only { join.secret() } else { join.everything(&self.image, olm) }
         })
     }
 }

@@ -99,6 +99,14 @@ fn word(enum_value: &str) -> String {
     first.to_owned() + &rest.to_lowercase()
 }
 
+/// `text`, with the mode of a cluster on which OLM installs.
+fn marked(text: &str, mode: olmfleet_protocol::v1::OlmMode) -> String {
+    match mode.into() {
+        olmfleet_model::OlmMode::Replace => text.to_owned(),
+        mode => format!("{text} ({mode})").trim_start().to_owned(),
+    }
+}
+
 /// The first `names` of `count`.
 fn some_names(names: &[String], count: u32) -> String {
     match (count as usize).saturating_sub(names.len()) {

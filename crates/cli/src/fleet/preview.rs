@@ -7,7 +7,7 @@ use olmfleet_protocol::json::{Json, to_struct};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_sources::oci::{BadReference, Reference};
 
-use super::{objects::Files, some_names};
+use super::{marked, objects::Files, some_names};
 use crate::client::{Connection, answer};
 use crate::failure::Exit;
 use crate::output::{self, Output};
@@ -159,7 +159,8 @@ fn waves(rollout: &pb::PreviewRollout) -> String {
 fn paragraph(outcome: &pb::PreviewOutcome) -> String {
     let pb::PreviewOutcome { namespace, package, installed_csv, cluster_count, clusters, .. } =
         outcome;
-    let names = some_names(clusters, *cluster_count);
+    let names = marked(&some_names(clusters, *cluster_count), outcome.olm_mode());
+    let is_observed = outcome.olm_mode() == pb::OlmMode::Observe;
     let is_old = outcome.exists_already && outcome.problem.is_none();
     let note = if is_old { " (pending already)" } else { "" };
     let mut lines = vec![format!("{package} in {namespace}, on {names}{note}")];
@@ -173,6 +174,14 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
     }
     match installed_csv.as_str() {
         csv if outcome.uninstalls => say("UNINSTALLS", csv),
+        csv if is_observed && !path.is_empty() => say(
+            "OLM could",
+            &if csv.is_empty() {
+                format!("install {path}")
+            } else {
+                format!("upgrade {csv} -> {path}")
+            },
+        ),
         "" => say("installs", &path),
         csv if path.is_empty() => say("stays at", csv),
         csv => say("upgrades", &format!("{csv} -> {path}")),
@@ -181,7 +190,12 @@ fn paragraph(outcome: &pb::PreviewOutcome) -> String {
     say("moves", if outcome.changes_operator_group { "to a changed OperatorGroup" } else { "" });
     say("because", &outcome.required_by);
     if let Some(problem) = &outcome.problem {
-        say(if outcome.exists_already { "still held" } else { "BLOCKED" }, &problem.message);
+        let label = match problem.reason.as_str() {
+            "Observing" => "left out",
+            _ if outcome.exists_already => "still held",
+            _ => "BLOCKED",
+        };
+        say(label, &problem.message);
     }
     for pb::CrdVersionAtRisk { crd, version, dropped_by, stored } in &outcome.crd_versions_at_risk {
         let objects = if *stored { "objects are stored" } else { "older objects may be stored" };

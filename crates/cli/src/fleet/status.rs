@@ -61,7 +61,7 @@ async fn overview(fleet: &mut Fleet, selector: String) -> anyhow::Result<pb::Get
 }
 
 fn describe(overview: &pb::GetOverviewResponse, rollouts: &[pb::Rollout]) -> String {
-    let pb::ClusterCounts { connected, offline, pending, revoked } =
+    let pb::ClusterCounts { connected, offline, pending, revoked, observing, steering } =
         overview.clusters.unwrap_or_default();
     let clusters = [
         (connected, "connected"),
@@ -83,6 +83,10 @@ fn describe(overview: &pb::GetOverviewResponse, rollouts: &[pb::Rollout]) -> Str
         sum(&clusters),
         sum(&subscriptions)
     )];
+    if observing + steering > 0 {
+        let modes = [(observing, "observing"), (steering, "steering")];
+        parts[0] += &format!("\nBeside OLM:     {}", sum(&modes));
+    }
     if overview.sealed {
         let sealed = "The store was restored from a backup and is sealed: no agent and no other user \
                       is let in until `olmfleet restore confirm`.";

@@ -2,7 +2,7 @@
 
 use olmfleet_protocol::v1 as pb;
 
-use super::{Filter, collect, print_list, require_a_cluster, word};
+use super::{Filter, collect, marked, print_list, require_a_cluster, word};
 use crate::client::{Connection, Fleet, answer};
 use crate::output::Output;
 
@@ -87,7 +87,7 @@ impl Args {
                 &s.package,
                 &s.channel,
                 &s.installed_version,
-                &status(s),
+                &marked(&status(s), s.olm_mode()),
             ]
             .map(String::clone)
         })

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::{ResolverUrl, read_text};
 use crate::failure::WithHint;
+use crate::olm_mode::Olm;
 use crate::{monitoring, registries};
 
 /// Keep one cluster's operators as the resolver decides
@@ -83,6 +84,9 @@ pub struct Settings {
     /// The cluster [default: $KUBECONFIG, ~/.kube/config or the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// What the agent is to OLM
+    #[arg(long, env = "OLMFLEET_OLM", value_enum, default_value_t = Olm::Replace, value_name = "MODE")]
+    olm: Olm,
     /// Where the agent keeps objects of its own [default: the pod's or the kubeconfig's]
     #[arg(long, value_name = "NAMESPACE")]
     namespace: Option<String>,
@@ -119,6 +123,7 @@ impl Settings {
         Config {
             resolver,
             kubeconfig: self.kubeconfig.clone(),
+            olm: self.olm.into(),
             namespace: self.namespace.clone(),
             global_catalog_namespace: self.global_catalog_namespace.clone(),
             protected_copy_namespaces: self.protected_copy_namespace.iter().cloned().collect(),

@@ -12,6 +12,8 @@ pub fn settled_view(view: &NamespaceView) -> NamespaceView {
         current_csv: None,
         plan: None,
         plan_generation: 0,
+        olm_fault: String::new(),
+        refusal: String::new(),
         ..subscription.clone()
     };
     let source = |source: &CatalogSourceView| {

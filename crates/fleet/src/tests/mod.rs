@@ -1,5 +1,6 @@
 //! Rollouts over clusters that report what a test says.
 
+mod beside;
 mod failures;
 mod format1;
 mod model;
@@ -145,6 +146,7 @@ impl Fleet {
         match &self.spec {
             Some(spec) => {
                 let declared = Declared {
+                    image: &format!("registry.example/main@{}", self.content.0),
                     spec,
                     author: "ann",
                     catalog: Ok((digest, &catalog)),

@@ -57,6 +57,16 @@ pub(super) fn of(csv: &Csv, cluster: &dyn Cluster, now: Timestamp) -> HealthStat
     }
 }
 
+/// The judgement of one Deployment that another installer has written.
+pub(super) fn of_deployment(
+    described: &StrategyDeployment,
+    live: &Value,
+    pods: &[PodSummary],
+    now: Timestamp,
+) -> HealthStatus {
+    Deployment { described, live, pods, written: None, now }.judge()
+}
+
 fn count(live: &Value, pointer: &str) -> i64 {
     live.pointer(pointer).and_then(Value::as_i64).unwrap_or_default()
 }

@@ -10,10 +10,10 @@ use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Scan, Store, Transaction};
 
 use super::admits;
-use super::clusters::Selection;
+use super::clusters::{self, Selection};
 use crate::auth::{AuditEntry, AuditLog, Caller};
 use crate::clock::instant;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::records::{APPROVALS, NAMESPACES};
 use crate::replicas::Connections;
 
@@ -25,6 +25,15 @@ pub async fn approve(
     by: &Caller,
     request: pb::ApprovePlansRequest,
 ) -> Result<pb::ApprovePlansResponse> {
+    let name = &request.cluster;
+    if !name.is_empty()
+        && clusters::get(&audit.store, connections, name).await?.olm_mode() != pb::OlmMode::Replace
+    {
+        return Err(Error::Invalid(format!(
+            "OLM installs on cluster {name}, and its agent approves only plans of a rollout; \
+             `olmfleet explain` has the kubectl command for any other"
+        )));
+    }
     let plans = waiting(&audit.store, connections, &request).await?;
     if !request.dry_run && !plans.is_empty() {
         let (mut transaction, now) = (Transaction::default(), SystemTime::now());
@@ -63,6 +72,7 @@ async fn waiting(
         let waiting = || record.value.subscriptions.iter().filter(waits);
         let is_meant = |it: &&pb::SubscriptionSummary| {
             clusters.contains(&it.cluster)
+                && it.olm_mode() == pb::OlmMode::Unspecified
                 && admits(&request.namespace, &it.namespace)
                 && admits(&request.package, &it.package)
         };

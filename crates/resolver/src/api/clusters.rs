@@ -14,7 +14,9 @@ use crate::auth::{AuditEntry, AuditLog, Caller, Issuer, Token, TokenKind, lifeti
 use crate::clock::now;
 use crate::error::{Error, Result};
 use crate::index::FleetIndex;
-use crate::records::{CLUSTERS, ClusterRecord, Invitation, SESSIONS, SessionRecord, retrying};
+use crate::records::{
+    CLUSTERS, ClusterRecord, Invitation, SESSIONS, SessionRecord, olm_mode, retrying,
+};
 use crate::replicas::Connections;
 
 const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
@@ -69,6 +71,7 @@ fn describe(
 ) -> pb::Cluster {
     let Presence { state, since } =
         Presence::of(connections, name, record.revoked, session.as_ref());
+    let olm = pb::OlmMode::from(olm_mode(record.olm_mode(), session.as_ref()));
     let session = session.unwrap_or_default();
     pb::Cluster {
         name: name.to_owned(),
@@ -79,6 +82,7 @@ fn describe(
         kubernetes_version: session.kubernetes_version,
         certificate_expire_time: record.certificate_expires,
         create_time: record.created,
+        olm_mode: olm.into(),
         subscriptions: None,
     }
 }
@@ -209,6 +213,9 @@ pub async fn add(
         };
         record.labels.extend(request.labels.clone());
         check_labels(&record.labels)?;
+        if request.olm_mode() != pb::OlmMode::Unspecified {
+            record.olm_mode = request.olm_mode;
+        }
         Ok(ClusterRecord { revoked: false, invitation: Some(invitation.clone()), ..record })
     };
     let change = AuditEntry { by, action: "AddCluster", kind: "cluster", name, detail };

@@ -24,6 +24,9 @@ impl Status {
     /// All that a decision's own record tells.
     pub fn at_the_time(decision: &pb::DecisionRecord) -> Self {
         match decision.outcome.as_ref().map(pb::Outcome::state).unwrap_or_default() {
+            _ if decision.olm_mode() == pb::OlmMode::Observe => {
+                Self::plain(DecisionStatus::Observed)
+            }
             OutcomeState::Pending | OutcomeState::Unspecified => {
                 Self::plain(DecisionStatus::Pending)
             }

@@ -100,8 +100,13 @@ fn deviation(
     epoch: u64,
 ) -> String {
     let served = catalogs.offered(&spec.catalog);
-    let declared =
-        Declared { spec, author: "", catalog: content(&spec.catalog, served.as_ref()), epoch };
+    let declared = Declared {
+        spec,
+        author: "",
+        image: "",
+        catalog: content(&spec.catalog, served.as_ref()),
+        epoch,
+    };
     let mut rollout = loaded.rollout.clone();
     rollout.follow(&declared, &loaded.clusters, Timestamp::now());
     let rejection = rollout

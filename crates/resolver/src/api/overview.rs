@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::TryStreamExt;
-use olmfleet_model::Version;
 use olmfleet_model::labels::Selector;
+use olmfleet_model::{OlmMode, Version};
 use olmfleet_protocol::v1::{self as pb, ClusterState, OperatorHealth};
 use olmfleet_store::Store;
 
@@ -18,7 +18,7 @@ use crate::auth::Clearance;
 use crate::catalogs::Catalogs;
 use crate::error::{Error, Result};
 use crate::index::{FleetIndex, FleetSnapshot, Occurrence, Tally, diagnose};
-use crate::records::{NAMESPACES, get_each, namespace_key, restore};
+use crate::records::{NAMESPACES, get_each, namespace_key, olm_mode, restore};
 use crate::replicas::Connections;
 
 const MAX_OBSTACLES: usize = 100;
@@ -65,6 +65,11 @@ fn count_clusters(
             ClusterState::Pending | ClusterState::Unspecified => &mut counts.pending,
             ClusterState::Revoked => &mut counts.revoked,
         } += 1;
+        match olm_mode(cluster.added_as, cluster.session.as_ref()) {
+            OlmMode::Observe if !cluster.revoked => counts.observing += 1,
+            OlmMode::Steer if !cluster.revoked => counts.steering += 1,
+            _ => {}
+        }
     }
     counts
 }

@@ -9,6 +9,8 @@ use olmfleet_protocol::v1 as pb;
 use crate::rollouts::LoadedRollout;
 
 const NAMES_SHOWN: usize = 10;
+/// The stage of a cluster that is selected, and has no place.
+pub const OBSERVING: &str = "Observing";
 
 fn time(time: Timestamp) -> prost_types::Timestamp {
     std::time::SystemTime::from(time).into()
@@ -47,6 +49,7 @@ pub fn rollout(loaded: &LoadedRollout, now: Timestamp) -> pb::Rollout {
         deviation: rollout.deviation.clone().unwrap_or_default(),
         rejected: rollout.rejected().map(ToString::to_string).collect(),
         deleted: loaded.spec.is_none(),
+        observing: rollout.observers(&loaded.clusters).count().try_into().unwrap_or(u32::MAX),
         release: latest.map_or(0, |latest| latest.number),
         catalog_digest: latest.map(|latest| latest.catalog_digest.to_string()).unwrap_or_default(),
         targets: latest.into_iter().flat_map(Release::targets).map(ToString::to_string).collect(),
@@ -123,6 +126,16 @@ pub fn cluster(
         target: target.map(ToString::to_string).unwrap_or_default(),
         reason: wait.as_ref().map(|wait| reason(wait.reason)).unwrap_or_default().into(),
         message: wait.map(|wait| wait.message).unwrap_or_default(),
+    }
+}
+
+pub fn observer(cluster: &Cluster) -> pb::RolloutCluster {
+    pb::RolloutCluster {
+        cluster: cluster.name.clone(),
+        offline: cluster.connected.is_none(),
+        stage: OBSERVING.to_owned(),
+        message: "it takes no part, since its agent only observes OLM".to_owned(),
+        ..pb::RolloutCluster::default()
     }
 }
 

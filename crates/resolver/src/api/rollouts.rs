@@ -187,15 +187,23 @@ pub async fn clusters(
         &named(rollouts, index, clearance, &request.name).await?;
     let Some(latest) = rollout.latest() else { return Ok(<_>::default()) };
     let (mut page, now) = (Page::new(request.page_size), Timestamp::now());
-    for place in rollout.places(clusters, now) {
-        let cluster = &clusters[place.cluster];
-        let is_wanted = admits(&request.stage, report::stage_name(place.stage))
-            && admits(&request.wave, &latest.spec.rollout.wave_name(place.wave));
-        if page.is_open() && cluster.name > request.page_token && is_wanted {
-            page.offer(
-                cluster.name.clone(),
-                report::cluster(rollout, latest, &place, cluster, now),
-            );
+    let placed = rollout.places(clusters, now).into_iter().filter(|place| {
+        admits(&request.stage, report::stage_name(place.stage))
+            && admits(&request.wave, &latest.spec.rollout.wave_name(place.wave))
+    });
+    let observers = (rollout.observers(clusters))
+        .filter(|_| admits(&request.stage, report::OBSERVING) && request.wave.is_empty());
+    let mut rows: Vec<_> = (placed.map(|place| (&clusters[place.cluster], Some(place))))
+        .chain(observers.map(|cluster| (cluster, None)))
+        .collect();
+    rows.sort_by_key(|&(cluster, _)| &cluster.name);
+    for (cluster, place) in rows {
+        if page.is_open() && cluster.name > request.page_token {
+            let row = match place {
+                Some(place) => report::cluster(rollout, latest, &place, cluster, now),
+                None => report::observer(cluster),
+            };
+            page.offer(cluster.name.clone(), row);
         }
     }
     Ok(pb::ListRolloutClustersResponse { clusters: page.items, next_page_token: page.next_token })

@@ -156,7 +156,8 @@ pub async fn explain(
         return Err(unknown(store, connections, index, clearance, request).await?);
     };
     let mut last_plan = None;
-    for id in record.history.iter().rev() {
+    let is_observed = subscription.olm_mode() == pb::OlmMode::Observe;
+    for id in record.history.iter().rev().filter(|_| !is_observed) {
         let decision = store.get(&DECISIONS, &id_text(*id)).await?.map(|r| r.value);
         if let Some(planned) = decision.filter(|made| chosen(made, &subscription.package).is_some())
         {
@@ -206,10 +207,27 @@ fn explanation(subscription: &pb::SubscriptionSummary) -> String {
         (csv, phase) => format!("{csv} is installed, in phase {phase}."),
     }];
     if !current_csv.is_empty() && current_csv != installed_csv {
-        lines.push(format!("{current_csv} is next, by InstallPlan {}.", subscription.install_plan));
+        lines.push(match subscription.olm_mode() {
+            pb::OlmMode::Observe | pb::OlmMode::Steer => {
+                format!("Its catalog offers {current_csv}.")
+            }
+            _ => format!("{current_csv} is next, by InstallPlan {}.", subscription.install_plan),
+        });
     } else if subscription.findings.is_empty() && subscription.state == "AtLatestKnown" {
         lines.push(format!("Catalog {} offers no upgrade for it.", subscription.catalog));
     }
+    lines.extend(
+        match subscription.olm_mode() {
+            pb::OlmMode::Observe => {
+                Some("OLM installs on this cluster, and olmfleet only observes it.")
+            }
+            pb::OlmMode::Steer => Some(
+                "OLM installs on this cluster, and olmfleet steers it for FleetSubscriptions only.",
+            ),
+            _ => None,
+        }
+        .map(str::to_owned),
+    );
     for pb::Finding { r#type, reason, message } in &subscription.findings {
         let reason = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
         lines.push(format!("\n{type}{reason}:\n{message}").trim_end_matches([':', '\n']).into());

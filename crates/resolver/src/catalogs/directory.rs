@@ -128,7 +128,7 @@ impl Directory {
 
     async fn load(&mut self, lease: &SingletonLease, files: u64) {
         let loaded = load_directory(&self.catalogs, &self.path).await;
-        self.feed.publish(&self.catalogs, lease, loaded).await;
+        self.feed.publish(&self.catalogs, lease, loaded, String::new()).await;
         self.loaded = Some((files, Instant::now()));
     }
 }

@@ -157,17 +157,26 @@ impl Feed {
     }
 
     /// Serves the index with this digest, whose blobs are in the store, or says why loading failed.
+    /// `image` is where it was read from, by digest, or empty.
     pub async fn publish(
         &self,
         catalogs: &Catalogs,
         lease: &SingletonLease,
         loaded: Result<Digest, String>,
+        image: String,
     ) {
         let old = self.current();
         let switched = match loaded {
             Ok(digest) => self.switch(catalogs, &old, digest).await.map_err(|e| e.to_string()),
             Err(message) => Err(message),
         };
+        let switched = switched.map(|mut new| {
+            // A rebuild of the same content is no news.
+            if new.state.image.is_empty() {
+                new.state.image = image;
+            }
+            new
+        });
         let new = switched.unwrap_or_else(|message| old.failing(message));
         match self.remember(catalogs, lease, (&new.state).into()).await {
             Ok(()) => self.serve(new),

@@ -211,7 +211,8 @@ impl Images {
         let mut last_request = None;
         loop {
             let loaded = follower.refresh(&Credentials::default()).await;
-            feed.publish(&self.catalogs, lease, loaded.map(|stored| stored.index)).await;
+            let image = follower.pinned.as_ref().map(Reference::to_string).unwrap_or_default();
+            feed.publish(&self.catalogs, lease, loaded.map(|stored| stored.index), image).await;
             failures = if feed.current().state.failure.is_some() { failures + 1 } else { 0 };
             let asked = async {
                 sleep(LEAST_PAUSE).await;

@@ -25,6 +25,7 @@ pub struct Cluster {
     pub revision: Option<Revision>,
     pub labels: Labels,
     pub revoked: bool,
+    pub added_as: pb::OlmMode,
     pub session: Option<SessionRecord>,
     /// Those that have Subscriptions.
     pub namespaces: BTreeMap<Box<str>, Namespace>,
@@ -103,6 +104,7 @@ impl FleetSnapshot {
         };
         let cluster = self.clusters.entry(name.to_owned()).or_default();
         cluster.revision = Some(revision);
+        cluster.added_as = value.olm_mode();
         cluster.labels = value.labels;
         cluster.revoked = value.revoked;
     }

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use olmfleet_catalog::{BundleContent, BundleSource};
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{DroppedFields, DroppedVersion, Impact, Needs, Outcome};
-use olmfleet_model::BundleName;
+use olmfleet_model::{BundleName, OlmMode};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_sources::blocking;
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +23,7 @@ const READ_TIME: Duration = Duration::from_secs(60);
 #[derive(PartialEq, Eq, Hash)]
 pub struct Finding {
     pub outcome: Outcome,
+    pub olm: OlmMode,
     /// The manifests of the installed bundle, if a catalog still has it.
     pub installed_source: Option<BundleSource>,
 }
@@ -101,7 +102,10 @@ async fn needs(previewer: &Previewer, source: &BundleSource) -> Result<Needs, St
         .await
 }
 
-fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::PreviewOutcome {
+fn describe(
+    Finding { outcome, olm, installed_source }: Finding,
+    read: &Read,
+) -> pb::PreviewOutcome {
     let Outcome { namespace, package, installed, path, blocker, .. } = outcome;
     let mut unchecked = Vec::new();
     let mut needs = |bundle: &BundleName, source: Option<&BundleSource>| {
@@ -155,6 +159,7 @@ fn describe(Finding { outcome, installed_source }: Finding, read: &Read) -> pb::
         crd_fields_at_risk: crds.fields.into_iter().map(fields_at_risk).collect(),
         images: images.into_iter().collect(),
         unchecked,
+        olm_mode: pb::OlmMode::mark(olm).into(),
         ..<_>::default()
     }
 }

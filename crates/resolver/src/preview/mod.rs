@@ -14,7 +14,7 @@ use olmfleet_catalog::BundleSource;
 use olmfleet_fleet::Cluster;
 use olmfleet_fleet::preview::{Forecast, Outcome};
 use olmfleet_model::labels::Selector;
-use olmfleet_model::{ClusterView, Reason};
+use olmfleet_model::{ClusterView, OlmMode, Reason};
 use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Scan, Store};
@@ -90,26 +90,29 @@ async fn foresee(
     clusters: Vec<Cluster>,
 ) -> Result<Vec<Foreseen>> {
     let mut papers = Vec::new();
-    for Cluster { name, labels, .. } in clusters {
-        let mut forecast = Forecast::new(last_reported(&previewer, &reader, &name).await?);
-        let sight = proposal.apply(&previewer, (&name, &labels), &mut forecast).await?;
-        papers.push((name, forecast, sight));
+    for cluster in clusters {
+        let mut forecast = Forecast::new(last_reported(&previewer, &reader, &cluster.name).await?);
+        let sight = proposal.apply(&previewer, &cluster, &mut forecast).await?;
+        papers.push((cluster, forecast, sight));
     }
     let solving = previewer.clone();
-    let run = move |(cluster, forecast, sight): (String, Forecast, proposal::Sight)| {
+    let run = move |(cluster, forecast, sight): (Cluster, Forecast, proposal::Sight)| {
         let outcomes = solving.engine.forecast(forecast, &sight.known);
-        let findings = outcomes.into_iter().map(|it| finding(it, &sight.known)).collect();
+        let findings =
+            outcomes.into_iter().map(|it| finding(it, cluster.olm, &sight.known)).collect();
         let catalogs = sight.known.iter().map(|known| known.catalog.name.clone()).collect();
-        Foreseen { cluster, catalogs, findings }
+        Foreseen { cluster: cluster.name, catalogs, findings }
     };
     let mut batch: Vec<_> =
         previewer.engine.solver.run(|| papers.into_iter().map(run).collect()).await?;
     let snapshot = previewer.index.read_again().await;
     for Foreseen { cluster, findings, .. } in &mut batch {
-        for Finding { outcome, .. } in findings {
+        for Finding { outcome, olm, .. } in findings {
             let is_under_way = outcome.blocker.is_none()
                 && proposal.leaves_alone(&outcome.namespace, outcome.package.as_str());
-            outcome.exists_already |= is_under_way || is_reported(&snapshot, cluster, outcome);
+            outcome.exists_already |= is_under_way
+                || proposal.passes_by(*olm, &outcome.namespace)
+                || is_reported(&snapshot, cluster, outcome);
         }
     }
     Ok(batch)
@@ -131,12 +134,12 @@ async fn last_reported(
     Ok(ClusterView { global_namespace, namespaces })
 }
 
-fn finding(outcome: Outcome, catalogs: &[KnownCatalog]) -> Finding {
+fn finding(outcome: Outcome, olm: OlmMode, catalogs: &[KnownCatalog]) -> Finding {
     let source = |known: &KnownCatalog| -> Option<BundleSource> {
         let package = known.index.as_ref()?.package(outcome.package.as_str())?;
         Some(package.bundle(outcome.installed.as_ref()?.as_str())?.source.clone())
     };
-    Finding { installed_source: catalogs.iter().find_map(source), outcome }
+    Finding { installed_source: catalogs.iter().find_map(source), outcome, olm }
 }
 
 /// Whether the Subscription is held up in this way already, and so not by the proposal.

@@ -11,7 +11,7 @@ use olmfleet_fleet::{
 };
 use olmfleet_model::annotations::FLEET_REVISION;
 use olmfleet_model::labels::{Labels, Selector};
-use olmfleet_model::{CatalogRef, ClusterView};
+use olmfleet_model::{CatalogRef, ClusterView, OlmMode};
 use olmfleet_plan::{Hold, KnownCatalog};
 use olmfleet_protocol::json::from_struct;
 use olmfleet_protocol::v1 as pb;
@@ -21,9 +21,11 @@ use crate::catalogs::{Index, Served, load_directory, not_offered};
 use crate::error::{Error, Result};
 use crate::records::restore::Restored;
 use crate::records::stored_specs;
-use crate::rollouts::{LoadedRollout, Roster, content};
+use crate::rollouts::{LoadedRollout, Roster, content, image};
 
 const NAMES_SHOWN: usize = 10;
+const NO_IMAGE: &str = "OLM reads only catalogs that are images: give the Catalog an `image`";
+const NO_WAY_BACK: &str = "OLM cannot go back to an earlier version";
 
 pub struct Proposal {
     offers: BTreeMap<String, Offered>,
@@ -150,9 +152,10 @@ impl Proposal {
                 Some(loaded) => (loaded.rollout, loaded.clusters),
                 None => (Rollout::default(), roster.clusters.clone()),
             };
-            let catalog =
-                content(&spec.catalog, offers.get(&spec.catalog).map(|offer| &offer.served));
-            let declared = Declared { spec: &spec, author: "", catalog, epoch: restored.epoch };
+            let served = offers.get(&spec.catalog).map(|offer| &offer.served);
+            let (catalog, image) = (content(&spec.catalog, served), image(served));
+            let declared =
+                Declared { spec: &spec, author: "", catalog, image, epoch: restored.epoch };
             let mut rollout = before.clone().foresee(&declared, &clusters, Timestamp::now());
             for cluster in &clusters {
                 let is_lost = rollout.needs_consent(&spec, &cluster.name, &cluster.labels);
@@ -188,6 +191,16 @@ impl Proposal {
         })
     }
 
+    /// Whether the proposal is nothing to a namespace in which OLM installs.
+    pub fn passes_by(&self, olm: OlmMode, namespace: &str) -> bool {
+        let is_assigned = || self.subscriptions.values().any(|it| it.spec.namespace == namespace);
+        match olm {
+            OlmMode::Replace => false,
+            OlmMode::Observe => self.replaced.is_empty(),
+            OlmMode::Steer => self.replaced.is_empty() && !is_assigned(),
+        }
+    }
+
     /// The names that were given new content, and that no fleet catalog has.
     pub fn unplaced(&self) -> BTreeSet<String> {
         self.replaced.keys().filter(|name| !self.offers.contains_key(*name)).cloned().collect()
@@ -197,7 +210,7 @@ impl Proposal {
     pub async fn apply(
         &self,
         previewer: &Previewer,
-        (cluster, labels): (&str, &Labels),
+        Cluster { name: cluster, labels, olm, .. }: &Cluster,
         forecast: &mut Forecast,
     ) -> Result<Sight> {
         let mut sight = self.catalog_sources(previewer, forecast.cluster()).await?;
@@ -205,7 +218,8 @@ impl Proposal {
         let namespace = &forecast.cluster().global_namespace;
         let global =
             |name: &String| CatalogRef { namespace: namespace.clone(), name: name.clone() };
-        let is_offered = |offer: &Offered| offer.selector.matches(labels);
+        let is_offered =
+            |offer: &Offered| *olm != OlmMode::Observe && offer.selector.matches(labels);
         for (name, offer) in self.offers.iter().filter(|(_, offer)| is_offered(offer)) {
             // A CatalogSource hides an offer of the same name, but not what a rollout holds of it.
             if sight.priority(&global(name)).is_none() {
@@ -261,15 +275,36 @@ impl Proposal {
         for (name, planned @ Planned { spec, rollout, is_stuck, .. }) in &self.subscriptions {
             let Some(cluster) = planned.cluster(cluster) else { continue };
             let mut told = cluster.member.clone().filter(|member| !member.has_left());
-            if !spec.cluster_selector.matches(labels) {
+            let mut refuse = |reason, why: &str, exists_already| {
+                let refused =
+                    forecast.refuse(name, &spec.namespace, &spec.package, reason, why.to_owned());
+                refused.exists_already = exists_already;
+            };
+            let lacks_image = rollout.latest().is_some_and(|latest| {
+                cluster.olm == OlmMode::Steer && rollout.image_of(latest.catalog_digest).is_none()
+            });
+            if cluster.olm == OlmMode::Observe {
+                if spec.cluster_selector.matches(labels) {
+                    refuse(
+                        "Observing",
+                        &format!("it takes no part in the rollout of {name}"),
+                        true,
+                    );
+                }
+                continue;
+            } else if !spec.cluster_selector.matches(labels) {
                 told.take()
                     .inspect(|told| forecast.dismiss(name, &told.assignment, spec.deletion_policy));
             } else if let Some(obstacle) = &rollout.obstacle {
-                let why = obstacle.message.clone();
-                forecast
-                    .refuse(name, &spec.namespace, &spec.package, "NoRelease", why)
-                    .exists_already = *is_stuck;
+                refuse("NoRelease", &obstacle.message, *is_stuck);
+            } else if lacks_image {
+                refuse("NoCatalogImage", NO_IMAGE, planned.is_unchanged);
             } else if let Some(new) = rollout.foretell(cluster, Timestamp::now()) {
+                if cluster.olm == OlmMode::Steer && new.goes_back() {
+                    refuse("NoWayBack", NO_WAY_BACK, planned.is_unchanged);
+                    assignments.extend(told.map(|told| (name.as_str(), told)));
+                    continue;
+                }
                 forecast.assign(name, &new, told.as_ref().map(|told| &told.assignment));
                 told = Some(new);
             }
@@ -286,5 +321,8 @@ async fn load(previewer: &Previewer, name: &str, spec: &CatalogSpec) -> Result<S
     };
     let digest = loaded.map_err(|why| Error::Invalid(format!("catalog {name}: {why}")))?;
     let lost = || Error::Internal(format!("the index {digest} is not in the store"));
-    Ok(Served::of(previewer.catalogs.index(digest).await?.ok_or_else(lost)?))
+    let mut served = Served::of(previewer.catalogs.index(digest).await?.ok_or_else(lost)?);
+    served.state.image =
+        spec.image.clone().filter(|_| spec.directory.is_none()).unwrap_or_default();
+    Ok(served)
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use olmfleet_model::Digest;
+use olmfleet_model::{Digest, OlmMode};
 use olmfleet_protocol::v1 as pb;
 use olmfleet_store::Table;
 use prost::Message;
@@ -126,12 +126,21 @@ pub struct ClusterRecord {
     /// When it has its whole allowance of further certificates again.
     #[prost(message, optional, tag = "7")]
     pub allowance_restored: Option<Timestamp>,
+    /// As it was added. See [`olm_mode`].
+    #[prost(enumeration = "pb::OlmMode", tag = "20")]
+    pub olm_mode: i32,
+}
+
+/// Who installs a cluster's operators: as its agent last said, or else as it was `added`.
+pub fn olm_mode(added: pb::OlmMode, session: Option<&SessionRecord>) -> OlmMode {
+    session.map_or(added, SessionRecord::olm_mode).into()
 }
 
 impl ClusterRecord {
     /// Without any credential.
     pub fn into_revoked(self) -> Self {
-        Self { labels: self.labels, created: self.created, revoked: true, ..Self::default() }
+        let Self { labels, created, olm_mode, .. } = self;
+        Self { labels, created, olm_mode, revoked: true, ..Self::default() }
     }
 }
 
@@ -166,6 +175,8 @@ pub struct SessionRecord {
     /// Tells two agents of one cluster from two clusters of one name.
     #[prost(string, tag = "15")]
     pub cluster_uid: String,
+    #[prost(enumeration = "pb::OlmMode", tag = "20")]
+    pub olm_mode: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -188,7 +188,7 @@ pub fn follow(
             let served = rollouts.catalogs.offered(&spec.catalog);
             let catalog = content(&spec.catalog, served.as_ref());
             loaded.rollout.follow(
-                &Declared { spec, author, catalog, epoch },
+                &Declared { spec, author, catalog, image: image(served.as_ref()), epoch },
                 &loaded.clusters,
                 now,
             );
@@ -198,6 +198,11 @@ pub fn follow(
             }
         }
     }
+}
+
+/// The image that a fleet catalog's content was read from, or empty.
+pub fn image(served: Option<&Served>) -> &str {
+    served.map_or("", |served| &served.state.image)
 }
 
 /// What the fleet catalog `name` serves, or why there is nothing.

@@ -6,13 +6,14 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 use olmfleet_fleet::Cluster;
 use olmfleet_model::labels::Labels;
+use olmfleet_protocol::v1 as pb;
 use olmfleet_store::{Revision, Scan};
 
 use super::Rollouts;
 use crate::clock::instant;
 use crate::error::Result;
 use crate::index::FleetSnapshot;
-use crate::records::{CLUSTERS, SESSIONS, SessionRecord};
+use crate::records::{CLUSTERS, SESSIONS, SessionRecord, olm_mode};
 
 /// Every cluster that is not revoked, by name.
 #[derive(Default)]
@@ -32,7 +33,8 @@ impl Roster {
         let mut roster = Self::default();
         while let Some(record) = records.try_next().await? {
             if !record.value.revoked {
-                roster.add(rollouts, &record.key, record.value.labels, sessions.get(&record.key));
+                let (added, session) = (record.value.olm_mode(), sessions.get(&record.key));
+                roster.add(rollouts, &record.key, record.value.labels, added, session);
                 roster.revision = roster.revision.max(Some(record.revision));
             }
         }
@@ -43,7 +45,13 @@ impl Roster {
     pub fn of(rollouts: &Rollouts, snapshot: &FleetSnapshot) -> Self {
         let mut roster = Self::default();
         for (name, cluster) in snapshot.clusters.iter().filter(|(_, cluster)| !cluster.revoked) {
-            roster.add(rollouts, name, cluster.labels.clone(), cluster.session.as_ref());
+            roster.add(
+                rollouts,
+                name,
+                cluster.labels.clone(),
+                cluster.added_as,
+                cluster.session.as_ref(),
+            );
             roster.revision = roster.revision.max(cluster.revision);
         }
         roster
@@ -54,13 +62,15 @@ impl Roster {
         rollouts: &Rollouts,
         name: &str,
         labels: Labels,
+        added: pb::OlmMode,
         session: Option<&SessionRecord>,
     ) {
+        let olm = olm_mode(added, session);
         let session = session.filter(|session| rollouts.connections.is_connected(name, session));
         let connected =
             session.map(|session| Timestamp::try_from(instant(session.since)).unwrap_or_default());
         let uid = session.map(|session| session.cluster_uid.clone()).unwrap_or_default();
         let name = name.to_owned();
-        self.clusters.push(Cluster { name, uid, labels, connected, ..Cluster::default() });
+        self.clusters.push(Cluster { name, uid, labels, connected, olm, ..Cluster::default() });
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use olmfleet_model::Digest;
+use olmfleet_fleet::beside;
+use olmfleet_model::{Digest, OlmMode};
 use olmfleet_plan::{Dependencies, KnownCatalog};
 
 use super::record::{Decided, Orders};
@@ -13,6 +14,7 @@ use crate::error::Result;
 pub struct Batch {
     pub engine: Arc<Engine>,
     pub cluster: String,
+    pub olm: OlmMode,
     pub views: Arc<PackedCluster>,
     /// Whether the views of some other namespaces are missing.
     pub is_partial: bool,
@@ -32,12 +34,15 @@ impl Batch {
     /// Decides the first namespace, and those that it can start on within `slice`. `None` if that
     /// takes the views which are missing.
     pub fn decide(self, slice: Duration) -> Result<Option<Vec<Resolved>>> {
-        let Self { engine, cluster, views, is_partial, catalogs, namespaces } = self;
+        let Self { engine, cluster, olm, views, is_partial, catalogs, namespaces } = self;
         let mut view = views.unpack(namespaces.iter().map(|(namespace, _)| namespace))?;
         let mut has_neighbours = views.namespaces.len() == view.namespaces.len();
         // Unpacking does not count, or a large cluster would repeat it for each namespace.
         let (mut batch, mut started) = (Vec::new(), Instant::now());
         for (namespace, last) in namespaces {
+            let beside_olm =
+                view.namespaces.get_mut(&namespace).filter(|_| olm != OlmMode::Replace);
+            let olms_plans = beside_olm.map(|own| std::mem::take(&mut own.plans));
             let (mut decision, mut dependencies) = engine.decide(&namespace, &view, &catalogs);
             if dependencies.has_neighbours && is_partial {
                 return Ok(None);
@@ -50,7 +55,11 @@ impl Batch {
                 has_neighbours = true;
                 (decision, dependencies) = engine.decide(&namespace, &view, &catalogs);
             }
-            let orders = Some(Orders::new(decision)).filter(|new| Some(new.fingerprint) != last);
+            if let Some((plans, own)) = olms_plans.zip(view.namespaces.get(&namespace)) {
+                decision = beside::retell(&namespace, own, &plans, decision);
+            }
+            let orders =
+                Some(Orders::new(decision, olm)).filter(|new| Some(new.fingerprint) != last);
             let decided = orders
                 .map(|new| Decided::new(&cluster, namespace.clone(), &view, new, &engine.apis));
             batch.push(Resolved { namespace, dependencies, decided });

@@ -79,7 +79,8 @@ impl ClusterCatalogs {
     ) -> Self {
         let mut gathered = Self { image_changed: self.image_changed.clone(), ..Self::default() };
         let mut all = BTreeMap::new();
-        for (name, priority, served) in sessions.catalogs.offers(&directives.labels) {
+        let offers = directives.labels.iter().flat_map(|labels| sessions.catalogs.offers(labels));
+        for (name, priority, served) in offers {
             let catalog = CatalogRef { namespace: view.global_namespace.clone(), name };
             gathered.served.insert(catalog.clone(), served.clone().into());
             all.insert(catalog, (priority, served));

@@ -122,7 +122,9 @@ impl<'a> DecisionLog<'a> {
         });
         let differs = latest.fingerprint != new.fingerprint.as_bytes();
         if differs {
-            if let Some(last) = latest.history.latest().filter(|_| !latest.applied) {
+            if let Some(last) =
+                latest.history.latest().filter(|_| !latest.applied && !new.is_observed())
+            {
                 let superseded = || outcome(OutcomeState::Superseded, String::new());
                 self.outcomes.entry(last).or_insert_with(superseded);
             }

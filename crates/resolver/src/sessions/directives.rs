@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use futures::TryStreamExt;
 use olmfleet_fleet::{DeletionPolicy, HealthCheck, Member};
+use olmfleet_model::OlmMode;
 use olmfleet_model::labels::Labels;
 use olmfleet_plan::Hold;
 use olmfleet_protocol::v1 as pb;
@@ -68,18 +69,27 @@ pub struct Held {
 
 #[derive(Default)]
 pub struct Directives {
-    pub labels: Labels,
+    /// By which fleet catalogs are offered. `None` where none is, since OLM would not see it.
+    pub labels: Option<Labels>,
     pub held: Vec<Held>,
     /// What the agent is told.
     pub message: pb::Directives,
 }
 
 impl Directives {
-    pub async fn read(sessions: &Sessions, cluster: &str, global_namespace: &str) -> Result<Self> {
+    pub async fn read(
+        sessions: &Sessions,
+        cluster: &str,
+        global_namespace: &str,
+        olm: OlmMode,
+    ) -> Result<Self> {
+        if olm == OlmMode::Observe {
+            return Ok(Self::default());
+        }
         let (store, prefix) = (&sessions.store, format!("{cluster}/"));
         let labels =
             store.get(&CLUSTERS, cluster).await?.map(|it| it.value.labels).unwrap_or_default();
-        let mut directives = Self { labels, ..Self::default() };
+        let mut directives = Self { labels: Some(labels), ..Self::default() };
 
         let restored = Restored::read(store).await?;
         let mut members = store.scan(&MEMBERS, Scan::prefix(&prefix));
@@ -184,5 +194,7 @@ fn assignment(name: &str, member: &Member, global_namespace: &str) -> pb::Assign
         count: member.order.count,
         health_checks: told.health_checks.iter().map(check).collect(),
         adopted_config: told.adopted_config,
+        catalog_image: member.catalog_image.clone().unwrap_or_default(),
+        target: told.target.to_string(),
     }
 }

@@ -79,6 +79,7 @@ impl<'a> Lease<'a> {
             kubernetes_version: brief(&hello.kubernetes_version),
             global_namespace: brief(&hello.global_namespace),
             cluster_uid: brief(&hello.cluster_uid),
+            olm_mode: hello.olm_mode,
         };
         let mut claim = Transaction::default();
         match sessions.store.get(&CLUSTERS, &cluster).await? {

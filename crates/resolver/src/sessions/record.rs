@@ -3,7 +3,7 @@
 use olmfleet_fleet::preview::settled_view;
 use olmfleet_model::{
     ClusterView, Condition, ConditionKind, CopyOperation, Decision, Digest, NamespaceView, NewPlan,
-    PlannedBundle, Reason, SubscriptionStatus, Targets,
+    OlmMode, PlannedBundle, Reason, SubscriptionStatus, Targets,
 };
 use olmfleet_plan::KnownCatalog;
 use olmfleet_protocol::{MAX_MESSAGE_BYTES, v1 as pb};
@@ -28,6 +28,7 @@ pub struct Decided {
     pub summaries_digest: Digest,
     /// The part of its view that previews start from.
     pub settled: PackedView,
+    olm: pb::OlmMode,
     decision: Decision,
 }
 
@@ -50,11 +51,12 @@ fn text(value: Option<&impl ToString>) -> String {
 pub struct Orders {
     message: pb::NamespaceOrders,
     pub fingerprint: Digest,
+    olm: pb::OlmMode,
     decision: Decision,
 }
 
 impl Orders {
-    pub fn new(mut decision: Decision) -> Self {
+    pub fn new(mut decision: Decision, olm: OlmMode) -> Self {
         let mut message = pb::NamespaceOrders::from(&decision);
         let mut encoded = message.encode_to_vec();
         if encoded.len() > MAX_ORDERS_BYTES {
@@ -66,7 +68,10 @@ impl Orders {
         for (name, needers) in &decision.needed_by {
             encoded.extend(format!("\n{name} {}", needers.join(" ")).bytes());
         }
-        Self { message, fingerprint: Digest::of(encoded), decision }
+        if olm != OlmMode::Replace && !decision.subscriptions.is_empty() {
+            encoded.extend(format!("\n{olm}").bytes());
+        }
+        Self { message, fingerprint: Digest::of(encoded), olm: pb::OlmMode::mark(olm), decision }
     }
 }
 
@@ -75,7 +80,7 @@ impl Decided {
         cluster: &str,
         namespace: String,
         view: &ClusterView,
-        Orders { message: orders, fingerprint, decision }: Orders,
+        Orders { message: orders, fingerprint, olm, decision }: Orders,
         apis: &BundleApisCache,
     ) -> Self {
         let empty = NamespaceView::default();
@@ -87,13 +92,14 @@ impl Decided {
                 .map(|name| text(Some(name)))
                 .collect(),
             namespace: namespace.clone(),
+            olm_mode: olm.into(),
             ..summary(status, view)
         };
         let mut summaries: Vec<_> = decision.subscriptions.iter().map(summarise).collect();
         summaries.sort_by(|a, b| a.name.cmp(&b.name));
         let summaries_digest = summaries_digest(&summaries);
         let settled = PackedView::new(settled_view(view), apis);
-        Self { namespace, orders, fingerprint, summaries, summaries_digest, settled, decision }
+        Self { namespace, orders, fingerprint, summaries, summaries_digest, settled, olm, decision }
     }
 
     pub fn record(
@@ -129,8 +135,14 @@ impl Decided {
             plans: plans.iter().map(plan).collect(),
             withdrawn_plans: withdrawn_plans.iter().map(|plan| plan.name.clone()).collect(),
             copies: copies.iter().map(copy).collect(),
+            olm_mode: self.olm.into(),
             ..Default::default()
         }
+    }
+
+    /// Whether it only explains, so that its agent has nothing to apply.
+    pub fn is_observed(&self) -> bool {
+        self.olm == pb::OlmMode::Observe
     }
 
     fn in_one_line(&self) -> String {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
-use olmfleet_model::Digest;
 use olmfleet_model::labels::check_name;
+use olmfleet_model::{Digest, OlmMode};
 use olmfleet_protocol::v1::resolver_message::Kind;
 use olmfleet_protocol::v1::{self as pb, agent_message};
 use tokio::sync::{SemaphorePermit, mpsc};
@@ -39,6 +39,7 @@ pub struct AgentSession<'a> {
     fence: &'a Fence,
     outbox: &'a Outbox,
     blob_requests: mpsc::Sender<BlobRequest>,
+    olm: OlmMode,
     views: Views<'a>,
     uploads: Uploads<'a>,
     catalogs: ClusterCatalogs,
@@ -69,6 +70,7 @@ impl<'a> AgentSession<'a> {
     ) -> Result<Self> {
         check_name(&hello.global_namespace, "global catalog namespace")?;
         let log = DecisionLog::open(sessions, fence).await?;
+        let olm = hello.olm_mode().into();
         let mut views = Views::new(hello.global_namespace, &sessions.engine.apis);
         let resumed_on = Basis::from_bytes(&hello.basis);
         if resumed_on.is_some() {
@@ -81,6 +83,7 @@ impl<'a> AgentSession<'a> {
             fence,
             outbox,
             blob_requests,
+            olm,
             views,
             uploads: Uploads::new(sessions, fence),
             catalogs: ClusterCatalogs::default(),
@@ -220,8 +223,8 @@ impl<'a> AgentSession<'a> {
     }
 
     async fn read_directives(&self) -> Result<Directives> {
-        Directives::read(self.sessions, &self.fence.cluster, &self.views.sources.global_namespace)
-            .await
+        let global_namespace = &self.views.sources.global_namespace;
+        Directives::read(self.sessions, &self.fence.cluster, global_namespace, self.olm).await
     }
 
     async fn pass_on(&mut self, new: Directives) -> Result<()> {
@@ -341,6 +344,7 @@ impl<'a> AgentSession<'a> {
         let batch = Batch {
             engine: engine.clone(),
             cluster: self.fence.cluster.clone(),
+            olm: self.olm,
             views: self.views.packed.clone(),
             is_partial: !self.views.resumed.is_empty(),
             catalogs: self.catalogs.known.clone(),

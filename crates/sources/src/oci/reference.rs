@@ -40,6 +40,11 @@ impl Reference {
         matches!(self.target, Target::Digest(_))
     }
 
+    /// The same repository, at `digest`.
+    pub fn at(&self, digest: Digest) -> Self {
+        Self { target: Target::Digest(digest), ..self.clone() }
+    }
+
     pub(super) fn name(&self) -> String {
         format!("{}/{}", self.registry, self.repository)
     }

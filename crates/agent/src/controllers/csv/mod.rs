@@ -6,7 +6,7 @@ mod apply;
 mod discovery;
 mod memory;
 mod observed;
-mod pods;
+pub(super) mod pods;
 mod reconcile;
 mod removal;
 mod triggers;

@@ -81,6 +81,7 @@ pub fn accept(
         group: serde_json::from_str(&told.group_spec)?,
         adopted,
         handed_over: None,
+        steered: None,
     }))
 }
 

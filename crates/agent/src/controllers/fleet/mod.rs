@@ -8,6 +8,7 @@
 mod accept;
 mod checks;
 mod objects;
+mod pinned;
 mod writes;
 
 use std::collections::HashMap;
@@ -21,9 +22,11 @@ use serde_json::json;
 
 use self::accept::{Refusal, accept};
 use self::checks::{CheckResult, Checks};
-use super::on_delete::Uninstaller;
+pub use self::objects::Installer;
 use crate::link::Link;
 use crate::state::Caches;
+use crate::state::assignments::Record;
+use crate::state::steered::Steered;
 
 const WORKERS: usize = 8;
 
@@ -31,19 +34,19 @@ struct Controller {
     caches: Arc<Caches>,
     api: Api,
     link: Arc<Link>,
-    uninstaller: Uninstaller,
+    installer: Installer,
     checks: Checks,
     /// The last result sent for each assignment, since the directives last arrived.
     reported: Mutex<HashMap<String, AssignmentResult>>,
 }
 
-pub async fn run(caches: Arc<Caches>, api: Api, link: Arc<Link>, uninstaller: Uninstaller) {
+pub async fn run(caches: Arc<Caches>, api: Api, link: Arc<Link>, installer: Installer) {
     // By namespace, so that two assignments never both create its OperatorGroup.
     let queue = Queue::of_namespaces("fleet");
     subscribe(&caches, &link, &queue);
     let checks = Checks::new(queue.clone());
     let controller =
-        Controller { caches, api, link, uninstaller, checks, reported: Mutex::default() };
+        Controller { caches, api, link, installer, checks, reported: Mutex::default() };
     let follow = async {
         let mut directives = controller.link.directives();
         loop {
@@ -65,10 +68,11 @@ fn subscribe(caches: &Caches, link: &Link, queue: &Queue<String>) {
         let queue = queue.clone();
         move |namespace: &str| queue.add(namespace.to_owned())
     };
-    let [subscriptions, groups, plans, namespaces] = [wake(), wake(), wake(), wake()];
+    let [subscriptions, groups, plans, namespaces, sources] = [(); 5].map(|()| wake());
     caches.assignments.subscribe(wake());
     caches.subscriptions.subscribe(move |key, _, _| subscriptions(&key.namespace));
     caches.groups.subscribe(move |key, _, _| groups(&key.namespace));
+    caches.catalog_sources.subscribe(move |key, _, _| sources(&key.namespace));
     // An approval can arrive before the plan that it is for.
     caches.plans.subscribe(move |key, _, _| plans(&key.namespace));
     caches.namespaces.subscribe(move |key, _, new| {
@@ -99,7 +103,9 @@ impl Controller {
         for told in &directives.assignments {
             outcomes.push(self.obey(told).await);
         }
-        for approval in directives.approvals.iter().filter(|plan| plan.namespace == namespace) {
+        let approves = matches!(self.installer, Installer::Agent(_));
+        directives.approvals.retain(|plan| approves && plan.namespace == namespace);
+        for approval in &directives.approvals {
             outcomes.push(approve(&self.caches, &self.api, approval).await);
         }
         outcomes.into_iter().collect()
@@ -113,7 +119,7 @@ impl Controller {
                 self.caches.assignments.forget(&self.api, key).await
             }
             Some(record) if self.caches.is_active(&key.namespace) => {
-                objects::reach(&self.caches, &self.api, &self.uninstaller, &record).await
+                objects::reach(&self.caches, &self.api, &self.installer, &record).await
             }
             _ => Ok(()),
         }
@@ -127,16 +133,14 @@ impl Controller {
         {
             Ok(None) => {}
             Ok(Some(wanted)) => {
-                objects::reach(&self.caches, &self.api, &self.uninstaller, &wanted)
-                    .await
-                    .inspect_err(|error| {
-                        if let ApiError::Forbidden(why) | ApiError::Invalid(why) = error {
-                            self.report(
-                                told,
-                                AssignmentResult { error: why.clone(), ..result.clone() },
-                            );
-                        }
-                    })?;
+                self.take_up(told, wanted).await.inspect_err(|error| {
+                    if let ApiError::Forbidden(why) | ApiError::Invalid(why) = error {
+                        self.report(
+                            told,
+                            AssignmentResult { error: why.clone(), ..result.clone() },
+                        );
+                    }
+                })?;
             }
             Err(refusal) => {
                 result.error = refusal.to_string();
@@ -164,6 +168,20 @@ impl Controller {
         }
         self.report(told, result);
         Ok(())
+    }
+
+    async fn take_up(&self, told: &Assignment, mut wanted: Record) -> Result<(), ApiError> {
+        if matches!(self.installer, Installer::Olm) {
+            let steered = wanted.steered.get_or_insert_default();
+            if told.departure() == Departure::Unspecified {
+                *steered =
+                    Steered { image: told.catalog_image.clone(), target: told.target.clone() };
+                let directives = self.link.directives().borrow().clone();
+                pinned::admit(&self.caches, &directives, &wanted)
+                    .map_err(|unfit| ApiError::Invalid(unfit.to_string()))?;
+            }
+        }
+        objects::reach(&self.caches, &self.api, &self.installer, &wanted).await
     }
 
     fn report(&self, told: &Assignment, result: AssignmentResult) {

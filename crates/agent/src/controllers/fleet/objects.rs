@@ -5,18 +5,30 @@ use kube_cache::{Api, ApiError, Key, Optional, Path};
 use olm_api::{OperatorGroup, Subscription};
 use serde_json::json;
 
+use super::pinned;
 use super::writes::{self, Write};
 use crate::controllers::on_delete::Uninstaller;
 use crate::state::Caches;
 use crate::state::assignments::{Phase, Record};
 
+/// Who installs what the fleet assigns.
+pub enum Installer {
+    Agent(Uninstaller),
+    Olm,
+    /// The agent is to steer an OLM that is not there.
+    Nobody,
+}
+
 /// Brings about what `wanted` says, and stores it.
 pub async fn reach(
     caches: &Caches,
     api: &Api,
-    uninstaller: &Uninstaller,
+    installer: &Installer,
     wanted: &Record,
 ) -> Result<(), ApiError> {
+    if let Installer::Nobody = installer {
+        return Err(ApiError::Invalid(pinned::Unfit::NoOlm.to_string()));
+    }
     let key = wanted.key();
     let path = Path::of::<Subscription>(&key);
     let stored = caches.assignments.record(&key);
@@ -27,16 +39,20 @@ pub async fn reach(
             if !stored.is_some_and(|stored| stored.is_in_force()) {
                 claim(caches, api, wanted).await?;
             }
+            pinned::provide(caches, api, wanted).await?;
             // Before the record, whose revision tells the resolver that this has been done.
             release_if_deleted(caches, api, &key).await?;
             apply(api, &path, writes::subscription(caches, wanted)?).await?;
+            pinned::move_dependencies(caches, api, wanted).await?;
+            pinned::remove_unused(caches, api, wanted).await?;
         }
         Phase::HandedOver if stored.is_none_or(|stored| stored.is_in_force()) => {
             apply(api, &path, writes::hand_over(caches, wanted)).await?;
         }
         Phase::Uninstalling => {
             caches.assignments.save(api, wanted).await?;
-            uninstall(caches, api, uninstaller, wanted).await?;
+            uninstall(caches, api, installer, wanted).await?;
+            pinned::remove_unused(caches, api, wanted).await?;
             let done = Record { phase: Phase::Uninstalled, ..wanted.clone() };
             return caches.assignments.save(api, &done).await;
         }
@@ -83,14 +99,18 @@ async fn release_if_deleted(caches: &Caches, api: &Api, key: &Key) -> Result<(),
 async fn uninstall(
     caches: &Caches,
     api: &Api,
-    uninstaller: &Uninstaller,
+    installer: &Installer,
     record: &Record,
 ) -> Result<(), ApiError> {
     let key = record.key();
     release_if_deleted(caches, api, &key).await?;
-    let subscription = record.applied_to(caches.subscriptions.get(&key).as_deref());
-    let removed = uninstaller.uninstall(&key.namespace, &subscription).await;
-    removed.map_err(|error| ApiError::Transient(error.to_string()))?;
+    if let Installer::Agent(uninstaller) = installer {
+        let subscription = record.applied_to(caches.subscriptions.get(&key).as_deref());
+        let removed = uninstaller.uninstall(&key.namespace, &subscription).await;
+        removed.map_err(|error| ApiError::Transient(error.to_string()))?;
+    } else {
+        pinned::uninstall(caches, api, record).await?;
+    }
     if let Some(live) = caches.subscriptions.get(&key) {
         api.delete(&Path::of::<Subscription>(&key), live.metadata.uid.as_deref()).await?;
     }

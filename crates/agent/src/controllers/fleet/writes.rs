@@ -38,7 +38,7 @@ pub fn group(caches: &Caches, Record { namespace, name, group, .. }: &Record) ->
 pub fn subscription(caches: &Caches, record: &Record) -> Result<Option<Write>, ApiError> {
     let key = record.key();
     let live = caches.subscriptions.get(&key);
-    let wanted = record.applied_to(live.as_deref());
+    let wanted = record.as_written().applied_to(live.as_deref());
     let spec = json!(wanted.spec);
     Ok(Some(match live {
         Some(live) if *live == wanted => return Ok(None),
@@ -66,7 +66,7 @@ fn as_local(caches: &Caches, record: &Record) -> Option<Subscription> {
     let running = installed.map(|csv| csv.spec.version.clone()).filter(|text| !text.is_empty());
     let pin = running.or_else(|| record.annotations.get(VERSION).cloned());
     let annotations = pin.map(|pin| (VERSION.to_owned(), pin)).into_iter().collect();
-    let mut local = Record { annotations, ..record.clone() }.applied_to(Some(&live));
+    let mut local = Record { annotations, ..record.as_written() }.applied_to(Some(&live));
     local.metadata.labels.get_or_insert_default().remove(MANAGED_FOR);
     Some(local)
 }

@@ -73,7 +73,8 @@ impl Checker<'_> {
                 return Err(Blocker::of_bundle(Cause::Transient, &step.bundle, message));
             }
             if step.kind == CRD {
-                found = crd_check::check(self.controller, &self.others, work, live).await;
+                let Controller { caches, api, link, .. } = self.controller;
+                found = crd_check::check((caches, api, link), &self.others, work, live).await;
             }
             if found.keeps_live {
                 work.step.manifest["spec"] = live["spec"].clone();

@@ -9,10 +9,11 @@ use olmfleet_model::annotations::ALLOW_FIELD_LOSS;
 use serde_json::Value;
 
 use super::blocker::{Blocker, Cause};
+use super::consent;
 use super::shared_crds::{self, Others};
 use super::work::Work;
-use super::{Controller, consent};
 use crate::custom_resources;
+use crate::link::Link;
 use crate::state::Caches;
 
 /// What the check of one step found.
@@ -38,12 +39,11 @@ impl From<Blocker> for Findings {
 
 /// Checks the step that would replace the CRD `live`.
 pub async fn check(
-    controller: &Controller,
+    (caches, api, link): (&Caches, &Api, &Link),
     others: &Others<'_>,
     work: &Work,
     live: &Value,
 ) -> Findings {
-    let Controller { caches, api, link, .. } = controller;
     let Step { name, bundle, namespace, manifest, .. } = &work.step;
     let replacement = Replacement::new(live, manifest, work.converted);
     if let Some(found) = check_users(caches, others, work, live, &replacement) {

@@ -16,6 +16,7 @@ mod content;
 mod crd_check;
 mod holds;
 mod listing;
+pub(super) mod review;
 mod shared_crds;
 mod status;
 mod waiting;

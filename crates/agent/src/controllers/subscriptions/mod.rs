@@ -1,10 +1,10 @@
 //! Subscriptions: each namespace's view goes up, and the decision that answers it is applied.
 
 mod leftovers;
-mod limits;
-mod observe;
+pub(super) mod limits;
+pub(super) mod observe;
 mod orders;
-mod peer;
+pub(super) mod peer;
 mod status;
 
 use std::sync::Arc;
@@ -53,7 +53,8 @@ pub async fn run(controller: Controller) {
     };
     let work = queue.run(WORKERS, &turn);
     let stream = async {
-        let peer = peer::Agent::introduce(&controller).await;
+        let Controller { api, caches, catalogs, resolver, .. } = &controller;
+        let peer = peer::Agent::introduce(api, caches, catalogs, resolver, <_>::default()).await;
         for (key, _) in controller.caches.namespaces.entries() {
             // A namespace that is refused hears of it in its turn.
             let _ = report(

@@ -113,6 +113,7 @@ fn subscription_view(subscription: &Subscription) -> SubscriptionView {
         current_csv: given(&status.current_csv),
         plan: status.install_plan_ref.as_ref().and_then(|plan| plan.name.clone()),
         plan_generation: status.install_plan_generation,
+        ..SubscriptionView::default()
     }
 }
 
@@ -202,7 +203,7 @@ fn given<T: for<'a> From<&'a str>>(text: &str) -> Option<T> {
     (!text.is_empty()).then(|| text.into())
 }
 
-fn shortened(message: &str) -> String {
+pub fn shortened(message: &str) -> String {
     message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
 }
 

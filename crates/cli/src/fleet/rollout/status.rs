@@ -161,11 +161,17 @@ pub fn headline(rollout: &pb::Rollout) -> String {
         Some(target) => format!("{name}, release {release} ({target}): {phase}"),
         None => format!("{name}: {phase}"),
     };
+    let observing = match rollout.observing {
+        0 => String::new(),
+        1 => "1 cluster, which only observes OLM".to_owned(),
+        count => format!("{count} clusters, which only observe OLM"),
+    };
     for (before, text) in [
         ("; ", &rollout.message),
         ("\nThe latest spec waits: ", &rollout.obstacle),
         ("\nNote: ", &rollout.deviation),
         ("\nQueued: ", &rollout.queued),
+        ("\nNot taking part: ", &observing),
         ("\nRejected: ", &rollout.rejected.join(", ")),
     ] {
         line.extend([before, text].into_iter().filter(|_| !text.is_empty()));

@@ -327,8 +327,13 @@ impl<'a> World<'a> {
         let index = self.library.known(digest).index.unwrap();
         match &self.spec {
             Some(spec) => {
-                let declared =
-                    Declared { spec, author: "ann", catalog: Ok((digest, &index)), epoch: 0 };
+                let declared = Declared {
+                    spec,
+                    author: "ann",
+                    image: "",
+                    catalog: Ok((digest, &index)),
+                    epoch: 0,
+                };
                 self.rollout.follow(&declared, &self.clusters, self.now);
             }
             None => self.rollout.remove("ann", 0, self.now),

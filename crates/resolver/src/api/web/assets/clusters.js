@@ -30,7 +30,7 @@ export async function clusters(route) {
     ui.presence(it.state, it.stateTime),
     ui.breakdown(it.subscriptions, ui.HEALTHS),
     it.kubernetesVersion,
-    it.agentVersion,
+    [it.agentVersion, ui.olmMode(it.olmMode)],
     labels(route, it),
   ];
   const headers = ["Name", "State", "Subscriptions", "Kubernetes", "Agent", "Labels"];
@@ -81,6 +81,7 @@ function facts(route, cluster) {
     ["offline", "revoked"].includes(state) && h("span", {}, "This is its last known state."),
     cluster.kubernetesVersion && h("span", {}, `Kubernetes ${cluster.kubernetesVersion}`),
     cluster.agentVersion && h("span", {}, `Agent ${cluster.agentVersion}`),
+    ui.olmMode(cluster.olmMode),
     h("span", {}, labels(route, cluster)),
   );
 }

@@ -207,8 +207,16 @@ export function subscriptionTable(route, subscriptions = [], first = "Cluster") 
   return table(headers, subscriptions.map(row), "No Subscription matches.", "subscriptions");
 }
 
+const OLM_MODES = new Map([["observe", "observes OLM"], ["steer", "steers OLM"]]);
+
+/** Marks a cluster on which OLM installs. @param {string | undefined} enumValue */
+export function olmMode(enumValue) {
+  const text = OLM_MODES.get(word(enumValue));
+  return text && h("span", { class: "muted" }, ` (${text})`);
+}
+
 /** @param {Message} subscription */
-function subscriptionStatus({ health, cause, reason, findings = [], clusterState, clusterStateTime, message: deciding }) {
+function subscriptionStatus({ olmMode: mode, health, cause, reason, findings = [], clusterState, clusterStateTime, message: deciding }) {
   const isLive = word(clusterState) === "connected";
   const isPin = (/** @type {Message} */ finding) => finding.reason === "VersionPinned";
   const pin = findings.find(isPin);
@@ -216,6 +224,7 @@ function subscriptionStatus({ health, cause, reason, findings = [], clusterState
   return [
     isLive ? badge(word(health), cause) : presence(clusterState, clusterStateTime),
     isLive && pin && h("span", { class: "muted", title: pin.message }, " pinned"),
+    olmMode(mode),
     !isLive && h("div", { class: "message" }, "Last known: ", cause ? badge(word(health), cause) : reason),
     deciding !== pin?.message && message(deciding),
     others.map((/** @type {Message} */ finding) => message([finding.type, finding.message].filter(Boolean).join(": "))),

@@ -48,7 +48,7 @@ export function phaseBadge({ typedPhase, deleted, deviation, obstacle, waves = [
 }
 
 /** Why it stands as it does, and what else bears on it. @param {Route} route @param {Message} rollout */
-export function notes(route, { name, message, reason, waitEndTime, obstacle, deviation, queued, rejected = [], waves = [] }) {
+export function notes(route, { name, message, reason, waitEndTime, obstacle, deviation, queued, observing, rejected = [], waves = [] }) {
   /** @param {string | false | undefined} label @param {Child[]} text */
   const note = (label, ...text) => h("div", { class: "message" }, label && h("b", {}, `${label}: `), text);
   const failed = waves.reduce((/** @type {number} */ sum, /** @type {Message} */ wave) => sum + (wave.failed ?? 0), 0);
@@ -58,6 +58,7 @@ export function notes(route, { name, message, reason, waitEndTime, obstacle, dev
     failed > 0 && note("Failed", h("a", { href: route.to("rollout", { name, stage: "failed" }) }, ui.plural(failed, "cluster"))),
     obstacle && note("The latest spec waits", obstacle),
     deviation && note("Note", deviation),
+    observing > 0 && note("Only observing", h("a", { href: route.to("rollout", { name, stage: "observing" }) }, ui.plural(observing, "cluster")), ", in no wave"),
     queued && note("Queued", queued),
     rejected.length > 0 && note("Rejected", h("code", {}, rejected.join(", "))),
   ];
