@@ -194,6 +194,7 @@ fn a_rollout_halts_and_completes_across_an_agent_that_replaces_olm_and_one_that_
     assert!(halted.contains("is not approved: risk of data loss"), "{halted}");
     assert_eq!(s.plan("RequiresApproval")?["spec"]["approved"], false);
     assert!(t.csv("1.1.0")?.is_null());
+    fleet.shows(&["history", "-c", "east"], "Failed(InstallPlanFailed)")?;
 
     bundles.push(needy("1.2.0").replaces("1.0.0").skips(&["1.1.0"]));
     bundles.push(Bundle::new("till", "1.1.0").replaces("1.0.0"));

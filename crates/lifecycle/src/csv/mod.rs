@@ -44,7 +44,7 @@ pub use drift::merge_patch;
 pub use facts::Facts;
 pub use health::{HealthStatus, is_observed, is_rolled_out};
 pub use install::{Configs, InstallError, Plan, Setting, plan};
-pub use outside::{Trouble, trouble};
+pub use outside::{ConfigChange, Trouble, trouble};
 pub use phases::{InstallFailure, Next, Progress};
 pub use pods::{PodCause, PodSummary};
 pub use preflight::{preflight, trials};

@@ -35,6 +35,16 @@ impl Status {
             OutcomeState::Applied if decision.plans.iter().any(|plan| !plan.approved) => {
                 Self(DecisionStatus::Blocked, Reason::RequiresApproval.as_str().into())
             }
+            // Beside OLM, a plan stays in each decision until OLM has run it.
+            OutcomeState::Applied
+                if decision.olm_mode() == pb::OlmMode::Steer && !decision.plans.is_empty() =>
+            {
+                let is_planned = |next: &str| bundles(decision).any(|planned| planned == next);
+                let waiting =
+                    decision.subscriptions.iter().filter(|it| is_planned(&it.current_csv));
+                let worst = waiting.map(Self::of_awaited_plan).max();
+                worst.unwrap_or(Self::plain(DecisionStatus::Progressing))
+            }
             OutcomeState::Applied if !decision.plans.is_empty() => {
                 Self::plain(DecisionStatus::Progressing)
             }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube_cache::{Api, Cache, Filter, Key, Queue, Source};
 use olm_api::{ClusterServiceVersion, CsvPhase, CsvReason};
-use olmfleet_lifecycle::csv::{PodCause, subscription_of, trouble};
+use olmfleet_lifecycle::csv::{ConfigChange, PodCause, subscription_of, trouble};
 use olmfleet_lifecycle::json::{self, text};
 use olmfleet_lifecycle::labels;
 use olmfleet_model::{CsvView, NamespaceView};
@@ -25,7 +25,13 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct Health {
     pub deployments: Cache<Value>,
     /// By namespace, then by the CSV's name.
-    watches: Mutex<HashMap<String, HashMap<String, PodWatches>>>,
+    watches: Mutex<HashMap<String, HashMap<String, Watched>>>,
+}
+
+#[derive(Default)]
+struct Watched {
+    pods: PodWatches,
+    config: ConfigChange,
 }
 
 fn trim(mut deployment: Value) -> Option<Value> {
@@ -75,7 +81,7 @@ impl Health {
         Controller { caches, api, .. }: &Controller,
         queue: &Queue<String>,
         csv: &ClusterServiceVersion,
-        watches: &mut PodWatches,
+        watches: &mut Watched,
         shown: &mut CsvView,
     ) {
         let (namespace, phase) = (labels::namespace(&csv.metadata), csv.status.phase.as_ref());
@@ -83,7 +89,7 @@ impl Health {
             |name: &str| Some(Value::clone(&*self.deployments.get(&Key::new(namespace, name))?));
         let described = csv.spec.install.spec.deployments.iter();
         let deployments: Vec<_> = described.filter_map(|described| live(&described.name)).collect();
-        let Ok(watched) = watches.follow(api, queue, phase, true, &deployments).await else {
+        let Ok(watched) = watches.pods.follow(api, queue, phase, true, &deployments).await else {
             // Until its pods are read, the view does not say that it has succeeded.
             return queue.add_after(namespace.to_owned(), RETRY);
         };
@@ -95,11 +101,11 @@ impl Health {
         let subscriptions = caches.assignments.subscriptions(namespace);
         let subscription =
             subscription_of(csv, &Vec::from_iter(subscriptions.iter().map(Arc::as_ref)));
-        let (config, now) =
-            (subscription.and_then(|own| own.spec.config.as_ref()), Timestamp::now());
+        watches.config.follow(subscription.and_then(|own| own.spec.config.as_ref()));
+        let now = Timestamp::now();
         (shown.phase, shown.reason) = (csv.status.phase.clone(), csv.status.reason.clone());
         shown.message = shortened(&csv.status.message);
-        let Some(trouble) = trouble(csv, config, with_pods, now) else {
+        let Some(trouble) = trouble(csv, &watches.config, with_pods, now) else {
             if phase == Some(&CsvPhase::Succeeded) {
                 shown.pod_run = pods::run(&watched, &deployments);
             }
