@@ -167,8 +167,8 @@ impl Namespace<'_> {
                 && !self.plans.contains_key(name) =>
             {
                 let message = format!(
-                    "OLM waits for its installplan {name}, which has been deleted, and makes no \
-                     other. Delete the Subscription and any clusterserviceversion of it, and \
+                    "OLM waits for its installplan {name}, which has been deleted. If it makes no \
+                     other, delete the Subscription and any clusterserviceversion of it, and \
                      subscribe again"
                 );
                 Some(failed("InstallPlanMissing", message))
