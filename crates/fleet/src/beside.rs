@@ -113,8 +113,7 @@ impl Namespace<'_> {
         });
         let finding = match (self.is_fleets(&status.name), next.as_deref()) {
             (true, Some(next)) => Some(self.steered(subscription, next)),
-            // OLM always has a plan waiting for what lies beyond a pin.
-            (true, None) => None,
+            (true, None) => self.unwritten(planned, subscription),
             (false, next) => self.observed(planned, subscription, next),
         };
         let Some((reason, condition)) = finding else { return status };
@@ -146,6 +145,25 @@ impl Namespace<'_> {
             // OLM also fails to resolve while a catalog's pod starts, so only the deadline counts.
             None => unplanned(subscription, next),
         }
+    }
+
+    /// OLM writes a CSV first, so that can succeed before the rest of its plan is there. The plan
+    /// that always waits for what lies beyond a pin is no news.
+    fn unwritten(
+        &self,
+        status: &SubscriptionStatus,
+        subscription: &SubscriptionView,
+    ) -> Option<Finding> {
+        let installed = status.installed_csv.as_ref()?;
+        let (name, plan) = self.plans.iter().find(|(name, plan)| {
+            let is_unfinished = match plan.phase {
+                Some(InstallPlanPhase::Installing) => true,
+                Some(InstallPlanPhase::Failed) => subscription.plan.as_ref() == Some(name),
+                _ => false,
+            };
+            is_unfinished && plan.bundles.contains_key(installed)
+        })?;
+        Some(running(name, plan))
     }
 
     /// What OLM is stuck on, or is doing, for a Subscription that is left to it.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use olmfleet_model::{
-    CatalogRef, CatalogState, ClusterView, ConditionKind, Decision, GroupView, InstallPlanPhase,
-    NamespaceView, OlmMode, PlanView, SubscriptionView, Targets, annotations,
+    CatalogRef, CatalogState, ClusterView, ConditionKind, CsvPhase, CsvView, Decision, GroupView,
+    InstallPlanPhase, NamespaceView, OlmMode, PlanView, SubscriptionView, Targets, annotations,
 };
 use olmfleet_plan::{KnownCatalog, decide};
 
@@ -67,7 +67,11 @@ fn retold<const N: usize>(
     plans: BTreeMap<String, PlanView>,
 ) -> Decision {
     let group = GroupView { targets: Some(Targets::All), ..<_>::default() };
+    let running =
+        CsvView { phase: Some(CsvPhase::Succeeded), version: "1.0.0".into(), ..<_>::default() };
+    let installed = subscriptions.iter().filter_map(|each| each.installed_csv.clone());
     let view = NamespaceView {
+        csvs: installed.map(|name| (name, running.clone())).collect(),
         subscriptions: subscriptions.map(|each| (each.package.to_string(), each)).into(),
         groups: [("all".into(), group)].into(),
         ..<_>::default()
@@ -128,4 +132,18 @@ fn only_the_fleets_bundles_may_be_approved_and_a_refusal_is_a_failure() {
     let bundles = decision.plans.iter().flat_map(|plan| &plan.bundles);
     assert_eq!(Vec::from_iter(bundles.map(|bundle| bundle.name.as_str())), ["app.v1.0.0"]);
     says(&decision, ConditionKind::InstallPlanFailed, "it drops v1");
+}
+
+#[test]
+fn an_operator_that_runs_is_not_through_while_olm_still_writes_its_plan() {
+    let annotations = [(annotations::FLEET_REVISION.into(), "1".into())].into();
+    let installed_csv = Some("app.v1.0.0".into());
+    let own = SubscriptionView { annotations, installed_csv, ..subscription("app") };
+    let plan = PlanView {
+        bundles: [("app.v1.0.0".into(), String::new())].into(),
+        phase: Some(InstallPlanPhase::Installing),
+        ..<_>::default()
+    };
+    let decision = retold([own], [("olms".into(), plan)].into());
+    says(&decision, ConditionKind::InstallPlanPending, "OLM is running its installplan olms");
 }
