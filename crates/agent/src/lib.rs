@@ -26,6 +26,7 @@ mod paths;
 mod proxy;
 mod registry;
 mod run;
+mod run_beside;
 mod state;
 pub mod takeover;
 

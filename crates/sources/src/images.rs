@@ -123,7 +123,7 @@ impl CatalogImages {
 
     /// Starts to follow a name. See [`Image::catalog`] for `directory`.
     pub fn follow<'a>(&'a self, reference: &'a Reference, directory: &'a str) -> Follower<'a> {
-        Follower { images: self, reference, directory, slot: Arc::default() }
+        Follower { images: self, reference, directory, slot: Arc::default(), pinned: None }
     }
 
     fn slot(&self, digest: Digest, directory: &str) -> Arc<Slot> {
@@ -142,6 +142,8 @@ pub struct Follower<'a> {
     reference: &'a Reference,
     directory: &'a str,
     slot: Arc<Slot>,
+    /// What the name stood for at the last refresh.
+    pub pinned: Option<Reference>,
 }
 
 impl Follower<'_> {
@@ -162,6 +164,7 @@ impl Follower<'_> {
         let located = images.registries.locate(reference, credentials).await;
         let image = located.map_err(|error| describe(error.to_string()))?;
         self.slot = images.slot(image.digest(), directory);
+        self.pinned = Some(reference.at(image.digest()));
         let Slot { outcome, layers } = &*self.slot;
         let load = || async {
             match image.resume_catalog(directory, sink, layers).await {

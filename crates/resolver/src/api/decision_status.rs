@@ -24,6 +24,9 @@ impl Status {
     /// All that a decision's own record tells.
     pub fn at_the_time(decision: &pb::DecisionRecord) -> Self {
         match decision.outcome.as_ref().map(pb::Outcome::state).unwrap_or_default() {
+            _ if decision.olm_mode() == pb::OlmMode::Observe => {
+                Self::plain(DecisionStatus::Observed)
+            }
             OutcomeState::Pending | OutcomeState::Unspecified => {
                 Self::plain(DecisionStatus::Pending)
             }
@@ -31,6 +34,16 @@ impl Status {
             OutcomeState::Failed => Self(DecisionStatus::Failed, "WriteRefused".into()),
             OutcomeState::Applied if decision.plans.iter().any(|plan| !plan.approved) => {
                 Self(DecisionStatus::Blocked, Reason::RequiresApproval.as_str().into())
+            }
+            // Beside OLM, a plan stays in each decision until OLM has run it.
+            OutcomeState::Applied
+                if decision.olm_mode() == pb::OlmMode::Steer && !decision.plans.is_empty() =>
+            {
+                let is_planned = |next: &str| bundles(decision).any(|planned| planned == next);
+                let waiting =
+                    decision.subscriptions.iter().filter(|it| is_planned(&it.current_csv));
+                let worst = waiting.map(Self::of_awaited_plan).max();
+                worst.unwrap_or(Self::plain(DecisionStatus::Progressing))
             }
             OutcomeState::Applied if !decision.plans.is_empty() => {
                 Self::plain(DecisionStatus::Progressing)
