@@ -368,6 +368,10 @@ fn a_missing_bundle_image_is_reported_and_installs_once_it_appears() -> Result {
     })?;
     let plan = s.plan("Installing")?;
     assert_eq!(plan["status"]["bundleLookups"][0]["conditions"][0]["type"], "BundleLookupFailed");
+    let failed = s.wait(SUBSCRIPTION, &s.name, "cannot unpack", |subscription| {
+        condition(subscription, "BundleUnpackFailed").is_some()
+    })?;
+    assert!(failed["status"].to_string().contains("Bundle unpacking failed - FetchFailed: "));
 
     write_bundles(root.path(), &[bundle])?;
     registry.push("bundle:v1", &root.path().join(&s.name).join("1.0.0"), "kind=bundle")?;

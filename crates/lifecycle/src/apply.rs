@@ -122,6 +122,10 @@ impl Step {
 
     /// Ties `object` to the bundle's CSV. What was there before must not go with it.
     fn link(&self, object: &mut Value, origin: Origin, inputs: StepInputs) {
+        // A hand-written step need not have one.
+        if self.bundle.is_empty() {
+            return;
+        }
         if self.kind == CRD {
             self.note_alongside(object, inputs);
             if origin == Origin::Created {
@@ -138,6 +142,7 @@ impl Step {
         for (key, value) in owner.labels() {
             set(object, &["metadata", "labels", &key], value);
         }
+        self.add_named_owners(object);
         let Some(uid) = inputs.csv_uid.filter(|_| self.kind.namespaced) else { return };
         let mut owners = items(&object["metadata"]["ownerReferences"]).to_vec();
         if owners.iter().any(|owner| owner["uid"] == uid) {

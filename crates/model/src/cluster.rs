@@ -22,7 +22,7 @@ pub enum ObjectKind {
 /// The difference between two views of one namespace.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NamespaceEvent {
-    /// The objects that are new or changed, and whether the namespace is terminating.
+    /// The objects that are new or changed, and all of a view that is no object.
     pub changed: NamespaceView,
     /// The objects that are gone.
     pub removed: Vec<(ObjectKind, String)>,
@@ -42,6 +42,7 @@ impl NamespaceEvent {
             groups: diff(Group, &old.groups, &new.groups, gone),
             catalog_sources: diff(CatalogSource, &old.catalog_sources, &new.catalog_sources, gone),
             plans: diff(Plan, &old.plans, &new.plans, gone),
+            cluster_apis: new.cluster_apis.clone(),
         };
         Self { changed, removed }
     }
@@ -75,6 +76,7 @@ impl NamespaceEvent {
             }
         }
         view.terminating = self.changed.terminating;
+        view.cluster_apis = self.changed.cluster_apis;
         view.subscriptions.extend(self.changed.subscriptions);
         view.csvs.extend(self.changed.csvs);
         view.groups.extend(self.changed.groups);

@@ -1,5 +1,6 @@
 //! The conditions of a Subscription. docs/troubleshooting.md gives the remedy for each.
 
+use olm_api::{SubscriptionCondition, SubscriptionStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::{BundleName, CsvPhase, CsvView};
@@ -79,6 +80,14 @@ spelled_as_named! {
         ChannelDeprecated,
         /// Its installed bundle is deprecated.
         BundleDeprecated,
+        /// A bundle image of its plan is being pulled.
+        BundleUnpacking,
+        /// A bundle of its plan cannot be fetched.
+        BundleUnpackFailed,
+        /// What `InstallPlanPending` would say, where its message must be OLM's.
+        InstallPlanDetail,
+        /// What `CatalogSourcesUnhealthy` would say, where its message must be OLM's.
+        CatalogSourceDetail,
     }
 }
 
@@ -125,6 +134,8 @@ spelled_as_named! {
         SubscriptionTooLarge,
         /// The agent has yet to write what the fleet has assigned.
         AssignmentPending,
+        /// The agent has yet to say whether the cluster serves a required API.
+        CheckingApis,
         /// The agent cannot reach the resolver.
         WaitingForResolver,
     }
@@ -146,6 +157,17 @@ spelled_as_named! {
     }
 }
 
+impl ConditionKind {
+    /// The condition that has the cause and the remedy, where this one has only OLM's message.
+    pub fn detail(self) -> Option<Self> {
+        match self {
+            Self::InstallPlanPending => Some(Self::InstallPlanDetail),
+            Self::CatalogSourcesUnhealthy => Some(Self::CatalogSourceDetail),
+            _ => None,
+        }
+    }
+}
+
 impl Reason {
     /// Whether waiting is useless until somebody changes something.
     pub fn needs_a_person(self) -> bool {
@@ -159,9 +181,19 @@ impl Reason {
                 | Self::CatalogLoading
                 | Self::CatalogUnhealthy
                 | Self::AssignmentPending
+                | Self::CheckingApis
                 | Self::WaitingForResolver
         )
     }
+}
+
+/// All that a status in a cluster says about one of its conditions.
+pub fn full_message<'a>(status: &'a SubscriptionStatus, of: &'a SubscriptionCondition) -> &'a str {
+    let kind = ConditionKind::parse(&of.type_).and_then(ConditionKind::detail);
+    let is_detail = |found: &&SubscriptionCondition| {
+        kind.is_some_and(|kind| found.type_ == kind.as_str()) && found.reason == of.reason
+    };
+    &status.conditions.iter().find(is_detail).unwrap_or(of).message
 }
 
 /// The `Ready` condition of a Subscription that has installed this CSV.

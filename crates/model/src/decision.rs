@@ -3,13 +3,14 @@
 //! Decisions are stored, and [`PlannedBundle`] is also kept in InstallPlans: the serialized names
 //! here are a released format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use olm_api::SubscriptionState;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BundleName, CatalogRef, ChannelName, Condition, ConditionKind, Digest, PackageName, Targets,
+    BundleName, CatalogRef, ChannelName, Condition, ConditionKind, Digest, Gvk, PackageName,
+    Targets,
 };
 
 /// The answer to one view of a namespace. It holds no time, so equal views give equal decisions.
@@ -18,12 +19,15 @@ use crate::{
 pub struct Decision {
     /// The status of each Subscription.
     pub subscriptions: Vec<SubscriptionStatus>,
-    /// Plans to create.
+    /// Plans to create. One that has the name of an adoptable plan gives that its bundles.
     pub plans: Vec<NewPlan>,
     /// Plans to delete: unfinished ones that are no longer wanted, and old ones.
     pub withdrawn_plans: Vec<ObjectRef>,
     /// Every CSV of the namespace that is to have copies. Those left out have none.
     pub copies: Vec<CopyOperation>,
+    /// Required APIs that no bundle provides. Later views are to say whether the cluster serves them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub cluster_apis: BTreeSet<Gvk>,
     /// For each generated Subscription that is needed, directly or not: by which of those that
     /// are not generated. It is for the resolver's records, and does not reach the agent.
     #[serde(skip)]

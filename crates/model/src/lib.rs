@@ -27,7 +27,7 @@ mod view;
 pub use catalogs::{CatalogFailure, CatalogRef, CatalogState, ImageCatalog};
 pub use cel::CelRule;
 pub use cluster::{ClusterView, NamespaceEvent, ObjectKind};
-pub use condition::{Condition, ConditionKind, HoldReason, Reason, readiness};
+pub use condition::{Condition, ConditionKind, HoldReason, Reason, full_message, readiness};
 pub use decision::{
     CatalogHealth, CopyOperation, Decision, NewPlan, ObjectRef, PlanRef, PlannedBundle,
     SubscriptionStatus,
@@ -44,7 +44,7 @@ pub use requirement::Requirement;
 pub use targets::Targets;
 pub use version::{InvalidVersion, Version};
 pub use view::{
-    CatalogSourceView, CsvView, GroupView, NamespaceView, PlanView, StoredVersions,
+    CatalogSourceView, ClusterApis, CsvView, GroupView, NamespaceView, PlanView, StoredVersions,
     SubscriptionView,
 };
 

@@ -24,8 +24,30 @@ pub struct NamespaceView {
     pub groups: BTreeMap<String, GroupView>,
     /// Its CatalogSources.
     pub catalog_sources: BTreeMap<String, CatalogSourceView>,
-    /// Its InstallPlans.
+    /// Its InstallPlans, but for hand-written ones.
     pub plans: BTreeMap<String, PlanView>,
+    /// Which of the APIs that matter here the cluster serves.
+    pub cluster_apis: ClusterApis,
+}
+
+/// The answer to [`Decision::cluster_apis`](crate::Decision::cluster_apis).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterApis {
+    /// Those that it serves.
+    pub served: BTreeSet<Gvk>,
+    /// Those that it does not.
+    pub missing: BTreeSet<Gvk>,
+    /// Whether the agent answers for others when asked. If not, they count as missing.
+    pub can_ask: bool,
+}
+
+impl ClusterApis {
+    /// Whether it is worth waiting for the agent's word on any of `apis`.
+    pub fn has_yet_to_answer(&self, apis: &BTreeSet<Gvk>) -> bool {
+        let is_known = |api| self.served.contains(api) || self.missing.contains(api);
+        self.can_ask && !apis.iter().all(is_known)
+    }
 }
 
 impl NamespaceView {
@@ -198,6 +220,8 @@ pub struct PlanView {
     pub message: String,
     /// The bundles that keep it from running.
     pub blocked_by: BTreeSet<BundleName>,
+    /// Whether OLM made it, and the agent runs it when a plan of its name is ordered.
+    pub adoptable: bool,
 }
 
 impl PlanView {

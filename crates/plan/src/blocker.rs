@@ -3,7 +3,7 @@
 use olmfleet_model::{
     BundleName, Condition, ConditionKind, Gvk, Reason, SubscriptionView, annotations,
 };
-use olmfleet_solve::{Cause, Failure, Outcome};
+use olmfleet_solve::{Cause, Failure, Held, Outcome};
 
 use crate::inputs::NamespaceInputs;
 use crate::neighbours::Neighbour;
@@ -88,6 +88,11 @@ impl Blocker {
             .then(|| Self::waiting(Reason::AssignmentPending, message.into()))
     }
 
+    pub fn checking_apis(inputs: &NamespaceInputs) -> Option<Self> {
+        let message = "the agent has yet to say whether the cluster serves a required API";
+        inputs.awaits_apis.then(|| Self::waiting(Reason::CheckingApis, message.into()))
+    }
+
     /// What is wrong with a Subscription itself, or with its catalog.
     pub fn of_subscription(
         inputs: &NamespaceInputs,
@@ -123,6 +128,9 @@ impl Blocker {
                 let message = format!("error using catalogsource {catalog}: {}", failure.message);
                 Some(Self::failure(Reason::CatalogUnhealthy, PREVENTED, message))
             }
+            (None, Some(outcome)) if inputs.awaits_apis && may_turn_on_apis(outcome) => {
+                Self::checking_apis(inputs)
+            }
             (None, Some(Outcome::Failed(failure))) => Some(Self::unsolved(inputs, failure)),
             (None, _) => None,
         }
@@ -155,5 +163,15 @@ impl Blocker {
              Delete it to have it installed from the catalog"
         );
         Self::failure(Reason::ResolutionFailed, UNSATISFIABLE, message)
+    }
+}
+
+/// Whether one more served API could change an outcome.
+fn may_turn_on_apis(outcome: &Outcome) -> bool {
+    match outcome {
+        Outcome::Picked(_) => true,
+        Outcome::UpToDate => false,
+        Outcome::HeldBack(held) => matches!(held.by, Held::Conflict(_)),
+        Outcome::Failed(failure) => matches!(failure.cause, Cause::Conflict(_)),
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct SubscriptionCsvs<'a> {
     pub incomplete: Option<Csv<'a>>,
     /// The CSV that it had installed, if that is gone and nothing took its place.
     pub lost: Option<&'a BundleName>,
+    /// The CSV that it had installed from another package, while its own is not seen to continue it.
+    pub former: Option<&'a BundleName>,
 }
 
 /// A CSV for the solver. With no recorded properties, they are inferred from its APIs.

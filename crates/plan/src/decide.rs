@@ -1,7 +1,12 @@
 //! The steps of a decision, in order.
 
-use olmfleet_model::{ClusterView, CopyOperation, Decision, NamespaceView, ObjectRef, annotations};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
+use olmfleet_model::{ClusterView, CopyOperation, Decision, NamespaceView, ObjectRef, annotations};
+use olmfleet_solve::Problem;
+
+use crate::cluster_apis::Asked;
 use crate::holds::Holds;
 use crate::inputs::{NamespaceInputs, only_group};
 use crate::neighbours::Neighbours;
@@ -47,14 +52,30 @@ pub fn decide_with_dependencies(
     catalogs.retain(|known| known.hold.is_none());
     catalogs.sort_by_key(|known| &known.catalog);
     let neighbours = Neighbours::of(namespace, group, cluster);
-    let operators = Operators::of(view, &holds);
-    let mut inputs = NamespaceInputs { namespace, view, catalogs, holds, operators, neighbours };
+    let operators = Operators::of(view, &holds, &catalogs);
+    let mut inputs = NamespaceInputs {
+        namespace,
+        view,
+        catalogs,
+        holds,
+        operators,
+        neighbours,
+        awaits_apis: false,
+    };
 
+    let apis_read = RefCell::new(BTreeSet::new());
+    let solver: Solver = &|problem: &Problem| {
+        let solution = solver(problem);
+        apis_read.borrow_mut().extend(solution.cluster_apis.iter().cloned());
+        solution
+    };
     let mut solution = question::ask(&inputs, solver);
     while inputs.holds.learn_from(&solution) {
-        inputs.operators = Operators::of(view, &inputs.holds);
+        inputs.operators = Operators::of(view, &inputs.holds, &inputs.catalogs);
         solution = question::ask(&inputs, solver);
     }
+    let Asked { apis: cluster_apis, is_open } = Asked::of(apis_read.take(), &view.cluster_apis);
+    inputs.awaits_apis = is_open;
     let picks = Picks::of(&inputs, &solution);
     let plans = Plans::arrange(&inputs, &picks);
     let subscriptions = status::of_all(&inputs, &solution, &picks, &plans);
@@ -63,8 +84,14 @@ pub fn decide_with_dependencies(
         .filter(|(_, dependents)| !dependents.is_empty())
         .map(|(&name, dependents)| (name.into(), dependents.iter().map(|&by| by.into()).collect()))
         .collect();
-    let decision =
-        Decision { subscriptions, plans: plans.created, withdrawn_plans, copies, needed_by };
+    let decision = Decision {
+        subscriptions,
+        plans: plans.created,
+        withdrawn_plans,
+        copies,
+        cluster_apis,
+        needed_by,
+    };
     let dependencies = Dependencies::of(&inputs, &decision);
     (decision, dependencies)
 }

@@ -16,6 +16,8 @@ pub(crate) struct NamespaceInputs<'a> {
     pub holds: Holds<'a>,
     pub operators: Operators<'a>,
     pub neighbours: Neighbours<'a>,
+    /// Whether the agent has yet to say if the cluster serves an API that the solver came across.
+    pub awaits_apis: bool,
 }
 
 impl<'a> NamespaceInputs<'a> {

@@ -7,6 +7,7 @@
 //! neighbours   what operators in other namespaces serve here, or forbid
 //! inputs       all of the above, for the steps below to read
 //! question     what each Subscription should do next, as a problem for the solver
+//! cluster_apis what the agent must say of the cluster before the answer holds
 //! picks        the solver's picks, less those that something blocks
 //! plans        which plans to keep, create and withdraw
 //! status       all that, as each Subscription's status
@@ -18,6 +19,7 @@
 
 mod blocker;
 mod catalogs;
+mod cluster_apis;
 mod csv;
 mod decide;
 mod dependencies;
@@ -30,6 +32,7 @@ mod picks;
 mod pin;
 mod plans;
 mod question;
+mod renamed;
 mod rollback;
 mod status;
 #[cfg(test)]

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use olmfleet_catalog::Package;
 use olmfleet_model::{BundleName, NamespaceView, PackageName, SubscriptionView};
 use olmfleet_solve::Installed;
 
 use crate::csv::{Csv, SubscriptionCsvs, describe};
 use crate::holds::Holds;
+use crate::{KnownCatalog, renamed};
 
 /// The CSVs of one namespace.
 pub(crate) struct Operators<'a> {
@@ -19,7 +21,7 @@ pub(crate) struct Operators<'a> {
 }
 
 impl<'a> Operators<'a> {
-    pub fn of(view: &'a NamespaceView, holds: &Holds) -> Self {
+    pub fn of(view: &'a NamespaceView, holds: &Holds<'a>, catalogs: &[&'a KnownCatalog]) -> Self {
         let returned_to =
             view.subscriptions.keys().filter_map(|name| holds.rollback_to(name)).collect();
         let by_subscription = BTreeMap::new();
@@ -30,7 +32,13 @@ impl<'a> Operators<'a> {
             .map(|csv| csv.name)
             .collect();
         operators.by_subscription = (view.subscriptions.iter())
-            .map(|(name, subscription)| (name.as_str(), operators.find_csvs(subscription)))
+            .map(|(name, subscription)| {
+                let latest = catalogs.iter().find(|known| known.catalog == subscription.catalog);
+                let content = holds.content(name).or(latest.copied());
+                let index = content.and_then(|known| known.index.as_ref());
+                let package = index.and_then(|index| index.package(subscription.package.as_str()));
+                (name.as_str(), operators.find_csvs(subscription, package))
+            })
             .collect();
         operators
     }
@@ -107,7 +115,11 @@ impl<'a> Operators<'a> {
         self.whole().find(|csv| csv.name != name && csv.view.replaces.as_ref() == Some(name))
     }
 
-    fn find_csvs(&self, subscription: &'a SubscriptionView) -> SubscriptionCsvs<'a> {
+    fn find_csvs(
+        &self,
+        subscription: &'a SubscriptionView,
+        package: Option<&Package>,
+    ) -> SubscriptionCsvs<'a> {
         let is_recorded = |csv: &Csv| csv.package() == Some(&subscription.package);
         let may_be_ours = |csv: &Csv| csv.package().is_none() || is_recorded(csv);
         let hints = [&subscription.current_csv, &subscription.installed_csv].into_iter().flatten();
@@ -115,7 +127,11 @@ impl<'a> Operators<'a> {
         let ours: Vec<_> =
             hinted.filter(may_be_ours).chain(self.all().filter(is_recorded)).collect();
 
-        let first = ours.iter().copied().find(|csv| !csv.view.incomplete);
+        let former = (subscription.installed_csv.as_ref().and_then(|name| self.get(name)))
+            .filter(|csv| renamed::is_left_behind(*csv, self.view));
+        let continued = former
+            .filter(|csv| package.is_some_and(|new| renamed::continues(new, subscription, *csv)));
+        let first = ours.iter().copied().find(|csv| !csv.view.incomplete).or(continued);
         // Bounded, since CSVs may replace one another in a circle.
         let chain = std::iter::successors(first, |csv| self.successor(csv.name));
         let installed = chain.take(self.view.csvs.len()).last();
@@ -131,6 +147,7 @@ impl<'a> Operators<'a> {
             predecessor: replaced.and_then(|name| self.get(name)),
             incomplete: ours.into_iter().find(|csv| csv.view.incomplete && leads_on(csv)),
             lost: subscription.installed_csv.as_ref().filter(is_gone),
+            former: former.filter(|_| installed.is_none()).map(|csv| csv.name),
         }
     }
 }

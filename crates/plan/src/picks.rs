@@ -8,7 +8,7 @@ use olmfleet_solve::{Outcome, Pick, Reason as Why, Solution};
 
 use crate::blocker::Blocker;
 use crate::inputs::NamespaceInputs;
-use crate::{KnownCatalog, pin};
+use crate::{KnownCatalog, cluster_apis, pin};
 
 /// The longest name of a Kubernetes object.
 const LONGEST_NAME: usize = 253;
@@ -89,6 +89,7 @@ impl<'a> Picks<'a> {
             Why::Requested { subscription } => self.blockers.get(subscription.as_str()).cloned(),
             Why::Dependency { of, .. } => (inputs.operators.subscribers(of))
                 .find_map(|name| Blocker::assignment_pending(inputs, name))
+                .or_else(|| Blocker::checking_apis(inputs))
                 .or_else(|| Blocker::any_catalog_loading(inputs))
                 .or_else(|| Blocker::catalog_lost(lost_rival(inputs, solution, of, pick)?)),
         };
@@ -102,7 +103,17 @@ impl<'a> Picks<'a> {
             let (rival, api) = inputs.neighbours.rival(bundle.properties.provides())?;
             Some(Blocker::installed_elsewhere(&pick.bundle, &rival, api))
         };
-        by_reason.or_else(|| Blocker::in_namespace(inputs)).or_else(taken).or_else(rival)
+        // A catalog that cannot be read now may hold a provider, which would come first.
+        let unseen_provider = || {
+            let (_, _, bundle) = look_up(inputs, pick)?;
+            cluster_apis::are_needed_by(bundle, solution).then_some(())?;
+            Blocker::any_catalog_loading(inputs)
+                .or_else(|| Blocker::catalog_lost(lost_catalogs(inputs).next()?))
+        };
+        (by_reason.or_else(unseen_provider))
+            .or_else(|| Blocker::in_namespace(inputs))
+            .or_else(taken)
+            .or_else(rival)
     }
 
     /// The wanted bundles among `names`, in sets that have nothing to do with one another.
@@ -134,10 +145,11 @@ fn lost_rival<'a>(
     let chosen = inputs.all_content().find(|known| known.id() == pick.catalog)?;
     let outranks =
         |lost: &KnownCatalog| Some(lost.id()) == home || lost.priority >= chosen.priority;
-    let mut lost = inputs
-        .all_content()
-        .filter(|known| known.index.is_none() && known.state.loaded_at.is_some());
-    lost.find(|lost| home.as_ref() != Some(&pick.catalog) && outranks(lost))
+    lost_catalogs(inputs).find(|lost| home.as_ref() != Some(&pick.catalog) && outranks(lost))
+}
+
+fn lost_catalogs<'a>(inputs: &NamespaceInputs<'a>) -> impl Iterator<Item = &'a KnownCatalog> {
+    inputs.all_content().filter(|known| known.index.is_none() && known.state.loaded_at.is_some())
 }
 
 fn is_for_another_pick(solution: &Solution, pick: &Pick) -> bool {

@@ -51,7 +51,11 @@ impl<'a> Plans<'a> {
         for &(name, plan) in &open {
             let remaining =
                 plan.bundles.keys().filter(|name| !inputs.operators.has(name)).collect();
-            if plans.may_go_on(picks, plan, &remaining) || is_in_doubt(inputs, picks, name, plan) {
+            let goes_on = plans.may_go_on(picks, plan, &remaining);
+            if goes_on && plan.is_foreign() && !remaining.is_empty() {
+                plans.adopt(picks, name, plan, &remaining);
+            }
+            if goes_on || is_in_doubt(inputs, picks, name, plan) {
                 plans.awaited.extend(remaining.into_iter().map(|bundle| (bundle, name.clone())));
             } else {
                 plans.unwanted.insert(name);
@@ -75,13 +79,13 @@ impl<'a> Plans<'a> {
         plans
     }
 
-    /// Whether an approved plan is still right as it is. We cannot run one that OLM made, and one
-    /// that a bad bundle holds up is split so that the rest can go on.
+    /// Whether an approved plan is still right as it is. Not every agent can run one that OLM
+    /// made, and one that a bad bundle holds up is split so that the rest can go on.
     fn may_go_on(&self, picks: &Picks<'a>, plan: &PlanView, remaining: &Names<'a>) -> bool {
         let is_right = |name: &&BundleName| {
             let needs = picks.wanted.get(name).map_or(&[][..], |wanted| wanted.depends_on);
             holds(plan, name, picks)
-                && !plan.is_foreign()
+                && (plan.adoptable || !plan.is_foreign())
                 && !self.awaited.contains_key(name)
                 && needs.iter().all(|need| plan.bundles.contains_key(need))
         };
@@ -89,6 +93,18 @@ impl<'a> Plans<'a> {
         let holds_up_others =
             !plan.blocked_by.is_empty() && !picks.components(remaining).iter().all(is_to_blame);
         plan.approved && remaining.iter().all(is_right) && !holds_up_others
+    }
+
+    /// Gives a plan of OLM's its bundles, so that it runs as ours do and under its own name.
+    fn adopt(&mut self, picks: &Picks, name: &str, plan: &PlanView, remaining: &Names) {
+        let wanted = remaining.iter().filter_map(|name| picks.wanted.get(name));
+        self.created.push(NewPlan {
+            name: name.to_owned(),
+            generation: plan.generation,
+            approved: true,
+            bundles: wanted.map(|wanted| wanted.bundle.clone()).collect(),
+            ..NewPlan::default()
+        });
     }
 
     /// A bundle that depends on one in a running plan is planned when that has finished.
@@ -190,7 +206,8 @@ impl<'a> Plans<'a> {
     ) -> Vec<ObjectRef> {
         let (mut withdrawn, mut spare): (Vec<_>, Vec<_>) =
             view.plans.iter().partition(|(name, _)| self.unwanted.contains(name.as_str()));
-        let excess = (spare.len() + self.created.len()).saturating_sub(RETAINED);
+        let added = self.created.iter().filter(|plan| !view.plans.contains_key(&plan.name));
+        let excess = (spare.len() + added.count()).saturating_sub(RETAINED);
         let referred = || statuses.iter().filter_map(|status| status.plan.as_ref());
         spare.retain(|(name, plan)| {
             !plan.is_open() && !referred().any(|referred| referred.name == **name)
@@ -209,7 +226,7 @@ impl<'a> Plans<'a> {
 /// lose its approval, or change its name under a person who is reviewing it.
 fn is_in_doubt(inputs: &NamespaceInputs, picks: &Picks, name: &str, plan: &PlanView) -> bool {
     let is_unseen = |reason| match reason {
-        Reason::CatalogLoading | Reason::AssignmentPending => true,
+        Reason::CatalogLoading | Reason::AssignmentPending | Reason::CheckingApis => true,
         Reason::CatalogMissing | Reason::CatalogUnhealthy => plan.blocked_by.is_empty(),
         _ => false,
     };

@@ -31,6 +31,7 @@ pub(crate) fn ask(inputs: &NamespaceInputs, solver: Solver) -> Arc<Solution> {
         catalogs: sources.collect(),
         installed: inputs.operators.installed(),
         external: Vec::new(),
+        served: inputs.view.cluster_apis.served.clone(),
         requests: requests.collect(),
     };
     // Two Subscriptions may be held at the same content.

@@ -50,6 +50,8 @@ impl<'a> StatusBuilder<'a> {
         let installed = self.csvs.installed.map(|csv| csv.name);
         // OLM may have left the name of a copy there.
         let lost = self.csvs.lost.filter(|_| reason != Some(Reason::InstalledElsewhere));
+        // Its link to an earlier package outlasts a mistyped name, or a catalog that is away.
+        let lost = lost.or(self.csvs.former.filter(|_| next.is_none()));
         let gives_way = reason == Some(Reason::InstallPlanFailed) && self.inputs.fails_forward();
         let state = match next {
             Some(_) if gives_way => Some(SubscriptionState::UpgradeFailed),

@@ -15,6 +15,7 @@ impl From<&Decision> for v1::NamespaceOrders {
             plans: each(&decision.plans),
             withdrawn_plans: each(&decision.withdrawn_plans),
             copies: each(&decision.copies),
+            cluster_apis: each(&decision.cluster_apis),
         }
     }
 }
@@ -28,6 +29,7 @@ impl TryFrom<v1::NamespaceOrders> for Decision {
             plans: try_each(orders.plans)?,
             withdrawn_plans: each(orders.withdrawn_plans),
             copies: try_each(orders.copies)?,
+            cluster_apis: each(orders.cluster_apis),
             needed_by: <_>::default(),
         })
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use olmfleet_model::{
-    BundleName, CatalogFailure, CatalogRef, CatalogSourceView, CatalogState, CsvView, Digest,
-    GroupView, Gvk, ImageCatalog, NamespaceEvent, NamespaceView, ObjectKind, PlanView,
+    BundleName, CatalogFailure, CatalogRef, CatalogSourceView, CatalogState, ClusterApis, CsvView,
+    Digest, GroupView, Gvk, ImageCatalog, NamespaceEvent, NamespaceView, ObjectKind, PlanView,
     SubscriptionView, Targets,
 };
 use prost::Message;
@@ -81,6 +81,8 @@ impl From<&NamespaceView> for v1::NamespaceView {
             groups: encode_map(&view.groups),
             catalog_sources: encode_map(&view.catalog_sources),
             plans: encode_map(&view.plans),
+            cluster_apis: (view.cluster_apis != ClusterApis::default())
+                .then(|| (&view.cluster_apis).into()),
         }
     }
 }
@@ -99,7 +101,20 @@ impl TryFrom<v1::NamespaceView> for NamespaceView {
                 .map(|(name, source)| Ok((name, source.try_into()?)))
                 .collect::<Result<_, Malformed>>()?,
             plans: decode_map(view.plans),
+            cluster_apis: view.cluster_apis.unwrap_or_default().into(),
         })
+    }
+}
+
+impl From<&ClusterApis> for v1::ClusterApis {
+    fn from(apis: &ClusterApis) -> Self {
+        Self { served: each(&apis.served), missing: each(&apis.missing), can_ask: apis.can_ask }
+    }
+}
+
+impl From<v1::ClusterApis> for ClusterApis {
+    fn from(apis: v1::ClusterApis) -> Self {
+        Self { served: each(apis.served), missing: each(apis.missing), can_ask: apis.can_ask }
     }
 }
 
@@ -243,6 +258,7 @@ impl From<&PlanView> for v1::PlanView {
             reason: view.reason.clone(),
             message: view.message.clone(),
             blocked_by: view.blocked_by.iter().map(BundleName::to_string).collect(),
+            adoptable: view.adoptable,
         }
     }
 }
@@ -258,6 +274,7 @@ impl From<v1::PlanView> for PlanView {
             reason: view.reason,
             message: view.message,
             blocked_by: each(view.blocked_by.iter().map(String::as_str)),
+            adoptable: view.adoptable,
         }
     }
 }

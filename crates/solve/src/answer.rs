@@ -28,7 +28,8 @@ pub fn answer<'a>(graph: &Graph<'a>, goals: &[Goal<'a>], resolution: &Resolution
         goal.request.map(|request| (request.name.clone(), answer.outcome(index, request)))
     });
     let picks = selection.nodes.iter().filter_map(|&node| answer.pick(node));
-    Solution { outcomes: outcomes.collect(), picks: picks.collect() }
+    let cluster_apis = graph.cluster_apis.iter().map(|&api| api.clone()).collect();
+    Solution { outcomes: outcomes.collect(), picks: picks.collect(), cluster_apis }
 }
 
 struct Answer<'s, 'a> {

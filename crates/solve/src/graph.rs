@@ -1,7 +1,7 @@
 //! The part of the catalogs that a problem touches, built as the search asks for it.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Index;
 use std::rc::Rc;
 use std::time::Instant;
@@ -57,6 +57,8 @@ pub enum Claim<'a> {
 pub struct Graph<'a> {
     pub problem: &'a Problem,
     pub deadline: Instant,
+    /// The required APIs met so far that only the cluster could serve.
+    pub cluster_apis: BTreeSet<&'a Gvk>,
     /// The installed CSVs come first, by name.
     nodes: Vec<Node<'a>>,
     needs: Vec<Need<'a>>,
@@ -82,6 +84,7 @@ impl<'a> Graph<'a> {
         Self {
             problem,
             deadline,
+            cluster_apis: BTreeSet::new(),
             nodes: installed.collect(),
             needs: Vec::new(),
             node_ids: HashMap::new(),
@@ -129,7 +132,26 @@ impl<'a> Graph<'a> {
         let external = &self.problem.external;
         let home = node.listed.map(|l| &l.source.id).or(node.subscription.map(|r| &r.catalog));
         let open = |r: &&Requirement| !external.iter().any(|csv| r.matches(&csv.properties));
-        node.requirements().filter(open).map(|requirement| self.need(requirement, home)).collect()
+        let mut needs = Vec::new();
+        for requirement in node.requirements().filter(open) {
+            if !self.is_met_by_cluster(requirement) {
+                needs.push(self.need(requirement, home));
+            }
+        }
+        needs
+    }
+
+    /// A CRD may be all that is left of an operator, so it counts only where no bundle could.
+    fn is_met_by_cluster(&mut self, requirement: &'a Requirement) -> bool {
+        let Requirement::Gvk(api) = requirement else { return false };
+        let Problem { catalogs, installed, served, .. } = self.problem;
+        if catalogs.iter().any(|source| source.catalog.providers(api).next().is_some())
+            || installed.iter().any(|csv| requirement.matches(&csv.properties))
+        {
+            return false;
+        }
+        self.cluster_apis.insert(api);
+        served.contains(api)
     }
 
     /// All that meets a need, best first.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use olmfleet_catalog::Catalog;
 use olmfleet_model::{
-    BundleName, ChannelName, Digest, PackageName, Properties, Version, VersionRange,
+    BundleName, ChannelName, Digest, Gvk, PackageName, Properties, Version, VersionRange,
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,8 @@ pub struct Problem {
     pub installed: Vec<Installed>,
     /// Operators that serve the namespace from outside. What they satisfy is not installed again.
     pub external: Vec<Installed>,
+    /// APIs that the cluster serves. One meets a requirement only if no bundle provides it.
+    pub served: BTreeSet<Gvk>,
     /// One per Subscription.
     pub requests: Vec<Request>,
 }
@@ -136,7 +138,8 @@ impl Problem {
                 )
             })
             .collect();
-        Digest::of_value((catalogs, key_of(&self.installed), key_of(&self.external), requests))
+        let (installed, external) = (key_of(&self.installed), key_of(&self.external));
+        Digest::of_value((catalogs, installed, external, &self.served, requests))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The answer: what to install next, and where each Subscription stands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use olmfleet_catalog::Bundle;
-use olmfleet_model::{BundleName, ChannelName, PackageName, Version};
+use olmfleet_model::{BundleName, ChannelName, Gvk, PackageName, Version};
 use serde::Serialize;
 
 use crate::{CatalogId, Cause, Failure, HeldBack, Problem};
@@ -15,6 +15,8 @@ pub struct Solution {
     pub outcomes: BTreeMap<String, Outcome>,
     /// The bundles to install: those of requests by name, then dependencies as they were found.
     pub picks: Vec<Pick>,
+    /// The required APIs that no bundle provides. Of [`Problem::served`], only these were read.
+    pub cluster_apis: BTreeSet<Gvk>,
 }
 
 /// Where one Subscription stands.

@@ -76,6 +76,11 @@ impl Bundle {
         Self { replaces: self.name_at(version), ..self }
     }
 
+    /// Replaces a bundle of any package.
+    pub fn replaces_bundle(self, older: &Self) -> Self {
+        Self { replaces: older.name(), ..self }
+    }
+
     /// Skips those versions.
     pub fn skips(self, versions: &[&str]) -> Self {
         Self { skips: versions.iter().map(|version| self.name_at(version)).collect(), ..self }

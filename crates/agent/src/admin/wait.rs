@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube_cache::{Key, Path, Source};
 use olm_api::{ConditionStatus, Subscription, SubscriptionCondition};
-use olmfleet_model::{ConditionKind, HoldReason, Reason};
+use olmfleet_model::{ConditionKind, HoldReason, Reason, full_message};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Cluster, Error, Follower};
@@ -74,7 +74,7 @@ fn wait_state(subscription: &Subscription) -> WaitState {
     let of = |outlook, condition: &SubscriptionCondition| WaitState {
         outlook,
         reason: condition.reason.clone(),
-        message: condition.message.clone(),
+        message: full_message(&subscription.status, condition).to_owned(),
     };
     let Some(ready) = find(ConditionKind::Ready) else {
         let message = "no agent has reported on the Subscription yet".to_owned();
@@ -125,6 +125,16 @@ mod tests {
         assert_eq!(outlook(&[("Ready", "False", "Installing")]), Outlook::UnderWay);
         assert_eq!(outlook(&[("Ready", "False", "FromANewerResolver")]), Outlook::UnderWay);
         assert_eq!(outlook(&[("Ready", "False", "RequiresApproval")]), Outlook::NeedsAPerson);
+    }
+
+    #[test]
+    fn a_pending_upgrade_is_reported_with_its_detail() {
+        let subscription = json!({"status": {"conditions": [
+            {"type": "Ready", "status": "True", "reason": "Succeeded"},
+            {"type": "InstallPlanPending", "status": "True", "reason": "Installing"},
+            {"type": "InstallPlanDetail", "status": "True", "reason": "Installing", "message": "why"},
+        ]}});
+        assert_eq!(wait_state(&serde_json::from_value(subscription).unwrap()).message, "why");
     }
 
     #[test]

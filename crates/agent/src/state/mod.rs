@@ -12,7 +12,9 @@ pub mod tenancy;
 pub use self::applied_configs::{Applied, AppliedConfigs, Turn, config_snapshot};
 pub use self::copies::CopyMeta;
 pub use self::crds::{CrdSummary, install_crds};
-pub use self::ordered_plans::{Admission, OrderedPlans, PINNED};
+pub use self::ordered_plans::{
+    Admission, Author, LOOKUP_FAILED, LOOKUP_PENDING, OrderedPlans, PINNED,
+};
 pub use self::problems::Problems;
 pub use self::rbac::held_rules;
 

@@ -6,15 +6,48 @@
 
 use std::collections::HashMap;
 
+use k8s_openapi::Resource;
 use kube_cache::Key;
-use olm_api::InstallPlan;
-use olmfleet_lifecycle::labels::annotation;
+use olm_api::{InstallPlan, Subscription};
+use olmfleet_lifecycle::labels::{self, annotation};
 use olmfleet_model::annotations::BUNDLES;
 use olmfleet_model::{Digest, PlannedBundle};
 use parking_lot::Mutex;
 
 /// The type of the condition, on each bundle lookup, whose message is the annotation's digest.
 pub const PINNED: &str = "BundlePinned";
+/// The type of the condition on a bundle lookup while its image is being pulled.
+pub const LOOKUP_PENDING: &str = "BundleLookupPending";
+/// The type of the condition on a bundle lookup while its content cannot be fetched.
+pub const LOOKUP_FAILED: &str = "BundleLookupFailed";
+
+/// Who a plan looks to be from. Editing it to look otherwise never changes what it would install.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Author {
+    Resolver,
+    /// It runs once the resolver, which must want the same bundles, has given it these.
+    Olm,
+    /// It runs the steps in its status.
+    Person,
+}
+
+impl Author {
+    pub fn of(plan: &InstallPlan) -> Self {
+        let InstallPlan { metadata, spec, status } = plan;
+        let mut conditions = status.bundle_lookups.iter().flat_map(|lookup| &lookup.conditions);
+        let mut owners = metadata.owner_references.iter().flatten();
+        if annotation(metadata, BUNDLES).is_some() || conditions.any(|found| found.type_ == PINNED)
+        {
+            Self::Resolver
+        } else if owners.any(|owner| owner.kind == Subscription::KIND)
+            && (spec.generation > 0 || labels::name(metadata).starts_with("install-"))
+        {
+            Self::Olm
+        } else {
+            Self::Person
+        }
+    }
+}
 
 /// The plans that this process has created, until their status pins them.
 #[derive(Default)]

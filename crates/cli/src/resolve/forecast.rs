@@ -90,7 +90,7 @@ fn row(step: usize, pick: &Pick) -> [String; 6] {
 }
 
 /// Installs the picks. They come back with `replaces` only where a CSV was in fact replaced.
-fn install(problem: &mut Problem, Solution { outcomes, mut picks }: Solution) -> Vec<Pick> {
+fn install(problem: &mut Problem, Solution { outcomes, mut picks, .. }: Solution) -> Vec<Pick> {
     let mut retired = Vec::new();
     for request in &mut problem.requests {
         if let Some(Outcome::Picked(bundle)) = outcomes.get(&request.name) {

@@ -1,7 +1,8 @@
 //! The part of a view that outlasts an installation.
 
 use olmfleet_model::{
-    CatalogSourceView, CatalogState, CsvPhase, CsvReason, CsvView, NamespaceView, SubscriptionView,
+    CatalogSourceView, CatalogState, ClusterApis, CsvPhase, CsvReason, CsvView, NamespaceView,
+    SubscriptionView,
 };
 
 /// `view` with no plans, and with each CSV that has not gone wrong taken to have succeeded. It
@@ -32,6 +33,8 @@ pub fn settled_view(view: &NamespaceView) -> NamespaceView {
         groups: view.groups.clone(),
         catalog_sources: view.catalog_sources.iter().map(|(k, v)| (k.clone(), source(v))).collect(),
         plans: <_>::default(),
+        // A preview cannot wait for an agent's answer.
+        cluster_apis: ClusterApis { can_ask: false, ..view.cluster_apis.clone() },
     };
     settled_view.delete_replaced_csvs();
     settled_view

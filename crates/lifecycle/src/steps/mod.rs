@@ -5,6 +5,7 @@
 pub mod kinds;
 #[cfg(test)]
 mod tests;
+pub mod written;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use olm_api::{ClusterServiceVersion, Subscription};
@@ -49,7 +50,7 @@ pub struct Target<'a> {
     pub namespace: &'a str,
     /// The name of the bundle, and of its CSV.
     pub bundle: &'a str,
-    /// The key of the label that marks the operator's components.
+    /// The key of the label that marks the operator's components, or empty.
     pub operator_label: &'a str,
     /// The installed CSV that it replaces, or empty.
     pub replaces: &'a str,
@@ -199,7 +200,9 @@ impl Step {
         }
         let mut metadata = json!({"name": name, "labels": strings(&shipped["labels"])});
         metadata["labels"][labels::MANAGED] = json!("true");
-        metadata["labels"][target.operator_label] = json!("");
+        if !target.operator_label.is_empty() {
+            metadata["labels"][target.operator_label] = json!("");
+        }
         if entries(&shipped["annotations"]).next().is_some() {
             metadata["annotations"] = strings(&shipped["annotations"]);
         }

@@ -388,6 +388,22 @@ fn a_plan_left_by_olm_waits_as_it_is_and_its_approval_counts() {
 }
 
 #[test]
+fn an_approved_plan_of_olms_gets_its_bundles_and_keeps_its_name() {
+    let mut world = world();
+    world.subscribe(NS, "app").manual = true;
+    let bundles = ["app.v3.0.0", "db.v3.0.0"].map(|name| (name.into(), String::new())).into();
+    let phase = Some(InstallPlanPhase::RequiresApproval);
+    let olms = PlanView { bundles, phase, adoptable: true, ..<_>::default() };
+    world.view(NS).plans.insert("install-olm".into(), olms);
+    assert_eq!(world.decide(NS).plans, []);
+    world.approve(NS);
+    let Decision { plans, withdrawn_plans, .. } = world.decide(NS);
+    let ordered = plans.iter().map(|plan| (plan.name.as_str(), plan.bundles.len()));
+    assert_eq!(Vec::from_iter(ordered), [("install-olm", 2)]);
+    assert_eq!(withdrawn_plans, []);
+}
+
+#[test]
 fn a_generated_subscription_has_a_valid_name_whatever_the_channel() {
     let mut world = world();
     let db = bundle("db", "1.0.0").provides("Db").channels(&["Stable/v1.+"]);

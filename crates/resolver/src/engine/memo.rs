@@ -99,7 +99,7 @@ mod tests {
     #[test]
     fn a_small_solution_weighs_the_whole_node_that_holds_it() {
         let solution =
-            Solution { outcomes: [("app".into(), Outcome::UpToDate)].into(), picks: vec![] };
+            Solution { outcomes: [("app".into(), Outcome::UpToDate)].into(), ..<_>::default() };
         assert!(size_of_solution(&solution) > 11 * size_of::<Outcome>());
     }
 }

@@ -148,7 +148,7 @@ mod tests {
             want: Want::Fresh { starting_csv: None },
         };
         let failed = Outcome::Failed(Failure { request, cause: Cause::TimedOut });
-        Solution { outcomes: [("app".into(), failed)].into(), picks: vec![] }
+        Solution { outcomes: [("app".into(), failed)].into(), ..<_>::default() }
     }
 
     #[test]

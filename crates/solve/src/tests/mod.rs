@@ -95,7 +95,7 @@ impl Problem {
 
     /// The picks, then the requests that fail (`!`) or are held back (`~`).
     fn summary(&self) -> String {
-        let Solution { picks, outcomes } = solve(self);
+        let Solution { picks, outcomes, .. } = solve(self);
         let troubled = outcomes.iter().filter_map(|(name, outcome)| match outcome {
             Outcome::Failed(_) => Some(format!("!{name}")),
             Outcome::HeldBack(_) => Some(format!("~{name}")),

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use futures::future::{join_all, try_join_all};
 use kube_cache::{Api, ApiError, Key};
 use olmfleet_lifecycle::inventory::{InventorySpec, Phase};
-use olmfleet_lifecycle::steps::CRD;
+use olmfleet_lifecycle::json::text;
+use olmfleet_lifecycle::steps::{CRD, CSV};
 use olmfleet_model::PlannedBundle;
 
 use super::blocker::{Blocker, Cause};
@@ -42,6 +43,9 @@ pub async fn claim(
     contents: &[Kept],
 ) -> Result<(), Blocker> {
     let _paused = inventories.pause_removal().await;
+    for csv in work.iter().filter(|work| work.step.kind == CSV && !work.is_hand_written) {
+        follow_rename(inventories, csv).await.map_err(unrecorded)?;
+    }
     // One may have deleted or changed an object since the check.
     let shared = work.iter_mut().filter(|work| work.live.is_some() && work.step.kind != CRD);
     try_join_all(shared.map(|work| work.observe(api, inventories))).await?;
@@ -49,6 +53,22 @@ pub async fn claim(
         work.entry = Some(work.claims.entry(&work.step, work.live.as_ref()));
     }
     record(inventories, work, Phase::Applying, contents).await
+}
+
+/// Moves the inventory of the CSV that `csv` replaces to the package that continues it. Left as
+/// another operator's, its objects would be neither upgraded nor retired.
+async fn follow_rename(inventories: &Inventories, csv: &Work) -> Result<(), ApiError> {
+    let replaced = text(&csv.step.manifest["spec"]["replaces"]);
+    let Some(old) = inventories.get(&csv.step.namespace, replaced) else { return Ok(()) };
+    if old.spec.package == csv.package.as_str() {
+        return Ok(());
+    }
+    let around = inventories.within(&csv.step.namespace).situation(&old.spec);
+    if !around.csv || around.subscription {
+        return Ok(());
+    }
+    let moved = InventorySpec { package: csv.package.to_string(), ..old.spec.clone() };
+    inventories.write(Some(&old), &moved, None).await
 }
 
 /// Writes the inventory of each bundle, with its manifests if they are among `contents`.
@@ -59,7 +79,7 @@ pub async fn record(
     contents: &[Kept],
 ) -> Result<(), Blocker> {
     let mut bundles = BTreeMap::new();
-    for Work { step, package, entry, .. } in work {
+    for Work { step, package, entry, .. } in work.iter().filter(|work| !work.is_hand_written) {
         let spec = bundles.entry(&step.bundle).or_insert_with(|| InventorySpec {
             namespace: step.namespace.clone(),
             package: package.to_string(),

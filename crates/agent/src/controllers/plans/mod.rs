@@ -14,6 +14,7 @@ mod check;
 mod consent;
 mod content;
 mod crd_check;
+mod hand_written;
 mod holds;
 mod listing;
 mod shared_crds;
@@ -42,7 +43,7 @@ use crate::controllers::csv;
 use crate::events::{Events, reference};
 use crate::inventory::Inventories;
 use crate::link::Link;
-use crate::state::{Admission, Caches, OrderedPlans};
+use crate::state::{Admission, Author, Caches, OrderedPlans};
 
 const WORKERS: usize = 32;
 /// A plan that is ready sooner than this saves the write that says it is being prepared.
@@ -89,6 +90,9 @@ async fn reconcile(
         return Ok(());
     };
     match controller.ordered_plans.admit(&plan) {
+        Admission::Foreign if Author::of(&plan) == Author::Person => {
+            hand_written::reconcile(&controller, &waiting, &plan).await
+        }
         Admission::Foreign => Ok(()),
         Admission::Untrusted(why) => {
             controller.events.warning(
@@ -102,7 +106,7 @@ async fn reconcile(
                 .await
         }
         Admission::Admitted { bundles, pin } => {
-            let status_writer = StatusWriter::new(&plan, &bundles, pin);
+            let status_writer = StatusWriter::new(&controller.caches, &plan, &bundles, pin);
             Reconcile {
                 controller: &controller,
                 waiting: &waiting,

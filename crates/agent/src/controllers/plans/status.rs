@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::SignedDuration;
 use kube_cache::{ApiError, Key, Path};
 use olm_api::{
     Approval, BundleLookup, CatalogSource, InstallPlan, InstallPlanPhase, InstallPlanStatus,
@@ -10,7 +11,7 @@ use olm_api::{
 use olmfleet_lifecycle::labels::annotation;
 use olmfleet_lifecycle::steps::SUBSCRIPTION;
 use olmfleet_model::annotations::BLOCKED_BY;
-use olmfleet_model::{Digest, HoldReason, PlannedBundle};
+use olmfleet_model::{Digest, HoldReason, PlannedBundle, parse_duration};
 use serde_json::{Value, json};
 
 use super::blocker::{Blocker, Cause};
@@ -18,12 +19,15 @@ use super::check::scoping_group;
 use super::work::Work;
 use super::{Controller, Prepared};
 use crate::events::reference;
-use crate::state::PINNED;
+use crate::state::{Caches, LOOKUP_FAILED, LOOKUP_PENDING, PINNED};
 
 /// How many blockers or warnings a message spells out, and how much of each.
 const SPELLED_OUT: usize = 5;
 const LONGEST_PART: usize = 4096;
 const ATTEMPTS: usize = 4;
+/// On an OperatorGroup: how long after a plan was made a failing fetch is past its deadline.
+const UNPACK_TIMEOUT: &str = "operatorframework.io/bundle-unpack-timeout";
+const USUAL_UNPACK_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
@@ -41,11 +45,21 @@ pub struct StatusWriter<'a> {
     plan: &'a InstallPlan,
     bundles: &'a [PlannedBundle],
     pin: Digest,
+    /// Zero for none.
+    unpack_timeout: SignedDuration,
 }
 
 impl<'a> StatusWriter<'a> {
-    pub fn new(plan: &'a InstallPlan, bundles: &'a [PlannedBundle], pin: Digest) -> Self {
-        Self { plan, bundles, pin }
+    pub fn new(
+        caches: &Caches,
+        plan: &'a InstallPlan,
+        bundles: &'a [PlannedBundle],
+        pin: Digest,
+    ) -> Self {
+        let groups = caches.groups.within(&Key::of(&plan.metadata).namespace);
+        let given = groups.iter().find_map(|group| annotation(&group.metadata, UNPACK_TIMEOUT));
+        let given = given.and_then(|text| parse_duration(text).ok());
+        Self { plan, bundles, pin, unpack_timeout: given.unwrap_or(USUAL_UNPACK_TIMEOUT) }
     }
 
     /// Writes what has changed. Fails if the plan is gone, so that a withdrawn one goes no further.
@@ -115,21 +129,35 @@ impl<'a> StatusWriter<'a> {
             bundle_lookups: self
                 .bundles
                 .iter()
-                .map(|bundle| self.lookup(bundle, blockers))
+                .map(|bundle| self.lookup(bundle, progress, blockers, &now))
                 .collect(),
             attenuated_service_account_ref: None,
             start_time: old.start_time.clone().or(approved.then_some(now)),
         }
     }
 
-    fn lookup(&self, bundle: &PlannedBundle, blockers: &[Blocker]) -> BundleLookup {
+    fn lookup(
+        &self,
+        bundle: &PlannedBundle,
+        progress: Progress,
+        blockers: &[Blocker],
+        now: &Time,
+    ) -> BundleLookup {
         let missing = blockers.iter().filter(|blocker| {
             blocker.cause == Cause::Content
                 && blocker.bundle.as_deref() == Some(bundle.name.as_str())
         });
-        let failed = missing.map(|blocker| {
-            condition("BundleLookupFailed", true, "BundleUnpackFailed", blocker.message.clone())
+        let is_late = self.plan.metadata.creation_timestamp.as_ref().is_some_and(|made| {
+            self.unpack_timeout.is_positive() && now.0.duration_since(made.0) > self.unpack_timeout
         });
+        let reason = if is_late { "DeadlineExceeded" } else { "FetchFailed" };
+        let failed =
+            missing.map(|blocker| condition(LOOKUP_FAILED, true, reason, blocker.message.clone()));
+        // OLM unpacks only images, and not what a catalog holds itself.
+        let pending = (progress == Progress::Preparing && bundle.content.is_none()).then(|| {
+            condition(LOOKUP_PENDING, true, "JobIncomplete", "unpack job not completed".into())
+        });
+        let pinned = condition(PINNED, true, "", self.pin.to_string());
         BundleLookup {
             path: bundle.source(),
             identifier: bundle.name.to_string(),
@@ -140,7 +168,7 @@ impl<'a> StatusWriter<'a> {
                 ..reference::<CatalogSource>(&Default::default())
             },
             properties: String::new(),
-            conditions: failed.chain([condition(PINNED, true, "", self.pin.to_string())]).collect(),
+            conditions: failed.chain(pending).chain([pinned]).collect(),
         }
     }
 }
@@ -221,7 +249,7 @@ fn steps(
 }
 
 /// The reason of a False `Installed` condition, if the blockers call for one.
-fn reason(blockers: &[Blocker]) -> Option<&'static str> {
+pub fn reason(blockers: &[Blocker]) -> Option<&'static str> {
     let any = |test: fn(&Cause) -> bool| blockers.iter().any(|blocker| test(&blocker.cause));
     let holds = blockers.iter().filter_map(|blocker| match blocker.cause {
         Cause::Held(reason) if blocker.cause.fails() || !any(Cause::fails) => Some(reason),
@@ -238,7 +266,7 @@ fn reason(blockers: &[Blocker]) -> Option<&'static str> {
 }
 
 /// What is in the way, the gravest first.
-fn describe(blockers: &[Blocker]) -> String {
+pub fn describe(blockers: &[Blocker]) -> String {
     let mut blockers: Vec<_> = blockers.iter().collect();
     blockers.sort_by_key(|blocker| (!blocker.cause.fails(), blocker.cause.is_transient()));
     join(blockers.into_iter().map(|Blocker { cause, message, .. }| match cause.is_transient() {
@@ -247,20 +275,20 @@ fn describe(blockers: &[Blocker]) -> String {
     }))
 }
 
-fn join(parts: impl ExactSizeIterator<Item = String>) -> String {
+pub fn join(parts: impl ExactSizeIterator<Item = String>) -> String {
     let more = parts.len().checked_sub(SPELLED_OUT).filter(|more| *more > 0);
     let cut = |part: String| part[..part.floor_char_boundary(LONGEST_PART)].to_owned();
     let parts = parts.take(SPELLED_OUT).map(cut).chain(more.map(|more| format!("and {more} more")));
     parts.collect::<Vec<_>>().join("; ")
 }
 
-fn condition(type_: &str, holds: bool, reason: &str, message: String) -> UpdatedCondition {
+pub fn condition(type_: &str, holds: bool, reason: &str, message: String) -> UpdatedCondition {
     let (type_, reason) = (type_.to_owned(), reason.to_owned());
     UpdatedCondition { type_, status: holds.into(), reason, message, ..UpdatedCondition::default() }
 }
 
 /// Sets the times of `conditions`, keeping the old ones where nothing has changed.
-fn date(conditions: &mut [UpdatedCondition], old: &[UpdatedCondition], now: &Time) {
+pub fn date(conditions: &mut [UpdatedCondition], old: &[UpdatedCondition], now: &Time) {
     for new in conditions {
         let same_status = old.iter().find(|old| old.type_ == new.type_ && old.status == new.status);
         let same = same_status.filter(|old| old.reason == new.reason && old.message == new.message);
@@ -281,7 +309,7 @@ mod tests {
         plan.spec.approved = approved;
         let blockers = vec![Blocker::of_plan(cause, "why".into())];
         let prepared = Prepared { blockers, ..Prepared::default() };
-        let writer = StatusWriter::new(&plan, &[], Digest::default());
+        let writer = StatusWriter::new(&Caches::default(), &plan, &[], Digest::default());
         writer.status(
             &plan.status,
             Progress::Unfinished,
@@ -302,6 +330,28 @@ mod tests {
             let status = status(approved, cause);
             assert_eq!(status.phase, Some(phase));
             assert_eq!(status.conditions.last().map(|last| last.reason.as_str()), reason);
+        }
+    }
+
+    #[test]
+    fn a_lookup_is_pending_then_fails_then_is_past_the_groups_deadline() {
+        use crate::fixtures::{caches, object};
+        let group = json!({"metadata": {"annotations": {UNPACK_TIMEOUT: "5s"}}});
+        let caches = caches([object("OperatorGroup", "team/group", group)]);
+        let made = json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}});
+        let plan = serde_json::from_value(object("InstallPlan", "team/plan", made)).unwrap();
+        let bundle = PlannedBundle { name: "a.v1".into(), ..PlannedBundle::default() };
+        let writer = StatusWriter::new(&caches, &plan, &[], Digest::default());
+        let failing = [Blocker::of_bundle(Cause::Content, "a.v1", String::new())];
+        for (progress, blockers, second, expected) in [
+            (Progress::Preparing, &[][..], 1, (LOOKUP_PENDING, "JobIncomplete")),
+            (Progress::Unfinished, &failing, 4, (LOOKUP_FAILED, "FetchFailed")),
+            (Progress::Unfinished, &failing, 6, (LOOKUP_FAILED, "DeadlineExceeded")),
+            (Progress::Unfinished, &[], 6, (PINNED, "")),
+        ] {
+            let now = Time(jiff::Timestamp::from_second(second).unwrap());
+            let first = writer.lookup(&bundle, progress, blockers, &now).conditions.remove(0);
+            assert_eq!((first.type_.as_str(), first.reason.as_str()), expected);
         }
     }
 

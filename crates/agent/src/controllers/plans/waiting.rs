@@ -20,7 +20,7 @@ use super::blocker::{Blocker, Cause};
 use super::consent;
 use super::shared_crds::is_running;
 use crate::controllers::csv;
-use crate::state::{Caches, CrdSummary};
+use crate::state::{Author, Caches, CrdSummary};
 
 /// Gathers a burst of changes into one pass, and lets the API server's authorizer catch up.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -223,6 +223,15 @@ fn matters(old: &InstallPlan, new: &InstallPlan) -> bool {
         || old.spec != new.spec
         || new.status.phase.is_none() && old.status.phase.is_some()
         || annotation(&old.metadata, BUNDLES) != annotation(&new.metadata, BUNDLES)
+        || Author::of(new) == Author::Person && is_rewritten(old, new)
+}
+
+/// A hand-written plan is given its steps, and is started, by its status.
+fn is_rewritten(old: &InstallPlan, new: &InstallPlan) -> bool {
+    let [old_steps, new_steps] = [old, new].map(|plan| {
+        plan.status.plan.iter().map(|step| (&step.resolving, &step.resource)).collect::<Vec<_>>()
+    });
+    old.status.phase != new.status.phase || old_steps != new_steps
 }
 
 /// How long to wait after so many failed passes. `None` if only a watched change can help.

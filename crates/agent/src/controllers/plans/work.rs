@@ -36,9 +36,29 @@ pub struct Work {
     pub package: PackageName,
     pub version: String,
     pub status: StepStatus,
+    /// Whether a person wrote the step. No inventory lists it then, and no CSV waits for it.
+    pub is_hand_written: bool,
 }
 
 impl Work {
+    /// A step that nothing is known about yet.
+    pub fn new(step: Step) -> Self {
+        Self {
+            step,
+            live: None,
+            claims: Claims::default(),
+            entry: None,
+            converted: false,
+            needs_own_crd: false,
+            is_upgrade: false,
+            removes: Vec::new(),
+            package: PackageName::default(),
+            version: String::new(),
+            status: StepStatus::Unknown,
+            is_hand_written: false,
+        }
+    }
+
     pub fn path(&self) -> Path {
         let Step { kind, version, namespace, name, .. } = &self.step;
         paths::collection(kind, version, namespace).named(name)
@@ -78,17 +98,12 @@ pub fn of_bundle(
     let converted = |crd: &Step| crd.kind == steps::CRD && steps[0].converts(&crd.name);
     let converted: Vec<_> = steps.iter().map(converted).collect();
     let work = steps.into_iter().zip(converted).map(|(step, converted)| Work {
-        step,
-        live: None,
-        claims: Claims::default(),
-        entry: None,
         converted,
-        needs_own_crd: false,
         is_upgrade: bundle.replaces.is_some(),
         removes: bundle.removes.clone(),
         package: bundle.package.clone(),
         version: bundle.version.clone(),
-        status: StepStatus::Unknown,
+        ..Work::new(step)
     });
     Ok(work.collect())
 }
@@ -118,7 +133,7 @@ fn steps_of(
 }
 
 /// Gives a CSV what its controller would otherwise add in a write of its own.
-fn enrol(caches: &Caches, csv: &mut Value) -> Result<(), InvalidBundle> {
+pub fn enrol(caches: &Caches, csv: &mut Value) -> Result<(), InvalidBundle> {
     let verdict = tenancy::verdict(caches, &ClusterServiceVersion::from_manifest(csv.clone())?);
     if let Membership::Member { annotations } | Membership::Wait { annotations } = verdict {
         for (key, value) in annotations {

@@ -1,19 +1,22 @@
 //! Subscriptions: each namespace's view goes up, and the decision that answers it is applied.
 
+mod cluster_apis;
 mod leftovers;
 mod limits;
 mod observe;
 mod orders;
 mod peer;
 mod status;
+mod wording;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster_apis::Lookup;
 use kube_cache::{Api, ApiError, Cache, Cached, Key, Queue};
 use limits::{Reported, TooLarge, check_subscription};
 use olm_api::Subscription;
-use olmfleet_model::Reason;
+use olmfleet_model::{ClusterApis, Reason};
 use orders::Orders;
 
 use crate::catalogs::Catalogs;
@@ -47,8 +50,10 @@ pub async fn run(controller: Controller) {
     let queue = Queue::of_namespaces("subscriptions");
     follow(&controller, &queue);
     let (orders, reported) = (Orders::default(), Reported::default());
+    let apis = Lookup::start(controller.caches.clone(), controller.api.clone(), queue.clone());
     let turn = async |namespace: String| {
-        let decided = reconcile(&controller, &queue, &orders, &reported, namespace.clone()).await;
+        let decided =
+            reconcile(&controller, &queue, &orders, &reported, &apis, namespace.clone()).await;
         decided.and(refuse_oversized(&controller, &namespace).await)
     };
     let work = queue.run(WORKERS, &turn);
@@ -59,9 +64,11 @@ pub async fn run(controller: Controller) {
             let _ = report(
                 &controller,
                 &reported,
+                &apis,
                 &key.name,
                 &subscriptions(&controller.caches, &key.name),
-            );
+            )
+            .await;
         }
         controller.link.run(&peer).await;
     };
@@ -120,21 +127,24 @@ fn subscriptions(caches: &Caches, namespace: &str) -> Vec<Arc<Subscription>> {
 }
 
 /// Sends the view, unless it is so large that it would break the stream for all namespaces.
-fn report(
+async fn report(
     controller: &Controller,
     reported: &Reported,
+    apis: &Lookup,
     namespace: &str,
     subscriptions: &[Arc<Subscription>],
-) -> Result<ViewState, TooLarge> {
-    let view = observe::view(
+) -> Result<(ViewState, ClusterApis), TooLarge> {
+    let mut view = observe::view(
         &controller.caches,
         &controller.applied_configs,
         controller.catalogs.views(namespace),
         namespace,
         subscriptions,
     );
+    let answered = apis.answer(namespace, &view).await;
+    view.cluster_apis = answered.clone();
     reported.admit(namespace, &view)?;
-    Ok(controller.link.report(namespace, view))
+    Ok((controller.link.report(namespace, view), answered))
 }
 
 /// Tells each Subscription that is left out of the view why it is.
@@ -153,11 +163,19 @@ async fn reconcile(
     queue: &Queue<String>,
     orders: &Orders,
     reported: &Reported,
+    apis: &Lookup,
     namespace: String,
 ) -> Result<(), ApiError> {
     let subscriptions = subscriptions(&controller.caches, &namespace);
-    let (reason, message) = match report(controller, reported, &namespace, &subscriptions) {
-        Ok(ViewState::Answered(answer)) => {
+    let (reason, message) = match report(controller, reported, apis, &namespace, &subscriptions)
+        .await
+    {
+        Ok((ViewState::Answered(answer), answered)) => {
+            apis.ask(&namespace, &answer.decision.cluster_apis);
+            // The decision that counts is the one for the view that has the answers.
+            if answered.has_yet_to_answer(&answer.decision.cluster_apis) {
+                return Ok(());
+            }
             let outcome =
                 orders.apply(controller, &namespace, &subscriptions, &answer.decision).await;
             // A conflict only means that the cluster has moved on, and a new decision will come.
@@ -168,11 +186,11 @@ async fn reconcile(
             return outcome;
         }
         Ok(_) if subscriptions.is_empty() => return Ok(()),
-        Ok(ViewState::Asked(since)) if since.elapsed() < PATIENCE => {
+        Ok((ViewState::Asked(since), _)) if since.elapsed() < PATIENCE => {
             queue.add_after(namespace, PATIENCE.saturating_sub(since.elapsed()));
             return Ok(());
         }
-        Ok(ViewState::Asked(_)) => {
+        Ok((ViewState::Asked(_), _)) => {
             let cause =
                 controller.link.failure().unwrap_or_else(|| "it has not answered yet".to_owned());
             let remedy = "Running operators are kept up meanwhile.";

@@ -15,7 +15,7 @@ use olmfleet_model::{
     PlannedBundle, SubscriptionView, Targets, annotations,
 };
 
-use crate::state::{Applied, AppliedConfigs, Caches};
+use crate::state::{Applied, AppliedConfigs, Author, Caches, LOOKUP_FAILED};
 
 pub const OUR_ANNOTATIONS: &str = "olmfleet.io/";
 const PROPERTIES: &str = "operatorframework.io/properties";
@@ -53,7 +53,10 @@ pub fn view(
         (name.as_str().into(), CsvView { phase: Some(CsvPhase::Failed), message, ..<_>::default() })
     });
     let groups = caches.groups.within(namespace);
-    let plans = plans.iter().filter(|plan| plan.metadata.deletion_timestamp.is_none());
+    // A hand-written plan is not the resolver's to wait for or to withdraw.
+    let plans = plans.iter().filter(|plan| {
+        plan.metadata.deletion_timestamp.is_none() && Author::of(plan) != Author::Person
+    });
     let deletion =
         caches.namespaces.named(namespace).map(|ns| ns.metadata.deletion_timestamp.is_some());
     NamespaceView {
@@ -65,6 +68,7 @@ pub fn view(
         groups: groups.iter().map(|group| (name(&group.metadata), group_view(group))).collect(),
         catalog_sources,
         plans: plans.map(|plan| (name(&plan.metadata), plan_view(plan))).collect(),
+        cluster_apis: <_>::default(),
     }
 }
 
@@ -174,7 +178,7 @@ fn plan_view(plan: &InstallPlan) -> PlanView {
     let refusal =
         status.conditions.iter().rfind(|condition| condition.status == ConditionStatus::False);
     let mut lookups = status.bundle_lookups.iter().flat_map(|lookup| &lookup.conditions);
-    let failed_lookup = lookups.find(|condition| condition.type_ == "BundleLookupFailed");
+    let failed_lookup = lookups.find(|condition| condition.type_ == LOOKUP_FAILED);
     let trouble = refusal.or(failed_lookup);
     let culprits = annotation(metadata, annotations::BLOCKED_BY).unwrap_or_default().split(',');
     PlanView {
@@ -190,6 +194,7 @@ fn plan_view(plan: &InstallPlan) -> PlanView {
         reason: refusal.map(|refusal| refusal.reason.clone()).unwrap_or_default(),
         message: shortened(trouble.map_or(&status.message, |trouble| &trouble.message)),
         blocked_by: culprits.filter_map(given::<BundleName>).collect(),
+        adoptable: Author::of(plan) == Author::Olm,
     }
 }
 

@@ -11,10 +11,11 @@ use olm_api::{Approval, InstallPlan, InstallPlanSpec, Subscription};
 use olmfleet_lifecycle::labels;
 use olmfleet_model::{Decision, NewPlan, ObjectRef, annotations};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Controller, leftovers, status};
-use crate::state::OrderedPlans;
+use crate::state::Author;
 
 /// A bundle is planned at most this often in a window, in case something undoes each installation.
 const REPEATS: usize = 6;
@@ -62,9 +63,7 @@ impl Orders {
             confirm_owners(&controller.api, namespace, &decision.plans).await?;
         }
         for plan in &decision.plans {
-            if let Err(error) =
-                self.create(&controller.api, &controller.ordered_plans, namespace, plan).await
-            {
+            if let Err(error) = self.create(controller, namespace, plan).await {
                 refused.insert(plan.name.as_str(), error);
             }
         }
@@ -94,8 +93,7 @@ impl Orders {
 
     async fn create(
         &self,
-        api: &Api,
-        ordered_plans: &OrderedPlans,
+        Controller { api, caches, ordered_plans, .. }: &Controller,
         namespace: &str,
         plan: &NewPlan,
     ) -> Result<(), ApiError> {
@@ -108,6 +106,15 @@ impl Orders {
         }
         let object = manifest(namespace, plan)?;
         ordered_plans.insert(&object);
+        let key = Key::new(namespace, &plan.name);
+        if let Some(olms) = caches.plans.get(&key).filter(|found| Author::of(found) == Author::Olm)
+        {
+            return adopt(api, &olms, object).await;
+        }
+        // Nothing would own it: this was meant for a plan of OLM's, which has changed since.
+        if plan.owners.is_empty() {
+            return Err(ApiError::Conflict(format!("the InstallPlan {key} has changed")));
+        }
         match api.create(&Path::all::<InstallPlan>().within(namespace), &object).await {
             // The answer to an earlier try was lost. The watch will show the plan.
             Err(ApiError::AlreadyExists(message)) => return Err(ApiError::Conflict(message)),
@@ -125,6 +132,17 @@ impl Orders {
         });
         planned.get(subject).map_or(0, Vec::len)
     }
+}
+
+/// Gives a plan of OLM's the bundles of `ours`. Its spec stays, and so its approval is as it was.
+async fn adopt(api: &Api, olms: &InstallPlan, ours: InstallPlan) -> Result<(), ApiError> {
+    let metadata = json!({
+        "resourceVersion": olms.metadata.resource_version,
+        "labels": ours.metadata.labels,
+        "annotations": ours.metadata.annotations,
+    });
+    let path = Path::of::<InstallPlan>(&Key::of(&olms.metadata));
+    api.patch(&path, &json!({"metadata": metadata})).await.map(drop)
 }
 
 /// People uninstall by deleting the Subscription and then the CSV. The two watches may show that

@@ -12,7 +12,7 @@ use olmfleet_lifecycle::labels;
 use olmfleet_model::{self as model, Condition, ConditionKind, HoldReason, NamespaceView, Reason};
 use serde_json::Value;
 
-use super::Controller;
+use super::{Controller, wording};
 use crate::events::{Events, reference};
 use crate::state::Caches;
 
@@ -36,6 +36,8 @@ pub fn decided(
     let namespace = labels::namespace(&subscription.metadata);
     let plan =
         wanted.plan.as_ref().and_then(|plan| caches.plans.get(&Key::new(namespace, &plan.name)));
+    let conditions =
+        wording::as_olm(conditions, subscription, &wanted.catalog_health, plan.as_deref());
     let text = |name: &Option<_>| name.as_ref().map(ToString::to_string).unwrap_or_default();
     Some(SubscriptionStatus {
         current_csv: text(&wanted.current_csv),
@@ -107,7 +109,8 @@ pub fn refused(subscription: &Subscription, message: &str) -> SubscriptionStatus
 
 /// Gives a cause to `InstallPlanPending`, and to `Ready` unless the operator runs.
 fn waiting(conditions: &mut Vec<Condition>, reason: Reason, message: &str) {
-    conditions.retain(|condition| condition.kind != ConditionKind::InstallPlanPending.as_str());
+    let replaced = [ConditionKind::InstallPlanPending, ConditionKind::InstallPlanDetail];
+    conditions.retain(|condition| replaced.iter().all(|kind| condition.kind != kind.as_str()));
     for condition in conditions.iter_mut() {
         if condition.kind == ConditionKind::Ready.as_str() && !condition.holds {
             *condition = Condition::ready(reason, message);
@@ -137,6 +140,14 @@ fn health(
 fn unstamped(condition: &SubscriptionCondition) -> Condition {
     let SubscriptionCondition { type_, status, reason, message, .. } = condition.clone();
     Condition { kind: type_, holds: status == ConditionStatus::True, reason, message }
+}
+
+/// The conditions, each with the message of its detail if it has one.
+fn in_full(status: &SubscriptionStatus) -> impl Iterator<Item = Condition> {
+    status.conditions.iter().map(|condition| Condition {
+        message: model::full_message(status, condition).to_owned(),
+        ..unstamped(condition)
+    })
 }
 
 fn stamped(
@@ -193,9 +204,9 @@ fn announce(
     subscription: &Subscription,
     status: &SubscriptionStatus,
 ) {
-    let old: Vec<_> = subscription.status.conditions.iter().map(unstamped).collect();
+    let old: Vec<_> = in_full(&subscription.status).collect();
     let object = reference::<Subscription>(&subscription.metadata);
-    for condition in status.conditions.iter().map(unstamped).filter(|new| !old.contains(new)) {
+    for condition in in_full(status).filter(|new| !old.contains(new)) {
         let Condition { kind, holds, reason, message } = &condition;
         let cause = Reason::parse(reason);
         match ConditionKind::parse(kind) {
@@ -225,6 +236,7 @@ fn announce(
             }
             Some(
                 ConditionKind::InstallPlanFailed
+                | ConditionKind::BundleUnpackFailed
                 | ConditionKind::CatalogSourcesUnhealthy
                 | ConditionKind::Deprecated,
             ) if *holds => events.warning(&object, kind, message),
