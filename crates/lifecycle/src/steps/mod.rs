@@ -3,6 +3,7 @@
 //! Manifests stay JSON from the bundle to the API server, so no field is dropped on the way.
 
 pub mod kinds;
+mod normalize;
 #[cfg(test)]
 mod tests;
 
@@ -158,6 +159,7 @@ pub fn subscription_step(
 
 fn stamp_csv(target: Target, csv: &mut Value) {
     olm_api::drop_nulls(csv);
+    csv.get_mut("spec").into_iter().for_each(normalize::csv_spec);
     take(&mut csv["metadata"]["labels"], labels::COPIED_FROM);
     for membership in
         [labels::OPERATOR_GROUP, labels::OPERATOR_NAMESPACE, labels::TARGET_NAMESPACES]
