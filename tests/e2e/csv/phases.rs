@@ -177,3 +177,24 @@ fn a_failed_upgrade_is_rolled_back_or_forward() -> Result {
     assert_eq!(s.get(DEPLOYMENT, &s.name)?["metadata"]["uid"], uid);
     Ok(())
 }
+
+#[test]
+fn an_upgradeable_that_is_only_in_the_status_holds_the_upgrade() -> Result {
+    let s = Stage::new("busy-status")?;
+    let versions = [s.bundle("1.0.0"), s.bundle("1.1.0").replaces("1.0.0")];
+    s.install(&versions[..1])?;
+    let name = s.csv_name("1.0.0");
+    let generation = s.exists(OPERATOR_CONDITION, &name)?["metadata"]["generation"].take();
+    let report = |status: &str| {
+        let entry = json!({
+            "type": "Upgradeable", "status": status, "reason": "Busy", "message": "migrating",
+            "lastTransitionTime": "2026-01-01T00:00:00Z", "observedGeneration": generation,
+        });
+        s.api.patch_status(OPERATOR_CONDITION, &s.name, &name, json!({"conditions": [entry]}))
+    };
+    report("False")?;
+    s.offer(&versions)?;
+    s.phase("1.1.0", "Pending", "OperatorConditionNotUpgradeable")?;
+    report("True")?;
+    s.succeeded("1.1.0").map(drop)
+}

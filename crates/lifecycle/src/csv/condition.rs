@@ -64,12 +64,18 @@ pub fn condition_changes(csv: &Csv, cluster: &dyn Cluster) -> Vec<Change> {
     [own].into_iter().chain(rbac).flatten().collect()
 }
 
-/// What the status of an OperatorCondition should list, if it does not.
+/// What the status of an OperatorCondition should list, if it does not. Entries that the spec lacks
+/// stay: an operator that was written for `v1` reports in the status itself.
 pub fn condition_status(object: &OperatorCondition) -> Option<Vec<Condition>> {
     let observed_generation = object.metadata.generation.unwrap_or_default();
-    let reported = object.spec.conditions.iter().cloned();
-    let observed: Vec<_> =
-        reported.map(|entry| Condition { observed_generation, ..entry }).collect();
+    let mut observed = object.status.conditions.clone();
+    for reported in &object.spec.conditions {
+        let entry = Condition { observed_generation, ..reported.clone() };
+        match observed.iter_mut().find(|known| known.type_ == entry.type_) {
+            Some(known) => *known = entry,
+            None => observed.push(entry),
+        }
+    }
     (observed != object.status.conditions).then_some(observed)
 }
 
@@ -82,7 +88,7 @@ pub(super) fn objection(csv: &Csv, cluster: &dyn Cluster) -> Option<String> {
         return (entry.status != ConditionStatus::True).then(|| refusal(entry));
     }
     // The spec is what the operator last said. The status only repeats it, a moment later.
-    if let Some(entry) = find(&object.spec.conditions) {
+    if let Some(entry) = object.spec.conditions.into_iter().rfind(|e| e.type_ == UPGRADEABLE) {
         return (entry.status == ConditionStatus::False).then(|| refusal(entry));
     }
     let entry = find(&object.status.conditions)?;
@@ -93,4 +99,31 @@ pub(super) fn objection(csv: &Csv, cluster: &dyn Cluster) -> Option<String> {
         ));
     }
     (entry.status == ConditionStatus::False).then(|| refusal(entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spec_is_added_to_the_status() {
+        let entry = |type_: &str, status: &str, generation: i64| json!({"type": type_, "status": status, "observedGeneration": generation});
+        let mut object: OperatorCondition = serde_json::from_value(json!({
+            "metadata": {"generation": 3},
+            "spec": {"conditions": [entry("New", "True", 0), entry("Known", "True", 0)]},
+            "status": {"conditions": [entry(UPGRADEABLE, "False", 1), entry("Known", "False", 2)]},
+        }))
+        .unwrap();
+        object.status.conditions = condition_status(&object).unwrap();
+        let expected = json!([
+            entry(UPGRADEABLE, "False", 1),
+            entry("Known", "True", 3),
+            entry("New", "True", 3)
+        ]);
+        assert_eq!(
+            object.status.conditions,
+            serde_json::from_value::<Vec<Condition>>(expected).unwrap()
+        );
+        assert_eq!(condition_status(&object), None);
+    }
 }
