@@ -3,14 +3,20 @@
 use olm_api::ClusterServiceVersion as Csv;
 use serde_json::{Value, json};
 
-use crate::labels;
+use crate::{hash::fnv, labels};
 
 /// The longest label value, and the longest name of a Service.
 const LONGEST: usize = 63;
 
-/// A Service's name cannot hold dots, although a Deployment's can.
+/// Unlike a Deployment's name, a Service's is short, starts with a letter and holds no dot.
 pub(crate) fn service_name(deployment: &str) -> String {
-    format!("{}-service", deployment.replace('.', "-"))
+    let stem = deployment.replace('.', "-");
+    let (usual, has_letter) = (format!("{stem}-service"), stem.starts_with(char::is_alphabetic));
+    if has_letter && usual.len() <= LONGEST {
+        return usual;
+    }
+    let stem = if has_letter { stem } else { format!("x{stem}") };
+    format!("{stem:.38}-{}-service", fnv(deployment))
 }
 
 pub(crate) fn port_or_default(port: i32) -> i32 {
@@ -37,23 +43,24 @@ pub(crate) fn ports(csv: &Csv, deployment: &str) -> Vec<Value> {
 
 /// A name that would be derived from `csv`, and that Kubernetes would refuse.
 pub(crate) fn unusable_name(csv: &Csv) -> Option<String> {
-    if labels::name(&csv.metadata).len() > LONGEST {
-        return Some(format!(
-            "its name is longer than the {LONGEST} characters that a label holds"
-        ));
+    (labels::name(&csv.metadata).len() > LONGEST)
+        .then(|| format!("its name is longer than the {LONGEST} characters that a label holds"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_deployment_has_a_valid_service_name_of_its_own() {
+        let longest = "a".repeat(55);
+        assert_eq!(service_name(&longest), format!("{longest}-service"));
+        assert_eq!(service_name("web.v1"), "web-v1-service");
+        let odd = [format!("{longest}-one"), format!("{longest}-two"), "3scale".to_owned()];
+        let names = odd.map(|deployment| service_name(&deployment));
+        assert_ne!(names[0], names[1]);
+        for name in names {
+            assert!(name.len() <= LONGEST && name.starts_with(char::is_alphabetic), "{name}");
+        }
     }
-    let deployments = csv.spec.install.spec.deployments.iter();
-    let mut serving = deployments.filter(|described| !ports(csv, &described.name).is_empty());
-    serving.find_map(|described| {
-        let service = service_name(&described.name);
-        let is_valid =
-            service.len() <= LONGEST && service.starts_with(|c: char| c.is_ascii_lowercase());
-        (!is_valid).then(|| {
-            format!(
-                "deployment {} would need the Service {service}, whose name must start with a \
-                 letter and have at most {LONGEST} characters",
-                described.name
-            )
-        })
-    })
 }
