@@ -72,7 +72,10 @@ fn kube_version(csv: &Csv, cluster: &dyn Cluster) -> Option<RequirementStatus> {
     let least = Some(&csv.spec.min_kube_version).filter(|version| !version.is_empty())?;
     let server = cluster.version();
     let parse = |version: &str| version.trim_start_matches('v').parse::<Version>().ok();
-    let release = server.split(['-', '+']).next().and_then(parse);
+    // An emulated version names no patch, and has the fixes of all.
+    let release = server.split(['-', '+']).next();
+    let release =
+        release.and_then(|name| parse(name).or_else(|| parse(&format!("{name}.{}", u32::MAX))));
     let (state, message) = match (parse(least), release) {
         (None, _) => (State::PresentNotSatisfied, "CSV version parsing error".to_owned()),
         (_, None) => (State::PresentNotSatisfied, "Server version parsing error".to_owned()),

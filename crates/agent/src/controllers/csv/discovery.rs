@@ -82,11 +82,28 @@ impl Discovery {
         let failed = |cause: String| {
             ApiError::Transient(format!("cannot read the Kubernetes version: {cause}"))
         };
-        let answer = timeout(PATIENCE, client.client().apiserver_version()).await;
+        let request = http::Request::get("/version").body(Vec::new());
+        let request = request.map_err(|error| failed(error.to_string()))?;
+        let answer = timeout(PATIENCE, client.client().request::<Value>(request)).await;
         let answer = answer.map_err(|late| failed(late.to_string()))?;
-        let version = answer.map_err(|error| failed(error.to_string()))?.git_version;
+        let version = effective_version(&answer.map_err(|error| failed(error.to_string()))?);
         *self.version.lock() = Some((Instant::now(), version.clone()));
         Ok(version)
+    }
+}
+
+/// The version whose APIs are served: the program's, or the older `vMAJOR.MINOR` that it emulates.
+fn effective_version(info: &Value) -> String {
+    let number = |text: &str| text.trim_matches(['v', '+']).parse::<u32>().ok();
+    let pair =
+        |major: &str, minor: &str| number(text(&info[major])).zip(number(text(&info[minor])));
+    let program = text(&info["gitVersion"]);
+    let mut parts = program.split('.').map(number);
+    let release = parts.next().flatten().zip(parts.next().flatten());
+    // Before 1.33, the emulated version took the place of `major` and `minor`.
+    match pair("emulationMajor", "emulationMinor").or_else(|| pair("major", "minor")) {
+        Some((major, minor)) if Some((major, minor)) < release => format!("v{major}.{minor}"),
+        _ => program.to_owned(),
     }
 }
 
@@ -114,4 +131,28 @@ pub async fn ask(controller: &Controller, csv: &ClusterServiceVersion) -> Result
         }
     }
     Ok(served)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_emulated_version_goes_before_the_programs() {
+        for (program, minor, emulated, expected) in [
+            ("v1.34.1", "34", Some("32"), "v1.32"),
+            ("v1.34.1", "34", Some("34"), "v1.34.1"),
+            ("v1.32.4", "31", None, "v1.31"),
+            ("v1.30.2-eks-1", "30+", None, "v1.30.2-eks-1"),
+            ("v1.30.2", "", None, "v1.30.2"),
+        ] {
+            let info = json!({
+                "gitVersion": program, "major": "1", "minor": minor,
+                "emulationMajor": emulated.map(|_| "1"), "emulationMinor": emulated,
+            });
+            assert_eq!(effective_version(&info), expected);
+        }
+    }
 }

@@ -25,6 +25,7 @@ struct World {
     grants: Grants,
     pods: Vec<PodSummary>,
     now: Timestamp,
+    version: Option<&'static str>,
     /// A Secret that is deleted just after it is first read.
     vanishing: Cell<Option<Value>>,
     /// Every write so far.
@@ -234,6 +235,6 @@ impl Cluster for World {
     }
 
     fn version(&self) -> &str {
-        "v1.33.2-gke.1"
+        self.version.unwrap_or("v1.33.2-gke.1")
     }
 }

@@ -261,3 +261,14 @@ fn a_held_upgrade_leaves_the_old_version_cared_for() {
     world.settle();
     assert_eq!(names(&world), ["v2"]);
 }
+
+#[test]
+fn an_emulated_kubernetes_has_every_patch_of_its_minor_version() {
+    let state = |least: &str| {
+        let mut world = World { version: Some("v1.33"), ..World::default() };
+        world.add(csv("v1", json!({"spec": {"minKubeVersion": least}})));
+        world.state("v1")
+    };
+    assert_eq!(state("1.34.0"), "Pending/RequirementsNotMet");
+    assert_eq!(state("1.33.7"), state(""));
+}
