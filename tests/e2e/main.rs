@@ -17,6 +17,7 @@ mod identity;
 mod inventory;
 mod manual;
 mod monitoring;
+mod notices;
 mod operator_object;
 mod packages;
 mod plans;

@@ -32,7 +32,7 @@ fn manual() -> Value {
 }
 
 /// An open CRD for a kind that another project would define.
-fn definition(group: &str, kind: &str) -> Value {
+pub fn definition(group: &str, kind: &str) -> Value {
     let (singular, plural) = (kind.to_lowercase(), kind.to_lowercase() + "s");
     let names = json!({"kind": kind, "listKind": format!("{kind}List"), "singular": singular, "plural": plural});
     let patch = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": {"group": group, "names": names}});

@@ -10,8 +10,8 @@ use crate::catalogs::Catalogs;
 use crate::config::Config;
 use crate::controllers::on_delete::Uninstaller;
 use crate::controllers::{
-    catalog_sources, copies, csv, fleet, groups, identity, inventory, operators, packages, plans,
-    subscriptions,
+    catalog_sources, copies, csv, fleet, groups, identity, inventory, notices, operators, packages,
+    plans, subscriptions,
 };
 use crate::error::Error;
 use crate::events::Events;
@@ -145,6 +145,8 @@ async fn manage(config: Config, api: Api) -> Result<link::DuplicateAgent, Error>
         events.clone(),
         inventories.clone(),
     ));
+    let listed = inventories.cache.clone();
+    tasks.spawn(notices::run(caches.clone(), api.clone(), events.clone(), listed));
     let retirer = inventory::Controller {
         caches: caches.clone(),
         api: api.clone(),

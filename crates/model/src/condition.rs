@@ -79,6 +79,17 @@ spelled_as_named! {
         ChannelDeprecated,
         /// Its installed bundle is deprecated.
         BundleDeprecated,
+        /// The operator runs without some monitoring objects of its bundle.
+        ObjectsLeftOut,
+        /// The pull secrets that it names are mistyped or missing.
+        PullSecretsUnusable,
+    }
+}
+
+impl ConditionKind {
+    /// Whether the type spelled `text` is one that the agent keeps by itself, and no decision holds.
+    pub fn is_notice(text: &str) -> bool {
+        matches!(Self::parse(text), Some(Self::ObjectsLeftOut | Self::PullSecretsUnusable))
     }
 }
 

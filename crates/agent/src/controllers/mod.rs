@@ -8,6 +8,7 @@ pub mod fleet;
 pub mod groups;
 pub mod identity;
 pub mod inventory;
+pub mod notices;
 pub mod on_delete;
 pub mod operators;
 pub mod packages;

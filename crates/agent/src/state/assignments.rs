@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::{ClusterResourceScope, Resource};
 use kube_cache::{Api, ApiError, Cache, Key, Path, Source};
 use olm_api::{OperatorGroupSpec, StringMap, Subscription, SubscriptionConfig, SubscriptionSpec};
-use olmfleet_lifecycle::csv::HONOR_SELECTOR;
+use olmfleet_lifecycle::csv::{HONOR_SELECTOR, PULL_SECRETS};
 use olmfleet_lifecycle::inventory;
 use olmfleet_lifecycle::labels::{self, annotation, label};
 use olmfleet_lifecycle::steps::GENERATED_BY;
@@ -87,6 +87,8 @@ pub struct Adopted {
 fn is_reserved(key: &str, value: &str) -> bool {
     (key.starts_with("olmfleet.io/") || key == GENERATED_BY)
         && (key, value) != (HONOR_SELECTOR, "true")
+        // It names Secrets that only the cluster has.
+        && key != PULL_SECRETS
 }
 
 pub fn is_labelled(metadata: &ObjectMeta) -> bool {

@@ -49,6 +49,13 @@ impl CrdSummary {
         let mut conditions = self.status.conditions.iter().flatten();
         conditions.any(|found| found.type_ == condition && found.status == "True")
     }
+
+    /// Whether objects can be created at `version`.
+    pub fn serves(&self, version: &str) -> bool {
+        self.is("Established")
+            && self.metadata.deletion_timestamp.is_none()
+            && self.spec.versions.iter().any(|known| known.served && known.name == version)
+    }
 }
 
 fn without_large_fields<'de, D: Deserializer<'de>>(json: D) -> Result<ObjectMeta, D::Error> {

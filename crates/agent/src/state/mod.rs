@@ -28,6 +28,7 @@ use olm_api::{
     CatalogSource, ClusterServiceVersion, InstallPlan, OLMConfig, OperatorGroup, Subscription,
 };
 use olmfleet_lifecycle::labels;
+use olmfleet_lifecycle::steps::Kind;
 use tokio::task::JoinSet;
 
 use self::assignments::Assignments;
@@ -111,6 +112,12 @@ impl Caches {
     /// Whether a namespace exists and is not being deleted.
     pub fn is_active(&self, namespace: &str) -> bool {
         self.namespaces.named(namespace).is_some_and(|ns| ns.metadata.deletion_timestamp.is_none())
+    }
+
+    /// Whether an operator can do without objects of `kind`, and the cluster cannot take them.
+    pub fn lacks_optional(&self, kind: &Kind, version: &str) -> bool {
+        kind.is_optional()
+            && !self.crds.named(&kind.full_name()).is_some_and(|crd| crd.serves(version))
     }
 
     /// The client that installs into a namespace: with the rights of its OperatorGroup's

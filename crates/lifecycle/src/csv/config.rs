@@ -2,9 +2,10 @@
 
 use kube::core::{Selector, SelectorExt};
 use olm_api::{LabelSelector, Object, StrategyDeployment, Subscription, SubscriptionConfig};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Csv, cluster::name_of};
+use super::{Csv, cluster::name_of, pull_secrets::pull_secrets};
 use crate::{
     labels::annotation,
     steps::{GENERATED_BY, PROPERTIES},
@@ -43,15 +44,42 @@ fn package_of(csv: &Csv) -> Option<String> {
     package["value"]["packageName"].as_str().map(str::to_owned)
 }
 
+/// What a Subscription asks of one Deployment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeploymentConfig {
+    #[serde(flatten)]
+    pub(super) spec: SubscriptionConfig,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) image_pull_secrets: Vec<String>,
+}
+
 /// The configuration of one Deployment: its Subscription's, or with none, the one that it has.
+/// `last` is what it had, for when it is not `live`.
 pub(super) fn for_deployment(
     subscription: Option<&Subscription>,
     described: &StrategyDeployment,
     live: Option<&Value>,
-) -> Option<SubscriptionConfig> {
-    let Some(subscription) = subscription else {
-        return serde_json::from_str(live?["metadata"]["annotations"][APPLIED].as_str()?).ok();
+    last: Option<&DeploymentConfig>,
+) -> Option<DeploymentConfig> {
+    let applied = || match live {
+        Some(live) => serde_json::from_str(live["metadata"]["annotations"][APPLIED].as_str()?).ok(),
+        None => last.cloned(),
     };
+    let Some(subscription) = subscription else { return applied() };
+    // A typo must not restart the pods without the secrets that they run with.
+    let image_pull_secrets = pull_secrets(subscription)
+        .unwrap_or_else(|_| applied().unwrap_or_default().image_pull_secrets);
+    let spec = selected(subscription, described);
+    (spec.is_some() || !image_pull_secrets.is_empty())
+        .then(|| DeploymentConfig { spec: spec.unwrap_or_default(), image_pull_secrets })
+}
+
+/// The Subscription's `spec.config`, if it is meant for this Deployment.
+fn selected(
+    subscription: &Subscription,
+    described: &StrategyDeployment,
+) -> Option<SubscriptionConfig> {
     let config = subscription.spec.config.as_ref()?;
     let pod_labels = described.spec.get("template").map(|pod| pod["metadata"]["labels"].clone());
     let honored = annotation(&subscription.metadata, HONOR_SELECTOR) == Some("true");

@@ -1,7 +1,7 @@
 //! An operator's Deployments.
 
 use k8s_openapi::api::apps::v1::DeploymentSpec;
-use olm_api::{Object, StrategyDeployment, StringMap, SubscriptionConfig, drop_nulls};
+use olm_api::{Object, StrategyDeployment, StringMap, drop_nulls};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,7 +10,8 @@ use super::{
     chain::has_installed,
     change::{self, WANTED_HASH, hash},
     cluster::{label, name_of, namespace_of},
-    config, drift, serving,
+    config::{self, DeploymentConfig},
+    drift, pull_secrets, serving,
 };
 
 /// Upstream's hash label. It depends on Go's types, so one that we did not write tells us nothing.
@@ -42,7 +43,7 @@ impl Wanted {
     pub(super) fn new(
         csv: &Csv,
         described: &StrategyDeployment,
-        config: Option<&SubscriptionConfig>,
+        config: Option<&DeploymentConfig>,
         proxy: Option<&Value>,
         ca_hash: Option<&str>,
     ) -> Result<Self, serde_json::Error> {
@@ -54,15 +55,16 @@ impl Wanted {
             serving::mount_certificate(pod, &described.name);
         }
         if let Some(config) = config {
-            config::apply(config, pod);
+            config::apply(&config.spec, pod);
+            pull_secrets::add(&config.image_pull_secrets, pod);
         }
-        let mut env = config::proxy_env(config, proxy);
+        let mut env = config::proxy_env(config.map(|config| &config.spec), proxy);
         env.push(config::variable("OPERATOR_CONDITION_NAME", name_of(csv)));
         config::containers(pod).for_each(|each| config::replace_or_append(each, "env", &env));
         spec["revisionHistoryLimit"] = 1.into();
         drop_nulls(&mut spec);
 
-        let configured = config.map(|config| config.annotations.clone()).unwrap_or_default();
+        let configured = config.map(|config| config.spec.annotations.clone()).unwrap_or_default();
         // `enforced` lacks fields that are newer than our types, and those can change too.
         let unannotated = hash(&spec);
         let incidental = annotate(&mut spec["template"], csv, &configured, ca_hash);
@@ -116,7 +118,11 @@ impl Wanted {
     fn is_upstreams_current(&self, csv: &Csv, live: &Value) -> bool {
         let pointer = "/spec/template/metadata/annotations";
         let vital = |object: &Value| VITAL.map(|key| object.pointer(pointer)?.get(key).cloned());
+        // OLM knows nothing of a Subscription's pull secrets.
+        let [has, needs] = [&live["spec"], &self.enforced]
+            .map(|spec| &spec["template"]["spec"]["imagePullSecrets"]);
         label(live, WANTED_HASH).is_none()
+            && drift::covers("imagePullSecrets", has, needs)
             && label(live, SPEC_HASH).is_some()
             && change::owner_of(live) == Some((namespace_of(csv), name_of(csv)))
             && has_installed(csv)

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use olm_api::{OperatorGroup, StrategyDeployment, Subscription, SubscriptionConfig, WebhookType};
+use olm_api::{OperatorGroup, StrategyDeployment, Subscription, WebhookType};
 
 use super::{
     Cause, CertificateError, Chain, Change, Cluster, Csv, Kind, api_services,
     cluster::{namespace_of, text},
-    config,
+    config::{self, DeploymentConfig},
     deployment::Wanted,
     health::{self, Health},
     recovery,
@@ -18,7 +18,7 @@ use super::{
 use crate::service;
 
 /// The configuration of each of a CSV's Deployments, by name.
-pub type Configs = BTreeMap<String, SubscriptionConfig>;
+pub type Configs = BTreeMap<String, DeploymentConfig>;
 
 /// A member of an OperatorGroup, and what surrounds it.
 pub struct Setting<'a> {
@@ -100,9 +100,8 @@ pub fn plan(setting: &Setting) -> Result<Plan, InstallError> {
             ca_hash = Some(serving.ca_hash());
         }
         let live = cluster.get(Kind::Deployment, namespace_of(csv), &described.name);
-        let is_all_gone = subscription.is_none() && live.is_none();
-        let config = config::for_deployment(subscription, described, live.as_ref())
-            .or_else(|| setting.last_configs.get(&described.name).filter(|_| is_all_gone).cloned());
+        let last = setting.last_configs.get(&described.name);
+        let config = config::for_deployment(subscription, described, live.as_ref(), last);
         let wanted =
             Wanted::new(csv, described, config.as_ref(), proxy.as_ref(), ca_hash.as_deref())
                 .map_err(|error| InstallError::Deployment(described.name.clone(), error))?;

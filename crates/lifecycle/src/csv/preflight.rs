@@ -55,12 +55,12 @@ pub fn trials(
     // Owner references need one, and the CSV is not written yet.
     csv.metadata.uid = Some("unwritten".to_owned());
     let csv = &csv;
-    let config =
-        config::subscription_of(csv, subscriptions).and_then(|own| own.spec.config.as_ref());
+    let subscription = config::subscription_of(csv, subscriptions);
     let deployments = csv.spec.install.spec.deployments.iter().map(|described| {
         let ca_hash = (!service::ports(csv, &described.name).is_empty()).then_some("");
         // A config may be corrected at any time, and a Deployment may count on one.
-        let forms = [None].into_iter().chain(config.map(Some));
+        let config = config::for_deployment(subscription, described, None, None);
+        let forms = [None].into_iter().chain(config.as_ref().map(Some));
         let wanted =
             forms.filter_map(|config| Wanted::new(csv, described, config, None, ca_hash).ok());
         wanted.filter_map(|wanted| wanted.change(csv, None)).collect()

@@ -177,6 +177,11 @@ impl Kind {
         self.existing != Existing::Untouched
     }
 
+    /// Whether an operator runs as well without its objects, where the cluster lacks their API.
+    pub fn is_optional(&self) -> bool {
+        self.group == MONITORING
+    }
+
     /// Whether its objects are written field by field.
     pub(crate) fn is_merged(&self) -> bool {
         matches!(self.existing, Existing::Defaulted | Existing::Merged)

@@ -29,7 +29,8 @@ pub fn find<'a>(
                 || step.is_some_and(|step| !step.grants_as_generated(&live))
         })
     };
-    let mut damaged = Vec::from_iter(spec.objects.iter().filter(is_damaged));
+    let servable = spec.objects.iter().filter(|e| !caches.lacks_optional(e.kind, &e.version));
+    let mut damaged = Vec::from_iter(servable.filter(is_damaged));
     damaged.retain(|entry| !is_taken_over(caches, inventories, spec, entry));
     if damaged.is_empty() || !is_in_charge(caches, inventories, spec) {
         return Vec::new();

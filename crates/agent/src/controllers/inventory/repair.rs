@@ -1,4 +1,5 @@
-//! Brings back what a plan wrote and somebody deleted, and undoes edits of generated RBAC.
+//! Brings back what a plan wrote and somebody deleted, and undoes edits of generated RBAC. What a
+//! plan left out for lack of its API is written in the same way, once that API is there.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use kube_cache::{Api, ApiError, Key, Meta, Path, Queue, backoff};
 use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::apply::{StepInputs, StepWrite};
 use olmfleet_lifecycle::inventory::{Entry, Inventory, InventorySpec};
-use olmfleet_lifecycle::steps::{CRD, Step};
+use olmfleet_lifecycle::steps::{BUNDLE_KINDS, CRD, Step};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -70,6 +71,13 @@ pub async fn run(caches: Arc<Caches>, api: Api, events: Events, inventories: Arc
         if old.is_none_or(|old| !is_whole(old)) && new.is_some_and(is_whole) {
             changed.add_after(key.clone(), SETTLE);
         }
+    });
+    let on_new_api = wake.clone();
+    caches.crds.subscribe(move |key, _, _| {
+        let optional = BUNDLE_KINDS.iter().filter(|kind| kind.is_optional());
+        optional
+            .filter(|kind| kind.full_name() == key.name)
+            .for_each(|kind| on_new_api(kind.name, None));
     });
     let presence = Presence::new(caches.clone(), api.clone(), Arc::new(wake));
 

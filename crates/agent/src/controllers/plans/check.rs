@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use kube_cache::{Api, ApiError};
-use olm_api::OperatorGroup;
+use olm_api::{OperatorGroup, StepStatus};
 use olmfleet_lifecycle::apply::{StepInputs, StepWrite};
 use olmfleet_lifecycle::json::items;
 use olmfleet_lifecycle::steps::{CRD, CSV, Step};
@@ -66,6 +66,12 @@ impl Checker<'_> {
         let (step, mut found) = (&work.step, Findings::default());
         if step.kind == CSV {
             self.others.check_ownership(step)?;
+        }
+        let lacks_api = self.controller.caches.lacks_optional(step.kind, &step.version);
+        if lacks_api && work.live.is_none() && !work.needs_own_crd {
+            // Its inventory lists it all the same, so it is repaired once the API is there.
+            work.status = StepStatus::NotCreated;
+            return Ok(found);
         }
         if let Some(live) = &work.live {
             if !live["metadata"]["deletionTimestamp"].is_null() {

@@ -157,7 +157,9 @@ fn stamped(
             last_heartbeat_time: None,
         }
     };
-    conditions.into_iter().map(stamp).collect()
+    let own = conditions.into_iter().filter(|new| !ConditionKind::is_notice(&new.kind));
+    let notices = old.conditions.iter().filter(|old| ConditionKind::is_notice(&old.type_));
+    own.map(stamp).chain(notices.cloned()).collect()
 }
 
 pub async fn write(

@@ -184,3 +184,26 @@ fn a_deployment_follows_a_new_selector_or_name() {
     world.settle();
     assert_eq!(Vec::from_iter(world.objects.keys().map(|key| &key.2)), ["other"]);
 }
+
+#[test]
+fn pull_secrets_follow_the_annotation_and_outlast_a_typo_and_the_subscription() {
+    let own = json!({"imagePullSecrets": [{"name": "own"}]});
+    let mut world = configured(own, Value::Null, json!({PULL_SECRETS: " a.b, own,a.b,"}));
+    let secrets = |names: &[&str]| Value::from_iter(names.iter().map(|name| json!({"name": name})));
+    assert_eq!(world.log.len(), 1);
+    assert_eq!(world.pod()["imagePullSecrets"], secrets(&["own", "a.b"]));
+    let annotate = |world: &mut World, value: &str| {
+        world.subscriptions[0].metadata.annotations =
+            Some([(PULL_SECRETS.into(), value.into())].into());
+        world.writes()
+    };
+    for typo in ["a b", "shop/a", "[\"a\"]", "Quay", "a,-b", "a..b"] {
+        assert_eq!(annotate(&mut world, typo), [], "{typo}");
+    }
+    annotate(&mut world, "");
+    assert_eq!(world.pod()["imagePullSecrets"], secrets(&["own"]));
+    annotate(&mut world, "c");
+    assert_eq!(world.pod()["imagePullSecrets"], secrets(&["own", "c"]));
+    world.subscriptions.clear();
+    assert_eq!(world.writes(), []);
+}
