@@ -7,16 +7,17 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use olmfleet_testbed::*;
 
-use crate::fields::{lost_field, with_certificates, without_certificates};
-use crate::gaps::{Gap, gaps};
+use crate::fields::{add_absent, lost_field, with_certificates, without_certificates};
+use crate::gaps::{Gap, gaps, is_monitoring};
 use crate::library::Library;
 use crate::walk::{CATALOG, Route, Scene};
-use crate::{name, printable};
+use crate::{crds, name, printable};
 
-const TIME_LIMIT: Duration = Duration::from_secs(90);
+/// For one install or upgrade. `PATIENCE` multiplies it.
+const HOP_LIMIT: Duration = Duration::from_secs(90);
 
 /// Install each operator of a catalog and walk its channels
 #[derive(clap::Args)]
@@ -25,6 +26,9 @@ pub struct Args {
     catalog: PathBuf,
     /// Only these packages
     packages: Vec<String>,
+    /// Start from the CRDs in this directory, such as OLM's, and not from olmfleet's
+    #[arg(long, value_name = "DIR")]
+    crds: Option<PathBuf>,
     /// How many clusters to use at once
     #[arg(long, value_name = "N", default_value = "1")]
     jobs: std::num::NonZeroUsize,
@@ -35,11 +39,19 @@ enum Verdict {
     Lacks(Gap),
 }
 
+/// How one wait ends.
+enum Hop {
+    Approved,
+    Ended(Verdict),
+    Failed(String),
+}
+
 const SUCCEEDED: &str = "Succeeded";
 const FAULT: &str = "FAULT";
 
 impl Args {
     pub fn run(self) -> Result {
+        let crds = self.crds.as_deref().map(crds::read).transpose()?.unwrap_or_default();
         let catalog =
             format!("{CATALOG}={}", self.catalog.to_str().context("the path is not UTF-8")?);
         let resolver = Resolver::start("bundles", &["--catalog", &catalog])?;
@@ -52,7 +64,8 @@ impl Args {
             }
         }
         let waiting = Mutex::new(packages);
-        let work = |job| Bench::work(&format!("bundles-{job}"), &library, &resolver, &waiting);
+        let work =
+            |job| Bench::work(&format!("bundles-{job}"), &crds, &library, &resolver, &waiting);
         let outcomes = thread::scope(|scope| {
             let jobs: Vec<_> =
                 (0..self.jobs.get()).map(|job| scope.spawn(move || work(job))).collect();
@@ -80,11 +93,15 @@ impl Bench<'_> {
     /// Takes packages until none is waiting, and returns the outcome of each.
     fn work(
         name: &str,
+        crds: &[Value],
         library: &Library,
         resolver: &Resolver,
         waiting: &Mutex<BTreeSet<String>>,
     ) -> Result<Vec<&'static str>> {
         let cluster = Cluster::start(name)?;
+        for crd in crds {
+            cluster.api.apply(crd.clone())?;
+        }
         let agent = cluster.agent(name, resolver, &[])?;
         let mut bench = Bench { library, cluster: &cluster, walks: 0 };
         let packages = std::iter::from_fn(|| waiting.lock().ok()?.pop_first());
@@ -132,21 +149,17 @@ impl Bench<'_> {
     fn walk(&self, stage: &Stage, route: &Route) -> Result<Verdict> {
         let gaps = gaps(self.library, stage.api, &route.package)?;
         route.subscribe(stage)?;
-        let verdict = until_within(TIME_LIMIT, "it succeeds, or names what is missing", || {
-            let scene = Scene::of(stage)?;
-            if scene.has_arrived(route) {
-                return Ok(Some(Ok(Verdict::Succeeded)));
+        let mut approved = BTreeSet::new();
+        let verdict = loop {
+            let hop = until_within(HOP_LIMIT, "it succeeds, or names what is missing", || {
+                look(stage, route, &gaps, &mut approved)
+            });
+            match hop? {
+                Hop::Approved => {}
+                Hop::Ended(verdict) => break verdict,
+                Hop::Failed(complaints) => bail!(complaints),
             }
-            scene.advance(stage)?;
-            let complaints = scene.complaints().join("\n         ");
-            match gaps.iter().find(|gap| complaints.contains(&gap.name)) {
-                Some(gap) => Ok(Some(Ok(Verdict::Lacks(gap.clone())))),
-                None if complaints.contains("InstallPlanFailed") => {
-                    Ok(Some(Err(anyhow!(complaints))))
-                }
-                None => bail!("\n         {complaints}"),
-            }
-        })??;
+        };
         if let Verdict::Succeeded = verdict {
             self.check_fields(stage, route)?;
         }
@@ -166,12 +179,23 @@ impl Bench<'_> {
         };
         for manifest in manifests.iter().filter(|m| !is_sample(m)).chain(&deployments) {
             let what = format!("{} {}", text(&manifest["kind"]), name(manifest));
+            let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
+            if is_monitoring(manifest) && stage.api.resource(api_version, kind)?.is_none() {
+                stage.wait(SUBSCRIPTION, &route.package, &format!("names {what}"), |found| {
+                    let left_out = condition(found, "ObjectsLeftOut");
+                    left_out.is_some_and(|left_out| text(&left_out["message"]).contains(&what))
+                })?;
+                continue;
+            }
             // olmfleet sets these itself.
             let ours = json!({"metadata": {"namespace": null}, "spec": {"replaces": null}, "status": null});
             let mut manifest = merge(manifest.clone(), &ours);
             if manifest["kind"] == "ClusterServiceVersion" {
                 // Real bundles name all sorts of API versions here.
                 manifest["apiVersion"] = json!(CSV.api_version);
+                // A merge replaces lists, whose items must have what OLM's CRD requires.
+                let installed = stage.get(CSV, name(&manifest))?;
+                add_absent(&mut manifest["spec"], &installed["spec"]);
             }
             manifest.as_object_mut().into_iter().for_each(|m| m.retain(|_, v| *v != json!({})));
             let (found, wanted) =
@@ -183,6 +207,30 @@ impl Bench<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Approves a plan that waits, or tells how the walk has ended. An error means "not yet".
+fn look(
+    stage: &Stage,
+    route: &Route,
+    gaps: &BTreeSet<Gap>,
+    approved: &mut BTreeSet<String>,
+) -> Result<Option<Hop>> {
+    let scene = Scene::of(stage)?;
+    if scene.has_arrived(route) {
+        return Ok(Some(Hop::Ended(Verdict::Succeeded)));
+    }
+    // A plan that keeps coming back earns no more time.
+    let bundles = |plan: &Value| plan["spec"]["clusterServiceVersionNames"].to_string();
+    if scene.advance(stage)?.is_some_and(|plan| approved.insert(bundles(plan))) {
+        return Ok(Some(Hop::Approved));
+    }
+    let complaints = scene.complaints().join("\n         ");
+    match gaps.iter().find(|gap| complaints.contains(&gap.name)) {
+        Some(gap) => Ok(Some(Hop::Ended(Verdict::Lacks(gap.clone())))),
+        None if complaints.contains("InstallPlanFailed") => Ok(Some(Hop::Failed(complaints))),
+        None => bail!("\n         {complaints}"),
     }
 }
 

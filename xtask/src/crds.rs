@@ -1,6 +1,6 @@
 //! Compares our CRDs with another set, such as upstream's.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use olmfleet_testbed::*;
@@ -34,7 +34,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result {
         let (ours, mut comparison) = (olm_api::crds(), Comparison::default());
-        let theirs = self.read().with_context(|| format!("cannot read {:?}", self.directory))?;
+        let theirs = read(&self.directory)?;
         for crd in &theirs {
             comparison.crd(named(&ours, name(crd)), crd);
         }
@@ -46,16 +46,21 @@ impl Args {
         println!("{} CRDs: all {fields} fields are accepted and kept", theirs.len());
         Ok(())
     }
+}
 
-    fn read(&self) -> Result<Vec<Value>> {
+/// The manifests in a directory.
+pub fn read(directory: &Path) -> Result<Vec<Value>> {
+    let read = || -> Result<Vec<Value>> {
         let mut crds = Vec::new();
-        for entry in std::fs::read_dir(&self.directory)? {
+        for entry in std::fs::read_dir(directory)? {
             for document in olmfleet_catalog::documents(&std::fs::read(entry?.path())?) {
                 crds.push(document?);
             }
         }
+        ensure!(!crds.is_empty(), "it holds no manifest");
         Ok(crds)
-    }
+    };
+    read().with_context(|| format!("cannot read {directory:?}"))
 }
 
 fn named<'a>(crds: &'a [Value], wanted: &str) -> &'a Value {

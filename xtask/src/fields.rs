@@ -21,6 +21,22 @@ pub fn lost_field(wanted: &Value, found: &Value) -> Option<String> {
     }
 }
 
+/// Gives `wanted` the fields that only `found` has, at any depth.
+pub fn add_absent(wanted: &mut Value, found: &Value) {
+    match (wanted, found) {
+        (Value::Object(wanted), Value::Object(found)) => {
+            for (key, value) in found {
+                add_absent(wanted.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(wanted), Value::Array(found)) => {
+            wanted.iter_mut().zip(found).for_each(|(wanted, found)| add_absent(wanted, found));
+        }
+        (absent @ Value::Null, found) => absent.clone_from(found),
+        _ => {}
+    }
+}
+
 /// A Deployment that is valid even if it mounts those volumes without declaring them.
 pub fn with_certificates(mut deployment: Value) -> Value {
     let pod = &mut deployment["spec"]["template"]["spec"];

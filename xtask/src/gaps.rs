@@ -60,6 +60,11 @@ pub fn gaps(library: &Library, api: &Api, package: &str) -> Result<BTreeSet<Gap>
     Ok(gaps)
 }
 
+/// An operator must install without these where the cluster lacks their API.
+pub fn is_monitoring(manifest: &Value) -> bool {
+    text(&manifest["apiVersion"]).starts_with("monitoring.coreos.com/")
+}
+
 fn wanted(requirement: &Requirement) -> String {
     match requirement {
         Requirement::Package { name, .. } => name.to_string(),
@@ -73,7 +78,8 @@ fn in_manifests(api: &Api, manifests: &[Value]) -> Result<Vec<Gap>> {
     let mut used = BTreeSet::new();
     for manifest in manifests {
         if manifest["kind"] != "ClusterServiceVersion" {
-            used.insert((text(&manifest["apiVersion"]).to_owned(), text(&manifest["kind"])));
+            let kind = (text(&manifest["apiVersion"]).to_owned(), text(&manifest["kind"]));
+            used.extend((!is_monitoring(manifest)).then_some(kind));
             continue;
         }
         let spec = &manifest["spec"];

@@ -127,6 +127,7 @@ impl Scene {
             complaints.extend(
                 conditions
                     .filter(|c| c["status"] == "True" && c["reason"] != "RequiresApproval")
+                    .filter(|c| c["type"] != "ObjectsLeftOut")
                     .map(|c| said(text(&c["type"]), c)),
             );
         }
