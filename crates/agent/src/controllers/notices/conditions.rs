@@ -95,7 +95,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{caches, object};
+    use crate::fixtures::object;
 
     #[test]
     fn an_object_is_left_out_until_its_version_is_served_and_it_is_written() {
@@ -106,7 +106,8 @@ mod tests {
                 "status": {"conditions": [{"type": "Established", "status": "True"}]},
             });
             let name = "servicemonitors.monitoring.coreos.com";
-            let caches = caches([object("CustomResourceDefinition", name, crd)]);
+            let caches = Caches::default();
+            caches.crds.insert(&object("CustomResourceDefinition", name, crd));
             let spec = json!({"objects": [
                 {"kind": "ServiceMonitor", "version": "v1", "name": "a", "uid": uid, "origin": "Created"},
                 {"kind": "Service", "version": "v1", "name": "a", "origin": "Created"},
