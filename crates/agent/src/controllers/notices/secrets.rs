@@ -16,11 +16,14 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Deserialize)]
 pub struct Exists {}
 
+/// Dropping the tasks ends it.
+type Watch = (Cache<Exists>, JoinSet<()>);
+
 pub struct SecretWatches {
     api: Api,
     queue: Queue<String>,
     /// By namespace.
-    watches: Mutex<HashMap<String, (Cache<Exists>, JoinSet<()>)>>,
+    watches: Mutex<HashMap<String, Watch>>,
 }
 
 impl SecretWatches {
@@ -48,7 +51,7 @@ impl SecretWatches {
         Ok(secrets)
     }
 
-    fn start(&self, namespace: &str) -> (Cache<Exists>, JoinSet<()>) {
+    fn start(&self, namespace: &str) -> Watch {
         let mut tasks = JoinSet::new();
         let source = Source::new(Path::all::<Secret>().within(namespace));
         let secrets = Cache::start(&self.api, source.metadata_only().advisory(), &mut tasks);
