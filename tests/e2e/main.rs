@@ -21,6 +21,7 @@ mod inventory;
 mod manual;
 mod monitoring;
 mod odd_registries;
+mod notices;
 mod operator_object;
 mod packages;
 mod plans;

@@ -206,3 +206,26 @@ fn hash_labels_are_those_that_upstream_would_compute() {
     let labels = &world.object(Kind::ValidatingWebhookConfiguration, "check")["metadata"]["labels"];
     assert_eq!(labels["olm.webhook-description-hash"], "1G2NQ0U72lIDSmiXEDvlrNlLAAStajQkBGKoDN");
 }
+
+#[test]
+fn pull_secrets_follow_the_annotation_and_outlast_a_typo_and_the_subscription() {
+    let own = json!({"imagePullSecrets": [{"name": "own"}]});
+    let mut world = configured(own, Value::Null, json!({PULL_SECRETS: " a.b, own,a.b,"}));
+    let secrets = |names: &[&str]| Value::from_iter(names.iter().map(|name| json!({"name": name})));
+    assert_eq!(world.log.len(), 1);
+    assert_eq!(world.pod()["imagePullSecrets"], secrets(&["own", "a.b"]));
+    let annotate = |world: &mut World, value: &str| {
+        world.subscriptions[0].metadata.annotations =
+            Some([(PULL_SECRETS.into(), value.into())].into());
+        world.writes()
+    };
+    for typo in ["a b", "shop/a", "[\"a\"]", "Quay", "a,-b", "a..b"] {
+        assert_eq!(annotate(&mut world, typo), [], "{typo}");
+    }
+    annotate(&mut world, "");
+    assert_eq!(world.pod()["imagePullSecrets"], secrets(&["own"]));
+    annotate(&mut world, "c");
+    assert_eq!(world.pod()["imagePullSecrets"], secrets(&["own", "c"]));
+    world.subscriptions.clear();
+    assert_eq!(world.writes(), []);
+}
