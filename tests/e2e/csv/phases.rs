@@ -36,6 +36,9 @@ fn a_csv_applied_by_hand_starts_once_its_requirements_are_met() -> Result {
     s.apply(merge(rbac("ClusterRole"), &rules))?;
     let passed = history(&s.succeeded("1.0.0")?);
     assert!(passed.contains(&"InstallReady/AllRequirementsMet".into()), "{passed:?}");
+    until("an Event says that the wait is over", || {
+        Ok(s.list(EVENT, "")?.into_iter().find(|event| event["reason"] == "AllRequirementsMet"))
+    })?;
 
     s.api.delete(CLUSTER_ROLE, "", &s.name)?;
     s.phase("1.0.0", "Pending", "RequirementsNotMet")?;

@@ -129,7 +129,7 @@ impl Progress {
     }
 
     /// The status to write if there is one, and the entries that are worth an Event: each failure
-    /// on the way, and where it ended.
+    /// on the way, the end of a wait for requirements, and where it ended.
     pub fn finish(mut self) -> Option<(CsvStatus, Vec<CsvCondition>)> {
         let (before, after) = (&self.before, &mut self.status);
         let is_same = (&before.phase, &before.reason, &before.message)
@@ -141,7 +141,11 @@ impl Progress {
             self.entered.clear();
         }
         let last = self.entered.pop();
-        self.entered.retain(|entry| entry.phase == Some(Phase::Failed));
+        let has_waited = self.before.reason == Some(Reason::RequirementsNotMet);
+        self.entered.retain(|entry| {
+            entry.phase == Some(Phase::Failed)
+                || has_waited && entry.reason == Some(Reason::AllRequirementsMet)
+        });
         self.entered.extend(last);
         (self.status != self.before).then_some((self.status, self.entered))
     }
