@@ -190,3 +190,23 @@ fn an_agent_alone_keeps_an_aggregated_api_up_and_cleans_up_after_downtime() -> R
     }
     Ok(())
 }
+
+#[test]
+fn of_the_api_services_that_name_a_missing_csv_only_the_empty_one_goes() -> Result {
+    let s = Stage::new("orphans")?;
+    let create = |group: &str, labels: Value| {
+        let owner = json!({"olm.owner": "gone", "olm.owner.namespace": s.name, "olm.owner.kind": "ClusterServiceVersion"});
+        s.api.create(json!({
+            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+            "metadata": {"name": format!("v1.{group}"), "labels": merge(owner, &labels)},
+            "spec": {"group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100},
+        }))
+    };
+    create("built-in.orphans.test", json!({"kube-aggregator.kubernetes.io/automanaged": "false"}))?;
+    create("empty.orphans.test", json!({}))?;
+    s.api.gone(API_SERVICE, "", "v1.empty.orphans.test")?;
+    stays("the other is kept", || {
+        Ok(s.api.get(API_SERVICE, "", "v1.built-in.orphans.test")?.is_object())
+    })?;
+    s.api.delete(API_SERVICE, "", "v1.built-in.orphans.test")
+}

@@ -5,7 +5,7 @@ use olm_api::ClusterServiceVersion;
 use olmfleet_lifecycle::csv::{Chain, FINALIZER, Kind, calls_an_operator, made_for, removal};
 use olmfleet_lifecycle::json::text;
 use olmfleet_lifecycle::labels;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::observed::Observed;
 use super::{Controller, apply};
@@ -50,10 +50,8 @@ pub async fn sweep(controller: &Controller, namespace: &str) -> Result<(), ApiEr
     for kind in kinds {
         for (key, orphan) in controller.workloads.owned(kind, is_gone) {
             let object = orphan.unpack();
-            let Some(owner) = orphan.owner.as_ref().filter(|_| calls_an_operator(kind, &object))
-            else {
-                continue;
-            };
+            let is_left = calls_an_operator(kind, &object) || serves_nothing(kind, &object);
+            let Some(owner) = orphan.owner.as_ref().filter(|_| is_left) else { continue };
             // The cache may lag, and leaves out a CSV that it cannot read.
             let path = Path::of::<ClusterServiceVersion>(owner);
             if controller.api.metadata_only().get::<Meta>(&path).await?.is_none() {
@@ -64,4 +62,11 @@ pub async fn sweep(controller: &Controller, namespace: &str) -> Result<(), ApiEr
         }
     }
     Ok(())
+}
+
+/// Whether it is an APIService with no Service, for an API that is not the API server's own.
+fn serves_nothing(kind: Kind, object: &Value) -> bool {
+    kind == Kind::ApiService
+        && object["spec"]["service"].is_null()
+        && object["metadata"]["labels"]["kube-aggregator.kubernetes.io/automanaged"].is_null()
 }
