@@ -43,12 +43,17 @@ impl Controller {
     /// The queue holds label keys.
     fn queue_changes(&self, queue: &Queue<String>) {
         let (csvs, subscriptions) = (self.caches.csvs.clone(), self.caches.subscriptions.clone());
-        let changed = queue.clone();
+        let (changed, installers) = (queue.clone(), subscriptions.clone());
         self.candidates.subscribe(move |object| {
             let owners = owning_csvs(object).filter_map(|owner| csvs.get(&owner));
             let mut labels: Vec<_> = operator_labels(object).collect();
             owners.for_each(|csv| labels.extend(operator_labels(&csv.metadata)));
-            labels.into_iter().for_each(|label| changed.add_after(label, SETTLE));
+            for label in labels {
+                match may_be_installing(&installers, object) {
+                    true => changed.add_after(label, SETTLE),
+                    false => changed.add(label),
+                }
+            }
         });
         let changed = queue.clone();
         self.caches.subscriptions.subscribe(move |_, _, subscription| {
@@ -170,6 +175,13 @@ fn owning_csvs(object: &ObjectMeta) -> impl Iterator<Item = Key> {
         .chain(labelled.map(|owner| Key::new(owner.namespace, owner.name)))
 }
 
+/// Whether more changes are likely to follow one of `object`. If not, it is shown at once.
+fn may_be_installing(subscriptions: &Cache<Subscription>, object: &ObjectMeta) -> bool {
+    object.namespace.as_deref().is_none_or(|namespace| {
+        owning_csvs(object).next().is_some() || !subscriptions.within(namespace).is_empty()
+    })
+}
+
 fn label_of(subscription: &Subscription) -> String {
     operator_label(&subscription.spec.name, labels::namespace(&subscription.metadata))
 }
@@ -199,6 +211,16 @@ fn listing(label: &str, components: Vec<Component>) -> Components {
 mod tests {
     use super::*;
     use crate::fixtures::{caches, object};
+
+    #[test]
+    fn only_what_an_installation_may_have_changed_waits_for_more() {
+        let caches = caches([object("Subscription", "team/shop", json!({}))]);
+        let waits = |namespace: Option<&str>| {
+            let object = ObjectMeta { namespace: namespace.map(Into::into), ..Default::default() };
+            may_be_installing(&caches.subscriptions, &object)
+        };
+        assert_eq!([None, Some("team"), Some("elsewhere")].map(waits), [true, true, false]);
+    }
 
     #[test]
     fn an_operator_claims_what_its_csv_owns_and_only_its_latest_plan() {
