@@ -210,7 +210,11 @@ impl<'a> Plans<'a> {
 fn is_in_doubt(inputs: &NamespaceInputs, picks: &Picks, name: &str, plan: &PlanView) -> bool {
     let is_unseen = |reason| match reason {
         Reason::CatalogLoading | Reason::AssignmentPending => true,
-        Reason::CatalogMissing | Reason::CatalogUnhealthy => plan.blocked_by.is_empty(),
+        // One that is blocked only in part would hold up the rest.
+        Reason::CatalogMissing | Reason::CatalogUnhealthy => {
+            plan.blocked_by.is_empty()
+                || plan.bundles.keys().all(|bundle| plan.blocked_by.contains(bundle))
+        }
         _ => false,
     };
     let has_unseen_owner = inputs.view.subscriptions.iter().any(|(owner, subscription)| {

@@ -344,6 +344,21 @@ fn a_catalog_that_is_loaded_again_changes_no_status_and_no_plan() {
 }
 
 #[test]
+fn a_failed_plan_stays_while_its_catalog_is_replaced() {
+    let mut world = world();
+    world.subscribe(NS, "solo");
+    world.refused.extend(world.status(NS, "solo").current_csv);
+    world.settle();
+    let before = world.status(NS, "solo");
+    assert_eq!(reason(&before), Reason::InstallPlanFailed);
+    world.catalogs.clear();
+    world.settle();
+    let after = world.status(NS, "solo");
+    assert_eq!(reason(&after), Reason::CatalogMissing);
+    assert_eq!((after.plan, after.current_csv), (before.plan, before.current_csv));
+}
+
+#[test]
 fn global_catalogs_can_be_hidden() {
     let mut world = world();
     world.group(NS, false).annotations.insert(annotations::EXCLUDE_GLOBAL.into(), "true".into());
