@@ -1,5 +1,6 @@
 //! The life of a ClusterServiceVersion. Most are applied by hand, so that no plan is involved.
 
+mod handover;
 mod operator;
 mod phases;
 pub mod serving;

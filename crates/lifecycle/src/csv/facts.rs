@@ -142,12 +142,25 @@ fn strategy_fault(csv: &Csv) -> Option<String> {
     deployment_fault.or_else(|| rules.find_map(rights::fault).map(str::to_owned))
 }
 
+fn owns(csv: &Csv, crd: &str) -> bool {
+    csv.spec.crds.owned.iter().any(|api| api.name == crd)
+}
+
+/// Whether `rival` is being replaced by a version without that CRD. Packages hand over an API so.
+fn is_giving_up(rival: &Csv, crd: &str, chain: &Chain) -> bool {
+    chain.unrelated.iter().any(|next| {
+        next.spec.replaces == name_of(rival)
+            && !owns(next, crd)
+            && next.status.phase != Some(CsvPhase::Failed)
+            && next.status.reason != Some(CsvReason::OperatorConditionNotUpgradeable)
+    })
+}
+
 pub(super) fn conflict(csv: &Csv, chain: &Chain, cluster: &dyn Cluster) -> Option<String> {
     let shared_crd =
         chain.unrelated.iter().filter(|rival| yields_to(csv, rival)).find_map(|rival| {
             let mut theirs = rival.spec.crds.owned.iter().map(|api| &api.name);
-            let crd =
-                theirs.find(|name| csv.spec.crds.owned.iter().any(|api| api.name == **name))?;
+            let crd = theirs.find(|crd| owns(csv, crd) && !is_giving_up(rival, crd, chain))?;
             Some(format!("conflicting CRD owner in namespace: {} owns {crd}", name_of(rival)))
         });
     let shared_deployment = || {

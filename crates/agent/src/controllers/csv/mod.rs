@@ -72,11 +72,12 @@ impl Controller {
     }
 
     /// Why an upgrade to `csv` could not start, if it could not. Its plan deletes the CSVs of
-    /// `removes`, and writes the CRDs that are `shipped`.
+    /// `removes`, and writes the CSVs of `planned` and the CRDs that are `shipped`.
     pub async fn preflight(
         &self,
         csv: &ClusterServiceVersion,
         removes: &[BundleName],
+        planned: &[ClusterServiceVersion],
         shipped: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<Option<(CsvReason, String)>, ApiError> {
         let cluster = Observed {
@@ -89,7 +90,7 @@ impl Controller {
         let (removed, staying): (Vec<_>, Vec<_>) = whole
             .map(AsRef::as_ref)
             .partition(|other| removes.iter().any(|name| *name == labels::name(&other.metadata)));
-        let mut chain = Chain::of(csv, staying);
+        let mut chain = Chain::of(csv, staying.into_iter().chain(planned));
         chain.earlier.extend(removed);
         if let Some(refusal) = preflight(csv, &chain, &cluster, shipped) {
             return Ok(Some(refusal));

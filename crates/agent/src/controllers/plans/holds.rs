@@ -15,6 +15,9 @@ use crate::state::{Caches, tenancy};
 /// The upgrades of a plan that must wait. A first install, or a rollback, has nothing to protect.
 pub async fn check(caches: &Caches, csvs: &csv::Controller, work: &[Work]) -> Vec<Blocker> {
     let mut holds = Vec::new();
+    let upgrades = work.iter().filter(|work| work.step.kind == CSV && work.is_upgrade);
+    let parse = |work: &Work| ClusterServiceVersion::from_manifest(work.step.manifest.clone()).ok();
+    let planned = Vec::from_iter(upgrades.filter_map(parse));
     for Work { step, removes, is_upgrade, .. } in work.iter().filter(|work| work.step.kind == CSV) {
         let Ok(csv) = ClusterServiceVersion::from_manifest(step.manifest.clone()) else { continue };
         let running = caches.csvs.get(&Key::new(&step.namespace, &csv.spec.replaces));
@@ -24,7 +27,7 @@ pub async fn check(caches: &Caches, csvs: &csv::Controller, work: &[Work]) -> Ve
         let shipped = |crd: &str| work.iter().any(|w| w.step.kind == CRD && w.step.name == crd);
         let refusal = match tenancy::verdict(caches, &csv) {
             Membership::Refused { reason, message, .. } => Ok(Some((reason, message))),
-            _ => csvs.preflight(&csv, removes, &shipped).await,
+            _ => csvs.preflight(&csv, removes, &planned, &shipped).await,
         };
         let (cause, why) = match refusal {
             Ok(Some((reason, why))) => (Cause::Held(hold_for(&reason)), why),
