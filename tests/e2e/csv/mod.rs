@@ -1,6 +1,7 @@
 //! The life of a ClusterServiceVersion. Most are applied by hand, so that no plan is involved.
 
 mod fit;
+mod handover;
 mod operator;
 mod phases;
 pub mod serving;
