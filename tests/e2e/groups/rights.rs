@@ -155,39 +155,3 @@ fn one_csv_lifted_from_two_namespaces_gets_two_bindings() -> Result {
     may(&stages[0], false)?;
     may(&stages[1], true)
 }
-
-#[test]
-fn hand_made_rights_are_lifted_under_their_own_names_unless_those_are_in_use() -> Result {
-    let s = Stage::new("og-by-hand")?;
-    s.group(json!({}))?;
-    let mut csv = s.bundle(V1).owns(&[]).csv();
-    let install = &mut csv["spec"]["install"]["spec"];
-    install["clusterPermissions"] = json!([]);
-    let rules = json!({"rules": install["permissions"][0]["rules"]});
-    let labels = json!({"olm.owner": name(&csv), "olm.owner.namespace": s.name, "olm.owner.kind": "ClusterServiceVersion"});
-    let (role, binding) = ("my-own-role", "my-own-binding");
-    s.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": s.name}}))?;
-    s.apply(rbac("Role", json!({"name": role, "labels": labels}), rules))?;
-    let to_role = binding_to("Role", role, &s.name, &s.name);
-    s.apply(rbac("RoleBinding", json!({"name": binding, "labels": labels}), to_role))?;
-    // Somebody else would gain the rights of a ClusterRole of that name.
-    let to_missing = binding_to("ClusterRole", role, "default", "stranger");
-    s.api.create(rbac("ClusterRoleBinding", json!({"name": "dangling"}), to_missing))?;
-    s.apply(csv)?;
-    works_in(&s, "default", true)?;
-    assert_eq!(s.api.get(CLUSTER_ROLE, "", role)?, Value::Null);
-
-    s.api.delete(CLUSTER_ROLE_BINDING, "", "dangling")?;
-    assert_eq!(s.api.exists(CLUSTER_ROLE_BINDING, "", binding)?["roleRef"]["name"], role);
-    let selector = format!("olm.owner={},olmfleet.io/lifted", s.csv_name(V1));
-    until("it is the only lifted role", || {
-        let roles = s.api.list(CLUSTER_ROLE, "", &selector)?;
-        Ok(roles.iter().map(name).eq([role]).then_some(()))
-    })?;
-    works_in(&s, "default", true)?;
-
-    retarget(&s, &[&s.name])?;
-    s.api.gone(CLUSTER_ROLE_BINDING, "", binding)?;
-    s.api.gone(CLUSTER_ROLE, "", role)?;
-    works_in(&s, "default", false)
-}

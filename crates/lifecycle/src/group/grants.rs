@@ -18,8 +18,6 @@ use crate::{
 
 /// Label on the ClusterRoles and ClusterRoleBindings that a global group's members get.
 pub const LIFTED: &str = "olmfleet.io/lifted";
-/// Label with the hash of the name of one that is named after a hand-made role or binding.
-const LIFTED_AS: &str = "olmfleet.io/lifted-as";
 
 /// One entry of a CSV's `permissions`. It comes from the CSV, never from the Roles beside it.
 #[derive(Clone, Debug)]
@@ -94,21 +92,6 @@ impl Grant {
             subjects: self.binding.subjects.clone(),
         };
         (role, binding)
-    }
-
-    /// Like [`Self::lifted`], under the names that somebody gave to its role and binding at home.
-    pub fn lifted_as(&self, [role, binding]: &[String; 2]) -> (ClusterRole, ClusterRoleBinding) {
-        let mut pair = self.lifted(role);
-        pair.1.metadata.name = Some(binding.clone());
-        for (metadata, name) in [(&mut pair.0.metadata, role), (&mut pair.1.metadata, binding)] {
-            label(metadata, &self.csv, LIFTED_AS, &hash::fnv(name));
-        }
-        pair
-    }
-
-    /// Whether [`Self::lifted_as`] made an object. A person's copy of one has another name.
-    pub fn was_lifted_as(metadata: &ObjectMeta) -> bool {
-        labels::label(metadata, LIFTED_AS) == Some(hash::fnv(labels::name(metadata)).as_str())
     }
 }
 

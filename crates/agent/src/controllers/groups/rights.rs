@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::Resource;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding, RoleRef};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_cache::{Api, ApiError, Key, Queue};
 use olm_api::ClusterServiceVersion;
@@ -141,52 +141,12 @@ impl Member<'_> {
     }
 
     fn lifted(&self, grant: &Grant) -> Option<[RbacUpdate; 2]> {
-        let (role, binding) = match self.hand_made_names(grant) {
-            Some(names) => grant.lifted_as(&names),
-            None => grant.lifted(&self.lifted_name(grant)),
-        };
+        let (role, binding) = grant.lifted(&self.lifted_name(grant));
         self.unless_held(
             grant,
             "",
             [RbacUpdate::to(self.caches, &role), RbacUpdate::to(self.caches, &binding)],
         )
-    }
-
-    /// The names of the role and binding that stand for a grant of a CSV installed without a plan.
-    /// Only the names are taken from them, never rules or subjects.
-    fn hand_made_names(&self, grant: &Grant) -> Option<[String; 2]> {
-        let (caches, home) = (self.caches, self.key.namespace.as_str());
-        if caches.role_bindings.get(&Key::new(home, grant.name())).is_some() {
-            return None;
-        }
-        let is_its = |metadata: &ObjectMeta| source(metadata).as_ref() == Some(self.key);
-        let bindings = caches.role_bindings.within(home);
-        let pairs = bindings.iter().filter_map(|binding| {
-            let role = caches.roles.get(&Key::new(home, &binding.role_ref.name))?;
-            let stands_for_it = is_its(&role.metadata)
-                && is_its(&binding.metadata)
-                && role.rules.as_deref() == Some(grant.rules())
-                && binding.subjects.iter().flatten().map(|to| &to.name).eq([grant.account()]);
-            let names = [&role.metadata, &binding.metadata].map(|of| labels::name(of).to_owned());
-            stands_for_it.then_some(names)
-        });
-        // Two grants could otherwise fight over one role.
-        let is_alone = self.grants.iter().filter(|g| g.rules() == grant.rules()).count() == 1;
-        pairs.filter(|names| is_alone && self.are_free(names)).min()
-    }
-
-    /// Whether nobody else has a ClusterRole and binding of these names, or binds such a role.
-    fn are_free(&self, [role, binding]: &[String; 2]) -> bool {
-        let is_ours = |metadata: &ObjectMeta| {
-            Grant::was_lifted_as(metadata) && source(metadata).as_ref() == Some(self.key)
-        };
-        let binds = |to: &RoleRef| to.kind == ClusterRole::KIND && to.name == *role;
-        let rivals = self.caches.cluster_role_bindings.select(|key, other| {
-            (key.name == *binding || binds(&other.role_ref)) && !is_ours(&other.metadata)
-        });
-        rivals.is_empty()
-            && self.caches.cluster_roles.named(role).is_none_or(|live| is_ours(&live.metadata))
-            && self.caches.role_bindings.select(|_, other| binds(&other.role_ref)).is_empty()
     }
 
     fn lifted_name(&self, grant: &Grant) -> String {
@@ -242,30 +202,24 @@ impl Member<'_> {
 
     async fn remove<K: Rbac>(&self, api: &Api) -> Result<(), ApiError> {
         let mut outcome = Ok(());
-        let named = Vec::from_iter(self.grants.iter().map(|grant| self.hand_made_names(grant)));
-        let is_surplus = |key: &Key, object: &K| self.is_surplus(key, object.metadata(), &named);
-        for (_, object) in K::cache(self.caches).select(is_surplus) {
+        for (_, object) in
+            K::cache(self.caches).select(|key, object| self.is_surplus(key, object.metadata()))
+        {
             outcome = outcome.and(rbac::delete(api, &*object).await);
         }
         outcome
     }
 
-    /// `named` has the hand-made names of each grant.
-    fn is_surplus(&self, key: &Key, metadata: &ObjectMeta, named: &[Option<[String; 2]>]) -> bool {
+    fn is_surplus(&self, key: &Key, metadata: &ObjectMeta) -> bool {
         // A person's copy of one of these keeps its labels. Generated names begin as the CSV's does.
         let ours = labels::label(metadata, labels::OWNER) == Some(&self.key.name)
-            && (key.name.starts_with(&format!("{:.24}", self.key.name))
-                || Grant::was_lifted_as(metadata))
+            && key.name.starts_with(&format!("{:.24}", self.key.name))
             && source(metadata).as_ref() == Some(self.key);
         if !ours || metadata.deletion_timestamp.is_some() {
             return false;
         }
-        let granted = self.grants.iter().zip(named).any(|(grant, names)| match names {
-            Some(names) if key.namespace.is_empty() => {
-                is_extension(metadata) && names.contains(&key.name)
-            }
-            _ => key.name == grant.name() || key.name == grant.qualified_name(),
-        });
+        let granted =
+            self.grants.iter().any(|g| key.name == g.name() || key.name == g.qualified_name());
         let (extension, reached) = match (key.namespace.as_str(), self.reach.kept()) {
             // What upstream lifted has no marker, and is known by its name.
             ("", kept) => (granted || is_extension(metadata), kept == Some(&Targets::All)),
