@@ -92,7 +92,7 @@ spec:
     {{- if and (eq (last .) "resolver") $root.Values.resolver.web.enabled }}
     - ports: [{port: web}]
     {{- end }}
-    {{- with and (eq (last .) "agent") $root.Values.agent.catalogPorts }}
+    {{- with and (eq (last .) "agent") (eq $root.Values.agent.olm "replace") $root.Values.agent.catalogPorts }}
     - ports: [{port: {{ .first }}, endPort: {{ .last }}}]
     {{- end }}
     {{- with $root.Values.networkPolicy.monitoringNamespaces }}
