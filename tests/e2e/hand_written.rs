@@ -95,8 +95,12 @@ fn steps_have_the_groups_rights_and_pass_the_usual_checks() -> Result {
     says(&s, "rights", "Installing", r#"written-scoped:installer" cannot create resource"#)?;
     assert!(s.api.get(CRD, "", text(&old["metadata"]["name"]))?.is_null());
 
-    start(&s, "crd", json!({"plan": [inline("a.v1", &old)]}))?;
+    let without_group = merge(old.clone(), &json!({"apiVersion": "v1"}));
+    start(&s, "crd", json!({"plan": [inline("a.v1", &without_group)]}))?;
     says(&s, "crd", "Complete", "")?;
+    // No installation created it, so no uninstall may delete it.
+    let written = s.api.get(CRD, "", text(&old["metadata"]["name"]))?;
+    assert!(written["metadata"]["annotations"]["olmfleet.io/created"].is_null(), "{written}");
     let long_ago = "2020-01-01T00:00:00Z";
     start(&s, "loss", json!({"plan": [inline("a.v2", &new)], "startTime": long_ago}))?;
     says(&s, "loss", "Failed", "risk of data loss")?;

@@ -128,7 +128,7 @@ impl Step {
         }
         if self.kind == CRD {
             self.note_alongside(object, inputs);
-            if origin == Origin::Created {
+            if origin == Origin::Created && !self.is_hand_written {
                 set(object, &["metadata", "annotations", CREATED], "true");
             }
         }

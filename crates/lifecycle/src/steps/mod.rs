@@ -74,6 +74,8 @@ pub struct Step {
     pub name: String,
     /// Whether it was derived from the CSV or the resolution, and is no manifest of the bundle.
     pub generated: bool,
+    /// Whether a person wrote it. No inventory lists it then, and no CSV waits for it.
+    pub is_hand_written: bool,
     /// The object, but for what ties it to its CSV.
     pub manifest: Value,
     /// Whether it goes with the CSV, if an installation created it.
@@ -93,6 +95,9 @@ pub enum InvalidBundle {
         /// Its name.
         name: String,
     },
+    /// An object does not say which API it is of.
+    #[error("{0} {1:?} is missing APIVersion")]
+    NoApiVersion(String, String),
     /// An object's name is missing, or could not be part of a URL.
     #[error("{0} has no usable name: {1:?}")]
     Name(&'static str, String),
@@ -178,10 +183,14 @@ impl Step {
     fn new(target: Target, manifest: Value, generated: bool) -> Result<Self, InvalidBundle> {
         let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
         let Some((kind, version)) = Kind::of(api_version, kind) else {
+            let name = text(&manifest["metadata"]["name"]).to_owned();
+            if api_version.is_empty() {
+                return Err(InvalidBundle::NoApiVersion(kind.to_owned(), name));
+            }
             return Err(InvalidBundle::Unsupported {
                 api_version: api_version.to_owned(),
                 kind: kind.to_owned(),
-                name: text(&manifest["metadata"]["name"]).to_owned(),
+                name,
             });
         };
         let version = version.to_owned();
@@ -223,6 +232,7 @@ impl Step {
             kind,
             version: version.to_owned(),
             name,
+            is_hand_written: false,
             generated,
             manifest,
             owned: kind.owned == Owned::Always || (kind.owned == Owned::IfGenerated && generated),

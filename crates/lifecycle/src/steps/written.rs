@@ -25,11 +25,13 @@ pub fn inline(
     let owners = items(&manifest["metadata"]["ownerReferences"]).iter();
     let owners = owners.filter(|owner| owner["kind"] == CSV.name);
     let owners: Vec<_> = owners.map(|owner| text(&owner["name"]).to_owned()).collect();
-    // Go's clients leave these out of a typed object.
+    // Go's clients leave these out of a typed object, and OLM does not read the group.
     let kind = kind_of(&written.resource);
     set(&mut manifest, &["kind"], kind);
-    if let Some(kind) = Kind::named(kind).filter(|_| text(&manifest["apiVersion"]).is_empty()) {
-        set(&mut manifest, &["apiVersion"], kind.api_version(kind.version));
+    let given = text(&manifest["apiVersion"]);
+    if let Some(kind) = Kind::named(kind).filter(|_| !given.contains('/')) {
+        let api_version = kind.api_version(if given.is_empty() { kind.version } else { given });
+        set(&mut manifest, &["apiVersion"], api_version);
     }
     let bundle = match written.resolving.as_str() {
         _ if kind == CSV.name => text(&manifest["metadata"]["name"]),
@@ -55,6 +57,7 @@ pub fn inline(
     }
     let may_be_owned = step.kind.owned != Owned::Never && !bundle.is_empty();
     step.owned = may_be_owned && (step.owned || !owners.is_empty());
+    step.is_hand_written = true;
     Ok((step, owners))
 }
 
@@ -62,6 +65,7 @@ pub fn inline(
 pub fn unpacked(target: Target, manifests: Vec<Value>) -> Result<Vec<Step>, InvalidBundle> {
     let mut steps = bundle_steps(target, manifests)?;
     unstamp(&mut steps[0].manifest);
+    steps.iter_mut().for_each(|step| step.is_hand_written = true);
     Ok(steps)
 }
 

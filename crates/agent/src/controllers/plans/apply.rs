@@ -101,7 +101,7 @@ impl<'a> Writer<'a> {
         let recorded =
             listing::record(&self.controller.inventories, work, Phase::Installed, &[]).await;
         recorded.map_err(|blocker| vec![blocker])?;
-        let csvs = work.iter().filter(|work| work.step.kind == CSV && !work.is_hand_written);
+        let csvs = work.iter().filter(|work| work.step.kind == CSV && !work.step.is_hand_written);
         all(csvs.map(|csv| self.release(csv))).await
     }
 

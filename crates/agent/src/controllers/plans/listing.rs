@@ -43,7 +43,7 @@ pub async fn claim(
     contents: &[Kept],
 ) -> Result<(), Blocker> {
     let _paused = inventories.pause_removal().await;
-    for csv in work.iter().filter(|work| work.step.kind == CSV && !work.is_hand_written) {
+    for csv in work.iter().filter(|work| work.step.kind == CSV && !work.step.is_hand_written) {
         follow_rename(inventories, csv).await.map_err(unrecorded)?;
     }
     // One may have deleted or changed an object since the check.
@@ -79,7 +79,7 @@ pub async fn record(
     contents: &[Kept],
 ) -> Result<(), Blocker> {
     let mut bundles = BTreeMap::new();
-    for Work { step, package, entry, .. } in work.iter().filter(|work| !work.is_hand_written) {
+    for Work { step, package, entry, .. } in work.iter().filter(|work| !work.step.is_hand_written) {
         let spec = bundles.entry(&step.bundle).or_insert_with(|| InventorySpec {
             namespace: step.namespace.clone(),
             package: package.to_string(),

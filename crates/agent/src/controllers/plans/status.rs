@@ -143,16 +143,19 @@ impl<'a> StatusWriter<'a> {
         blockers: &[Blocker],
         now: &Time,
     ) -> BundleLookup {
-        let missing = blockers.iter().filter(|blocker| {
-            blocker.cause == Cause::Content
-                && blocker.bundle.as_deref() == Some(bundle.name.as_str())
-        });
+        let own = blockers.iter().filter(|it| it.bundle.as_deref() == Some(bundle.name.as_str()));
         let is_late = self.plan.metadata.creation_timestamp.as_ref().is_some_and(|made| {
             self.unpack_timeout.is_positive() && now.0.duration_since(made.0) > self.unpack_timeout
         });
-        let reason = if is_late { "DeadlineExceeded" } else { "FetchFailed" };
-        let failed =
-            missing.map(|blocker| condition(LOOKUP_FAILED, true, reason, blocker.message.clone()));
+        let failed = own.filter_map(|blocker| {
+            let reason = match blocker.cause {
+                Cause::Content if is_late => "DeadlineExceeded",
+                Cause::Content => "FetchFailed",
+                Cause::InvalidBundle => "InvalidBundle",
+                _ => return None,
+            };
+            Some(condition(LOOKUP_FAILED, true, reason, blocker.message.clone()))
+        });
         // OLM unpacks only images, and not what a catalog holds itself.
         let pending = (progress == Progress::Preparing && bundle.content.is_none()).then(|| {
             condition(LOOKUP_PENDING, true, "JobIncomplete", "unpack job not completed".into())
@@ -343,10 +346,12 @@ mod tests {
         let bundle = PlannedBundle { name: "a.v1".into(), ..PlannedBundle::default() };
         let writer = StatusWriter::new(&caches, &plan, &[], Digest::default());
         let failing = [Blocker::of_bundle(Cause::Content, "a.v1", String::new())];
+        let invalid = [Blocker::of_bundle(Cause::InvalidBundle, "a.v1", String::new())];
         for (progress, blockers, second, expected) in [
             (Progress::Preparing, &[][..], 1, (LOOKUP_PENDING, "JobIncomplete")),
             (Progress::Unfinished, &failing, 4, (LOOKUP_FAILED, "FetchFailed")),
             (Progress::Unfinished, &failing, 6, (LOOKUP_FAILED, "DeadlineExceeded")),
+            (Progress::Unfinished, &invalid, 6, (LOOKUP_FAILED, "InvalidBundle")),
             (Progress::Unfinished, &[], 6, (PINNED, "")),
         ] {
             let now = Time(jiff::Timestamp::from_second(second).unwrap());

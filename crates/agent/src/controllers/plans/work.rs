@@ -36,8 +36,6 @@ pub struct Work {
     pub package: PackageName,
     pub version: String,
     pub status: StepStatus,
-    /// Whether a person wrote the step. No inventory lists it then, and no CSV waits for it.
-    pub is_hand_written: bool,
 }
 
 impl Work {
@@ -55,7 +53,6 @@ impl Work {
             package: PackageName::default(),
             version: String::new(),
             status: StepStatus::Unknown,
-            is_hand_written: false,
         }
     }
 

@@ -74,7 +74,7 @@ fn name_owners(
 
 /// What the checks need to know of a step's bundle comes from its CSV, if the plan holds that.
 fn with_csv(step: Step, csv: Option<&Step>) -> Work {
-    let work = Work { is_hand_written: true, ..Work::new(step) };
+    let work = Work::new(step);
     let Some(csv) = csv else { return work };
     let (spec, annotations) = (&csv.manifest["spec"], &csv.manifest["metadata"]["annotations"]);
     let properties = Properties::from_annotation(text(&annotations[PROPERTIES])).ok();
