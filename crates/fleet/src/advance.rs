@@ -1,7 +1,6 @@
 //! Passing waves, and halting when too many clusters fail.
 
 use jiff::{SignedDuration, Timestamp};
-use olmfleet_model::OlmMode;
 
 use crate::{
     Cluster, DeletionPolicy, Offline, Outcome, Place, Reason, Release, Rollout, Stage, Wait,
@@ -12,7 +11,6 @@ impl Rollout {
     /// Takes the rollout as far as it can go now. `clusters` are in the order of their names.
     pub fn advance(&mut self, clusters: &mut [Cluster], now: Timestamp) {
         self.forget_replaced(clusters);
-        self.forget_unselected_observers(clusters);
         self.inherit_halt(clusters);
         self.observe(clusters, now);
         self.give_up_on_inherited(clusters, now);
@@ -47,16 +45,6 @@ impl Rollout {
                 self.forget(name);
             }
             member.iter_mut().for_each(|member| member.cluster_uid.clone_from(uid));
-        }
-    }
-
-    /// One that has come to observe would never act on its departure.
-    fn forget_unselected_observers(&mut self, clusters: &mut [Cluster]) {
-        for cluster in clusters.iter_mut().filter(|cluster| cluster.olm == OlmMode::Observe) {
-            if self.departure(cluster).is_some() {
-                cluster.member = None;
-                self.forget(&cluster.name);
-            }
         }
     }
 

@@ -147,13 +147,20 @@ impl Namespace<'_> {
         }
     }
 
-    /// OLM writes a CSV first, so that can succeed before the rest of its plan is there. The plan
-    /// that always waits for what lies beyond a pin is no news.
+    /// OLM writes a CSV first, so that can succeed before the rest of its plan is there, and it runs
+    /// an approved plan even if the release has been taken back. The plan that always waits for
+    /// what lies beyond a pin is no news.
     fn unwritten(
         &self,
         status: &SubscriptionStatus,
         subscription: &SubscriptionView,
     ) -> Option<Finding> {
+        if let Some((name, plan)) = self.unfinished(subscription)
+            && plan.approved
+            && plan.phase != Some(InstallPlanPhase::Failed)
+        {
+            return Some(running(name, plan));
+        }
         let installed = status.installed_csv.as_ref()?;
         let (name, plan) = self.plans.iter().find(|(name, plan)| {
             let is_unfinished = match plan.phase {

@@ -19,7 +19,8 @@ use crate::{Assignment, Bundles, DeletionPolicy, Installed, Policy, ReportedStat
 const RUNS_KEPT: usize = 5;
 
 const AHEAD: &str = "it runs a later version than `version` allows, and only an edit takes it back, \
-    to a version at which a cluster has been done: correct `version`, or the cluster's labels";
+    to a version at which a cluster has been done and not under OLM: correct `version`, or the \
+    cluster's labels";
 
 /// A cluster, as one FleetSubscription sees it.
 #[derive(Clone, Debug, Default, PartialEq)]

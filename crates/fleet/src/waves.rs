@@ -173,6 +173,8 @@ impl Rollout {
             return None;
         }
         let has_consent = match member.leaving {
+            // By the time that it acts again, the operator may have become somebody's own.
+            _ if cluster.olm == OlmMode::Observe => false,
             Some(policy) => policy == DeletionPolicy::Uninstall,
             None => latest.removes || self.consent.contains(&cluster.name),
         };

@@ -26,7 +26,7 @@ fn a_cluster_that_observes_holds_up_no_wave_and_is_not_done() {
     assert_eq!(fleet.told(), "22222");
     fleet.cluster("a").olm = OlmMode::Observe;
     fleet.delete();
-    assert_eq!(fleet.told(), "-kkkk");
+    assert_eq!(fleet.told(), "kkkkk", "it is to hear of that when it acts again");
 }
 
 #[test]
@@ -142,6 +142,21 @@ fn an_operator_that_runs_is_not_through_while_olm_still_writes_its_plan() {
     let plan = PlanView {
         bundles: [("app.v1.0.0".into(), String::new())].into(),
         phase: Some(InstallPlanPhase::Installing),
+        ..<_>::default()
+    };
+    let decision = retold([own], [("olms".into(), plan)].into());
+    says(&decision, ConditionKind::InstallPlanPending, "OLM is running its installplan olms");
+}
+
+#[test]
+fn nor_while_a_plan_is_approved_that_the_release_no_longer_needs() {
+    let annotations = [(annotations::FLEET_REVISION.into(), "1".into())].into();
+    let (installed_csv, plan) = (Some("app.v1.0.0".into()), Some("olms".into()));
+    let own = SubscriptionView { annotations, installed_csv, plan, ..subscription("app") };
+    let plan = PlanView {
+        bundles: [("app.v2.0.0".into(), String::new())].into(),
+        phase: Some(InstallPlanPhase::RequiresApproval),
+        approved: true,
         ..<_>::default()
     };
     let decision = retold([own], [("olms".into(), plan)].into());

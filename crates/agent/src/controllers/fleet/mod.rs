@@ -13,6 +13,7 @@ mod writes;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use kube_cache::{Api, ApiError, Key, Optional, Path, Queue};
 use olm_api::InstallPlan;
@@ -36,6 +37,8 @@ struct Controller {
     link: Arc<Link>,
     installer: Installer,
     checks: Checks,
+    /// Whether the resolver has sent directives since the agent started.
+    has_heard: AtomicBool,
     /// The last result sent for each assignment, since the directives last arrived.
     reported: Mutex<HashMap<String, AssignmentResult>>,
 }
@@ -45,8 +48,8 @@ pub async fn run(caches: Arc<Caches>, api: Api, link: Arc<Link>, installer: Inst
     let queue = Queue::of_namespaces("fleet");
     subscribe(&caches, &link, &queue);
     let checks = Checks::new(queue.clone());
-    let controller =
-        Controller { caches, api, link, installer, checks, reported: Mutex::default() };
+    let (has_heard, reported) = Default::default();
+    let controller = Controller { caches, api, link, installer, checks, has_heard, reported };
     let follow = async {
         let mut directives = controller.link.directives();
         loop {
@@ -58,6 +61,7 @@ pub async fn run(caches: Arc<Caches>, api: Api, link: Arc<Link>, installer: Inst
             if directives.changed().await.is_err() {
                 return;
             }
+            controller.has_heard.store(true, Ordering::Relaxed);
         }
     };
     tokio::join!(follow, queue.run(WORKERS, |namespace| controller.reconcile(namespace)));
@@ -114,6 +118,10 @@ impl Controller {
     /// Keeps to the record, with no assignment to go by.
     async fn maintain(&self, key: &Key) -> Result<(), ApiError> {
         self.checks.stop(key);
+        // Beside OLM, a record may be from before a long time of observing.
+        if matches!(self.installer, Installer::Olm) && !self.has_heard.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         match self.caches.assignments.record(key) {
             Some(_) if self.caches.namespaces.named(&key.namespace).is_none() => {
                 self.caches.assignments.forget(&self.api, key).await

@@ -67,6 +67,16 @@ pub async fn provide(caches: &Caches, api: &Api, record: &Record) -> Result<(), 
     let Some((name, image)) = record.pinned_source() else { return Ok(()) };
     let key = Key::new(&record.namespace, &name);
     let path = Path::of::<CatalogSource>(&key);
+    // OLM may see the new source before it sees the new approval, if they come in one write.
+    if let Some(live) = caches.subscriptions.get(&record.key())
+        && live.spec.install_plan_approval != Approval::Manual
+    {
+        let patch = json!({
+            "metadata": {"uid": live.metadata.uid}, "spec": {"installPlanApproval": Approval::Manual},
+        });
+        api.patch(&Path::of::<Subscription>(&record.key()), &patch).await?;
+        return Err(ApiError::Conflict(format!("the Subscription {} is now Manual", record.key())));
+    }
     match caches.catalog_sources.get(&key) {
         None => {
             let source = json!({

@@ -56,6 +56,11 @@ pub fn subscription(caches: &Caches, record: &Record) -> Result<Option<Write>, A
 }
 
 pub fn hand_over(caches: &Caches, record: &Record) -> Option<Write> {
+    let live = caches.subscriptions.get(&record.key())?;
+    // Nobody undoes edits while the agent observes, so it may be a local one by now.
+    if record.steered.is_some() && label(&live.metadata, MANAGED_FOR).is_none() {
+        return None;
+    }
     as_local(caches, record).map(|local| replace(&local.metadata, json!(local.spec)))
 }
 
