@@ -154,7 +154,7 @@ impl Report {
             (Outcome::Reverted, _) => "OLM has the cluster again. Agents stand by.".into(),
             (_, 0) => "No operator would be disturbed. Nothing was written.".into(),
             (_, n) => format!(
-                "Disruptive changes: {n}. Nothing was written. Mend their causes, or adopt with --force."
+                "Disruptive changes: {n}. Nothing was written. Mend their causes, or adopt with --force; --revert goes on regardless."
             ),
         }
     }

@@ -11,7 +11,7 @@ use kube_cache::{Api, ApiError, Key, Optional, Path};
 use olm_api::{
     ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, SubscriptionState,
 };
-use olmfleet_lifecycle::csv::{FINALIZER, has_installed};
+use olmfleet_lifecycle::csv::{FINALIZER, PULL_SECRETS, has_installed};
 use olmfleet_lifecycle::json::entries;
 use olmfleet_lifecycle::labels::{self, COPIED_FROM, annotation};
 use olmfleet_lifecycle::steps::GENERATED_BY;
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 use super::writes::{Action, PlannedWrite};
 use crate::error::Error;
-use crate::state::trim_csv;
+use crate::state::{Author, trim_csv};
 
 /// Time for an agent to notice that OLM is back. It tells nobody that it has.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -44,11 +44,14 @@ enum Undo<'a> {
     Status(&'a Subscription, Value),
     /// Delete a plan.
     Plan(&'a InstallPlan),
+    /// Fail a hand-written plan that a check holds. OLM would run it without that check.
+    Held(&'a InstallPlan),
 }
 
 /// What [`run`] would write.
 pub async fn preview(api: &Api) -> Result<Vec<PlannedWrite>, Error> {
-    Ok(decide(&observe(api).await?).iter().map(Undo::describe).collect())
+    let observed = observe(api).await?;
+    Ok(decide(&observed).iter().map(Undo::describe).chain(losses(&observed)).collect())
 }
 
 /// Writes until nothing is left to undo, even after a pause. Returns what it wrote.
@@ -58,7 +61,7 @@ pub async fn run(api: &Api) -> Result<Vec<PlannedWrite>, Error> {
         let observed = observe(api).await?;
         let undos = decide(&observed);
         if undos.is_empty() && round > 0 {
-            return Ok(written.into_values().collect());
+            return Ok(written.into_values().chain(losses(&observed)).collect());
         }
         for undo in undos {
             let write = undo.describe();
@@ -117,7 +120,29 @@ fn decide(observed: &Observed) -> Vec<Undo<'_>> {
         .filter_map(|subscription| Some(Undo::Status(subscription, remains.status(subscription)?)));
     let partial = partial.into_iter().filter(|csv| csv.metadata.deletion_timestamp.is_none());
     let ours = ours.into_iter().filter(|plan| plan.metadata.deletion_timestamp.is_none());
-    partial.map(Undo::Csv).chain(statuses).chain(ours.map(Undo::Plan)).collect()
+    let held = olms.into_iter().filter(|plan| {
+        Author::of(plan) == Author::Person
+            && plan.status.phase == Some(InstallPlanPhase::Installing)
+            && !plan.status.message.is_empty()
+    });
+    let plans = ours.map(Undo::Plan).chain(held.map(Undo::Held));
+    partial.map(Undo::Csv).chain(statuses).chain(plans).collect()
+}
+
+/// What OLM will do to the operators that rely on an annotation which it does not know.
+fn losses(observed: &Observed) -> impl Iterator<Item = PlannedWrite> {
+    let relying = observed.subscriptions.iter().filter(|subscription| {
+        annotation(&subscription.metadata, PULL_SECRETS).is_some_and(|names| !names.is_empty())
+    });
+    relying.map(|subscription| {
+        let path = Path::of::<Subscription>(&Key::of(&subscription.metadata));
+        let how = format!(
+            "OLM restarts its pods without {PULL_SECRETS}: add those Secrets to the operator's \
+             ServiceAccount, and remove the annotation"
+        );
+        let write = PlannedWrite::new(Action::Update, &path, BTreeSet::new());
+        PlannedWrite { disruption: Some(how), ..write }
+    })
 }
 
 /// What becomes of the objects that Subscriptions refer to.
@@ -173,11 +198,16 @@ impl Undo<'_> {
         match self {
             Self::Csv(csv) => Path::of::<ClusterServiceVersion>(&Key::of(&csv.metadata)),
             Self::Status(of, _) => Path::of::<Subscription>(&Key::of(&of.metadata)),
-            Self::Plan(plan) => Path::of::<InstallPlan>(&Key::of(&plan.metadata)),
+            Self::Plan(plan) | Self::Held(plan) => {
+                Path::of::<InstallPlan>(&Key::of(&plan.metadata))
+            }
         }
     }
 
     fn describe(&self) -> PlannedWrite {
+        if let Self::Held(_) = self {
+            return PlannedWrite::new(Action::Update, &self.path(), ["status.phase".into()].into());
+        }
         let Self::Status(subscription, patch) = self else {
             return PlannedWrite::new(Action::Delete, &self.path(), BTreeSet::new());
         };
@@ -204,6 +234,10 @@ impl Undo<'_> {
                 api.patch_status(&path, &subscription.metadata, patch.clone()).await.map(drop)
             }
             Self::Plan(plan) => api.delete(&path, plan.metadata.uid.as_deref()).await,
+            Self::Held(plan) => {
+                let failed = json!({"phase": InstallPlanPhase::Failed});
+                api.patch_status(&path, &plan.metadata, failed).await.map(drop)
+            }
         }
     }
 }
@@ -268,6 +302,25 @@ mod tests {
         assert_eq!(decide(&observed), expected);
         observed.subscriptions[0].status.conditions.remove(0);
         assert_eq!(decide(&observed), []);
+    }
+
+    #[test]
+    fn a_hand_written_plan_that_is_held_fails() {
+        let plan = |message| {
+            let status = json!({"status": {"phase": "Installing", "message": message}});
+            parse("InstallPlan", "mine", status)
+        };
+        let observed = Observed { plans: vec![plan(""), plan("data loss")], ..<_>::default() };
+        assert_eq!(decide(&observed), [Undo::Held(&observed.plans[1])]);
+    }
+
+    #[test]
+    fn losing_pull_secrets_is_a_disruption() {
+        let mut observed = upgrading(json!({}));
+        assert_eq!(losses(&observed).count(), 0);
+        let annotations = [(PULL_SECRETS.to_owned(), "quay".to_owned())];
+        observed.subscriptions[0].metadata.annotations = Some(annotations.into());
+        assert!(losses(&observed).next().unwrap().disruption.is_some());
     }
 
     #[test]
