@@ -125,6 +125,24 @@ fn a_catalog_source_owns_only_the_catalog_that_it_names() -> Result {
 }
 
 #[test]
+fn a_config_map_that_holds_more_than_a_catalog_is_let_go() -> Result {
+    let s = Stage::new("mixed-configmap")?;
+    let is_owned = |map: &Value| !items(&map["metadata"]["ownerReferences"]).is_empty();
+    s.apply(catalog_config_map("content", &[s.bundle("1.0.0")]))?;
+    s.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "content"}))?;
+    let owned = s.wait(CONFIG_MAP, "content", "is owned", is_owned)?;
+    s.patch(CONFIG_MAP, "content", json!({"data": {"notes": "precious"}}))?;
+    s.wait(CONFIG_MAP, "content", "is let go", |map| !is_owned(map))?;
+
+    // As OLM leaves one that was named by mistake.
+    let metadata =
+        json!({"name": "settings", "ownerReferences": owned["metadata"]["ownerReferences"]});
+    s.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
+    s.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "settings"}))?;
+    s.wait(CONFIG_MAP, "settings", "is let go", |map| !is_owned(map)).map(drop)
+}
+
+#[test]
 fn a_config_map_that_aliases_expand_is_refused_and_its_neighbour_serves() -> Result {
     let s = Stage::new("expanding-configmap")?;
     let level = |n: usize| format!("- &a{} [{}]\n", n + 1, format!("*a{n},").repeat(11));

@@ -75,21 +75,36 @@ pub async fn release(api: &Api, source: &CatalogSource, name: &str) -> Result<()
     api.patch(&path, &json!({"metadata": metadata})).await.optional().map(drop)
 }
 
+/// Lets go of a ConfigMap that holds more than a catalog: by an edit, or since OLM owned it.
+pub async fn release_if_mixed(
+    api: &Api,
+    source: &CatalogSource,
+    name: &str,
+) -> Result<(), ApiError> {
+    match api.get::<ConfigMap>(&path_of(source, name)).await? {
+        Some(found) if !is_only_a_catalog(&found) => release(api, source, name).await,
+        _ => Ok(()),
+    }
+}
+
+fn is_only_a_catalog(config_map: &ConfigMap) -> bool {
+    let keys = || config_map.data.iter().flat_map(|data| data.keys());
+    keys().any(|key| key == PACKAGES)
+        && keys().all(|key| CATALOG_KEYS.contains(&key.as_str()))
+        && config_map.binary_data.iter().flatten().next().is_none()
+}
+
 fn path_of(source: &CatalogSource, name: &str) -> Path {
     Path::of::<ConfigMap>(&Key::new(&Key::of(&source.metadata).namespace, name))
 }
 
 /// The ConfigMap's owners with `new` among them, unless it is already or must not be.
 fn with_owner(config_map: &ConfigMap, new: OwnerReference) -> Option<Vec<OwnerReference>> {
-    let data = config_map.data.as_ref()?;
-    let is_only_a_catalog = data.contains_key(PACKAGES)
-        && data.keys().all(|key| CATALOG_KEYS.contains(&key.as_str()))
-        && config_map.binary_data.iter().flatten().next().is_none();
     let mut owners = config_map.metadata.owner_references.clone().unwrap_or_default();
     // Another kind of owner decides how long it lives.
     let has_room = owners.iter().all(|owner| owner.kind == new.kind && owner.uid != new.uid);
     owners.push(new);
-    (is_only_a_catalog && has_room).then_some(owners)
+    (is_only_a_catalog(config_map) && has_room).then_some(owners)
 }
 
 #[cfg(test)]

@@ -140,7 +140,9 @@ async fn reconcile(controller: &Controller, running: &Running, key: Key) -> Resu
         queue.add_after(key, wait);
         return Ok(());
     }
-    if keep_ownership(&controller.api, &source, &origin, &progress).await? == Revision::Overtaken {
+    let is_new = !running.reported.lock().contains_key(&key);
+    let revision = keep_ownership(&controller.api, &source, &origin, &progress, is_new).await?;
+    if revision == Revision::Overtaken {
         return Ok(());
     }
     let now = Timestamp::now();
@@ -183,22 +185,30 @@ async fn access(
     Ok(access)
 }
 
-/// Has a CatalogSource own the ConfigMap that it has loaded, and no other.
+/// Has a CatalogSource own the catalog's ConfigMap that it has loaded, and no other. One that
+/// `is_new` to this process may own whatever OLM let it.
 async fn keep_ownership(
     api: &Api,
     source: &CatalogSource,
     origin: &Origin,
     progress: &Progress,
+    is_new: bool,
 ) -> Result<Revision, ApiError> {
     let reported = source.status.config_map_reference.as_ref();
     if let Some(former) = reported.filter(|reported| !status::is_named(reported, origin)) {
         config_map::release(api, source, &former.name).await?;
     }
+    let both = reported.zip(progress.config_map.as_ref());
+    let is_unchanged = both.is_some_and(|(old, new)| status::is_same_revision(old, new));
+    let has_failed = progress.state.failure.is_some();
+    if let Origin::ConfigMap(name) = origin
+        && (is_new || has_failed || !is_unchanged)
+    {
+        config_map::release_if_mixed(api, source, name).await?;
+    }
     match &progress.config_map {
         Some(loaded)
-            if progress.state.failure.is_none()
-                && source.metadata.deletion_timestamp.is_none()
-                && !reported.is_some_and(|reported| status::is_same_revision(reported, loaded)) =>
+            if !has_failed && !is_unchanged && source.metadata.deletion_timestamp.is_none() =>
         {
             config_map::own(api, source, loaded).await
         }
