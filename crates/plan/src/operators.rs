@@ -127,7 +127,8 @@ impl<'a> Operators<'a> {
         let ours: Vec<_> =
             hinted.filter(may_be_ours).chain(self.all().filter(is_recorded)).collect();
 
-        let former = (subscription.installed_csv.as_ref().and_then(|name| self.get(name)))
+        let named = subscription.installed_csv.as_ref().or(subscription.current_csv.as_ref());
+        let former = (named.and_then(|name| self.get(name)))
             .filter(|csv| renamed::is_left_behind(*csv, self.view));
         let continued = former
             .filter(|csv| package.is_some_and(|new| renamed::continues(new, subscription, *csv)));

@@ -39,6 +39,13 @@ fn it_upgrades_in_place_also_after_a_mistyped_name() {
 }
 
 #[test]
+fn it_upgrades_in_place_before_the_status_says_installed() {
+    let mut world = world();
+    world.view(NS).subscriptions.get_mut("old").unwrap().installed_csv = None;
+    assert_eq!(rename(&mut world, "new"), ["new.v2.0.0"]);
+}
+
+#[test]
 fn an_unrelated_package_replaces_nothing() {
     assert_eq!(rename(&mut world(), "unrelated"), ["old.v1.0.0", "unrelated.v2.0.0"]);
 }
