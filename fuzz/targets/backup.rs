@@ -5,6 +5,8 @@
 mod backend;
 #[path = "../../crates/store/src/backup.rs"]
 mod backup;
+#[path = "../../crates/store/src/compression.rs"]
+mod compression;
 #[path = "../../crates/store/src/error.rs"]
 mod error;
 #[path = "../../crates/store/src/table.rs"]
@@ -12,7 +14,7 @@ mod table;
 
 use sha2::{Digest, Sha256};
 
-use self::{backend::*, error::*, table::*};
+use self::{backend::*, compression::*, error::*, table::*};
 
 fn verify(file: &[u8]) -> Result<backup::Contents> {
     backup::Reader::new(file)?.verify()
