@@ -105,6 +105,10 @@ fn steps_have_the_groups_rights_and_pass_the_usual_checks() -> Result {
     start(&s, "loss", json!({"plan": [inline("a.v2", &new)], "startTime": long_ago}))?;
     says(&s, "loss", "Failed", "risk of data loss")?;
 
+    let mislabelled = step("", &manifest("v1", "Secret", "settings", json!({})), &settings);
+    start(&s, "kind", json!({"plan": [mislabelled], "startTime": long_ago}))?;
+    says(&s, "kind", "Failed", "its manifest is of another kind")?;
+
     let elsewhere = Stage::new("written-elsewhere")?;
     let csv = elsewhere.bundle("1.0.0").csv();
     elsewhere.apply(manifest(

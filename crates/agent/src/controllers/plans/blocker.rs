@@ -71,14 +71,13 @@ impl Blocker {
     /// The failure of a request about the object of `step`.
     pub fn of_request(step: &Step, error: &ApiError) -> Self {
         let bundle = &step.bundle;
+        // A hand-written step need not have a bundle.
+        let of = if bundle.is_empty() { String::new() } else { format!(" of {bundle}") };
         let (cause, message) = match error {
-            ApiError::Forbidden(_) => {
-                (Cause::Forbidden, format!("cannot write {step} of {bundle}"))
+            ApiError::Forbidden(_) => (Cause::Forbidden, format!("cannot write {step}{of}")),
+            ApiError::Invalid(_) => {
+                (Cause::Refused, format!("the InstallPlan contains invalid data: {step}{of}"))
             }
-            ApiError::Invalid(_) => (
-                Cause::Refused,
-                format!("the InstallPlan contains invalid data: {step} of {bundle}"),
-            ),
             ApiError::AlreadyExists(_) | ApiError::Conflict(_) => (Cause::Race, step.to_string()),
             _ => (Cause::Transient, step.to_string()),
         };

@@ -79,8 +79,9 @@ fn check_users(
         return Some(Findings::keep(format!("{name} stays as it is, since {user} uses {what}")));
     }
     let message = format!(
-        "{bundle} would take {what} of {name} from the running operator {user}. Upgrade or \
-         uninstall that; this plan then resumes by itself"
+        "{} would take {what} of {name} from the running operator {user}. Upgrade or \
+         uninstall that; this plan then resumes by itself",
+        if bundle.is_empty() { "the plan" } else { bundle }
     );
     Some(Blocker::of_bundle(Cause::InUse, bundle, message).into())
 }

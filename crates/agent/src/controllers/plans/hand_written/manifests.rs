@@ -86,6 +86,9 @@ fn inline(caches: &Caches, namespace: &str, step: &olm_api::Step) -> ReadStep {
     let manifest = serde_json::from_str::<Value>(&step.resource.manifest).ok();
     let manifest = manifest.filter(Value::is_object);
     let manifest = manifest.ok_or_else(|| invalid(step, "its manifest is no JSON object"))?;
+    if !["", written::kind_of(&step.resource)].contains(&text(&manifest["kind"])) {
+        return Err(invalid(step, "its manifest is of another kind"));
+    }
     let is_defined = |api_version: &str, kind: &str| {
         let group = api_version.split_once('/').unwrap_or_default().0;
         let crds =
