@@ -50,9 +50,6 @@ impl Rollout {
             release.variants.iter().map(|variant| release.assign(variant)).collect();
         let (mut places, mut is_placed) = (Vec::new(), Vec::new());
         for (index, cluster) in clusters.iter().enumerate() {
-            if cluster.olm == OlmMode::Observe {
-                continue;
-            }
             let variant =
                 release.select(&cluster.labels).filter(|_| !self.must_leave_first(cluster));
             if variant.is_none() && self.departure(cluster) != Some(DeletionPolicy::Uninstall) {
@@ -65,6 +62,9 @@ impl Rollout {
             let is_sent_back =
                 admitted.is_some_and(|member| member.rolled_back && member.epoch == self.epoch);
             let is_admitted = (admitted.is_some() && is_told) || is_sent_back;
+            if cluster.olm == OlmMode::Observe && !(is_admitted && self.has_failed(cluster)) {
+                continue;
+            }
             // One whose labels call for other settings goes to the wave that it now belongs to.
             let wave = admitted.filter(|_| is_admitted).and_then(|member| member.wave);
             let wave = wave.filter(|(_, division)| *division == self.cursor.division);
@@ -102,7 +102,15 @@ impl Rollout {
     pub fn observers<'a>(&'a self, clusters: &'a [Cluster]) -> impl Iterator<Item = &'a Cluster> {
         clusters.iter().filter(|cluster| {
             cluster.olm == OlmMode::Observe
+                && !self.has_failed(cluster)
                 && self.latest().is_some_and(|latest| latest.select(&cluster.labels).is_some())
+        })
+    }
+
+    /// Whether the latest release has failed there. That stands when the cluster comes to observe.
+    fn has_failed(&self, cluster: &Cluster) -> bool {
+        cluster.member.as_ref().zip(self.latest()).is_some_and(|(member, latest)| {
+            member.release == latest.number && member.progress.failure.is_some()
         })
     }
 

@@ -30,6 +30,19 @@ fn a_cluster_that_observes_holds_up_no_wave_and_is_not_done() {
 }
 
 #[test]
+fn a_failure_stands_when_its_cluster_comes_to_observe() {
+    let mut fleet = Fleet::running(json!({"maxConcurrent": 1}));
+    fleet.release("2.0.0");
+    fleet.fail("a");
+    fleet.cluster("a").olm = OlmMode::Observe;
+    fleet.pass(1);
+    fleet.is("21111", Phase::Halted);
+    assert_eq!(fleet.rollout.observers(&fleet.clusters).count(), 0);
+    fleet.release("3.0.0");
+    fleet.is("23111", Phase::Progressing);
+}
+
+#[test]
 fn a_canary_that_only_observes_vouches_for_nothing() {
     let mut fleet = Fleet::running(canary());
     fleet.cluster("e").olm = OlmMode::Observe;
