@@ -235,7 +235,8 @@ impl Undo<'_> {
             }
             Self::Plan(plan) => api.delete(&path, plan.metadata.uid.as_deref()).await,
             Self::Held(plan) => {
-                let failed = json!({"phase": InstallPlanPhase::Failed});
+                let message = "it was still held when the cluster was handed back to OLM";
+                let failed = json!({"phase": InstallPlanPhase::Failed, "message": message});
                 api.patch_status(&path, &plan.metadata, failed).await.map(drop)
             }
         }

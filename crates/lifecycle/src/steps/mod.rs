@@ -95,9 +95,6 @@ pub enum InvalidBundle {
         /// Its name.
         name: String,
     },
-    /// An object does not say which API it is of.
-    #[error("{0} {1:?} is missing APIVersion")]
-    NoApiVersion(String, String),
     /// An object's name is missing, or could not be part of a URL.
     #[error("{0} has no usable name: {1:?}")]
     Name(&'static str, String),
@@ -183,14 +180,10 @@ impl Step {
     fn new(target: Target, manifest: Value, generated: bool) -> Result<Self, InvalidBundle> {
         let (api_version, kind) = (text(&manifest["apiVersion"]), text(&manifest["kind"]));
         let Some((kind, version)) = Kind::of(api_version, kind) else {
-            let name = text(&manifest["metadata"]["name"]).to_owned();
-            if api_version.is_empty() {
-                return Err(InvalidBundle::NoApiVersion(kind.to_owned(), name));
-            }
             return Err(InvalidBundle::Unsupported {
                 api_version: api_version.to_owned(),
                 kind: kind.to_owned(),
-                name,
+                name: text(&manifest["metadata"]["name"]).to_owned(),
             });
         };
         let version = version.to_owned();

@@ -155,6 +155,13 @@ fn blocked_by(all: &Path, objects: &Objects) -> Option<Cause> {
 }
 
 fn field_loss(Step { name, bundle, .. }: &Step, objects: &Objects) -> String {
+    // Consent names a bundle, which a hand-written step need not have.
+    if bundle.is_empty() {
+        return format!(
+            "risk of data loss updating {name}: the plan drops fields that existing objects set: \
+             {objects}. Remove these fields first"
+        );
+    }
     format!(
         "risk of data loss updating {name}: {bundle} drops fields that existing objects set: \
          {objects}. Remove these fields; this plan then resumes by itself. To give them up instead, \
