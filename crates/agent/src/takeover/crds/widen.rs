@@ -17,12 +17,23 @@ const EMBEDDED: [(&str, &str); 2] = [
     ("spec.install.spec.deployments.spec", "DeploymentSpec"),
 ];
 
+/// Fields that the latest OLM's CRDs lack too. Those CRDs are left alone, since an update fails the
+/// requests that are under way.
+fn is_beyond_olm(path: &str) -> bool {
+    let (parent, name) = path.rsplit_once('.').unwrap_or_default();
+    parent.ends_with(".volumeClaimTemplate.metadata")
+        || parent.starts_with("spec.customresourcedefinitions.")
+            && ["containerPort", "deploymentName", "group"].contains(&name)
+}
+
 /// Gives `live` the versions, fields and enum values of `ours` that it lacks, and names them.
 pub fn widen(live: &mut Value, ours: &Value) -> BTreeSet<String> {
     let mut added = BTreeSet::new();
     let Some(Value::Array(versions)) = live.pointer_mut("/spec/versions") else { return added };
     for wanted in items(&ours["spec"]["versions"]) {
         match versions.iter_mut().find(|version| version["name"] == wanted["name"]) {
+            // An older version that is only served lacks newer fields by design.
+            Some(version) if version["storage"] != true && wanted["storage"] != true => {}
             Some(version) => {
                 if let Some((schema, ours)) =
                     version.pointer_mut(SCHEMA).zip(wanted.pointer(SCHEMA))
@@ -97,7 +108,7 @@ fn existing<'a>(
         return Some(&mut object["properties"][name]);
     }
     let keeps_any = object[PRESERVE] == true || !object["additionalProperties"].is_null();
-    if object["type"] == "object" && !keeps_any {
+    if object["type"] == "object" && !keeps_any && !is_beyond_olm(path) {
         object["properties"][name] = new();
         added.insert(path.to_owned());
     }
@@ -171,6 +182,16 @@ mod tests {
         assert_eq!(Vec::from_iter(widen(&mut live, &crd("v2", object(json!({}))))), ["version v2"]);
         let stored = items(&live["spec"]["versions"]).iter().map(|version| &version["storage"]);
         assert_eq!(Vec::from_iter(stored), [true, false]);
+    }
+
+    #[test]
+    fn a_version_that_is_neither_read_nor_stored_stays_as_it_is() {
+        let mut ours = crd("v1", object(json!({"new": {"type": "string"}})));
+        ours["spec"]["versions"][0]["storage"] = false.into();
+        let mut live = crd("v1", object(json!({})));
+        assert_eq!(Vec::from_iter(widen(&mut live.clone(), &ours)), ["spec.new"]);
+        live["spec"]["versions"][0]["storage"] = false.into();
+        assert_eq!(widen(&mut live, &ours), [].into());
     }
 
     #[test]
